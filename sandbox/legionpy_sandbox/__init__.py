@@ -1,0 +1,1 @@
+"""All that containment depends on. Private to legionpy: no name here is a public API."""

@@ -1,0 +1,102 @@
+"""The messages between a host and its worker.
+
+The host sends `Start` once, then any number of `Offer`, `Assign` and `Run`. Only `Run` is
+answered: by any number of `Calls`, each of which gets exactly one `Outcome`, and then by `Done`.
+
+`Outcome` always answers the oldest call that has none yet. Calls overlap on the host, but the
+snippet sees them finish in the order it made them, so a replay needs no record of the timing.
+"""
+
+from msgspec import Struct
+
+HELP = "help"  # the gate name of help(); its arguments are () or (topic,), its result is text
+
+
+class _Message(Struct, array_like=True, tag=True):
+    pass
+
+
+class Start(_Message):
+    seed: bytes  # all of the worker's randomness derives from it
+    memory_mb: int
+    output_chars: int  # printed output and the value's text each keep head and tail within this
+    message_bytes: int
+    parallel_calls: int
+
+
+class Offer(_Message):
+    """Replaces the tools and libraries on offer. Variables stay."""
+
+    manifest: bytes  # a Manifest, in MessagePack
+
+
+class Assign(_Message):
+    variables: bytes  # a wire-encoded dict
+
+
+class Run(_Message):
+    code: str
+    number: int  # tracebacks name the snippet "<step N>"
+    wants_value: bool  # whether the last expression's value should cross; an answer always does
+    replaying: bool = False  # skip sleeps, until an Outcome is live
+    readings: bytes = b""  # every `readings` that this step sent before, concatenated
+
+
+class Failure(Struct, array_like=True):
+    """An exception to raise in the snippet."""
+
+    name: str  # the class's own name
+    message: str
+    bases: tuple[str, ...] = ()  # its ancestry, itself first: ClassSpec keys and builtin names
+    attributes: bytes = b""  # a wire-encoded dict of the data that it carries
+
+
+class Outcome(_Message):
+    value: bytes  # wire-encoded; empty with a failure
+    failure: Failure | None = None
+    live: bool = True  # false when answered from the record
+
+
+class Call(Struct, array_like=True):
+    name: str
+    arguments: bytes  # wire-encoded [args, kwargs]
+
+
+class Calls(_Message):
+    """Starts these calls, of which there may be none, and waits for the oldest open one."""
+
+    calls: list[Call]
+    readings: bytes = b""  # new readings of the clock since the last message
+
+
+class Variable(Struct, array_like=True):
+    name: str
+    type: str
+    size: str = ""  # "3,000 items", "120 rows x 4 columns", or empty
+
+
+class Problem(Struct, array_like=True):
+    """Why a snippet failed."""
+
+    type: str
+    message: str
+    line: int | None = None
+    traceback: str = ""  # the snippet's own lines only, without the closing "Type: message"
+    hint: str = ""
+
+
+class Done(_Message):
+    stdout: str = ""
+    text: str | None = None  # repr of the last expression's value or of the answer
+    value: bytes = b""  # wire-encoded; empty if there is none, or it is unwanted or can't cross
+    finished: bool = False  # final_answer was called
+    problem: Problem | None = None
+    fatal: bool = False  # interrupted or out of memory: the host discards this worker
+    variables: tuple[Variable, ...] = ()
+    images: tuple[bytes, ...] = ()  # PNG
+    digest: bytes = b""  # of the output and data variables, equal in a faithful replay
+    readings: bytes = b""
+
+
+HostMessage = Start | Offer | Assign | Run | Outcome
+WorkerMessage = Calls | Done
