@@ -1,0 +1,56 @@
+"""The errors that callers can catch."""
+
+
+class LegionError(Exception):
+    """The base of every error that legionpy raises."""
+
+
+class ConfigError(LegionError, ValueError):
+    """An argument, a tool or a configuration file is wrong. The message names the fix."""
+
+
+class NotFoundError(LegionError, LookupError):
+    """No tool, conversation or pending call has that name or id."""
+
+
+class ModelError(LegionError):
+    """The model could not be reached or refused the request."""
+
+
+class ContextOverflow(ModelError):
+    """The prompt is longer than the model accepts. An agent compacts it and tries again."""
+
+
+class SandboxError(LegionError):
+    """A sandbox could not be started or is closed. Never raised for what a snippet did."""
+
+
+class StoreError(LegionError):
+    """The store could not be read or written."""
+
+
+class BusyError(StoreError):
+    """Another turn holds this conversation, or has taken it over."""
+
+
+class RateLimitError(LegionError):
+    """This identity has used up its allowance. Nothing was started."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class NoAnswerError(LegionError):
+    """The output was asked of a turn that is not done."""
+
+
+class Denied(LegionError):
+    """Raise this in a hook to refuse a call or a snippet. The model is shown the reason."""
+
+
+def missing_extra(extra: str, purpose: str) -> ConfigError:
+    return ConfigError(
+        f"{purpose} needs the '{extra}' extra. "
+        f'Install it with: pip install ".[{extra}]" (in the legionpy checkout)'
+    )

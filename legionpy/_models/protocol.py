@@ -1,0 +1,135 @@
+"""What an agent needs from a model.
+
+`Usage`, `Image`, `ToolRequest` and `Reply` are stored in the journal, so fields may be added
+with a default but never changed.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
+
+from legionpy._errors import ConfigError
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens spent. Prompt tokens include cached ones, and completion tokens reasoning ones."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False  # a provider reported nothing, so some of this is from text length
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.estimated or other.estimated,
+        )
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Image:
+    """A picture: part of a task, or a figure that a snippet drew."""
+
+    data: bytes
+    media_type: str = "image/png"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Image":
+        data = Path(path).read_bytes()
+        if data.startswith(b"\x89PNG"):
+            return cls(data)
+        if data.startswith(b"\xff\xd8"):
+            return cls(data, "image/jpeg")
+        if data.startswith(b"GIF8"):
+            return cls(data, "image/gif")
+        if data[8:12] == b"WEBP":
+            return cls(data, "image/webp")
+        raise ConfigError(f"{path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_bytes(self.data)
+
+    def __repr__(self) -> str:
+        return f"<Image {self.media_type}, {len(self.data):,} bytes>"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRequest:
+    """A JSON tool call, exactly as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str  # meant to be a JSON object, but may be anything
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSchema:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]  # JSON Schema
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    images: tuple[Image, ...] = ()  # user only
+    tool_requests: tuple[ToolRequest, ...] = ()  # assistant only
+    native: Any = None  # assistant only: the Reply's, unless earlier messages have changed
+    request_id: str = ""  # tool only: the request that this answers
+    is_error: bool = False  # tool only
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    must_answer: bool = False  # the tools are still described, but may not be called
+    # The agent's preference: sent only where known to be accepted. A model's own setting wins.
+    temperature: float | None = None
+    # What is left of a budget. It lowers a model's own cap on the reply and never raises it.
+    max_tokens: int | None = None
+    # When set, the reply is streamed, and each piece passed here as it arrives.
+    on_delta: Callable[[Literal["text", "reasoning"], str], None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str = ""
+    reasoning: str = ""
+    tool_requests: tuple[ToolRequest, ...] = ()
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    usage: Usage | None = None  # None where the provider gave none; the agent then estimates
+    # JSON data that the same adapter needs back, such as signed thinking blocks. Another
+    # adapter may be handed it later, so it has to say whose it is.
+    native: Any = None
+    model: str = ""
+    id: str = ""
+
+
+@runtime_checkable
+class Model(Protocol):
+    """Anything that can answer a `Request`.
+
+    Two further attributes are used if present: `provider` (a string, for traces) and
+    `context_window` (tokens or None, to compact before the provider refuses).
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def complete(self, request: Request) -> Reply:
+        """Raises `ModelError`. May be cancelled, and called from several event loops."""
+        ...

@@ -1,0 +1,107 @@
+"""What an agent needs from a store. Every method blocks, and is safe to call from any thread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, runtime_checkable
+
+Status = Literal["running", "paused", "done", "limit", "cancelled", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class RateLimit:
+    """What one identity may use, across every process that shares the store."""
+
+    tokens: int | None = None  # per window
+    steps: int | None = None  # per window
+    concurrent_turns: int | None = None
+    window_seconds: float = 3600.0
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationInfo:
+    id: str
+    agent: str
+    identity: str | None
+    parent: str | None  # the conversation that this one is a sub-agent of
+    title: str  # the start of the first task
+    status: Status  # of the latest turn
+    tokens: int
+    steps: int
+    entries: int
+    created: float  # seconds since the epoch
+    updated: float
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What an append changes in a conversation's `ConversationInfo` and its identity's usage."""
+
+    status: Status | None = None
+    title: str | None = None  # kept only if there is none yet
+    tokens: int = 0
+    steps: int = 0
+
+
+class Writer(Protocol):
+    """The sole right to append to one conversation."""
+
+    def append(self, entries: Sequence[bytes], progress: Progress | None = None) -> None:
+        """Stores all the entries (JSON documents) durably, or none.
+
+        Raises `BusyError` if another writer has taken over, else `StoreError`.
+        """
+        ...
+
+    def close(self) -> None:
+        """Gives the conversation up. Never raises."""
+        ...
+
+
+@runtime_checkable
+class Store(Protocol):
+    def acquire(
+        self,
+        id: str,
+        *,
+        agent: str,
+        identity: str | None,
+        parent: str | None = None,
+        rate_limit: RateLimit | None = None,
+        take_over: bool = False,
+    ) -> Writer:
+        """Creates the conversation if it is new, and becomes its only writer.
+
+        Raises `ConfigError` if it belongs to another agent or identity, `RateLimitError` if
+        the identity is over the limit, and `BusyError` if a living writer holds it (unless
+        `take_over`, which fences that writer out). A refusal changes nothing.
+        """
+        ...
+
+    def read(self, id: str, start: int = 0) -> list[bytes]:
+        """The entries from position `start` on; none for an unknown conversation."""
+        ...
+
+    def info(self, id: str) -> ConversationInfo | None: ...
+
+    def find(
+        self,
+        *,
+        agent: str | None = None,
+        identity: str | None = None,
+        status: Status | None = None,
+        parent: str | None = None,
+        search: str | None = None,
+        limit: int = 50,
+        offset: int = 0,
+    ) -> list[ConversationInfo]:
+        """Most recently updated first. Without `parent`, sub-agents' conversations are left out.
+
+        `search` is plain text, looked for in the id, title, agent and identity, in any case.
+        """
+        ...
+
+    def delete(self, id: str) -> bool:
+        """Deletes it with its sub-agents' conversations; `BusyError` while it is being written."""
+        ...
+
+    def close(self) -> None: ...
