@@ -1,0 +1,195 @@
+"""The options that commands share.
+
+Each decorator adds a group of them. Together they reach the command as one argument, `setup`:
+
+    @click.command()
+    @config_options
+    @tool_options
+    @store_option
+    def command(setup: Setup) -> None:
+        with setup.agent() as agent: ...
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from legionpy._errors import ConfigError
+
+if TYPE_CHECKING:
+    from legionpy import Agent
+
+Command = Callable[..., Any]
+
+
+@dataclass
+class Setup:
+    """A configuration file, an agent in it, and what the command line changes."""
+
+    config: Path | None = None
+    agent_name: str | None = None
+    no_config: bool = False
+    overrides: dict[str, Any] = field(default_factory=dict)
+
+    @functools.cached_property
+    def path(self) -> Path | None:
+        """The file in use, if there is one."""
+        from legionpy._config import find_config
+
+        if self.no_config and self.config:
+            raise ConfigError("Give --config or --no-config, not both.")
+        return None if self.no_config else self.config or find_config()
+
+    def arguments(self, *only: str, **extra: Any) -> dict[str, Any]:
+        """Keyword arguments for `Agent`. Naming some leaves the other settings unread."""
+        return self._read().arguments(self.agent_name, self.overrides | extra, only=only or None)
+
+    def agent(self, **extra: Any) -> "Agent":
+        from legionpy import Agent
+
+        return Agent(**self.arguments(**extra))
+
+    def agents(self, **extra: Any) -> "dict[str, Agent]":
+        """Every configured agent by name, or only the one named by --agent."""
+        if self.agent_name:
+            agent = self.agent(**extra)
+            return {agent.name: agent}
+        return self._read().agents(self.overrides | extra)
+
+    def store_url(self) -> str:
+        """Where the conversations are. Imports no tool."""
+        url = self.arguments("store").get("store")
+        if url is None:
+            raise ConfigError(
+                "No store is named. Give --store runs.db, "
+                'or put store = "sqlite:///runs.db" in legionpy.toml.'
+            )
+        return str(url)
+
+    def _read(self) -> Any:
+        from legionpy._config import Config
+
+        return Config.read(self.path) if self.path else Config.empty()
+
+
+def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        if not getattr(command, "takes_setup", False):
+            command = _with_setup(command)
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _with_setup(command: Command) -> Command:
+    @functools.wraps(command)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return command(*args, setup=_setup(click.get_current_context()), **kwargs)
+
+    call.takes_setup = True  # type: ignore[attr-defined]
+    return call
+
+
+def _setup(ctx: click.Context) -> Setup:
+    setup: Setup = ctx.meta.setdefault("legionpy.setup", Setup())
+    return setup
+
+
+def _option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    """An option named after a field of `Setup` or, failing that, an argument of `Agent`."""
+
+    def keep(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
+        if value is None or value is False or value == ():
+            return
+        name = str(parameter.name)
+        if name in Setup.__dataclass_fields__:
+            setattr(_setup(ctx), name, value)
+        else:
+            _setup(ctx).overrides[name] = list(value) if isinstance(value, tuple) else value
+
+    return click.option(*names, callback=keep, expose_value=False, **settings)
+
+
+config_options = _group(
+    _option(
+        "-c",
+        "--config",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Settings. Default: the nearest legionpy.toml or [tool.legionpy].",
+    ),
+    _option("--no-config", is_flag=True, help="Look for no settings file."),
+    _option("-a", "--agent", "agent_name", metavar="NAME", help="One of the file's agents."),
+)
+
+tool_options = _group(
+    _option(
+        "-t",
+        "--tool",
+        "tools",
+        multiple=True,
+        metavar="SOURCE",
+        help="A .py file, a module, module:attr, or a tool in the settings. "
+        "Repeatable. Replaces the settings' list.",
+    ),
+    _option(
+        "--allow",
+        multiple=True,
+        metavar="LIBRARY",
+        help="Let snippets import this, such as pandas. Repeatable.",
+    ),
+    _option(
+        "--allow-unjailed",
+        multiple=True,
+        metavar="LIBRARY",
+        help="Accept that library even where the kernel jail is missing.",
+    ),
+    _option("--require-jail", is_flag=True, help="Refuse to run without the full kernel jail."),
+)
+
+prompt_options = _group(
+    _option(
+        "--mode",
+        type=click.Choice(["code", "tools"]),
+        help="The model writes Python (default), or makes JSON tool calls.",
+    ),
+    _option(
+        "--tool-docs",
+        type=click.Choice(["inline", "on_demand"]),
+        help="Show tools in full (default), or a line each and help().",
+    ),
+    _option("--instructions", metavar="TEXT", help="Added to the system prompt."),
+)
+
+model_options = _group(
+    _option(
+        "-m",
+        "--model",
+        metavar="MODEL",
+        help="openai:NAME, anthropic:NAME, local or local:NAME. "
+        "Default: the provider whose key is set, else local.",
+    ),
+    _option(
+        "--max-steps",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Steps in a turn before giving up. Default: 10.",
+    ),
+)
+
+store_option = _group(
+    _option("--store", metavar="URL", help="Keep conversations in this SQLite file or database.")
+)
+
+
+def agent_options(command: Command) -> Command:
+    """All of the above."""
+    for group in (store_option, prompt_options, tool_options, model_options, config_options):
+        command = group(command)
+    return command
