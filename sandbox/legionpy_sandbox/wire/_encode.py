@@ -1,0 +1,268 @@
+"""Values to bytes."""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+from fractions import Fraction
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from msgspec.msgpack import Encoder, Ext
+
+from legionpy_sandbox.wire import _limits, _numpy, _pandas
+from legionpy_sandbox.wire._format import (
+    MAX_DEPTH,
+    MAX_TABLE_NAME,
+    PLAIN_DEPTH,
+    TAGGED,
+    Handle,
+    Member,
+    Record,
+    Tag,
+    WireError,
+)
+
+_pack = Encoder().encode
+_SCALARS = frozenset({type(None), bool, int, float, str})
+_PLAIN = _SCALARS | {list, dict}
+_TOKENS = {tag: Ext(int(tag), b"") for tag in Tag}
+_MANY = 16  # from here on it pays to treat a list as a whole rather than item by item
+_TOO_DEEP = "the value contains itself or is nested too deeply; flatten it first"
+
+
+def encode(value: object, convert: Callable[[Any], object] | None = None) -> bytes:
+    """Encodes `value`. `convert` replaces an object of any other type, or raises."""
+    try:
+        try:
+            if type(value) in _SCALARS or _is_plain(value, PLAIN_DEPTH):
+                return _pack(value)
+            return _Writer(convert, careful=False).message(value)
+        except (OverflowError, UnicodeEncodeError):
+            # Giant ints and lone surrogates are too rare to look for in the first attempt.
+            return _Writer(convert, careful=True).message(value)
+    except RecursionError:
+        raise WireError(_TOO_DEEP) from None
+
+
+def _is_plain(value: Any, depth: int) -> bool:
+    kind = type(value)
+    if kind is list:
+        items = value
+    elif kind is dict:
+        for key in value:
+            if type(key) is not str:
+                return False
+        items = value.values()
+    else:
+        return False
+    if len(items) >= _MANY:
+        return _are_plain(items, depth - 1)
+    for item in items:
+        if type(item) not in _SCALARS and not (depth > 1 and _is_plain(item, depth - 1)):
+            return False
+    return True
+
+
+def _are_plain(items: Collection[Any], depth: int) -> bool:
+    """Checks one whole level of nesting at a time, so that no Python code runs per item."""
+    first = next(iter(items))
+    if type(first) not in _SCALARS and not (depth and _is_plain(first, depth)):
+        return False
+    kinds = set(map(type, items))
+    while not kinds <= _SCALARS:
+        if not depth or not kinds <= _PLAIN:
+            return False
+        lists, dicts = _only(list, items, kinds), _only(dict, items, kinds)
+        if not set(map(type, chain.from_iterable(dicts))) <= {str}:
+            return False
+        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
+        kinds = set(map(type, items))
+        depth -= 1
+    return True
+
+
+def _only(kind: type, items: Collection[Any], kinds: set[type]) -> Collection[Any]:
+    if kind not in kinds:
+        return ()
+    return items if len(kinds) == 1 else [item for item in items if type(item) is kind]
+
+
+class _Writer:
+    def __init__(self, convert: Callable[[Any], object] | None, careful: bool) -> None:
+        self.convert = convert
+        self.careful = careful
+        self.tokens: list[object] = []
+
+    def message(self, value: object) -> bytes:
+        self.write(value, 0)
+        if len(self.tokens) == 1 and type(self.tokens[0]) is not Ext:
+            return _pack(self.tokens[0])
+        return TAGGED + _pack(self.tokens)
+
+    def write(self, value: Any, depth: int) -> None:
+        kind = type(value)
+        if kind in _SCALARS and (not self.careful or _fits(value)):
+            self.tokens.append(value)
+        elif kind is bytes:
+            self.tokens.append(Ext(int(Tag.BYTES), value))
+        elif kind in _PLAIN and not self.careful and _is_plain(value, PLAIN_DEPTH):
+            self.tokens.append(value)
+        elif depth >= MAX_DEPTH:
+            raise WireError(_TOO_DEEP)
+        elif kind is list:
+            self.write_list(value, depth + 1)
+        elif kind in _SPLITTERS:
+            tag, split = _SPLITTERS[kind]
+            self.tokens.append(_TOKENS[tag])
+            for operand in split(value):
+                self.write(operand, depth + 1)
+        else:
+            self.write(self.replace(value), depth)
+
+    def replace(self, value: Any) -> object:
+        """Gives something of a known type for an object of an unknown one."""
+        library = str(type(value).__module__).partition(".")[0]
+        if library == "numpy" and (parts := _numpy.split(value)):
+            return _NumpyParts(parts)
+        if library == "pandas" and (parts := _pandas.split(value)):
+            return _PandasParts(parts)
+        replacement = value if self.convert is None else self.convert(value)
+        if type(replacement) is type(value):
+            raise WireError(
+                f"a value of type {type(value).__name__} can't cross the sandbox's boundary;"
+                " turn it into plain data (str, int, list, dict...) first"
+            )
+        return replacement
+
+    def write_list(self, items: list[Any], depth: int) -> None:
+        if len(items) >= _MANY and depth < MAX_DEPTH // 4:
+            kinds = set(map(type, items))
+            if kinds.isdisjoint(_KNOWN):
+                items = list(map(self.replace, items))
+                kinds = set(map(type, items))
+            if len(kinds) == 1 and self.write_columns(items, kinds.pop(), depth):
+                return
+        self.tokens += _TOKENS[Tag.LIST], len(items)
+        for item in items:
+            self.write(item, depth)
+
+    def write_columns(self, items: list[Any], kind: type, depth: int) -> bool:
+        """Writes items of one type column by column, as most columns are plain."""
+        if kind is dict:
+            names = list(items[0])
+            if not _is_table(names, items):
+                return False
+            self.tokens.append(_TOKENS[Tag.TABLE])
+            self.write(names, depth)
+            self.write([list(map(itemgetter(name), items)) for name in names], depth)
+            return True
+        if kind in _SCALARS or kind not in _SPLITTERS:
+            return False
+        tag, split = _SPLITTERS[kind]
+        self.tokens += _TOKENS[Tag.EACH], int(tag)
+        # One flat list rather than a tuple per item, which would keep the collector busy.
+        operands = list(chain.from_iterable(map(split, items)))
+        count = len(operands) // len(items)
+        for position in range(count):
+            self.write(operands[position::count], depth)
+        return True
+
+
+def _is_table(names: list[Any], rows: list[dict[Any, Any]]) -> bool:
+    return (
+        set(map(len, rows)) == {len(names)}
+        and set(map(type, keys := list(chain.from_iterable(rows)))) == {str}
+        and max(map(len, names)) <= MAX_TABLE_NAME
+        and keys == names * len(rows)
+    )
+
+
+def _fits(scalar: object) -> bool:
+    try:
+        _pack(scalar)
+    except (OverflowError, UnicodeEncodeError):
+        return False
+    return True
+
+
+def _split_int(number: int) -> tuple[bytes]:
+    return (_limits.integer(number).to_bytes(number.bit_length() // 8 + 1, signed=True),)
+
+
+def _split_mapping(mapping: dict[Any, Any]) -> tuple[list[Any], list[Any]]:
+    return list(mapping), list(mapping.values())
+
+
+def _split_set(items: Collection[Any]) -> tuple[list[Any]]:
+    """Sorts, so that equal sets give equal bytes whatever the hash seed."""
+    if len(items) < 2 or set(map(type, items)) in ({str}, {int}):
+        return (sorted(items),)
+    try:
+        return (sorted(items, key=encode),)
+    except WireError:  # some need converting, which may have effects, so it isn't done for this
+        return (list(items),)
+
+
+def _split_moment(moment: datetime | time) -> tuple[str, tzinfo | None, int]:
+    zone = moment.tzinfo
+    if zone is None:
+        return moment.isoformat(), None, moment.fold
+    if type(zone) is not timezone and not (type(zone) is ZoneInfo and zone.key):
+        offset = moment.utcoffset()  # all that can be known of another library's zone
+        zone = None if offset is None else timezone(offset)
+    return moment.replace(tzinfo=None).isoformat(), zone, moment.fold
+
+
+def _split_timezone(zone: timezone) -> tuple[int, str | None]:
+    offset, name = zone.utcoffset(None), zone.tzname(None)
+    is_default = name == timezone(offset).tzname(None)
+    return offset // timedelta(microseconds=1), None if is_default else name
+
+
+def _split_range(numbers: range) -> tuple[int, int, int]:
+    _limits.implied(_limits.range_length(numbers))
+    return numbers.start, numbers.stop, numbers.step
+
+
+class _NumpyParts(tuple[str, list[Any]]):
+    pass
+
+
+class _PandasParts(tuple[str, list[Any]]):
+    pass
+
+
+_SPLITTERS: dict[type, tuple[Tag, Callable[[Any], tuple[Any, ...]]]] = {
+    dict: (Tag.DICT, _split_mapping),
+    defaultdict: (Tag.DICT, _split_mapping),
+    tuple: (Tag.TUPLE, lambda items: (list(items),)),
+    set: (Tag.SET, _split_set),
+    frozenset: (Tag.FROZENSET, _split_set),
+    int: (Tag.INT, _split_int),
+    str: (Tag.STR, lambda text: (text.encode("utf-8", "surrogatepass"),)),
+    bytearray: (Tag.BYTEARRAY, lambda data: (bytes(data),)),
+    complex: (Tag.COMPLEX, lambda number: (number.real, number.imag)),
+    range: (Tag.RANGE, _split_range),
+    date: (Tag.DATE, lambda day: (day.toordinal(),)),
+    time: (Tag.TIME, _split_moment),
+    datetime: (Tag.DATETIME, _split_moment),
+    timedelta: (Tag.TIMEDELTA, lambda span: (span.days, span.seconds, span.microseconds)),
+    timezone: (Tag.TIMEZONE, _split_timezone),
+    ZoneInfo: (Tag.ZONEINFO, lambda zone: (_limits.zone_key(zone.key),)),
+    Decimal: (Tag.DECIMAL, lambda number: (_limits.decimal_text(number),)),
+    Fraction: (Tag.FRACTION, lambda ratio: _limits.fraction(ratio.numerator, ratio.denominator)),
+    UUID: (Tag.UUID, lambda uuid: (uuid.hex,)),
+    Counter: (Tag.COUNTER, _split_mapping),
+    OrderedDict: (Tag.ORDERED_DICT, _split_mapping),
+    deque: (Tag.DEQUE, lambda items: (list(items), items.maxlen)),
+    Record: (Tag.RECORD, lambda record: (record.key, record.fields, record.is_tuple)),
+    Handle: (Tag.HANDLE, lambda handle: (handle.key, handle.id)),
+    Member: (Tag.MEMBER, lambda member: (member.key, member.name, member.value)),
+    _NumpyParts: (Tag.NUMPY, tuple),
+    _PandasParts: (Tag.PANDAS, tuple),
+}
+_KNOWN = _PLAIN | {bytes, *_SPLITTERS}
