@@ -1,0 +1,91 @@
+"""Resource limits and privileges."""
+
+import contextlib
+import errno
+import mmap
+import os
+import resource
+import signal
+import struct
+
+from legionpy_sandbox.jail import libc
+
+_CAPABILITY_VERSION_3 = 0x20080522
+_LARGEST = 1 << 62
+
+_FIXED = (
+    (resource.RLIMIT_CORE, 0),
+    (resource.RLIMIT_FSIZE, 0),
+    (resource.RLIMIT_MEMLOCK, 0),
+    (resource.RLIMIT_NOFILE, 128),
+)
+
+
+def die_with(parent: int) -> None:
+    """Has the kernel kill this process when the thread that forked it ends."""
+    with contextlib.suppress(OSError):  # the parent's own watch remains
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def hide_from_peers() -> None:
+    """No core dump, and no access to this process's memory by others of the same user."""
+    with contextlib.suppress(OSError):
+        libc.prctl(libc.PR_SET_DUMPABLE, 0)
+
+
+def drop_capabilities() -> None:
+    """Leaves root with no more than the owner's rights."""
+    try:
+        libc.call("capset", struct.pack("=Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+    except OSError as error:
+        if os.geteuid() == 0:
+            raise OSError(error.errno, "root's capabilities could not be dropped") from None
+
+
+def lower_fixed_limits() -> None:
+    for limit, value in _FIXED:
+        with contextlib.suppress(OSError, ValueError):  # these only back up the other walls
+            _lower(limit, value)
+
+
+def cap_memory(size: int) -> None:
+    _lower(resource.RLIMIT_AS, min(size, _LARGEST))
+
+
+def _lower(limit: int, value: int) -> None:
+    hard = resource.getrlimit(limit)[1]
+    if 0 <= hard < value:
+        value = hard
+    resource.setrlimit(limit, (value, value))
+
+
+def address_space() -> int:
+    """This process's size, found as the lowest cap under which it can still map a page.
+
+    Unlike reading /proc, this works under any launcher and shows that the cap is enforced.
+    """
+    if _has_room_under(0):
+        raise OSError(errno.ENOTSUP, "this system doesn't enforce RLIMIT_AS")
+    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    low, high = 0, hard if 0 <= hard < _LARGEST else _LARGEST
+    while high - low > mmap.PAGESIZE:
+        middle = (low + high) // 2
+        low, high = (low, middle) if _has_room_under(middle) else (middle, high)
+    return high
+
+
+def _has_room_under(size: int) -> bool:
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    try:
+        resource.setrlimit(resource.RLIMIT_AS, (size, before[1]))
+    except (OSError, ValueError):
+        raise OSError(errno.EPERM, "the system refused to set RLIMIT_AS") from None
+    try:
+        mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE).close()
+    except (OSError, MemoryError):
+        return False
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+    return True

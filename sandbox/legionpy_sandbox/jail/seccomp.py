@@ -1,0 +1,97 @@
+"""Compiles the allow-list to classic BPF and installs it.
+
+libseccomp would do this too, but slim images lack it, and a missing wall is worse than 60 lines.
+"""
+
+import ctypes
+import errno
+import functools
+import os
+import struct
+import sys
+
+from legionpy_sandbox.jail import libc
+from legionpy_sandbox.jail.syscalls import ALLOWED, ARCHITECTURES, FIRST_RECENT, OWN_PID, Only
+
+_LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in seccomp_data
+_KILL, _FAIL, _ALLOW = 0x80000000, 0x00050000, 0x7FFF0000
+_X32 = 0x40000000  # marks a second numbering of the calls, under x86-64's own architecture tag
+_MODE_FILTER = 2
+
+
+def prepare() -> None:
+    """Does the compiling, so that forked workers share it."""
+    _compile(_machine())
+
+
+def install() -> None:
+    """Binds the calling thread and those it starts."""
+    try:
+        load(program(_machine(), os.getpid()))
+    except OSError as error:
+        raise OSError(error.errno, f"the system refused seccomp ({error.strerror})") from None
+
+
+def load(code: bytes) -> None:
+    address = ctypes.cast(ctypes.c_char_p(code), ctypes.c_void_p).value
+    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+    libc.prctl(libc.PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(code) // 8, address))
+
+
+def program(machine: str, pid: int) -> bytes:
+    code, pid_offsets = _compile(machine)
+    patched = bytearray(code)
+    for offset in pid_offsets:
+        struct.pack_into("<I", patched, offset, pid)
+    return bytes(patched)
+
+
+@functools.cache
+def _machine() -> str:
+    machine, bits = os.uname().machine, 64 if sys.maxsize > 2**32 else 32
+    if machine not in ARCHITECTURES or bits != 64:
+        reason = f"the seccomp filter is for x86-64 and arm64, not {bits}-bit Python on {machine}"
+        raise OSError(errno.ENOTSUP, reason)
+    return machine
+
+
+_Instruction = tuple[int, int, int, int]  # operation, skip if true, skip if false, operand
+
+
+@functools.cache
+def _compile(machine: str) -> tuple[bytes, tuple[int, ...]]:
+    """The filter, and the places in it where the worker's pid belongs."""
+    code: list[_Instruction] = [
+        (_LOAD, 0, 0, _ARCHITECTURE),
+        (_JUMP_IF_EQUAL, 1, 0, ARCHITECTURES[machine]),
+        (_RETURN, 0, 0, _KILL),
+        (_LOAD, 0, 0, _NUMBER),
+        (_JUMP_IF_AT_LEAST, 0, 1, _X32),
+        (_RETURN, 0, 0, _KILL),
+    ]
+    for syscall in ALLOWED.values():
+        number = getattr(syscall, machine)
+        if number is not None:
+            verdict = _verdict(syscall.only)
+            code += [(_JUMP_IF_EQUAL, 0, len(verdict), number), *verdict]
+    code += [
+        (_JUMP_IF_AT_LEAST, 0, 1, FIRST_RECENT),
+        (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
+        (_RETURN, 0, 0, _FAIL | errno.EPERM),
+    ]
+    packed = b"".join(struct.pack("<HBBI", *head, operand % 2**32) for *head, operand in code)
+    return packed, tuple(8 * i + 4 for i, (*_, operand) in enumerate(code) if operand == OWN_PID)
+
+
+def _verdict(only: Only | None) -> list[_Instruction]:
+    if only is None:
+        return [(_RETURN, 0, 0, _ALLOW)]
+    count = len(only.values)
+    return [
+        (_LOAD, 0, 0, _ARGUMENTS + 8 * only.argument),
+        (_AND, 0, 0, only.mask),
+        *((_JUMP_IF_EQUAL, count - i, 0, value) for i, value in enumerate(only.values)),
+        (_RETURN, 0, 0, _FAIL | only.error),
+        (_RETURN, 0, 0, _ALLOW),
+    ]

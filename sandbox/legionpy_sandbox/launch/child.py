@@ -1,0 +1,145 @@
+"""Where a fresh interpreter becomes a template or a spawned worker."""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import sys
+from typing import NoReturn
+
+from legionpy_sandbox.jail import Jail
+from legionpy_sandbox.launch import command
+from legionpy_sandbox.launch.messages import greeting
+
+_SCANNED_DESCRIPTORS = 1024
+
+
+def main(role: str, path: list[str], libraries: list[str]) -> NoReturn:
+    if role == "launched" and sys.platform != "win32":
+        # A launcher runs in the host's environment, and only exec wipes that from memory.
+        argv = command.command("spawned", path, tuple(libraries))
+        os.execve(argv[0], argv, command.environment())
+    _reset_inheritance()
+    if role == "template":
+        _run_template(tuple(libraries))
+    else:
+        _run_spawned(tuple(libraries))
+    os._exit(0)
+
+
+def _reset_inheritance() -> None:
+    kept = {k: v for k, v in command.environment().items() if k not in command.FOR_STARTUP}
+    os.environ.clear()
+    os.environ.update(kept)
+    os.chdir(os.path.abspath(os.sep))
+    os.closerange(3, 1 << 16)
+    del sys.argv[1:], sys.orig_argv[1:]
+    if sys.platform != "win32":
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until the worker has its handler
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _run_template(libraries: tuple[str, ...]) -> None:
+    from legionpy_sandbox.launch.template import Template
+
+    host, template = os.getppid(), os.getpid()
+    control = socket.socket(fileno=os.dup(0))
+    _silence(0)
+    jail = _load(libraries, control.fileno(), control.fileno())
+    control.send(greeting(None))
+    Template(control, host, lambda channel: _work(jail, template, channel, channel)).run()
+
+
+def _run_spawned(libraries: tuple[str, ...]) -> None:
+    read_fd, write_fd = os.dup(0), os.dup(1)
+    _silence(0, 1)  # a library that prints must not corrupt the protocol
+    keeper = os.getpid()
+    if sys.platform == "linux":
+        # Forking last leaves behind any thread that a library started, which no wall would bind.
+        jail = _load(libraries, read_fd, write_fd)
+        _fork_under_keeper(read_fd)
+    else:
+        _fork_under_keeper(read_fd)  # first, since macOS's frameworks don't survive a fork
+        jail = _load(libraries, read_fd, write_fd)
+    _work(jail, keeper, read_fd, write_fd)
+
+
+def _fork_under_keeper(channel: int) -> None:
+    if sys.platform != "win32":  # there a job object does this
+        from legionpy_sandbox.launch.keeper import keep
+
+        parent = os.getppid()
+        if child := os.fork():
+            _silence(2)
+            os._exit(keep(child, parent, channel))
+
+
+def _load(libraries: tuple[str, ...], read_fd: int, write_fd: int) -> Jail:
+    """Imports all that workers need and prepares their jail, or tells the host why not."""
+    before = set(sys.modules)
+    from legionpy_sandbox import worker
+
+    try:
+        worker.preload(libraries)
+    except Exception as error:
+        os.write(write_fd, greeting(_explain(error, libraries)))
+        os._exit(1)
+    modules = {"legionpy_sandbox", *(sys.modules.keys() - before)}
+    if sys.platform == "linux":
+        from legionpy_sandbox.jail.readable import with_dependencies
+
+        modules |= with_dependencies(libraries)
+        # Landlock doesn't govern files that are already open.
+        _silence(*(set(_open_descriptors()) - {read_fd, write_fd}))
+    _silence(2)
+    gc.collect()
+    jail = Jail(modules)
+    gc.freeze()  # or a worker's first collection would copy every page that holds an object
+    return jail
+
+
+def _explain(error: Exception, libraries: tuple[str, ...]) -> str:
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    if missing and any(f"{name}.".startswith(f"{missing}.") for name in libraries):
+        return (
+            f"The allowed library {missing!r} is not installed for {sys.executable}. "
+            "Install it, or take it out of `allow`."
+        )
+    names = ", ".join(libraries) or "its own modules"
+    return f"The sandbox could not import {names}: {type(error).__name__}: {error}"
+
+
+def _work(jail: Jail, parent: int, read_fd: int, write_fd: int) -> NoReturn:
+    """Never returns or unwinds: above it on the stack is the template's loop."""
+    status = 1
+    try:
+        from legionpy_sandbox import worker
+
+        if sys.platform == "linux":
+            from legionpy_sandbox.jail.limits import die_with
+
+            die_with(parent)
+        os.write(write_fd, greeting(jail.enter()))
+        worker.serve(read_fd, write_fd, jail.confine)
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _open_descriptors() -> list[int]:
+    found = []
+    for descriptor in range(_SCANNED_DESCRIPTORS):
+        with contextlib.suppress(OSError):
+            os.fstat(descriptor)
+            found.append(descriptor)
+    return found
+
+
+def _silence(*descriptors: int) -> None:
+    """Points them at the null device. Closing would let another file take their numbers."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(null, descriptor)
+    os.close(null)

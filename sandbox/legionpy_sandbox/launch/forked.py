@@ -1,0 +1,233 @@
+"""The host's side of a template: workers that are forked ahead of need.
+
+Each message on the control socket is one atomic packet, so threads share it without a lock.
+Only the template signals workers: as their parent, it alone knows that a pid is still theirs.
+"""
+
+import atexit
+import contextlib
+import errno
+import os
+import socket
+import struct
+import subprocess
+import threading
+import time
+
+from legionpy_sandbox.launch import command
+from legionpy_sandbox.launch.handle import NoGreeting, Worker, drop
+from legionpy_sandbox.launch.messages import (
+    GREETING,
+    ORDER,
+    SPARE,
+    START_SECONDS,
+    LaunchError,
+    Order,
+    describe_exit,
+    parse_greeting,
+)
+
+_ATTEMPTS = 6  # more than there are spares, all of which may have been killed while they waited
+
+
+class _TemplateGone(Exception):
+    pass
+
+
+class _Template:
+    def __init__(self, libraries: tuple[str, ...]) -> None:
+        argv = command.command("template", command.search_path(libraries), libraries)
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._control.settimeout(START_SECONDS)
+        try:
+            with theirs:
+                theirs.setblocking(True)
+                self._process = subprocess.Popen(
+                    argv,
+                    bufsize=0,
+                    stdin=theirs,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.PIPE,
+                    env=command.environment(),
+                    cwd="/",
+                    start_new_session=True,  # Ctrl-C is for the host to handle
+                )
+        except BaseException:
+            self._control.close()
+            raise
+        try:
+            self._await_ready()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _await_ready(self) -> None:
+        stderr = command.Stderr(self._process.stderr)
+        try:
+            packet = self._control.recv(1 << 16)
+        except TimeoutError:
+            raise LaunchError(f"The sandbox wasn't ready after {START_SECONDS} seconds.") from None
+        said = stderr.finish()
+        if not packet:
+            self.stop()
+            reason = describe_exit(self._process.returncode)
+            raise LaunchError(f"The sandbox's process ended as it started ({reason}).{said}")
+        parse_greeting(packet[GREETING.size :])
+
+    def take(self) -> "_ForkedWorker":
+        try:
+            self._control.send(ORDER.pack(Order.FORK, 0))
+            packet, rights, _, _ = self._control.recvmsg(
+                SPARE.size, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC
+            )
+        except OSError:
+            raise _TemplateGone from None
+        if not packet:
+            raise _TemplateGone
+        serial, pid = SPARE.unpack(packet)
+        if pid < 0:
+            raise OSError(-pid, os.strerror(-pid))
+        if not rights or not rights[0][2]:  # the kernel had no room for the descriptor
+            self.order(Order.RELEASE, serial)
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        (descriptor,) = struct.unpack("i", rights[0][2])
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
+        return _ForkedWorker(connection, pid, self, serial)
+
+    def order(self, order: Order, serial: int) -> None:
+        with contextlib.suppress(OSError):  # a dead template took its workers with it
+            self._control.send(ORDER.pack(order, serial))
+
+    def exit_code(self, serial: int) -> int | None:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(
+                    self._control, [ORDER.pack(Order.EXPLAIN, serial)], [theirs.fileno()]
+                )
+            ours.settimeout(0.5)
+            answer = ours.recv(16)
+        return int(answer) if answer else None
+
+    def stop(self) -> None:
+        """Other threads may be using the control socket, so it is closed only with this object."""
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        try:
+            self._process.wait(0.5)  # it kills and reaps its workers first
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def disown(self) -> None:
+        drop(self._control)
+        self._process.returncode = 0  # not this process's child, so nothing to wait for
+
+    def __del__(self) -> None:
+        if hasattr(self, "_control"):
+            self._control.close()
+
+
+class _ForkedWorker(Worker):
+    def __init__(
+        self, connection: socket.socket, pid: int, template: _Template, serial: int
+    ) -> None:
+        self._template = template
+        self._serial = serial
+        super().__init__(connection, pid)
+
+    def is_waiting(self) -> bool:
+        """False for a spare that died after its greeting."""
+        try:
+            self.socket.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return True
+        return False
+
+    def _interrupt(self) -> None:
+        self._template.order(Order.INTERRUPT, self._serial)
+
+    def _kill(self) -> None:
+        self._template.order(Order.KILL, self._serial)
+
+    def _release(self) -> None:
+        self._template.order(Order.RELEASE, self._serial)
+
+    def _exit_reason(self) -> str:
+        # A process's socket closes a moment before its parent can collect its exit code.
+        for pause in (0.001, 0.004, 0.015, 0.05, 0.15, 0):
+            try:
+                code = self._template.exit_code(self._serial)
+            except ConnectionError:
+                return "killed"
+            except OSError:
+                break
+            if code is not None:
+                return describe_exit(code)
+            time.sleep(pause)
+        return "connection lost"
+
+
+class _Slot:
+    """Holds the template of one set of libraries, so that a slow import delays no other set."""
+
+    def __init__(self, libraries: tuple[str, ...]) -> None:
+        self._libraries = libraries
+        self._lock = threading.Lock()
+        self.template: _Template | None = None
+
+    def running(self) -> _Template:
+        with self._lock:
+            if self.template is None:
+                self.template = _Template(self._libraries)
+            return self.template
+
+    def retire(self, template: _Template) -> None:
+        with self._lock:
+            if self.template is template:
+                self.template = None
+                template.stop()
+
+
+_slots: dict[tuple[str, ...], _Slot] = {}
+
+
+def start(libraries: tuple[str, ...]) -> Worker:
+    slot = _slots.get(libraries) or _slots.setdefault(libraries, _Slot(libraries))
+    reason = "its template was killed"
+    for _ in range(_ATTEMPTS):
+        template = slot.running()
+        try:
+            worker = template.take()
+        except _TemplateGone:
+            slot.retire(template)
+            continue
+        try:
+            with contextlib.suppress(NoGreeting):
+                worker.await_greeting()
+                if worker.is_waiting():
+                    return worker
+            reason = worker.exit_reason()
+        except BaseException:
+            worker.close()
+            raise
+        worker.close()
+    raise LaunchError(f"The sandbox's process keeps ending as it starts ({reason}).")
+
+
+def _stop_all() -> None:
+    for slot in list(_slots.values()):
+        if slot.template:
+            slot.template.stop()
+
+
+def _disown_all() -> None:
+    for slot in _slots.values():
+        if slot.template:
+            slot.template.disown()
+    _slots.clear()
+
+
+atexit.register(_stop_all)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,58 @@
+"""Watches over a spawned worker, which can't notice that its host has gone while it computes.
+
+One keeper is the worker's parent, inside any container, and sees stdin hang up. Under a launcher
+this file also runs as a script between the host and the launcher. There it sees the host's death
+even if another process holds the socket, and gives `bwrap --die-with-parent` a parent that lasts
+longer than the thread that asked for the worker. It imports only the standard library.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+
+_WATCH_MS = 250
+NOT_STARTED = 127
+
+
+def keep(child: int, parent: int, channel: int) -> int:
+    """Waits for the child, killing it if `channel` hangs up or `parent` dies. Returns its code."""
+    wakeups, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    signal.set_wakeup_fd(alarm)
+    for number in (signal.SIGCHLD, signal.SIGUSR1):
+        signal.signal(number, lambda *_: None)
+    poller = select.poll()
+    poller.register(channel, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+    poller.register(wakeups, select.POLLIN)
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        ready = dict(poller.poll(_WATCH_MS))
+        if channel in ready or os.getppid() != parent:
+            os.kill(child, signal.SIGKILL)
+            ended = os.waitpid(child, 0)
+            break
+        if wakeups in ready and signal.SIGUSR1 in os.read(wakeups, 256):
+            os.kill(child, signal.SIGUSR1)
+    code = os.waitstatus_to_exitcode(ended[1])
+    return code if code >= 0 else 128 - code  # as shells and launchers report a signal
+
+
+def _run_launcher(host: int, argv: list[str]) -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the host may have had it ignored
+    try:
+        child = os.posix_spawnp(argv[0], argv, os.environ, setsigdef=[signal.SIGPIPE])
+    except OSError as error:
+        print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
+        return NOT_STARTED
+    code = keep(child, host, 0)
+    with contextlib.suppress(OSError), socket.socket(fileno=0) as channel:
+        channel.shutdown(socket.SHUT_RDWR)  # reaches the inner keeper, whoever holds the other end
+    if os.getppid() != host:
+        os.killpg(0, signal.SIGKILL)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(_run_launcher(int(sys.argv[1]), sys.argv[2:]))
