@@ -1,0 +1,67 @@
+"""The little that differs between databases. The queries themselves are shared."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Parameters = Mapping[str, object]
+Row = tuple[Any, ...]
+
+
+class Session(Protocol):
+    """Runs SQL with `:name` parameters. `:now` is always the database's clock."""
+
+    def rows(self, query: str, parameters: Parameters | None = None) -> list[Row]: ...
+
+    def change(self, query: str, parameters: Parameters | None = None) -> int:
+        """Returns the number of rows changed."""
+        ...
+
+
+class Database(Protocol):
+    """Every wait is bounded, and every failure is a `StoreError`."""
+
+    name: str  # safe to show
+
+    def prepare(self, *, create: bool) -> None:
+        """Checks that the store is one that we can use, and brings its tables up to date."""
+        ...
+
+    def reading(self) -> AbstractContextManager[Session]: ...
+
+    def writing(
+        self, *, lock: str | None = None, durable: bool = True, urgent: bool = False
+    ) -> AbstractContextManager[Session]:
+        """With `lock`, one transaction, which excludes others that name the same lock.
+
+        Without it, each statement may commit by itself. `durable=False` is for changes that
+        mean nothing once every process using the database has died. `urgent` work doesn't
+        queue for a pooled connection.
+        """
+        ...
+
+    def append(
+        self, fence: str, inserts: Sequence[str], parameters: Parameters, bodies: Sequence[str]
+    ) -> bool:
+        """Runs `fence`, an update of conversation `:id`, and if it matched, `inserts`: one commit.
+
+        Those can select from `fenced`, the updated row, and from `batch (number, body)`, the
+        bodies counted from 1.
+        """
+        ...
+
+    def connection_mark(self) -> str | None:
+        """Names a connection that stays open while this process lives, if others can see that."""
+        ...
+
+    def connection_closed(self, session: Session, mark: str) -> bool:
+        """Whether the connection that another process named is known to be closed."""
+        ...
+
+    def erase_deleted(self) -> None:
+        """Removes what traces of deleted rows it can."""
+        ...
+
+    def disconnect(self) -> None:
+        """Closes the connections. Any later use opens new ones."""
+        ...

@@ -1,0 +1,85 @@
+"""The tables, as ordered migrations. A released migration is never edited: add another."""
+
+from legionpy._errors import StoreError
+from legionpy._store.database import Session
+
+_FORMAT_1 = (
+    "CREATE TABLE legionpy_format (version INTEGER NOT NULL)",
+    "INSERT INTO legionpy_format VALUES (0)",
+    """CREATE TABLE legionpy_conversations (
+        id TEXT NOT NULL PRIMARY KEY,
+        agent TEXT NOT NULL,
+        identity TEXT,
+        parent TEXT,
+        title TEXT NOT NULL DEFAULT '',
+        status TEXT NOT NULL DEFAULT 'running',
+        tokens BIGINT NOT NULL DEFAULT 0,
+        steps BIGINT NOT NULL DEFAULT 0,
+        entries BIGINT NOT NULL DEFAULT 0,
+        created DOUBLE PRECISION NOT NULL,
+        updated DOUBLE PRECISION NOT NULL,
+        search TEXT NOT NULL, -- id, agent, identity and title, case-folded
+        writer TEXT,          -- the token that an append must present
+        lease TEXT,           -- of the process that has that writer
+        account TEXT          -- whose turn that writer counts as
+    )""",
+    "CREATE INDEX legionpy_recent ON legionpy_conversations (updated) WHERE parent IS NULL",
+    "CREATE INDEX legionpy_children ON legionpy_conversations (parent) WHERE parent IS NOT NULL",
+    """CREATE INDEX legionpy_identities ON legionpy_conversations (identity)
+        WHERE identity IS NOT NULL""",
+    "CREATE INDEX legionpy_held ON legionpy_conversations (lease) WHERE lease IS NOT NULL",
+    "CREATE INDEX legionpy_turns ON legionpy_conversations (account) WHERE account IS NOT NULL",
+    """CREATE TABLE legionpy_entries (
+        conversation TEXT NOT NULL,
+        position BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (conversation, position)
+    )""",
+    """CREATE TABLE legionpy_leases (
+        id TEXT NOT NULL PRIMARY KEY,
+        expires DOUBLE PRECISION NOT NULL,
+        process TEXT,
+        connection TEXT
+    )""",
+    """CREATE TABLE legionpy_usage (
+        account TEXT NOT NULL, -- a digest of the agent's name and the identity
+        spent DOUBLE PRECISION NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        tokens BIGINT NOT NULL,
+        steps BIGINT NOT NULL
+    )""",
+    "CREATE INDEX legionpy_usage_window ON legionpy_usage (account, spent)",
+    "CREATE INDEX legionpy_usage_expiry ON legionpy_usage (expires)",
+)
+
+MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1]
+
+
+def pending(session: Session, name: str, *, exists: bool, create: bool) -> list[tuple[str, ...]]:
+    """The migrations that the store lacks. `exists` says whether it has a format table."""
+    if not exists:
+        if not create:
+            raise no_store(name)
+        return MIGRATIONS
+    match session.rows("SELECT version FROM legionpy_format"):
+        case [(int(version),)] if version > len(MIGRATIONS):
+            raise StoreError(
+                f"The store {name} has format {version}, from a newer release of legionpy; this "
+                f"one reads up to format {len(MIGRATIONS)}. Upgrade legionpy. Nothing was changed."
+            )
+        case [(int(version),)] if version > 0:
+            return MIGRATIONS[version:]
+    raise StoreError(f"The store {name} has a damaged legionpy_format table. Restore a backup.")
+
+
+def apply(session: Session, migrations: list[tuple[str, ...]]) -> None:
+    for migration in migrations:
+        for statement in migration:
+            session.change(statement)
+        session.change("UPDATE legionpy_format SET version = version + 1")
+
+
+def no_store(name: str) -> StoreError:
+    return StoreError(
+        f"There is no store at {name}. Check the name: a store is created when an agent uses it."
+    )

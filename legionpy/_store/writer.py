@@ -1,0 +1,90 @@
+"""The right to append to one conversation."""
+
+import secrets
+import threading
+from collections.abc import Sequence
+
+from legionpy._errors import BusyError, StoreError
+from legionpy._store import text, usage
+from legionpy._store.database import Database
+from legionpy._store.lease import Lease
+from legionpy._store.protocol import Progress
+
+_FENCE = """
+    UPDATE legionpy_conversations SET
+        entries = entries + :count, tokens = tokens + :tokens, steps = steps + :steps,
+        status = coalesce(:status, status), updated = :now,
+        title = CASE WHEN title = '' THEN :title ELSE title END,
+        search = CASE WHEN title = '' THEN search || :search ELSE search END
+    WHERE id = :id AND writer = :token"""
+_INSERT = """
+    INSERT INTO legionpy_entries (conversation, position, body)
+    SELECT id, entries - :count + number - 1, body FROM fenced, batch"""
+
+
+class SqlWriter:
+    def __init__(self, database: Database, lease: Lease, id: str, kept_seconds: float | None):
+        """`kept_seconds` is how long its usage is remembered; None if it doesn't count."""
+        # Random rather than a counter, which would start again with a deleted and recreated id.
+        self.token = secrets.token_hex(16)
+        self._database = database
+        self._lease = lease
+        self._id = id
+        self._kept_seconds = kept_seconds
+        self._lock = threading.Lock()
+        self._refusal: tuple[type[StoreError], str] | None = None
+
+    def append(self, entries: Sequence[bytes], progress: Progress | None = None) -> None:
+        if not self._lease.covers(self.token):
+            raise StoreError(
+                f"The writer of conversation {self._id!r} is closed, or was opened before this "
+                "process forked. Open the conversation again."
+            )
+        with self._lock:
+            if self._refusal:
+                kind, message = self._refusal
+                raise kind(message)
+            # Set first, so that it holds however the attempt ends. The caller can't know whether
+            # a failed append was stored, and going on would leave a gap or a duplicate.
+            self._refusal = (
+                StoreError,
+                f"An earlier write to conversation {self._id!r} failed. Resume the conversation "
+                "to continue from what was stored.",
+            )
+            if not self._store(text.bodies(entries), progress or Progress()):
+                message = (
+                    f"Conversation {self._id!r} was taken over by another turn, or deleted, "
+                    "so this turn can no longer write to it."
+                )
+                self._refusal = (BusyError, message)
+                raise BusyError(message)
+            self._refusal = None
+
+    def _store(self, bodies: list[str], progress: Progress) -> bool:
+        title = text.title(progress.title or "")
+        parameters = {
+            "id": self._id,
+            "token": self.token,
+            "count": len(bodies),
+            "tokens": progress.tokens,
+            "steps": progress.steps,
+            "status": progress.status,
+            "title": title,
+            "search": text.searchable(title),
+            "kept_seconds": self._kept_seconds,
+        }
+        counts = self._kept_seconds is not None and (progress.tokens or progress.steps)
+        inserts = (_INSERT, usage.RECORD) if counts else (_INSERT,)
+        return self._database.append(_FENCE, inserts, parameters, bodies)
+
+    def close(self) -> None:
+        if not self._lease.covers(self.token):
+            return
+        released = False
+        try:
+            self._lease.release(self._id, self.token)
+            released = True
+        except StoreError:
+            pass
+        finally:
+            self._lease.discard(self.token, released=released)
