@@ -1,0 +1,146 @@
+"""Finding settings files, and reading them however an editor saved them."""
+
+import codecs
+import json
+import os
+import re
+import stat
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from legionpy._errors import ConfigError
+
+_MAX_BYTES = 1_000_000
+_SECTION = re.compile(r"""^\s*(\[+\s*)?tool\s*\.\s*["']?legionpy\b""", re.MULTILINE)
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_HINTS = [
+    ("[“”‘’„]", 'Use straight quotes ("), not curly ones.'),  # noqa: RUF001
+    ("[\u00a0\u2000-\u200f\u202f\u3000\ufeff]", "The line has an invisible character: retype it."),
+    (r'"[^"]*\\[^"]*"', "In \"double quotes\" a backslash is an escape. Use / or 'single quotes'."),
+    (r"=\s*(True|False|TRUE|FALSE)\b", "Write true and false in lower case."),
+    (r"=\s*\[?\s*(?!true\b|false\b)[A-Za-z$./]", "Text needs quotes around it."),
+    (r"^\s*[\w-]+\s*:", "Write key = value."),
+]
+
+
+def find_config() -> Path | None:
+    """The nearest settings file, from the current folder up."""
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if found := _config_in(folder):
+            _refuse_if_planted(found)
+            return found
+    return None
+
+
+def read_settings(path: Path) -> tuple[Path, str, dict[str, Any]]:
+    """The file, the prefix of its keys, and the settings in it."""
+    if path.is_dir():
+        path = _config_in(path) or path / "legionpy.toml"
+    text = _read_text(path)
+    try:
+        data = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(
+            f"{path} is not valid TOML: {error}. {_hint(text, error)}".strip()
+        ) from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply.") from None
+    tool = data.get("tool")
+    section = tool.get("legionpy") if isinstance(tool, dict) else None
+    if path.name == "pyproject.toml" and section is None:
+        raise ConfigError(f"{path} has no [tool.legionpy] table.")
+    if section is None:
+        return path, "", data
+    if path.name == "legionpy.toml" and len(data) > 1:
+        raise ConfigError(f"{path} has settings both in and outside [tool.legionpy]. Keep one.")
+    return path, "tool.legionpy", section
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(_read_text(path), object_pairs_hook=lambda pairs: _once(pairs, path))
+    except json.JSONDecodeError as error:
+        raise ConfigError(
+            f"{path} is not valid JSON: {error}. JSON allows no comments or trailing commas."
+        ) from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply.") from None
+
+
+def _once(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise ConfigError(f"{path} has the key {key!r} twice in one object. Keep one.")
+        table[key] = value
+    return table
+
+
+def _config_in(folder: Path) -> Path | None:
+    if os.path.isfile(own := folder / "legionpy.toml"):
+        return own
+    if os.path.isfile(project := folder / "pyproject.toml"):
+        # Searched, not parsed: a fault in a file that isn't about legionpy is none of ours.
+        try:
+            data = project.read_bytes()
+        except OSError:
+            return None
+        if _SECTION.search(data.decode(_encoding(data), errors="replace").replace("\r", "\n")):
+            return project
+    return None
+
+
+def _refuse_if_planted(path: Path) -> None:
+    # Settings import code, and anybody can leave a file in a folder like /tmp.
+    if not hasattr(os, "geteuid") or path.lstat().st_uid in (0, os.geteuid()):
+        return
+    if path.parent.stat().st_mode & stat.S_IWOTH:
+        raise ConfigError(
+            f"{path} belongs to another user, in a folder that anybody can write to. "
+            "Give its path if you trust it (--config), or use --no-config."
+        )
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a settings file.")
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            f"{path} is not UTF-8 text (byte 0x{error.object[error.start]:02x} on line {line}). "
+            "Save it again with the encoding UTF-8."
+        ) from None
+    # Ctrl-Z is what old Windows tools end a file with.
+    return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data[:2]:  # UTF-16 without its mark
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def _hint(text: str, error: Exception) -> str:
+    # The line itself is never quoted: it may hold a key.
+    if re.search("overwrite|twice", str(error)):
+        return "A key or table may be given once. Use either tools = [...] or [tools.NAME] tables."
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1 if found else -1]
+    return next((hint for pattern, hint in _HINTS if re.search(pattern, line)), "")
