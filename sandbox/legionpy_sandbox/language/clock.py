@@ -1,0 +1,137 @@
+"""The snippets' clock. Its readings are recorded, so that a replay sees the same times."""
+
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
+from types import BuiltinMethodType
+from typing import Any
+
+_RUN = struct.Struct("<qQ")  # microseconds since 1970, and how many times in a row that was read
+
+# A replay may happen on another machine, so monotonic time is wall time that never goes back.
+# Counting from a recent moment keeps the floats precise.
+_MONOTONIC_ORIGIN = 1_600_000_000_000_000
+
+
+def _resolution(runs: int) -> int:
+    """In microseconds. It coarsens as a step keeps reading, to keep a busy loop's record small."""
+    if runs < 200:
+        return 1
+    if runs < 1000:
+        return 1_000
+    return 10_000 if runs < 2000 else 100_000
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.wait: Callable[[float], None] = time.sleep
+        self._recorded: deque[list[int]] = deque()
+        self._fresh: list[list[int]] = []
+        self._latest = 0
+        self._holds_until = 0
+        self._runs = 0
+
+    def begin(self, readings: bytes) -> None:
+        """Starts a step. These readings are served before the real clock is asked."""
+        self._recorded.clear()
+        if readings:
+            self._recorded.extend(map(list, _RUN.iter_unpack(readings)))
+        self._fresh.clear()
+        self._runs = self._holds_until = 0
+
+    def take(self) -> bytes:
+        """The readings of the real clock since the last call."""
+        if not self._fresh:
+            return b""
+        readings = b"".join(_RUN.pack(*run) for run in self._fresh)
+        self._fresh.clear()
+        self._holds_until = 0
+        return readings
+
+    def microseconds(self) -> int:
+        if self._recorded:
+            run = self._recorded[0]
+            run[1] -= 1
+            if run[1] <= 0:
+                self._recorded.popleft()
+            self._latest = run[0]
+            return run[0]
+        now = time.time_ns() // 1000
+        if now < self._holds_until:
+            self._fresh[-1][1] += 1
+        else:
+            self._latest = max(self._latest, now)
+            self._holds_until = self._latest + _resolution(self._runs)
+            self._runs += 1
+            self._fresh.append([self._latest, 1])
+        return self._latest
+
+    def time(self) -> float:
+        return self.microseconds() / 1e6
+
+    def time_ns(self) -> int:
+        return self.microseconds() * 1000
+
+    def monotonic(self) -> float:
+        return (self.microseconds() - _MONOTONIC_ORIGIN) / 1e6
+
+    def monotonic_ns(self) -> int:
+        return (self.microseconds() - _MONOTONIC_ORIGIN) * 1000
+
+    def sleep(self, seconds: float, /) -> None:
+        if not hasattr(seconds, "__float__"):
+            raise TypeError(f"sleep() takes a number of seconds, not {type(seconds).__name__!r}")
+        seconds = float(seconds)
+        if not seconds >= 0:
+            raise ValueError("sleep length must be non-negative")
+        self.wait(seconds)
+        if seconds >= 0.001:
+            self._holds_until = 0  # however coarse the clock has become, a sleep shows on it
+
+
+CLOCK = Clock()
+
+
+def recorded(method: Any) -> Any:
+    """`now`, `utcnow` or `today` on the recorded clock. Any other callable stays as it is."""
+    if type(method) is not BuiltinMethodType:
+        return method
+    cls: Any = method.__self__
+    if not (isinstance(cls, type) and issubclass(cls, date)):
+        return method
+    if method.__name__ == "today":
+        return lambda: cls.fromtimestamp(CLOCK.time())
+    assert issubclass(cls, datetime)
+
+    def now(tz: tzinfo | None = None) -> datetime:
+        return cls.fromtimestamp(CLOCK.time(), tz)
+
+    def utcnow() -> datetime:
+        return now(UTC).replace(tzinfo=None)
+
+    return now if method.__name__ == "now" else utcnow
+
+
+def time_functions() -> dict[str, object]:
+    """The members of `time` that read the clock."""
+
+    def or_now(function: Callable[[float], Any]) -> Callable[..., Any]:
+        return lambda seconds=None, /: function(CLOCK.time() if seconds is None else seconds)
+
+    localtime = or_now(time.localtime)
+    functions: dict[str, object] = {
+        "time": lambda: CLOCK.time(),
+        "time_ns": lambda: CLOCK.time_ns(),
+        "sleep": lambda seconds, /: CLOCK.sleep(seconds),
+        "localtime": localtime,
+        "gmtime": or_now(time.gmtime),
+        "ctime": or_now(time.ctime),
+        "asctime": lambda moment=None, /: time.asctime(moment or localtime()),
+        "strftime": lambda format, moment=None, /: time.strftime(format, moment or localtime()),
+    }
+    for name in ("monotonic", "perf_counter", "process_time", "thread_time"):
+        functions[name] = lambda: CLOCK.monotonic()
+        functions[f"{name}_ns"] = lambda: CLOCK.monotonic_ns()
+    return functions

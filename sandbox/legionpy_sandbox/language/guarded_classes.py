@@ -1,0 +1,88 @@
+"""`dataclasses` writes methods as text and reads attributes by field name; both obey the policy."""
+
+import dataclasses
+import types
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from legionpy_sandbox.language.attributes import get_attribute, require_own
+from legionpy_sandbox.language.compiler import compile_text
+from legionpy_sandbox.language.names import dunders, exact
+from legionpy_sandbox.language.ownership import GENERATED, MAIN, is_own
+from legionpy_sandbox.language.scope import NAMESPACE
+
+_OWN_LOOKUPS = dunders("dataclass_params weakrefoffset dictoffset")
+
+_in_progress: list[type] = []
+
+
+def members() -> dict[str, object]:
+    return {"dataclass": dataclass, "make_dataclass": make_dataclass}
+
+
+def patch_dataclasses() -> None:
+    """Shadows two builtins inside the module. For the classes of libraries they act as before."""
+    vars(dataclasses).update(exec=_exec, getattr=_getattr)
+
+
+def dataclass(cls: type | None = None, /, **options: bool) -> Any:
+    def decorate(cls: type) -> type:
+        require_own(cls, "dataclass")
+        _in_progress.append(cls)
+        try:
+            return dataclasses.dataclass(**options)(cls)
+        finally:
+            _in_progress.pop()
+
+    return decorate if cls is None else decorate(cls)
+
+
+def make_dataclass(
+    cls_name: str,
+    fields: Iterable[Any],
+    *,
+    bases: tuple[type, ...] = (),
+    namespace: dict[str, Any] | None = None,
+    module: str | None = None,
+    **options: bool,
+) -> type:
+    body = {**(namespace or {}), "__module__": MAIN}
+    annotations = body["__annotations__"] = {}
+    for item in fields:
+        name, kind, *default = (item, Any) if isinstance(item, str) else item
+        if not name.isidentifier():
+            raise TypeError(f"Field names must be valid identifiers: {name!r}")
+        if name in annotations:
+            raise TypeError(f"Field name duplicated: {name!r}")
+        annotations[name] = kind
+        if default:
+            [body[name]] = default
+    decorate: Callable[[type], type] = dataclass(**options)
+    return decorate(types.new_class(cls_name, bases, {}, lambda scope: scope.update(body)))
+
+
+def _exec(source: str, globals: dict[str, Any], locals: dict[str, Any]) -> None:
+    if _in_progress:
+        exec(compile_text(exact(source), GENERATED, "exec"), NAMESPACE, locals)
+        _hide_builtins(locals)
+    else:
+        exec(source, globals, locals)
+
+
+def _hide_builtins(scope: dict[str, Any]) -> None:
+    """Early releases of 3.11 hand the real `builtins` module to the code that they generate."""
+    create = scope["__create_fn__"]
+
+    def create_without_builtins(**names: object) -> object:
+        if "BUILTINS" in names:
+            names["BUILTINS"] = SimpleNamespace(object=object)
+        return create(**names)
+
+    scope["__create_fn__"] = create_without_builtins
+
+
+def _getattr(obj: object, name: str, /, *default: object) -> Any:
+    if is_own(obj) and exact(name) not in _OWN_LOOKUPS:
+        return get_attribute(obj, name, *default)
+    return getattr(obj, name, *default)

@@ -1,0 +1,255 @@
+"""Safe versions of the helpers that take attribute names, evaluate text or change their argument."""
+
+import abc
+import collections
+import contextlib
+import copy
+import functools
+import operator
+import sys
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+from legionpy_sandbox.language import formatting
+from legionpy_sandbox.language.attributes import (
+    get_attribute,
+    read,
+    require_own,
+    set_attribute,
+)
+from legionpy_sandbox.language.names import exact, is_harmless
+from legionpy_sandbox.language.ownership import is_own, is_own_function
+from legionpy_sandbox.language.scope import OUTPUT, evaluate
+
+_MISSING = object()
+
+
+def members() -> dict[str, Mapping[str, object]]:
+    marks = ("final", "override", "runtime_checkable", "no_type_check")
+    return {
+        "abc": {"abstractmethod": _marking(abc.abstractmethod)},
+        "contextlib": {"redirect_stdout": redirect_stdout},
+        "copy": {"deepcopy": deepcopy},
+        "functools": {
+            "singledispatch": singledispatch,
+            "singledispatchmethod": SingleDispatchMethod,
+            "total_ordering": total_ordering,
+            "update_wrapper": update_wrapper,
+            "wraps": wraps,
+        },
+        "operator": {"attrgetter": attrgetter, "methodcaller": methodcaller},
+        "string": {"Formatter": formatting.formatter_class(read)},
+        "typing": {
+            "get_type_hints": get_type_hints,
+            **{
+                name: _marking(getattr(typing, name)) for name in marks[:3] if hasattr(typing, name)
+            },
+            "no_type_check": lambda target: target,
+        },
+    }
+
+
+def patch_standard_library() -> None:
+    """Closes the two routes that go through objects which snippets hold as they are."""
+    for name in ("format", "format_map"):
+        setattr(collections.UserString, name, _user_string_method(name))
+    vars(copy)["_reconstruct"] = _checking_state(vars(copy)["_reconstruct"])
+
+
+def _user_string_method(name: str) -> Callable[..., Any]:
+    return lambda self, /, *args, **kwargs: read(self.data, name)(*args, **kwargs)
+
+
+def _marking(decorator: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For decorators that set a flag on their argument. What isn't the snippets' goes unmarked."""
+    return lambda target: decorator(target) if _is_or_wraps_own(target) else target
+
+
+def _is_or_wraps_own(target: object) -> bool:
+    return is_own(target) or is_own_function(getattr(target, "__wrapped__", None))
+
+
+# operator. The real getters never reach a snippet, since their type would make unchecked ones.
+
+
+def attrgetter(attribute: str, /, *more: str) -> Callable[[Any], Any]:
+    paths = [exact(path) for path in (attribute, *more)]
+    if all(is_harmless(name) for path in paths for name in path.split(".")):
+        return operator.attrgetter(*paths).__call__
+
+    def get(obj: object) -> Any:
+        values = tuple(functools.reduce(read, path.split("."), obj) for path in paths)
+        return values if more else values[0]
+
+    return get
+
+
+def methodcaller(name: str, /, *args: object, **kwargs: object) -> Callable[[Any], Any]:
+    name = exact(name)
+    return lambda obj: read(obj, name)(*args, **kwargs)
+
+
+# functools
+
+
+def update_wrapper(
+    wrapper: Any,
+    wrapped: Any,
+    assigned: Iterable[str] = functools.WRAPPER_ASSIGNMENTS,
+    updated: Iterable[str] = functools.WRAPPER_UPDATES,
+) -> Any:
+    if not is_own(wrapper):
+        return wrapper  # a partial, say: it works as well without the name
+    for name in assigned:
+        name = "__annotations__" if name == "__annotate__" else name
+        with contextlib.suppress(NameError):  # an annotation that can't be evaluated yet
+            if (value := get_attribute(wrapped, name, _MISSING)) is not _MISSING:
+                set_attribute(wrapper, name, value)
+    for name in updated:
+        get_attribute(wrapper, name).update(get_attribute(wrapped, name, {}))
+    wrapper.__wrapped__ = wrapped
+    return wrapper
+
+
+def wraps(
+    wrapped: Any,
+    assigned: Iterable[str] = functools.WRAPPER_ASSIGNMENTS,
+    updated: Iterable[str] = functools.WRAPPER_UPDATES,
+) -> Callable[[Any], Any]:
+    return lambda wrapper: update_wrapper(wrapper, wrapped, assigned, updated)
+
+
+def total_ordering(cls: type) -> type:
+    require_own(cls, "total_ordering")
+    return functools.total_ordering(cls)
+
+
+def singledispatch(function: Callable[..., Any]) -> Any:
+    dispatcher: Any = functools.singledispatch(function)
+    register_unchecked = dispatcher.register
+
+    def register(cls: Any, func: Any = None) -> Any:
+        with _annotations_under_policy():
+            registered = register_unchecked(cls, func)
+        is_decorator = func is None and registered is not cls
+        return (lambda function: register(cls, function)) if is_decorator else registered
+
+    dispatcher.register = register
+    return dispatcher
+
+
+class SingleDispatchMethod:
+    def __init__(self, func: Any) -> None:
+        self._dispatcher = singledispatch(func)
+
+    def register(self, cls: Any, method: Any = None) -> Any:
+        return self._dispatcher.register(cls, method)
+
+    def __get__(self, obj: object, cls: type | None = None) -> Callable[..., Any]:
+        def call(first: object, /, *args: object, **kwargs: object) -> Any:
+            method = read(self._dispatcher.dispatch(first.__class__), "__get__")(obj, cls)
+            return method(first, *args, **kwargs)
+
+        call.register = self.register  # type: ignore[attr-defined]
+        return call
+
+
+# typing
+
+
+@contextlib.contextmanager
+def _annotations_under_policy() -> Iterator[None]:
+    """While this lasts, `typing` evaluates quoted annotations as snippet code."""
+    method = "evaluate" if sys.version_info >= (3, 14) else "_evaluate"
+    original = getattr(typing.ForwardRef, method)
+    open_references: set[str] = set()
+
+    def resolve(reference: Any, *_: object, **__: object) -> Any:
+        text = exact(reference.__forward_arg__)
+        if text in open_references:
+            return reference
+        open_references.add(text)
+        try:
+            holder = SimpleNamespace(__annotations__={"hint": evaluate(text)})
+            return typing.get_type_hints(holder, {}, include_extras=True)["hint"]
+        finally:
+            open_references.discard(text)
+
+    setattr(typing.ForwardRef, method, resolve)
+    try:
+        yield
+    finally:
+        setattr(typing.ForwardRef, method, original)
+
+
+def get_type_hints(
+    obj: Any, globalns: object = None, localns: object = None, include_extras: bool = False
+) -> dict[str, Any]:
+    if not _is_or_wraps_own(obj.__func__ if type(obj) is MethodType else obj):
+        require_own(obj, "get_type_hints")
+    with _annotations_under_policy():
+        return typing.get_type_hints(obj, include_extras=include_extras)
+
+
+# contextlib
+
+
+@contextlib.contextmanager
+def redirect_stdout(target: Any) -> Iterator[Any]:
+    previous, OUTPUT.redirected = OUTPUT.redirected, target
+    try:
+        with contextlib.redirect_stdout(target):
+            yield target
+    finally:
+        OUTPUT.redirected = previous
+
+
+# copy
+
+
+class _Memo(dict[int, Any]):
+    """Every `__deepcopy__` sees the memo, and a plain one lists the state of all that was copied."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, Any] = {}
+        originals: list[object] = []
+        self._copies[id(self)] = SimpleNamespace(append=lambda obj: originals.append(obj))
+
+    def get(self, key: int, default: Any = None, /) -> Any:
+        return self._copies.get(key, default)
+
+    def __getitem__(self, key: int) -> Any:
+        return self._copies[key]
+
+    def __setitem__(self, key: int, value: object) -> None:
+        self._copies[key] = value
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._copies
+
+
+def deepcopy(x: Any, memo: Any = None) -> Any:
+    if type(memo) is not _Memo:
+        given, memo = memo or {}, _Memo()
+        for key, value in given.items():
+            if key != id(memo):
+                memo[key] = value
+    return copy.deepcopy(x, memo)
+
+
+def _checking_state(reconstruct: Callable[..., Any]) -> Callable[..., Any]:
+    """A snippet's `__reduce__` could name any object as the copy, and have state written to it."""
+
+    def checked(original: object, memo: Any, make: Any, *recipe: Any, **options: Any) -> Any:
+        def make_own(*args: object) -> object:
+            made = make(*args)
+            require_own(made, "restoring state in a copy")
+            return made
+
+        sets_state = len(recipe) > 1 and recipe[1] is not None
+        needs_check = sets_state and is_own(original)
+        return reconstruct(original, memo, make_own if needs_check else make, *recipe, **options)
+
+    return checked
