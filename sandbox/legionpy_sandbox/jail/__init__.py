@@ -1,5 +1,6 @@
 """The kernel's wall around a worker: Landlock, seccomp, resource limits and no privileges."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -15,22 +16,28 @@ _WITHOUT = {
 }
 
 if sys.platform == "linux":
-    from legionpy_sandbox.jail import landlock, limits, readable, seccomp
+    from legionpy_sandbox.jail import landlock, limits, mounts, seccomp
+    from legionpy_sandbox.jail.imports import Importable
+    from legionpy_sandbox.jail.readable import View
 
     class Jail:
         """Prepared once, after the libraries are loaded, and entered by each forked worker."""
 
-        def __init__(self, modules: Iterable[str]) -> None:
-            """`modules` are the top-level modules that stay importable, besides the stdlib."""
+        def __init__(self, loaded: Iterable[str], libraries: Iterable[str]) -> None:
+            """The standard library stays importable, with `loaded` and what `libraries` need."""
             self._down: dict[str, str] = {}
             self._ruleset = self._address_space = -1
-            view = readable.survey(modules)
-            readable.narrow_imports(view)
+            importable = Importable(loaded, libraries)
+            view = View(importable)
+            importable.install()
+            limits.volunteer_for_oom_killer()
             self._attempt("seccomp", seccomp.prepare)
             try:
                 self._ruleset = landlock.ruleset(view.readable, view.listable)
             except OSError as error:
                 self._down["landlock"] = _because(error)
+            with contextlib.suppress(OSError):
+                mounts.show_only(view.visible)
             try:
                 self._address_space = limits.address_space()
             except OSError as error:
@@ -66,7 +73,7 @@ else:
     class Jail:
         """Only Linux has these walls."""
 
-        def __init__(self, modules: Iterable[str]) -> None:
+        def __init__(self, loaded: Iterable[str], libraries: Iterable[str]) -> None:
             pass
 
         def enter(self) -> Isolation:

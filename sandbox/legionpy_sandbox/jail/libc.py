@@ -9,11 +9,12 @@ PR_SET_SECCOMP = 22
 PR_SET_NO_NEW_PRIVS = 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_functions = {name: getattr(_libc, name) for name in ("syscall", "prctl", "capset")}
+_NAMES = ("syscall", "prctl", "capset", "unshare", "mount")
+_functions = {name: getattr(_libc, name) for name in _NAMES}
 
 
 def call(function: str, *arguments: int | bytes | None) -> int:
-    # These are variadic, so a plain int would leave the upper half of its register undefined.
+    # Some are variadic, so a plain int would leave the upper half of its register undefined.
     widened = [ctypes.c_long(a) if isinstance(a, int) else a for a in arguments]
     result: int = _functions[function](*widened)
     if result < 0:

@@ -29,6 +29,12 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
+def volunteer_for_oom_killer() -> None:
+    """When the machine runs out of memory, a worker should go before the host."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
 def hide_from_peers() -> None:
     """No core dump, and no access to this process's memory by others of the same user."""
     with contextlib.suppress(OSError):

@@ -86,16 +86,11 @@ def _load(libraries: tuple[str, ...], read_fd: int, write_fd: int) -> Jail:
     except Exception as error:
         os.write(write_fd, greeting(_explain(error, libraries)))
         os._exit(1)
-    modules = {"legionpy_sandbox", *(sys.modules.keys() - before)}
-    if sys.platform == "linux":
-        from legionpy_sandbox.jail.readable import with_dependencies
-
-        modules |= with_dependencies(libraries)
-        # Landlock doesn't govern files that are already open.
-        _silence(*(set(_open_descriptors()) - {read_fd, write_fd}))
+    if sys.platform == "linux":  # Landlock doesn't govern files that are already open
+        _silence(*(set(_open_descriptors()) - {2, read_fd, write_fd}))
+    jail = Jail({"legionpy_sandbox", *(sys.modules.keys() - before)}, libraries)
     _silence(2)
     gc.collect()
-    jail = Jail(modules)
     gc.freeze()  # or a worker's first collection would copy every page that holds an object
     return jail
 

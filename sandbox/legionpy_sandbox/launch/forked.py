@@ -76,7 +76,7 @@ class _Template:
 
     def take(self) -> "_ForkedWorker":
         try:
-            self._control.send(ORDER.pack(Order.FORK, 0))
+            self._send(Order.FORK, 0)
             packet, rights, _, _ = self._control.recvmsg(
                 SPARE.size, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC
             )
@@ -96,15 +96,21 @@ class _Template:
 
     def order(self, order: Order, serial: int) -> None:
         with contextlib.suppress(OSError):  # a dead template took its workers with it
-            self._control.send(ORDER.pack(order, serial))
+            self._send(order, serial)
+
+    def _send(self, order: Order, serial: int, attached: socket.socket | None = None) -> None:
+        rights = [struct.pack("i", attached.fileno())] if attached else []
+        self._control.sendmsg(
+            [ORDER.pack(order, serial)],
+            [(socket.SOL_SOCKET, socket.SCM_RIGHTS, right) for right in rights],
+            socket.MSG_NOSIGNAL,
+        )
 
     def exit_code(self, serial: int) -> int | None:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                socket.send_fds(
-                    self._control, [ORDER.pack(Order.EXPLAIN, serial)], [theirs.fileno()]
-                )
+                self._send(Order.EXPLAIN, serial, theirs)
             ours.settimeout(0.5)
             answer = ours.recv(16)
         return int(answer) if answer else None
@@ -172,6 +178,7 @@ class _Slot:
     """Holds the template of one set of libraries, so that a slow import delays no other set."""
 
     def __init__(self, libraries: tuple[str, ...]) -> None:
+        self.host = os.getpid()
         self._libraries = libraries
         self._lock = threading.Lock()
         self.template: _Template | None = None
@@ -194,7 +201,10 @@ _slots: dict[tuple[str, ...], _Slot] = {}
 
 def start(libraries: tuple[str, ...]) -> Worker:
     slot = _slots.get(libraries) or _slots.setdefault(libraries, _Slot(libraries))
-    reason = "its template was killed"
+    if slot.host != os.getpid():  # forked by C code that skips Python's hooks, as uWSGI does
+        _disown_inherited()
+        return start(libraries)
+    failure: Exception = LaunchError("The sandbox's template keeps being killed.")
     for _ in range(_ATTEMPTS):
         template = slot.running()
         try:
@@ -202,32 +212,37 @@ def start(libraries: tuple[str, ...]) -> Worker:
         except _TemplateGone:
             slot.retire(template)
             continue
+        except OSError as error:  # a failed fork waits in line like a spare, and may be old news
+            failure = error
+            continue
         try:
             with contextlib.suppress(NoGreeting):
                 worker.await_greeting()
                 if worker.is_waiting():
                     return worker
-            reason = worker.exit_reason()
+            failure = LaunchError(f"The sandbox's process ended early ({worker.exit_reason()}).")
         except BaseException:
             worker.close()
             raise
         worker.close()
-    raise LaunchError(f"The sandbox's process keeps ending as it starts ({reason}).")
+    raise failure
 
 
 def _stop_all() -> None:
+    _disown_inherited()
     for slot in list(_slots.values()):
         if slot.template:
             slot.template.stop()
 
 
-def _disown_all() -> None:
-    for slot in _slots.values():
-        if slot.template:
-            slot.template.disown()
-    _slots.clear()
+def _disown_inherited() -> None:
+    for libraries, slot in list(_slots.items()):
+        if slot.host != os.getpid():
+            _slots.pop(libraries, None)
+            if slot.template:
+                slot.template.disown()
 
 
 atexit.register(_stop_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+    os.register_at_fork(after_in_child=_disown_inherited)

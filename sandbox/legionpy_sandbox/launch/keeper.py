@@ -12,13 +12,21 @@ import select
 import signal
 import socket
 import sys
+import time
+from collections.abc import Callable
 
 _WATCH_MS = 250
-NOT_STARTED = 127
+_GRACE_SECONDS = 0.4
+_NOT_STARTED = 127
 
 
-def keep(child: int, parent: int, channel: int) -> int:
-    """Waits for the child, killing it if `channel` hangs up or `parent` dies. Returns its code."""
+def _kill(child: int) -> int:
+    os.kill(child, signal.SIGKILL)
+    return os.waitpid(child, 0)[1]
+
+
+def keep(child: int, parent: int, channel: int, end: Callable[[int], int] = _kill) -> int:
+    """Waits for the child, ending it if `channel` hangs up or `parent` dies. Returns its code."""
     wakeups, alarm = os.pipe()
     os.set_blocking(alarm, False)
     signal.set_wakeup_fd(alarm)
@@ -30,8 +38,7 @@ def keep(child: int, parent: int, channel: int) -> int:
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         ready = dict(poller.poll(_WATCH_MS))
         if channel in ready or os.getppid() != parent:
-            os.kill(child, signal.SIGKILL)
-            ended = os.waitpid(child, 0)
+            ended = child, end(child)
             break
         if wakeups in ready and signal.SIGUSR1 in os.read(wakeups, 256):
             os.kill(child, signal.SIGUSR1)
@@ -45,13 +52,28 @@ def _run_launcher(host: int, argv: list[str]) -> int:
         child = os.posix_spawnp(argv[0], argv, os.environ, setsigdef=[signal.SIGPIPE])
     except OSError as error:
         print(f"{argv[0]}: {error.strerror}", file=sys.stderr)
-        return NOT_STARTED
-    code = keep(child, host, 0)
-    with contextlib.suppress(OSError), socket.socket(fileno=0) as channel:
-        channel.shutdown(socket.SHUT_RDWR)  # reaches the inner keeper, whoever holds the other end
-    if os.getppid() != host:
-        os.killpg(0, signal.SIGKILL)
+        return _NOT_STARTED
+    code = keep(child, host, 0, _end_launcher)
+    _hang_up()
     return code
+
+
+def _end_launcher(child: int) -> int:
+    """Lets the inner keeper go first: killing a launcher need not kill what it started."""
+    _hang_up()
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        if time.monotonic() > deadline:
+            os.kill(child, signal.SIGKILL)
+            os.killpg(0, signal.SIGKILL)
+        time.sleep(0.002)
+    return ended[1]
+
+
+def _hang_up() -> None:
+    """Unlike a close, this is felt at both ends, whoever else holds them."""
+    with contextlib.suppress(OSError), socket.socket(fileno=os.dup(0)) as channel:
+        channel.shutdown(socket.SHUT_RDWR)
 
 
 if __name__ == "__main__":
