@@ -45,7 +45,7 @@ class _Template:
                 self._process = subprocess.Popen(
                     argv,
                     bufsize=0,
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
                     env=command.environment(),

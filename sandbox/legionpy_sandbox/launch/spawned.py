@@ -81,8 +81,8 @@ class _SpawnedWorker(Worker):
                     self._process = subprocess.Popen(
                         argv,
                         bufsize=0,
-                        stdin=theirs,
-                        stdout=theirs,
+                        stdin=theirs.fileno(),
+                        stdout=theirs.fileno(),
                         stderr=subprocess.PIPE,
                         env=environment,
                         start_new_session=True,
