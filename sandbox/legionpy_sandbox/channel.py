@@ -132,12 +132,16 @@ class WorkerChannel:
         self._read_fd = read_fd
         self._write_fd = write_fd
         self._unread = b""
+        self._missing = 0  # bytes of the current message that are still to be read
+        self.is_sending = False  # for a signal handler, which must not write inside a message
 
     def send(self, message: WorkerMessage) -> None:
         data = frame(message)
+        self.is_sending = True
         sent = os.write(self._write_fd, data)
         while sent < len(data):
             sent += os.write(self._write_fd, memoryview(data)[sent:])
+        self.is_sending = False
 
     def receive(self) -> HostMessage:
         """Raises EOFError once the host has gone."""
@@ -146,19 +150,32 @@ class WorkerChannel:
             data += self._read()
         end = _HEADER + int.from_bytes(data[:_HEADER])
         if len(data) < end:
-            whole = bytearray(data)
-            while len(whole) < end:
-                whole += self._read()
-            self._unread = bytes(whole[end:])
-            message: HostMessage = _from_host(memoryview(whole)[_HEADER:end])
+            self._unread, self._missing = b"", end - len(data)
+            whole = bytearray(end)
+            whole[: len(data)] = data
+            while self._missing:
+                position = end - self._missing
+                data = self._read_rest()
+                whole[position : position + len(data)] = data
+            message: HostMessage = _from_host(memoryview(whole)[_HEADER:])
         else:
             self._unread = data[end:]
             message = _from_host(data[_HEADER:end])
         return message
 
-    def _read(self) -> bytes:
+    def skip_message(self) -> None:
+        """Discards the rest of a message that didn't fit in memory, so the host can move on."""
+        while self._missing:
+            self._read_rest()
+
+    def _read_rest(self) -> bytes:
+        data = self._read(min(self._missing, _CHUNK))
+        self._missing -= len(data)
+        return data
+
+    def _read(self, size: int = _CHUNK) -> bytes:
         try:
-            data = os.read(self._read_fd, _CHUNK)
+            data = os.read(self._read_fd, size)
         except ConnectionError:
             data = b""
         if not data:

@@ -1,0 +1,75 @@
+"""matplotlib's figures, as images on the step."""
+
+import io
+import sys
+from importlib import import_module
+from typing import Any
+
+MAX_IMAGES = 16
+_MAX_PIXELS = 2400  # on the longer side
+
+
+def prepare() -> None:
+    """Draws once, which loads the backend and the fonts while files can still be read freely."""
+    if "matplotlib" not in sys.modules:
+        return
+    sys.modules["matplotlib"].use("Agg")
+    pyplot = import_module("matplotlib.pyplot")
+    figure, axes = pyplot.subplots(figsize=(1, 1))
+    axes.plot([0, 1])
+    axes.set_title("a", fontweight="bold")
+    _png(figure)
+    pyplot.close(figure)
+    # An open font shares its file offset with every process forked from this one.
+    import_module("matplotlib.font_manager")._get_font.cache_clear()
+
+
+class Gallery:
+    """Collects figures as a notebook does: at show() and at the end of a step, closing them."""
+
+    def __init__(self) -> None:
+        self._images: list[bytes] = []
+        self._left_out = 0
+        self._pyplot: Any = sys.modules.get("matplotlib.pyplot")
+        if self._pyplot is None:
+            return
+
+        def show(*args: object, **kwargs: object) -> None:
+            """Attaches the open figures to this step as images, and closes them."""
+            self._capture_open()
+
+        vars(self._pyplot).update(show=show)
+        self._pyplot.Figure.show = lambda figure, warn=True: self._capture(figure)
+
+    def collect(self) -> tuple[bytes, ...]:
+        if self._pyplot is None:
+            return ()
+        self._capture_open()
+        if self._left_out:
+            print(f"[{self._left_out} more figures were left out: a step shows {MAX_IMAGES}]")
+        images, self._images, self._left_out = tuple(self._images), [], 0
+        return images
+
+    def _capture_open(self) -> None:
+        for number in self._pyplot.get_fignums():
+            self._capture(self._pyplot.figure(number))
+
+    def _capture(self, figure: Any) -> None:
+        try:
+            if len(self._images) >= MAX_IMAGES:
+                self._left_out += 1
+            elif figure.axes or figure.images or figure.texts or figure.artists:
+                self._images.append(_png(figure))
+        except MemoryError:
+            raise
+        except Exception as error:
+            print(f"[a figure could not be drawn: {type(error).__name__}: {error}]")
+        finally:
+            self._pyplot.close(figure)
+
+
+def _png(figure: Any) -> bytes:
+    image = io.BytesIO()
+    dpi = min(figure.dpi, _MAX_PIXELS / max(figure.get_size_inches()))
+    figure.savefig(image, format="png", dpi=dpi, bbox_inches="tight")
+    return image.getvalue()

@@ -1,0 +1,63 @@
+"""The worker's main loop, and the signal that ends it at the time limit."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from types import FrameType
+
+from legionpy_sandbox.channel import WorkerChannel
+from legionpy_sandbox.protocol import Assign, Offer, Run, Start
+from legionpy_sandbox.worker._output import Stream
+from legionpy_sandbox.worker._session import Session
+
+
+def serve(read_fd: int, write_fd: int, confine: Callable[[int], None]) -> None:
+    """Serves one sandbox until the host goes away or a step is fatal."""
+    channel = WorkerChannel(read_fd, write_fd)
+    gc.disable()  # the interpreter turns it on while a snippet runs
+    with contextlib.suppress(EOFError, ConnectionError):
+        start = channel.receive()
+        if not isinstance(start, Start):
+            raise RuntimeError(f"expected Start, got {type(start).__name__}")
+        confine(start.memory_mb)
+        session = Session(channel, start)
+        _take_over_process(session, channel)
+        while True:
+            message = channel.receive()
+            if type(message) is Run:
+                done = session.run(message)
+                channel.send(done)
+                if done.fatal:
+                    os._exit(0)  # unwinding would run the snippets' finalisers
+                del done
+            elif isinstance(message, Offer | Assign):
+                session.defer(message)
+            else:
+                raise RuntimeError(f"unexpected {type(message).__name__} between steps")
+
+
+def _take_over_process(session: Session, channel: WorkerChannel) -> None:
+    def on_time_limit(_: int, frame: FrameType | None) -> None:
+        if not session.is_running:
+            return  # the step ended just in time
+        try:
+            if not channel.is_sending:
+                channel.send(session.interrupted(frame))
+        finally:
+            os._exit(0)
+
+    if hasattr(signal, "SIGUSR1"):
+        signal.signal(signal.SIGUSR1, on_time_limit)
+    sys.stdout = sys.stderr = Stream(session.output)
+    # The usual forms show this machine's paths, and whole tracebacks through the worker.
+    warnings.showwarning = lambda message, kind, *_, **__: print(f"{kind.__name__}: {message}")
+    sys.unraisablehook = _report_unraisable
+
+
+def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    if isinstance(event.exc_value, Exception):
+        print(f"[ignored in a finaliser: {event.exc_type.__name__}: {event.exc_value}]")
