@@ -185,6 +185,8 @@ class _Reader:
                 block = replace(block, code=None)
         else:
             block = _Block(opener.start(), self._end_of_other(body, fence), label)
+            if not label and not self.text[body : block.end].strip():
+                return block.end  # a stray closer
         self.blocks.append(block)
         return block.end
 

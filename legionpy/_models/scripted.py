@@ -92,5 +92,5 @@ class ScriptedModel:
         last = request.messages[-1].text[-500:] if request.messages else ""
         raise ModelError(
             f"ScriptedModel ran out of replies: it has {len(self._script)}, and this is request "
-            f"{number}. Add a reply, or end the script with an answer. The last message was:\n{last}"
+            f"{number}. Add a reply, or end with an answer. The last message was:\n{last}"
         )

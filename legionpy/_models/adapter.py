@@ -1,0 +1,275 @@
+"""What the three API adapters share: settings, retries, and learning what a model refuses."""
+
+import asyncio
+import importlib.util
+import json
+import logging
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+from legionpy._errors import ConfigError, missing_extra
+from legionpy._models.connection import Connection, Sdk
+from legionpy._models.failures import Failure
+from legionpy._models.history import Json, prepared
+from legionpy._models.protocol import Reply, Request
+from legionpy._models.services import Service, locate, printable_url
+
+Delta = tuple[Literal["text", "reasoning"], str]
+
+_log = logging.getLogger("legionpy.models")
+_LONGEST_WAIT = 60  # seconds; a provider that asks for more gets no retry
+_RESERVED = ("model", "messages", "input", "instructions", "system", "stream", "tools")
+_CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens")
+_NATIVE_WORDS = ("thinking", "signature", "encrypted", "reasoning", r"reasoning_\w+")
+_CLOUDS = {
+    "Azure": "azure.ai.openai",
+    "Foundry": "azure.ai.inference",
+    "Bedrock": "aws.bedrock",
+    "Vertex": "gcp.vertex_ai",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    """What a model has refused, of the things that we send without being asked to."""
+
+    refused: frozenset[str] = frozenset()
+    budgets_below: float = math.inf  # a larger budget is more than it can write at once
+    default_cap: int = 16_384  # only for an API that demands a cap
+
+
+class Collector(ABC):
+    """Puts a stream's events together into the response that would have come unstreamed."""
+
+    @abstractmethod
+    def add(self, event: Json) -> list[Delta]: ...
+
+    @abstractmethod
+    def response(self) -> Json: ...
+
+
+class Adapter(ABC):
+    _sdk: ClassVar[Sdk]
+    _path: ClassVar[str]
+    _service: ClassVar[Service]
+    _collector: ClassVar[Callable[[], Collector]]
+    _optional: ClassVar[tuple[str, ...]]  # fields of the body that can be done without
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        client: Any = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        timeout: float | None = None,
+        max_retries: int | None = None,
+        context_window: int | None = None,
+        extra_headers: Mapping[str, str] | None = None,
+        extra_query: Mapping[str, Any] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigError(f"The name of a model must be a non-empty string, not {name!r}.")
+        _check_number("temperature", temperature, float, 0)
+        _check_number("timeout", timeout, float, 0.001)
+        _check_number("max_retries", max_retries, int, 0)
+        _check_number("context_window", context_window, int, 1)
+        self.name = name.strip()
+        self.provider = self._service.provider
+        self.context_window = context_window
+        self._settings = _checked({"temperature": temperature} if temperature is not None else {})
+        self._settings |= _checked({**settings, **(extra_body or {})})
+        # Each API has its own name for the cap, and a budget must be able to lower any of them.
+        caps = [max_tokens, *(self._settings.pop(name, None) for name in _CAP_NAMES)]
+        self._max_tokens: int | None = next((cap for cap in caps if cap is not None), None)
+        _check_number("max_tokens", self._max_tokens, int, 1)
+        self._retries = getattr(client, "max_retries", 3) if max_retries is None else max_retries
+        self._quirks = Quirks()
+        source = self._locate(base_url, api_key) if client is None else client
+        if client is not None:
+            self._adopt(client, has_address=api_key is not None or base_url is not None)
+        self._connection = Connection(
+            self._sdk,
+            source,
+            ambient=self._service.provider == self._sdk and getattr(source, "at_home", True),
+            timeout=timeout,
+            headers=extra_headers or {},
+            query=extra_query or {},
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} at {self._url}>"
+
+    def _locate(self, base_url: str | None, api_key: str | None) -> object:
+        if self._sdk == "anthropic" and importlib.util.find_spec("anthropic") is None:
+            raise missing_extra("anthropic", f"The model anthropic:{self.name}")
+        address = locate(self._service, base_url, api_key)
+        self._url = printable_url(address.url)
+        variable = self._service.key_variables[0]
+        if address.key:
+            self._key_advice = f"Check the key in {address.key_source}, and what it may access."
+        elif address.at_home:
+            self._key_advice = f"No key was sent. Set {variable} or pass api_key=."
+        else:
+            self._key_advice = f"Pass api_key=: {variable} is not sent to another base_url."
+        return address
+
+    def _adopt(self, client: Any, *, has_address: bool) -> None:
+        kinds = type(client).__mro__
+        packages = {kind.__module__.partition(".")[0] for kind in kinds}
+        if self._sdk not in packages or not hasattr(client, "post"):
+            raise ConfigError(
+                f"client= must be a client of the {self._sdk} package, sync or async, "
+                f"not {type(client).__name__}."
+            )
+        if has_address:
+            raise ConfigError("With client=, give api_key and base_url to the client itself.")
+        self._url = printable_url(str(client.base_url))
+        self._key_advice = "Check the credentials of the client that you passed."
+        names = " ".join(kind.__name__ for kind in kinds)
+        self.provider = next((_CLOUDS[word] for word in _CLOUDS if word in names), self.provider)
+
+    @property
+    def _signature(self) -> str:
+        """Marks native data as ours. Signed or encrypted reasoning is no use to another model."""
+        return f"{self.provider}{self._path}:{self.name}"
+
+    @abstractmethod
+    def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json: ...
+
+    @abstractmethod
+    def _reply(self, response: Json) -> Reply: ...
+
+    def _own_cap(self, quirks: Quirks) -> int | None:
+        return self._max_tokens
+
+    async def complete(self, request: Request) -> Reply:
+        request = prepared(request, self._signature)
+        quirks = initial = self._quirks
+        attempts = 1
+        shown: list[Delta] = []
+        while True:
+            body = self._final_body(request, quirks)
+            try:
+                reply = await self._attempt(body, request, shown)
+            except Failure as caught:
+                failure = caught
+            else:
+                if quirks is not initial:  # only a success proves that a setting was the cause
+                    self._quirks = replace(quirks, refused=quirks.refused | self._quirks.refused)
+                return reply
+            if shown:  # the caller has seen part of this reply, and another would differ
+                break
+            if adjusted := self._adjusted(quirks, failure, request, body):
+                _log.info("%s refused a setting that was not asked for; adjusting it", self.name)
+                quirks = adjusted
+            elif failure.refuses(*_NATIVE_WORDS) and any(m.native for m in request.messages):
+                messages = [replace(message, native=None) for message in request.messages]
+                request = replace(request, messages=messages)
+            elif failure.passing and attempts <= self._retries:
+                backoff = min(0.5 * 2 ** min(attempts - 1, 5), 8) * random.uniform(0.75, 1.25)
+                wait = backoff if failure.retry_after is None else failure.retry_after
+                if wait > _LONGEST_WAIT:
+                    break
+                _log.info(
+                    "%s failed (HTTP %s); retrying in %.1f s", self.name, failure.status, wait
+                )
+                await asyncio.sleep(wait)
+                attempts += 1
+            else:
+                break
+        # Raised outside the handler, so that no SDK error, with its request headers, is chained.
+        subject = f"The request to {self.name} at {self._url}"
+        raise failure.error(subject, attempts, self._key_advice, self._connection.secrets())
+
+    def _cap(self, request: Request, quirks: Quirks) -> int | None:
+        own, budget = self._own_cap(quirks), request.max_tokens
+        if budget is None or budget >= quirks.budgets_below:
+            return own
+        return max(1, budget if own is None else min(own, budget))
+
+    def _final_body(self, request: Request, quirks: Quirks) -> Json:
+        body = {"model": self.name, **self._body(request, self._cap(request, quirks), quirks)}
+        for name in quirks.refused.intersection(self._optional):
+            body.pop(name, None)
+        if "stream" in quirks.refused:
+            body |= {"stream": None, "stream_options": None}
+        return {name: value for name, value in (body | self._settings).items() if value is not None}
+
+    def _adjusted(
+        self, quirks: Quirks, failure: Failure, request: Request, body: Json
+    ) -> Quirks | None:
+        """Something to change after a refusal. Every change is finite, so the attempts end."""
+        cap = self._cap(request, quirks)
+        if cap and cap != self._own_cap(quirks) and failure.refuses(*_CAP_NAMES):
+            # Halved, or a shrinking budget would be refused anew at every step.
+            return replace(quirks, budgets_below=cap // 2)
+        for name in self._optional:
+            unasked = name in body and name not in self._settings
+            if unasked and not failure.overflow and failure.refuses(name):
+                return replace(quirks, refused=quirks.refused | {name})
+        if body.get("stream") and (failure.unstreamed or failure.refuses("stream", "streaming")):
+            return replace(quirks, refused=quirks.refused | {"stream"})
+        return None
+
+    async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:
+        collector = type(self)._collector() if body.get("stream") else None
+        response: Any = None
+        async with aclosing(self._connection.post(self._path, body)) as events:
+            async for response in events:
+                with _reading():
+                    if response.get("error"):
+                        raise Failure.from_body(response)
+                    deltas = collector.add(response) if collector else []
+                _show(deltas, request, shown)
+        with _reading():
+            reply = self._reply(collector.response() if collector else response)
+        if not shown:
+            _show([("reasoning", reply.reasoning), ("text", reply.text)], request, shown)
+        return reply
+
+
+def _show(deltas: list[Delta], request: Request, shown: list[Delta]) -> None:
+    for kind, text in deltas:
+        if text and isinstance(text, str) and request.on_delta:
+            shown.append((kind, text))
+            request.on_delta(kind, text)
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
+        raise Failure.malformed() from None
+
+
+def _check_number(name: str, value: object, kind: type[float], least: float) -> None:
+    if value is None:
+        return
+    if type(value) is bool or not isinstance(value, int | kind) or not least <= value < math.inf:
+        wanted = "a whole number" if kind is int else "a number"
+        raise ConfigError(f"{name} must be {wanted}, {least} or more, not {value!r}.")
+
+
+def _checked(settings: Json) -> Json:
+    for name, value in settings.items():
+        if name in _RESERVED:
+            raise ConfigError(f"{name} is set by the agent, so it can't be a model's setting.")
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError):
+            raise ConfigError(
+                f"The setting {name} would be sent in the request, so it must be JSON data. "
+                "Options of the SDK belong on a client of your own: pass it as client=."
+            ) from None
+    return settings

@@ -1,0 +1,204 @@
+"""Posts JSON through a provider's SDK, which supplies the addressing and authentication."""
+
+import asyncio
+import contextvars
+import importlib
+import inspect
+import os
+import re
+import threading
+from collections.abc import AsyncGenerator, Callable, Mapping
+from concurrent.futures import Future
+from contextlib import aclosing, suppress
+from typing import Any, Literal
+
+from legionpy._models.failures import Failure
+from legionpy._models.services import Address
+
+Sdk = Literal["openai", "anthropic"]
+_END = object()
+_locks: dict[int, threading.Lock] = {}
+
+
+class Connection:
+    """Uses the SDKs' `post`, which takes and gives plain data.
+
+    Their typed methods reject settings that they don't know, and build pydantic models on the
+    caller's event loop.
+    """
+
+    def __init__(
+        self,
+        sdk: Sdk,
+        source: Address | Any,  # or the user's own client
+        *,
+        ambient: bool,  # whether the headers that the SDK finds in the environment belong here
+        timeout: float | None,
+        headers: Mapping[str, str],
+        query: Mapping[str, Any],
+    ) -> None:
+        self._sdk = sdk
+        self._source = source
+        self._ambient = ambient
+        self._timeout = timeout
+        self._options: dict[str, Any] = {"headers": dict(headers), "params": dict(query)}
+        if sdk == "openai":
+            self._options["security"] = {"bearer_auth": True}  # never the admin key
+        self._opened: dict[int, Future[Any]] = {}  # by process, since a fork loses the thread
+
+    def secrets(self) -> list[str]:
+        """Whatever a server might quote back that must not be shown."""
+        names = ("key", "api_key", "auth_token", "_azure_ad_token", "aws_session_token")
+        values = [getattr(self._source, name, None) for name in names]
+        headers = {**getattr(self._source, "_custom_headers", {}), **self._options["headers"]}
+        for name, value in {**headers, **self._options["params"]}.items():
+            if any(word in name.lower() for word in ("key", "auth", "token", "secret")):
+                values.append(str(value).rpartition(" ")[2])
+        return [value for value in values if isinstance(value, str)]
+
+    async def post(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Any]:
+        """Yields a stream's events, or the one whole response. Raises `Failure`."""
+        try:
+            client = await self._client()
+            is_async = inspect.iscoroutinefunction(client.post)
+            arguments = {"body": body, "cast_to": object, "options": dict(self._options)}
+            if body.get("stream"):
+                sdk = importlib.import_module(self._sdk)
+                stream = sdk.AsyncStream if is_async else sdk.Stream
+                arguments |= {"stream": True, "stream_cls": stream[object]}
+            send = _post_async if is_async else _post_in_thread
+            async with aclosing(send(client, path, arguments)) as events:
+                async for event in events:
+                    yield event
+        except Failure:
+            raise
+        except Exception as error:
+            raise Failure.from_exception(error) from None
+
+    async def _client(self) -> Any:
+        pid, fresh = os.getpid(), Future[Any]()
+        fresh.set_running_or_notify_cancel()  # so that one caller can't cancel it for the others
+        opened = self._opened.setdefault(pid, fresh)
+        if opened is fresh:
+            _start_thread(lambda: self._open(fresh))  # importing an SDK takes seconds
+        return opened.result() if opened.done() else await asyncio.wrap_future(opened)
+
+    def _open(self, opened: Future[Any]) -> None:
+        try:
+            # Two threads that import the same package at once can see it half made.
+            with _locks.setdefault(os.getpid(), threading.Lock()):
+                client = self._own() if isinstance(self._source, Address) else self._borrowed()
+        except Exception as error:
+            del self._opened[os.getpid()]
+            opened.set_exception(error)
+        else:
+            opened.set_result(client)
+
+    def _own(self) -> Any:
+        import httpx2
+
+        sdk = importlib.import_module(self._sdk)
+        timeout = self._timeout or 600
+        withheld = () if self._ambient else _ambient_headers(self._sdk)
+        # The SDKs look in the environment unless they are given a key.
+        key = self._source.key or "no-key"
+        return (sdk.AsyncOpenAI if self._sdk == "openai" else sdk.AsyncAnthropic)(
+            api_key=key,
+            base_url=self._source.url,
+            max_retries=0,
+            timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
+            default_headers=dict.fromkeys(withheld, sdk.omit) | {"Authorization": f"Bearer {key}"},
+            http_client=_relayed_client(is_async=True),
+        )
+
+    def _borrowed(self) -> Any:
+        changes: dict[str, Any] = {"max_retries": 0}
+        if self._timeout:
+            changes["timeout"] = self._timeout
+        # An HTTP client of the user's own has settings that we can't copy, and is left in place.
+        if type(getattr(self._source, "_client", None)).__name__.endswith("HttpxClientWrapper"):
+            is_async = inspect.iscoroutinefunction(self._source.post)
+            changes["http_client"] = _relayed_client(is_async=is_async)
+        return self._source.with_options(**changes)
+
+
+def _relayed_client(*, is_async: bool) -> Any:
+    import httpx2
+
+    from legionpy._models.pool import Relay, shared_pool
+
+    shared_pool()  # loads certificates, which should not happen on the caller's loop
+    kind = httpx2.AsyncClient if is_async else httpx2.Client
+    return kind(transport=Relay(), follow_redirects=True)
+
+
+def _ambient_headers(sdk: Sdk) -> list[str]:
+    lines = os.environ.get(f"{sdk.upper()}_CUSTOM_HEADERS", "").split("\n")
+    names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    names = [name for name in names if name.lower() != "authorization"]  # ours replaces it
+    return [*names, "OpenAI-Organization", "OpenAI-Project"]
+
+
+async def _post_async(client: Any, path: str, arguments: dict[str, Any]) -> AsyncGenerator[Any]:
+    response = await client.post(path, **arguments)
+    if "stream" not in arguments:
+        yield response
+        return
+    async with response:
+        if (event := await anext(response, _END)) is _END:
+            _check_is_stream(response)
+        while event is not _END:
+            yield event
+            event = await anext(response, _END)
+
+
+async def _post_in_thread(client: Any, path: str, arguments: dict[str, Any]) -> AsyncGenerator[Any]:
+    from legionpy._models.pool import abandoned
+
+    loop = asyncio.get_running_loop()
+    events: asyncio.Queue[Any] = asyncio.Queue()
+    given_up = Future[None]()
+
+    def deliver(event: object) -> None:
+        with suppress(RuntimeError):  # the caller's loop has closed
+            loop.call_soon_threadsafe(events.put_nowait, event)
+
+    def post() -> None:
+        abandoned.set(given_up)
+        try:
+            response = client.post(path, **arguments)
+            if "stream" in arguments:
+                with response:
+                    event = _END
+                    for event in response:
+                        if given_up.done():
+                            return
+                        deliver(event)
+                    if event is _END:
+                        _check_is_stream(response)
+            else:
+                deliver(response)
+            deliver(_END)
+        except Exception as error:
+            deliver(error)
+
+    # Not the loop's executor, whose few threads would queue the requests behind each other.
+    _start_thread(post)
+    try:
+        while (event := await events.get()) is not _END:
+            if isinstance(event, Exception):
+                raise event
+            yield event
+    finally:
+        given_up.set_result(None)
+
+
+def _check_is_stream(empty: Any) -> None:
+    """The SDKs read any other body as a stream with no events."""
+    if not re.search("event-?stream", empty.response.headers.get("content-type", "")):
+        raise Failure.malformed(unstreamed=True)
+
+
+def _start_thread(work: Callable[[], None]) -> None:
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[work], name="legionpy-sdk", daemon=True).start()

@@ -1,0 +1,225 @@
+"""OpenAI's Chat Completions API, and the providers that imitate it."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from legionpy._models import services
+from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
+from legionpy._models.failures import Failure
+from legionpy._models.history import Json, count, data_url, tool_request
+from legionpy._models.protocol import Message, Reply, Request, Usage
+
+# DeepSeek's reasoning, OpenRouter's reasoning and Gemini's thought signatures must be sent back.
+_NATIVE_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
+_FINISHES: dict[str, Literal["length", "refusal"]] = {
+    "length": "length",
+    "model_length": "length",
+    "max_tokens": "length",
+    "content_filter": "refusal",
+}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+
+
+class _Chunks(Collector):
+    def __init__(self) -> None:
+        self._response: Json = {}
+        self._finish: str | None = None
+        self._texts: dict[str, list[str]] = {}
+        self._message: Json = {"tool_calls": []}
+        self._calls: dict[object, Json] = {}
+
+    def add(self, event: Json) -> list[Delta]:
+        self._response |= {
+            name: event[name] for name in ("id", "model", "usage") if event.get(name)
+        }
+        choice = next((c for c in event.get("choices") or () if not c.get("index")), {})
+        if choice.get("error"):
+            raise Failure.from_body(choice)
+        self._finish = choice.get("finish_reason") or self._finish
+        delta = choice.get("delta") or {}
+        text, reasoning = _texts(delta)
+        field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
+        pieces = {"content": text, field: reasoning, "refusal": delta.get("refusal")}
+        for name, piece in pieces.items():
+            if piece:
+                self._texts.setdefault(name, []).append(piece)
+        for call in delta.get("tool_calls") or ():
+            self._add_call(call)
+        for detail in delta.get("reasoning_details") or ():
+            self._add_detail(detail)
+        if delta.get("extra_content"):
+            self._message["extra_content"] = delta["extra_content"]
+        return [("reasoning", reasoning), ("text", text or delta.get("refusal") or "")]
+
+    def _add_call(self, piece: Json) -> None:
+        function = piece.get("function") or {}
+        call = self._calls.get(piece.get("index"))
+        # Gemini sends whole calls with no index, or all with the same one, and at times no id.
+        if call is None or (
+            function.get("name")
+            and call["function"]["name"]
+            and (not piece.get("id") or piece["id"] != call["id"])
+        ):
+            call = {"id": "", "function": {"name": "", "arguments": ""}}
+            self._calls[piece.get("index")] = call
+            self._message["tool_calls"].append(call)
+        call["id"] = call["id"] or piece.get("id")
+        call["function"]["name"] = call["function"]["name"] or function.get("name")
+        if isinstance(arguments := function.get("arguments") or "", str):
+            call["function"]["arguments"] += arguments
+        else:
+            call["function"]["arguments"] = arguments
+        if piece.get("extra_content"):
+            call["extra_content"] = piece["extra_content"]
+
+    def _add_detail(self, piece: Json) -> None:
+        details = self._message.setdefault("reasoning_details", [])
+        last = details[-1] if details else {}
+        same = all(last.get(name) == piece.get(name) for name in ("type", "index"))
+        if not last or not same or "data" in piece:
+            details.append(dict(piece))
+            return
+        for name, value in piece.items():
+            if value:
+                last[name] = (
+                    (last.get(name) or "") + value if name in ("text", "summary") else value
+                )
+
+    def response(self) -> Json:
+        if not self._finish:
+            raise Failure.cut_short()
+        message = self._message | {name: "".join(texts) for name, texts in self._texts.items()}
+        return self._response | {"choices": [{"message": message, "finish_reason": self._finish}]}
+
+
+class OpenAIChat(Adapter):
+    """A model behind Chat Completions: OpenAI, Azure, vLLM, llama-server and many more."""
+
+    _sdk = "openai"
+    _path = "/chat/completions"
+    _service = services.OPENAI
+    _collector = _Chunks
+    _optional = ("temperature", "stream_options")
+
+    def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
+        system = [{"role": "system", "content": request.system}] if request.system else []
+        body: Json = {
+            "messages": system + [_message(message) for message in request.messages],
+            "temperature": request.temperature,
+            self._cap_name(quirks): cap,
+        }
+        if request.tools:
+            functions = [
+                {"name": t.name, "description": t.description, "parameters": dict(t.parameters)}
+                for t in request.tools
+            ]
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
+            body["tool_choice"] = "none" if request.must_answer else None
+        if request.on_delta:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return body
+
+    def _cap_name(self, quirks: Quirks) -> str:
+        # OpenAI's newer models refuse the old name, and several imitators ignore the new one.
+        at_openai = services.same_origin(self._url, services.OPENAI.url)
+        new = (at_openai or self.provider.startswith("azure")) != ("cap name" in quirks.refused)
+        return "max_completion_tokens" if new else "max_tokens"
+
+    def _adjusted(
+        self, quirks: Quirks, failure: Failure, request: Request, body: Json
+    ) -> Quirks | None:
+        name = self._cap_name(quirks)
+        unknown = failure.refuses("unsupported", "unrecognized", "unknown", "not permitted")
+        if name in body and "cap name" not in quirks.refused and unknown and failure.refuses(name):
+            return replace(quirks, refused=quirks.refused | {"cap name"})
+        return super()._adjusted(quirks, failure, request, body)
+
+    def _reply(self, response: Json) -> Reply:
+        choice = response["choices"][0]
+        reason = str(choice.get("finish_reason")).lower()
+        if choice.get("error") or reason in _BROKEN_OFF:
+            raise Failure.from_body(choice.get("error") or f"the reply broke off ({reason})")
+        message = choice.get("message") or {}
+        text, reasoning = _texts(message)
+        calls = message.get("tool_calls") or ()
+        requests = tuple(
+            tool_request(c.get("id"), c["function"].get("name"), c["function"].get("arguments"))
+            for c in calls
+        )
+        fields = {name: message[name] for name in _NATIVE_FIELDS if message.get(name)}
+        extras = {
+            request.id: call["extra_content"]
+            for request, call in zip(requests, calls, strict=True)
+            if call.get("extra_content")
+        }
+        native = {"from": self._signature, "fields": fields, "calls": extras}
+        return Reply(
+            text or str(message.get("refusal") or ""),
+            reasoning,
+            requests,
+            "refusal" if message.get("refusal") else _FINISHES.get(reason.split(":")[0], "stop"),
+            _usage(response.get("usage")),
+            native if fields or extras else None,
+            str(response.get("model") or self.name),
+            str(response.get("id") or ""),
+        )
+
+
+class Ollama(OpenAIChat):
+    _service = services.OLLAMA
+
+
+class DeepSeek(OpenAIChat):
+    _service = services.DEEPSEEK
+
+
+class OpenRouter(OpenAIChat):
+    _service = services.OPENROUTER
+
+
+class Gemini(OpenAIChat):
+    _service = services.GEMINI
+
+
+def _message(message: Message) -> Json:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.request_id, "content": message.text}
+    result: Json = {"role": message.role, "content": message.text}
+    if message.images:
+        text: list[Json] = [{"type": "text", "text": message.text}] if message.text else []
+        images = [{"type": "image_url", "image_url": {"url": data_url(i)}} for i in message.images]
+        result["content"] = text + images
+    native = message.native or {"fields": {}, "calls": {}}
+    for request in message.tool_requests:
+        function = {"name": request.name, "arguments": request.arguments}
+        call = {"id": request.id, "type": "function", "function": function}
+        if request.id in native["calls"]:
+            call["extra_content"] = native["calls"][request.id]
+        result.setdefault("tool_calls", []).append(call)
+    return {**result, **native["fields"]}
+
+
+def _texts(message: Json) -> tuple[str, str]:
+    """The text and the reasoning of a message or a delta."""
+    content = message.get("content") or ""
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    if not isinstance(content, str):  # Mistral gives typed parts
+        thoughts = [piece for part in content for piece in part.get("thinking") or ()]
+        reasoning = reasoning or "".join(piece.get("text") or "" for piece in thoughts)
+        content = "".join(part.get("text") or "" for part in content)
+    return content, reasoning if isinstance(reasoning, str) else ""
+
+
+def _usage(usage: Any) -> Usage | None:
+    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    if not prompt and not completion:
+        return None
+    # Gemini counts reasoning in the total only.
+    uncounted = max(0, count(usage, "total_tokens") - prompt - completion) if prompt else 0
+    return Usage(
+        prompt,
+        completion + uncounted,
+        count(usage, "prompt_tokens_details", "cached_tokens")
+        or count(usage, "prompt_cache_hit_tokens"),
+        count(usage, "completion_tokens_details", "reasoning_tokens") or uncounted,
+    )

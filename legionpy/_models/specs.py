@@ -1,0 +1,85 @@
+"""From "provider:name" to a model."""
+
+import difflib
+import inspect
+from typing import Any
+
+from legionpy._errors import ConfigError
+from legionpy._models import services
+from legionpy._models.adapter import Adapter
+from legionpy._models.anthropic import Anthropic
+from legionpy._models.openai_chat import DeepSeek, Gemini, Ollama, OpenAIChat, OpenRouter
+from legionpy._models.openai_responses import OpenAIResponses
+from legionpy._models.protocol import Model
+
+# In order of preference, each with the model to use when only its key says what is wanted.
+_PROVIDERS: dict[str, tuple[type[Adapter], str]] = {
+    "openai": (OpenAIResponses, "gpt-6-luna"),
+    "anthropic": (Anthropic, "claude-sonnet-5-6"),
+    "gemini": (Gemini, "gemini-flash-latest"),
+    "deepseek": (DeepSeek, "deepseek-chat"),
+    "openrouter": (OpenRouter, "openrouter/auto"),
+    "ollama": (Ollama, "qwen3:8b"),
+}
+
+
+def model(spec: str, **settings: Any) -> Model:
+    """The model that "PROVIDER:NAME" or "local" names.
+
+    The settings are api_key, base_url, client, temperature, max_tokens, timeout, max_retries and
+    context_window. Any other is sent as a field of each request.
+    """
+    if not isinstance(spec, str):
+        raise ConfigError(f'Name a model as "PROVIDER:NAME", not with a {type(spec).__name__}.')
+    provider, colon, name = (part.strip() for part in spec.partition(":"))
+    provider = provider.lower()
+    if provider == "local":
+        from legionpy._models.local import LocalModel
+
+        return LocalModel(name or None, **settings)
+    if provider not in _PROVIDERS:
+        raise _unknown(provider, name if colon else spec, has_provider=bool(colon))
+    adapter, example = _PROVIDERS[provider]
+    if not name:
+        raise ConfigError(f'"{spec}" names no model. Add one, as in "{provider}:{example}".')
+    if provider == "openai":
+        url = getattr(settings.get("client"), "base_url", None) or settings.get("base_url")
+        if not f"{url or services.OPENAI.home()}/".startswith("https://api.openai.com/"):
+            adapter = OpenAIChat
+    return adapter(name, **settings)
+
+
+def resolve(spec: str | Model | None) -> Model:
+    if spec is None:
+        return model(default_spec()[0])
+    if isinstance(spec, str):
+        return model(spec)
+    if inspect.isclass(spec) or not isinstance(spec, Model):
+        what = f"the class {spec.__name__}" if inspect.isclass(spec) else type(spec).__name__
+        raise ConfigError(
+            f'A model is a string such as "openai:gpt-6-luna", or an object with `name` and '
+            f"`async def complete(request)`, not {what}. To use a client of a provider's SDK: "
+            'legionpy.models.model("openai:NAME", client=client).'
+        )
+    return spec
+
+
+def default_spec() -> tuple[str, str]:
+    """The model to use when none is named, and why."""
+    for provider, (adapter, name) in _PROVIDERS.items():
+        key, variable = adapter._service.key()
+        if key and adapter._service.needs_key:
+            return f"{provider}:{name}", f"{variable} is set"
+    return "local", "no provider's API key is set"
+
+
+def _unknown(provider: str, name: str, *, has_provider: bool) -> ConfigError:
+    known = [*_PROVIDERS, "local"]
+    close = difflib.get_close_matches(provider, known, n=1)
+    guess = f' Did you mean "{close[0]}"?' if close else ""
+    problem = f'Unknown provider "{provider}".' if has_provider else f'"{name}" names no provider.'
+    return ConfigError(
+        f'{problem}{guess} Write "PROVIDER:NAME", where PROVIDER is one of {", ".join(known)}. '
+        'For another server that speaks OpenAI\'s API, use "openai:NAME" with base_url= or '
+        "OPENAI_BASE_URL."
+    )
