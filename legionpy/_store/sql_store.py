@@ -20,6 +20,7 @@ _READ = """
 _HOLDER = (
     "SELECT agent, identity, created, lease, writer FROM legionpy_conversations WHERE id = :id"
 )
+_LENGTH = "SELECT entries FROM legionpy_conversations WHERE id = :id"
 _TURNS = "SELECT lease, writer FROM legionpy_conversations WHERE account = :account AND id <> :id"
 _CREATE = """
     INSERT INTO legionpy_conversations
@@ -93,6 +94,9 @@ class SqlStore:
                 # A lost race means that another process got further, so look again.
                 if not any(self._claim(session, claim, limit, take_over) for _ in range(10)):
                     raise _busy(id)
+                # Only now, when an earlier writer can add no more.
+                for (entries,) in session.rows(_LENGTH, {"id": id}):
+                    writer.position = entries
         except BaseException as error:
             refused = isinstance(error, BusyError | ConfigError | RateLimitError)
             self._lease.discard(writer.token, released=refused)

@@ -13,12 +13,16 @@ from legionpy._store import forks, schema
 from legionpy._store.database import Parameters, Row, Session
 
 WAIT_SECONDS = 15.0
+REWRITE_BYTES = 128 * 2**20  # rewriting a larger file would hold up running turns
 
 _SETTINGS = (
     "PRAGMA fullfsync = ON",  # on macOS a plain fsync doesn't survive a power cut
     "PRAGMA secure_delete = ON",
     "PRAGMA journal_size_limit = 16777216",  # or the log stays as large as the largest entry
 )
+_BYTES_IN_USE = """
+    SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 _FENCED = "fenced AS (SELECT * FROM legionpy_conversations WHERE id = :id)"
 _BATCH = "batch (number, body) AS (SELECT :number, :body)"
 
@@ -43,6 +47,7 @@ class _Slot:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.connection: sqlite3.Connection | None = None
+        self.inode = 0
 
     def close(self) -> None:
         connection, self.connection = self.connection, None
@@ -58,6 +63,8 @@ class Sqlite(forks.ForkAware):
         self._writer = _Slot()
         self._reader = self._writer if self._in_memory else _Slot()
         self._slots = {self._writer, self._reader}
+        self._rewrite_owed = False
+        self._next_rewrite = 0.0
         forks.watch(self)
 
     def prepare(self, *, create: bool) -> None:
@@ -67,8 +74,12 @@ class Sqlite(forks.ForkAware):
             with self._translated(), forks.no_fork():
                 self._make_file(create)
             with self._translated(), self._reader.lock:
-                if not self._inspect(create):
-                    return
+                pending = self._inspect(create)
+            if not pending:
+                return
+            if pending == schema.MIGRATIONS:
+                with suppress(OSError):  # it was there, empty, and may be another user's
+                    os.chmod(self.name, 0o600)
         with self.writing() as session:
             schema.apply(session, self._pending(session, create))
 
@@ -82,20 +93,17 @@ class Sqlite(forks.ForkAware):
             raise schema.no_store(self.name)
         if not path.is_file():
             raise StoreError(f"{self.name} is not a file. Name one, such as runs.db.")
-        if create and path.stat().st_size == 0:
-            with suppress(PermissionError):  # another user made it for us
-                path.chmod(0o600)
-        elif 0 < path.stat().st_size < 512:  # SQLite would take a one-byte file for an empty one
+        if 0 < path.stat().st_size < 512:  # SQLite would take a one-byte file for an empty one
             raise self._not_ours()
 
-    def _inspect(self, create: bool) -> bool:
-        """Whether it needs migrating. Leaves a file that we refuse exactly as it was."""
+    def _inspect(self, create: bool) -> list[tuple[str, ...]]:
+        """The migrations that it lacks. Leaves a file that we refuse exactly as it was."""
         # On closing, a writable connection would fold a leftover log into the file, while a
         # read-only one would leave behind a log that it had created.
         mode = "ro" if os.path.exists(f"{self.name}-wal") else "rw"
         with closing(self._connect(mode)) as connection:
             connection.execute("BEGIN")
-            return bool(self._pending(_Session(connection), create))
+            return self._pending(_Session(connection), create)
 
     def _pending(self, session: Session, create: bool) -> list[tuple[str, ...]]:
         names = {name for (name,) in session.rows("SELECT name FROM sqlite_master")}
@@ -138,6 +146,11 @@ class Sqlite(forks.ForkAware):
             raise StoreError(f"Timed out waiting for other threads to finish with {self.name}.")
         try:
             with self._translated():
+                # SQLite would go on committing to a file that has been deleted.
+                inode = 0 if self._in_memory else os.stat(self.name).st_ino
+                if inode != slot.inode:
+                    slot.close()
+                    slot.inode = inode
                 if slot.connection is None:
                     slot.connection = self._open(for_writing=slot is self._writer)
                 yield _Session(slot.connection)
@@ -196,8 +209,27 @@ class Sqlite(forks.ForkAware):
         return False
 
     def erase_deleted(self) -> None:
-        # The rows are zeroed, but the log has older copies of their pages. Emptying it blocks
-        # writers while it waits for readers, so it doesn't wait long.
+        # The rows are zeroed, but SQLite leaves stray copies when it moves rows between pages,
+        # and only a rewrite removes those. A run of deletes would take quadratic time, so after
+        # the first second rewrites get a tenth of the time, and the last is left for closing.
+        self._rewrite_owed = not self._in_memory
+        started = time.monotonic()
+        if started >= self._next_rewrite:
+            self._rewrite()
+            spent = time.monotonic() - started
+            self._next_rewrite = max(self._next_rewrite, started - 10) + 10 * spent
+        self._empty_log()
+
+    def _rewrite(self) -> None:
+        with suppress(StoreError), self._using(self._writer) as session:
+            if self._rewrite_owed and session.rows(_BYTES_IN_USE)[0][0] <= REWRITE_BYTES:
+                session.rows("PRAGMA synchronous = FULL")
+                session.rows("VACUUM")
+            self._rewrite_owed = False
+
+    def _empty_log(self) -> None:
+        # It has older copies of pages. This blocks writers while it waits for readers, so it
+        # doesn't wait long.
         with suppress(StoreError), self._using(self._writer) as session:
             session.rows("PRAGMA busy_timeout = 2000")
             try:
@@ -206,6 +238,9 @@ class Sqlite(forks.ForkAware):
                 session.rows(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
 
     def disconnect(self) -> None:
+        if self._rewrite_owed:
+            self._rewrite()
+            self._empty_log()
         for slot in self._slots:
             if slot.lock.acquire(timeout=WAIT_SECONDS):
                 try:
@@ -222,6 +257,8 @@ class Sqlite(forks.ForkAware):
                 slot.close()
 
     def after_fork(self, *, child: bool) -> None:
+        if child:
+            self._rewrite_owed = False
         for slot in self._slots:
             slot.lock.release()
 

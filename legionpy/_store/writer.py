@@ -10,13 +10,14 @@ from legionpy._store.database import Database
 from legionpy._store.lease import Lease
 from legionpy._store.protocol import Progress
 
+# The count also stops a writer whose last entries a restored or failed-over database has lost.
 _FENCE = """
     UPDATE legionpy_conversations SET
         entries = entries + :count, tokens = tokens + :tokens, steps = steps + :steps,
         status = coalesce(:status, status), updated = :now,
         title = CASE WHEN title = '' THEN :title ELSE title END,
         search = CASE WHEN title = '' THEN search || :search ELSE search END
-    WHERE id = :id AND writer = :token"""
+    WHERE id = :id AND writer = :token AND entries = :position"""
 _INSERT = """
     INSERT INTO legionpy_entries (conversation, position, body)
     SELECT id, entries - :count + number - 1, body FROM fenced, batch"""
@@ -27,6 +28,7 @@ class SqlWriter:
         """`kept_seconds` is how long its usage is remembered; None if it doesn't count."""
         # Random rather than a counter, which would start again with a deleted and recreated id.
         self.token = secrets.token_hex(16)
+        self.position = 0
         self._database = database
         self._lease = lease
         self._id = id
@@ -53,11 +55,12 @@ class SqlWriter:
             )
             if not self._store(text.bodies(entries), progress or Progress()):
                 message = (
-                    f"Conversation {self._id!r} was taken over by another turn, or deleted, "
-                    "so this turn can no longer write to it."
+                    f"Conversation {self._id!r} was taken over by another turn, deleted or "
+                    "restored from a backup, so this turn can no longer write to it."
                 )
                 self._refusal = (BusyError, message)
                 raise BusyError(message)
+            self.position += len(entries)
             self._refusal = None
 
     def _store(self, bodies: list[str], progress: Progress) -> bool:
@@ -65,6 +68,7 @@ class SqlWriter:
         parameters = {
             "id": self._id,
             "token": self.token,
+            "position": self.position,
             "count": len(bodies),
             "tokens": progress.tokens,
             "steps": progress.steps,

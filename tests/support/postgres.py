@@ -24,7 +24,9 @@ class PostgresMissing(Exception):
 class PostgresServer:
     """Also a context manager, for benchmarks and for tests that want a server of their own."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, fsync: bool = True) -> None:
+        """Without `fsync` it is much quicker, and still survives anything but a power cut."""
+        self._fsync = fsync
         self._programs = _find_programs()
         self._as_user = _unprivileged_user()
         self._process: subprocess.Popen[bytes] | None = None
@@ -85,6 +87,7 @@ class PostgresServer:
         if self._process:
             return
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=200"]
+        settings.append(f"fsync={self._fsync}")
         self._process = self._spawn("postgres", f"-p{self.port}", *(f"-c{s}" for s in settings))
         deadline = time.monotonic() + 120
         while self._process.poll() is None and time.monotonic() < deadline:
@@ -146,7 +149,7 @@ def _unprivileged_user() -> dict:
 @pytest.fixture(scope="session")
 def postgres_server() -> Iterator[PostgresServer]:
     try:
-        server = PostgresServer()
+        server = PostgresServer(fsync=False)
     except PostgresMissing as missing:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(missing))
     with server:
