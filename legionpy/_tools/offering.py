@@ -1,0 +1,144 @@
+"""The tools on offer for one turn, and what the model is told about them."""
+
+import importlib
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
+
+from legionpy._errors import ConfigError, NotFoundError
+from legionpy._models.protocol import ToolSchema
+from legionpy._tools.base import SandboxInfo
+from legionpy._tools.definition import ToolDefinition
+from legionpy._tools.names import suggestion
+from legionpy._tools.operation import Operation
+from legionpy._tools.provenance import is_installed, is_library
+from legionpy._tools.specs import tool_spec
+from legionpy._tools.toolset import ToolSet
+from legionpy._tools.wrap import tool
+from legionpy_sandbox.manifest import ToolSpec
+
+if TYPE_CHECKING:
+    from legionpy._tools.manual import Manual
+
+_RESERVED = ("final_answer", "help", "parallel")
+
+
+class Offering:
+    def __init__(self, tools: Iterable[Any], info: SandboxInfo) -> None:
+        self.toolset = tools if isinstance(tools, ToolSet) else ToolSet(tools)
+        self.names = self.toolset.names
+        self.libraries, modules = _extra_modules(self.toolset)
+        self.tools = (*self.toolset, *modules)  # all that is reached through the gate
+        allowed = tuple(dict.fromkeys((*info.allowed_modules, *self.libraries)))
+        self.info = replace(info, allowed_modules=allowed)
+        for each in self.tools:
+            _check_name(each.name, allowed)
+        self.origins = {each.name: each.origin for each in self.tools}
+        self.classes = {
+            each.key(offered): cls
+            for each in self.tools
+            for cls, offered in each.surface.classes.items()
+            if offered.kind != "handle"
+        }
+        self._operations = {
+            name: operation for each in self.tools for name, operation in each.operations.items()
+        }
+
+    @cached_property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(map(tool_spec, self.tools))
+
+    @cached_property
+    def _manual(self) -> "Manual":
+        from legionpy._tools.manual import Manual
+
+        return Manual(self.tools, self.names, self.info)
+
+    def docs(self, mode: Literal["inline", "on_demand"]) -> str:
+        """The prompt's section on tools."""
+        return self._manual.docs(mode) if self.tools else ""
+
+    def help(self, topic: str | None) -> str:
+        return self._manual.help(topic)
+
+    def operation(self, name: str) -> Operation:
+        try:
+            return self._operations[name]
+        except KeyError:
+            raise _not_offered(name, self._operations) from None
+
+    @cached_property
+    def _json_operations(self) -> dict[str, Operation]:
+        from legionpy._tools.schemas import json_operations
+
+        return json_operations(self.toolset)
+
+    @cached_property
+    def _schemas(self) -> list[ToolSchema]:
+        from legionpy._tools.schemas import describe, parameters_schema
+
+        return [
+            ToolSchema(name, describe(operation, self.info), parameters_schema(operation))
+            for name, operation in self._json_operations.items()
+        ]
+
+    def schemas(self) -> list[ToolSchema]:
+        return list(self._schemas)
+
+    def json_operation(self, legal_name: str) -> Operation:
+        try:
+            return self._json_operations[legal_name]
+        except KeyError:
+            raise _not_offered(legal_name, self._json_operations) from None
+
+
+def _not_offered(name: str, choices: Iterable[str]) -> NotFoundError:
+    return NotFoundError(f"{name[:100]!r} is not on offer. {suggestion(name, choices)}")
+
+
+def _check_name(name: str, allowed_modules: Iterable[str]) -> None:
+    if name in _RESERVED:
+        clash = f"the sandbox's own {name}()"
+    elif name in {module.partition(".")[0] for module in allowed_modules}:
+        clash = f"the module {name}, which snippets can import"
+    else:
+        return
+    raise ConfigError(
+        f'A tool named {name!r} would hide {clash}. Rename it: tool(..., name="{name}_tool").'
+    )
+
+
+def _extra_modules(toolset: ToolSet) -> tuple[tuple[str, ...], list[ToolDefinition]]:
+    """Sorts the tools' extra modules into libraries, for the worker, and the user's own."""
+    libraries: dict[str, None] = {}
+    own: dict[str, ToolDefinition] = {}
+    taken = {each.name: each for each in toolset}
+    for owner in toolset:
+        for module in owner.extra_modules:
+            path = module.__name__ if isinstance(module, ModuleType) else module
+            if is_library(path):
+                libraries[path] = None
+                continue
+            module = module if isinstance(module, ModuleType) else _import(path, owner)
+            if any(each.target is module for each in taken.values()):
+                continue  # offered already, and any limits on that must hold
+            extra = tool(module)
+            if extra.name in taken:
+                raise ConfigError(
+                    f"{owner.name} allows the module {path}, but another tool is named "
+                    f"{extra.name!r}. Rename that one with tool(..., name=...)."
+                )
+            taken[extra.name] = own[path] = extra
+    return tuple(libraries), list(own.values())
+
+
+def _import(path: str, owner: ToolDefinition) -> ModuleType:
+    problem = f"{owner.name} lists {path!r} in extra_allowed_modules, but it"
+    if not is_installed(path):
+        raise ConfigError(f"{problem} isn't installed. Install it, or correct the name.")
+    try:
+        return importlib.import_module(path)
+    except Exception as error:
+        raise ConfigError(f"{problem} failed to import: {type(error).__name__}: {error}") from error

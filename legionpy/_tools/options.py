@@ -1,0 +1,238 @@
+"""The options of `tool()`, and how those that narrow a tool apply to what it offers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from inspect import Parameter
+from typing import Any
+
+from legionpy._errors import ConfigError
+from legionpy._tools.callee import VARIADIC
+from legionpy._tools.names import suggestion
+from legionpy._tools.surface import ApprovalRule, Entry, Surface
+
+_NAMES = (str, list, tuple, set, frozenset)
+# Each option's types, and how to say them.
+OPTIONS: dict[str, tuple[tuple[Any, ...], str]] = {
+    "name": ((str,), "text"),
+    "description": ((str, Callable), "text or a function"),
+    "summary": ((str, Callable), "text or a function"),
+    "only": (_NAMES, "a list of names"),
+    "exclude": (_NAMES, "a list of names"),
+    "bind": ((Mapping,), "a dict of parameter names and values"),
+    "needs_approval": ((*_NAMES, bool, Mapping, Callable), "names, True or a predicate"),
+    "read_only": ((*_NAMES, bool), "a list of names, or True"),
+    "idempotent": ((*_NAMES, bool), "a list of names, or True"),
+    "extra_allowed_modules": (_NAMES, "a list of modules or their names"),
+    "mcp": ((bool,), "True or False"),
+    "threads": ((bool,), "True or False"),
+    "handles": (_NAMES[1:], "a list of classes"),
+    "show": ((str,), '"source" or "signatures"'),
+}
+
+
+def checked(options: Mapping[str, Any], label: str) -> dict[str, Any]:
+    """The options that were set, each of the right type."""
+    given = {key: value for key, value in options.items() if value is not None}
+    for key, value in given.items():
+        kinds, expected = OPTIONS[key]
+        if not isinstance(value, kinds) and isinstance(value, Iterable) and list in kinds:
+            value = given[key] = list(value)
+        is_valid = isinstance(value, kinds)
+        if is_valid and key == "show":
+            is_valid = value in ("source", "signatures")
+        elif is_valid and key == "handles":
+            is_valid = all(isinstance(each, type) for each in value)
+        if not is_valid:
+            raise ConfigError(
+                f"{label}: `{key}` is an option of tools, and must be {expected}. "
+                "If it is an attribute that means something else, rename it."
+            )
+    return given
+
+
+def listed(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, (*_NAMES, Mapping)) else []
+
+
+def original_name(entry: Entry) -> str | None:
+    """What an MCP server calls this function, if it came from one."""
+    imported = getattr(entry.callee.function, "__legionpy_imported__", None)
+    return None if imported is None else str(imported.definition["name"])
+
+
+def paths_of(surface: Surface) -> dict[str, str]:
+    """Every name that an option may use, and the path that it stands for."""
+    paths = [*surface.entries, *(each.name for each in surface.classes.values())]
+    originals = {name: e.path for e in surface.functions if (name := original_name(e))}
+    return originals | {path: path for path in (*paths, *surface.constants)}
+
+
+def narrow(surface: Surface, options: Mapping[str, Any], label: str) -> Surface:
+    """Applies the options that filter, bind or mark. None of them can add to a surface."""
+    rules = _Rules(surface, options, label)
+    entries = {
+        path: rules.mark(entry) for path, entry in surface.entries.items() if rules.keeps(entry)
+    }
+    excluded = rules.names["exclude"]
+    narrowed = Surface(
+        surface.home,
+        entries,
+        {cls: offered for cls, offered in surface.classes.items() if offered.name not in excluded},
+        {name: value for name, value in surface.constants.items() if name not in excluded},
+        surface.is_filtered or "only" in options or len(entries) < len(surface.entries),
+        surface.excluded | excluded,
+    )
+    return _bind(narrowed, surface, options["bind"], label) if options.get("bind") else narrowed
+
+
+def read_only(surface: Surface) -> Surface:
+    entries = {path: entry for path, entry in surface.entries.items() if entry.read_only}
+    return replace(surface, entries=entries, is_filtered=True)
+
+
+class _Rules:
+    def __init__(self, surface: Surface, options: Mapping[str, Any], label: str) -> None:
+        self.options = options
+        self.paths = paths_of(surface)
+        self.names = {
+            key: {self._path(name, key, label) for name in listed(options.get(key))}
+            for key in ("only", "exclude", "needs_approval", "read_only", "idempotent")
+        }
+        self.approval = options.get("needs_approval", False)
+        if isinstance(self.approval, Mapping):
+            self.approval = {self.paths[name]: rule for name, rule in self.approval.items()}
+            if not all(isinstance(r, bool) or callable(r) for r in self.approval.values()):
+                raise ConfigError(
+                    f"{label}: `needs_approval` must map each name to True or to a function "
+                    "of the call's arguments."
+                )
+
+    def _path(self, name: object, option: str, label: str) -> str:
+        if not isinstance(name, str):
+            raise ConfigError(
+                f"{label}: `{option}` takes names as text, not {type(name).__name__}s."
+            )
+        if name not in self.paths:
+            raise ConfigError(
+                f"{label}: `{option}` names {name!r}, which the tool doesn't offer. "
+                + suggestion(name, self.paths)
+            )
+        return self.paths[name]
+
+    def _names(self, option: str, entry: Entry) -> bool:
+        """Whether an option names this entry, or its class without singling out any member."""
+        names, owner = self.names[option], entry.path.partition(".")[0]
+        if entry.path in names:
+            return True
+        return owner in names and not any(name.startswith(f"{owner}.") for name in names)
+
+    def _restricts(self, option: str, entry: Entry) -> set[str]:
+        owners = {entry.path.partition(".")[0]}
+        return self.names[option] & {entry.path, *entry.aliases, *owners}
+
+    def _lists(self, entry: Entry) -> bool:
+        owner = entry.path.partition(".")[0]
+        return (
+            entry.is_listed
+            or any(self._names(key, entry) for key in ("only", "read_only", "idempotent"))
+            or bool(self._restricts("needs_approval", entry))
+            or entry.owner in self.options.get("handles", ())
+            # Whoever excludes one method of a class has looked at the others.
+            or any(name.startswith(f"{owner}.") for name in self.names["exclude"])
+        )
+
+    def keeps(self, entry: Entry) -> bool:
+        if self._restricts("exclude", entry):
+            return False
+        if entry.is_passive:
+            return True
+        if "only" in self.options:
+            return self._names("only", entry)
+        # A rule about refund() would be worth little if order.refund() got around it.
+        is_guarded = self.names["exclude"] or (self.approval and self.approval is not True)
+        return entry.kind == "function" or not is_guarded or self._lists(entry)
+
+    def mark(self, entry: Entry) -> Entry:
+        def is_marked(option: str) -> bool:
+            is_all = self.options.get(option) is True and (
+                entry.kind == "function" or self._lists(entry)
+            )
+            return is_all or self._names(option, entry)
+
+        is_read_only = entry.read_only or is_marked("read_only")
+        return replace(
+            entry,
+            approval_rules=(*entry.approval_rules, *self._approval_rules(entry)),
+            read_only=is_read_only,
+            idempotent=entry.idempotent or is_marked("idempotent"),
+            is_listed=self._lists(entry),
+        )
+
+    def _approval_rules(self, entry: Entry) -> list[ApprovalRule]:
+        names = self._restricts("needs_approval", entry)
+        if entry.is_passive and (entry.path not in names):
+            return []
+        if isinstance(self.approval, Mapping):
+            return [_on_arguments(self.approval[name]) for name in sorted(names)]
+        if callable(self.approval):
+            return [_on_any_name(self.approval, sorted({entry.path, *entry.aliases}))]
+        return [_on_arguments(True)] if names or self.approval is True else []
+
+
+def _on_arguments(rule: Any) -> ApprovalRule:
+    return rule if callable(rule) else lambda arguments: rule
+
+
+def _on_any_name(predicate: Callable[[str, Any], object], names: list[str]) -> ApprovalRule:
+    return lambda arguments: any(predicate(name, arguments) for name in names)
+
+
+def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: str) -> Surface:
+    active = [entry for entry in surface.entries.values() if not entry.is_passive]
+    added: dict[str, dict[str, Any]] = {}
+    for name, value in values.items():
+        if any(name in entry.reserved for entry in active):
+            raise ConfigError(f"{label}: {name!r} is bound already, and can't be bound again.")
+        takers = [entry for entry in active if _declares(entry, name)]
+        # Through **kwargs only where every function takes it, or a misspelt name would pass.
+        functions = surface.functions
+        if all(_declares(entry, name) or _takes_any(entry) for entry in functions):
+            takers += functions
+        if not takers and not any(_declares(entry, name) for entry in before.functions):
+            known = (key for entry in active for key in entry.callee.signature.parameters)
+            raise ConfigError(
+                f"{label}: `bind` names {name!r}, which no function takes. "
+                + suggestion(str(name), known)
+            )
+        for entry in takers:
+            added.setdefault(entry.path, {})[name] = value
+    entries = {
+        path: replace(
+            entry,
+            bound={**entry.bound, **added.get(path, {})},
+            reserved=entry.reserved if entry.is_passive else entry.reserved.union(values),
+        )
+        for path, entry in surface.entries.items()
+        # An object often keeps what it was made with under the same name.
+        if not (entry.kind == "property" and entry.name in values)
+    }
+    constants = {
+        name: constant
+        for name, constant in surface.constants.items()
+        if not any(isinstance(each, str) and each in repr(constant) for each in values.values())
+    }
+    return replace(surface, entries=entries, constants=constants)
+
+
+def _declares(entry: Entry, name: str) -> bool:
+    parameter = entry.callee.signature.parameters.get(name)
+    return parameter is not None and parameter.kind not in VARIADIC
+
+
+def _takes_any(entry: Entry) -> bool:
+    parameters = entry.callee.signature.parameters.values()
+    return any(each.kind is Parameter.VAR_KEYWORD for each in parameters)

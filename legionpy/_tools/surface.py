@@ -1,0 +1,81 @@
+"""What a tool offers, as data. Discovery makes one, and each set of options narrows it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from legionpy._tools.callee import Callee
+from legionpy._tools.provenance import Home
+from legionpy._tools.records import ClassKind
+
+ApprovalRule = Callable[[dict[str, Any]], object]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Entry:
+    """Something that runs in the host when a snippet asks."""
+
+    path: str  # "orders", "Cart" or "Cart.add"
+    kind: Literal["function", "constructor", "method", "static", "property"]
+    callee: Callee
+    owner: type | None = None
+    # Other paths to the same code. A rule on any of them holds for this one too.
+    aliases: frozenset[str] = frozenset()
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    reserved: frozenset[str] = frozenset()  # bound somewhere in the tool, so never the model's
+    approval_rules: tuple[ApprovalRule, ...] = ()
+    read_only: bool = False
+    idempotent: bool = False
+    is_passive: bool = False  # it only builds or reads data, so no filter needs to list it
+    is_listed: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OfferedClass:
+    name: str
+    cls: type
+    kind: ClassKind
+    constants: Mapping[str, Any]
+    is_exported: bool  # false for one that is only ever reached through a result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Surface:
+    home: Home
+    entries: Mapping[str, Entry]
+    classes: Mapping[type, OfferedClass]
+    constants: Mapping[str, Any]
+    is_filtered: bool = False
+    excluded: frozenset[str] = frozenset()
+
+    @cached_property
+    def functions(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.kind == "function"]
+
+    @cached_property
+    def handle_classes(self) -> frozenset[type]:
+        return frozenset(cls for cls, offered in self.classes.items() if offered.kind == "handle")
+
+    @cached_property
+    def bound_values(self) -> list[Any]:
+        values = (value for entry in self.entries.values() for value in entry.bound.values())
+        return list({id(value): value for value in values}.values())
+
+    @cached_property
+    def _members(self) -> dict[type | None, list[Entry]]:
+        members: dict[type | None, list[Entry]] = {}
+        for entry in self.entries.values():
+            members.setdefault(entry.owner, []).append(entry)
+        return members
+
+    def members(self, cls: type) -> list[Entry]:
+        return self._members.get(cls, [])
+
+    def nearest(self, cls: type) -> OfferedClass | None:
+        """The offered class that instances of `cls` are shown as."""
+        return next((self.classes[base] for base in cls.__mro__ if base in self.classes), None)

@@ -1,0 +1,147 @@
+"""Finding the syntax tree of a module, class or function, and the literals in it."""
+
+import ast
+import linecache
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import Any
+
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+}
+
+
+class SourceFile:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tree = ast.parse(text)
+
+    @cached_property
+    def definitions(self) -> dict[str, list[Definition]]:
+        """Every def and class, by qualified name."""
+        found: dict[str, list[Definition]] = {}
+        pending: list[tuple[str, ast.AST]] = [("", self.tree)]
+        while pending:
+            prefix, scope = pending.pop()
+            for node in statements(scope):
+                if isinstance(node, Definition):
+                    found.setdefault(prefix + node.name, []).append(node)
+                    inside = "." if isinstance(node, ast.ClassDef) else ".<locals>."
+                    pending.append((prefix + node.name + inside, node))
+        return found
+
+
+def statements(scope: ast.AST) -> Iterator[ast.stmt]:
+    """The statements of one scope, with those inside its `if`, `try` and the like."""
+    for node in ast.iter_child_nodes(scope):
+        if isinstance(node, ast.stmt):
+            yield node
+        if isinstance(node, ast.stmt | ast.excepthandler | ast.match_case) and not isinstance(
+            node, Definition
+        ):
+            yield from statements(node)
+
+
+def first_line(node: ast.stmt) -> int:
+    return min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
+
+
+def assigned_names(node: ast.stmt) -> list[str]:
+    if isinstance(node, ast.Assign):
+        targets = node.targets
+    elif isinstance(node, ast.AnnAssign | ast.AugAssign):
+        targets = [node.target]
+    else:
+        return []
+    return [target.id for target in targets if isinstance(target, ast.Name)]
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> SourceFile | None:
+    try:
+        return SourceFile(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _read(filename: object, namespace: dict[str, Any]) -> SourceFile | None:
+    if not isinstance(filename, str) or filename.endswith((".so", ".pyd", ".pyc")):
+        return None
+    linecache.checkcache(filename)
+    lines = linecache.getlines(filename, namespace)  # decodes as the import system did
+    return _parse("".join(lines)) if lines else None
+
+
+def module_source(module: ModuleType | None) -> SourceFile | None:
+    return None if module is None else _read(vars(module).get("__file__"), vars(module))
+
+
+def locate(thing: object) -> tuple[SourceFile, Definition] | None:
+    """Where a function or a class was written, if that can still be read."""
+    if isinstance(thing, type):
+        source = module_source(sys.modules.get(thing.__module__))
+        nodes = source.definitions.get(thing.__qualname__, []) if source else []
+        lines = [
+            value.__code__.co_firstlineno for value in vars(thing).values() if _is_python(value)
+        ]
+        if len(nodes) > 1:
+            nodes = [n for n in nodes if any(n.lineno <= at <= (n.end_lineno or 0) for at in lines)]
+    elif _is_python(thing):
+        code = thing.__code__  # type: ignore[attr-defined]
+        source = _read(code.co_filename, thing.__globals__)  # type: ignore[attr-defined]
+        nodes = source.definitions.get(code.co_qualname, []) if source else []
+        nodes = [node for node in nodes if first_line(node) == code.co_firstlineno]
+    else:
+        return None
+    return (source, nodes[-1]) if source and nodes else None
+
+
+def _is_python(function: object) -> bool:
+    return type(function) is type(_is_python)
+
+
+def literal(node: ast.expr) -> Any:
+    """The value of a literal, or of arithmetic on numbers. Raises ValueError for anything else."""
+    try:
+        if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
+            left, right = literal(node.left), literal(node.right)
+            if isinstance(left, int | float) and isinstance(right, int | float):
+                return _ARITHMETIC[type(node.op)](left, right)
+        value = ast.literal_eval(node)
+    except (TypeError, ArithmeticError) as error:
+        raise ValueError(error) from None
+    if any(isinstance(each, ast.Constant) and each.value is ... for each in ast.walk(node)):
+        raise ValueError("an ellipsis is not data")
+    return value
+
+
+def literal_assignments(scope: ast.AST) -> dict[str, Any]:
+    """The names that a module or a class body sets to a literal, and to nothing else."""
+    values: dict[str, Any] = {}
+    computed: set[str] = set()
+    for node in statements(scope):
+        if (names := assigned_names(node)) and (value := getattr(node, "value", None)):
+            try:
+                values.update(dict.fromkeys(names, literal(value)))
+            except ValueError:
+                computed.update(names)
+    return {name: value for name, value in values.items() if name not in computed}
+
+
+def is_same(written: object, live: object) -> bool:
+    try:
+        return type(written) is type(live) and bool(written == live)
+    except Exception:  # an array inside a list, say
+        return False

@@ -1,0 +1,120 @@
+"""Checking a value against an annotation. pydantic is loaded only once a value needs it."""
+
+import operator
+import typing
+import warnings
+from collections.abc import Callable, Collection
+from functools import reduce
+from typing import Any
+
+from legionpy._tools.callee import is_union
+
+_EXACT = (str, int, float, bool, bytes, list, dict, type(None))
+
+
+class Mismatch(Exception):
+    """A value doesn't fit its annotation. Each problem is a path into it and a reason."""
+
+    def __init__(self, problems: list[tuple[str, str]]) -> None:
+        self.problems = problems
+
+
+def checker(hint: Any, opaque: Collection[type] = ()) -> Callable[[Any], Any]:
+    """A function that returns its argument coerced to `hint`, or raises Mismatch.
+
+    Instances of the `opaque` classes are accepted as they are, and never made from data.
+    """
+    if hint is Any or hint is object:
+        return lambda value: value
+    choices = typing.get_args(hint) if is_union(hint) else (hint,)
+    exact = frozenset(kind for kind in _EXACT if any(kind is choice for choice in choices))
+    validate: Callable[..., Any] | None = None
+
+    def check(value: Any) -> Any:
+        nonlocal validate
+        if type(value) in exact:
+            return value
+        if validate is None:
+            validate = adapter(hint, opaque).validator.validate_python
+        try:
+            (value,) = validate((value,), by_name=True)
+            # An Iterable is validated lazily, which would let the tool start on bad input.
+            return list(value) if type(value).__name__ == "ValidatorIterator" else value
+        except Exception as error:  # a user's validator may raise anything
+            raise Mismatch(_problems(error)) from None
+
+    return check
+
+
+def adapter(hint: Any, opaque: Collection[type] = ()) -> Any:
+    """A TypeAdapter for `tuple[hint]`, since one for a bare model would refuse our config."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    config = ConfigDict(arbitrary_types_allowed=True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            built = TypeAdapter(tuple[_supported(hint, opaque, ())], config=config)  # type: ignore[misc]
+            built.rebuild(raise_errors=True)
+    except Exception:  # what pydantic can't check is left to the function itself
+        return TypeAdapter(tuple[Any])
+    return built
+
+
+def _supported(hint: Any, opaque: Collection[type], within: tuple[type, ...]) -> Any:
+    """Rewrites the parts of an annotation that pydantic would refuse or mistake."""
+    from pydantic import InstanceOf
+
+    if isinstance(hint, type):
+        if getattr(hint, "_is_protocol", False):
+            return Any
+        if hint in opaque:
+            return InstanceOf[hint]  # type: ignore[misc,valid-type]
+        if typing.is_typeddict(hint):
+            return dict if hint in within else _typed_dict(hint, opaque, (*within, hint))
+        return hint
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is None or origin is typing.Literal:
+        return hint
+    changed = tuple(_supported(each, opaque, within) for each in arguments)
+    if all(map(operator.is_, changed, arguments)):
+        return hint
+    if is_union(hint):
+        return reduce(operator.or_, changed)
+    return origin[changed if len(changed) > 1 else changed[0]]
+
+
+def _typed_dict(cls: Any, opaque: Collection[type], within: tuple[type, ...]) -> Any:
+    """Before Python 3.12, pydantic takes only the TypedDict of typing_extensions."""
+    import typing_extensions
+
+    from legionpy._tools.records import field_hints
+
+    fields = {}
+    for name, hint in field_hints(cls).items():
+        fields[name] = _supported(hint, opaque, within)
+        is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
+        if name in cls.__optional_keys__ and not is_marked:
+            fields[name] = typing.NotRequired[fields[name]]
+    return typing_extensions.TypedDict(cls.__name__, fields)  # type: ignore[operator]
+
+
+def _problems(error: Exception) -> list[tuple[str, str]]:
+    from pydantic import ValidationError
+
+    if not isinstance(error, ValidationError):
+        return [("", f"{type(error).__name__}: {error}")]
+    problems = []
+    for each in error.errors(include_url=False)[:5]:
+        path = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in each["loc"][1:])
+        given = "" if each["type"] == "missing" else f" (got {_brief(each['input'])})"
+        problems.append((path[:200], each["msg"] + given))
+    return problems
+
+
+def _brief(value: object) -> str:
+    """Only scalars are quoted: the repr of an object from the host could hold anything."""
+    if isinstance(value, str):
+        return repr(value) if len(value) <= 60 else f"{value[:60]!r}..."
+    if value is None or (isinstance(value, int | float) and abs(value) < 1e30):
+        return repr(value)
+    return f"a value of type {type(value).__name__}"
