@@ -1,5 +1,6 @@
 """Landlock: a worker may read what is listed, and do nothing else to any file."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -69,17 +70,15 @@ def _supported(field: int) -> int:
 
 
 def _grant(descriptor: int, path: str, rights: int) -> None:
-    try:
+    with contextlib.suppress(OSError):  # absent on this system, or else it stays unreadable
         target = os.open(path, os.O_PATH | os.O_CLOEXEC)
-    except OSError:
-        return  # absent on this system
-    try:
-        if not stat.S_ISDIR(os.fstat(target).st_mode):
-            rights &= _READ_FILE
-        rule = struct.pack("=Qi", rights, target)
-        libc.call("syscall", _ADD_RULE, descriptor, _PATH_BENEATH, rule, 0)
-    finally:
-        os.close(target)
+        try:
+            if not stat.S_ISDIR(os.fstat(target).st_mode):
+                rights &= _READ_FILE
+            rule = struct.pack("=Qi", rights, target)
+            libc.call("syscall", _ADD_RULE, descriptor, _PATH_BENEATH, rule, 0)
+        finally:
+            os.close(target)
 
 
 def _explained(error: OSError) -> OSError:

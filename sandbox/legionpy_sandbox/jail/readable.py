@@ -57,7 +57,9 @@ class View:
         if any(map(but, self._entries(folder))):
             self.visible.append(folder)
             self.listable.append(folder)
-            self.readable += [f"{folder}/{n}" for n in self._entries(folder) if not but(n)]
+            paths = (f"{folder}/{name}" for name in self._entries(folder) if not but(name))
+            # A rule for a link would grant its target, wherever that is.
+            self.readable += [path for path in paths if not os.path.islink(path)]
         else:
             self._grant(folder)
 

@@ -6,11 +6,16 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
+from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.jail import Jail
 from legionpy_sandbox.launch import command
 from legionpy_sandbox.launch.messages import greeting
+
+if sys.platform == "linux":
+    from legionpy_sandbox.jail.limits import die_with
 
 _SCANNED_DESCRIPTORS = 1024
 
@@ -47,9 +52,9 @@ def _run_template(libraries: tuple[str, ...]) -> None:
     host, template = os.getppid(), os.getpid()
     control = socket.socket(fileno=os.dup(0))
     _silence(0)
-    jail = _load(libraries, control.fileno(), control.fileno())
+    work = _load(libraries, control.fileno(), control.fileno())
     control.send(greeting(None))
-    Template(control, host, lambda channel: _work(jail, template, channel, channel)).run()
+    Template(control, host, lambda channel: work(template, channel, channel)).run()
 
 
 def _run_spawned(libraries: tuple[str, ...]) -> None:
@@ -58,12 +63,12 @@ def _run_spawned(libraries: tuple[str, ...]) -> None:
     keeper = os.getpid()
     if sys.platform == "linux":
         # Forking last leaves behind any thread that a library started, which no wall would bind.
-        jail = _load(libraries, read_fd, write_fd)
+        work = _load(libraries, read_fd, write_fd)
         _fork_under_keeper(read_fd)
     else:
         _fork_under_keeper(read_fd)  # first, since macOS's frameworks don't survive a fork
-        jail = _load(libraries, read_fd, write_fd)
-    _work(jail, keeper, read_fd, write_fd)
+        work = _load(libraries, read_fd, write_fd)
+    work(keeper, read_fd, write_fd)
 
 
 def _fork_under_keeper(channel: int) -> None:
@@ -76,23 +81,41 @@ def _fork_under_keeper(channel: int) -> None:
             os._exit(keep(child, parent, channel))
 
 
-def _load(libraries: tuple[str, ...], read_fd: int, write_fd: int) -> Jail:
-    """Imports all that workers need and prepares their jail, or tells the host why not."""
+def _load(
+    libraries: tuple[str, ...], read_fd: int, write_fd: int
+) -> Callable[[int, int, int], NoReturn]:
+    """Imports all that workers need and prepares their jail, or tells the host why not.
+
+    Returns the function that turns a child of this process into a worker.
+    """
     before = set(sys.modules)
-    from legionpy_sandbox import worker
+    from legionpy_sandbox.worker import preload, serve
 
     try:
-        worker.preload(libraries)
+        preload(libraries)
     except Exception as error:
         os.write(write_fd, greeting(_explain(error, libraries)))
         os._exit(1)
     if sys.platform == "linux":  # Landlock doesn't govern files that are already open
         _silence(*(set(_open_descriptors()) - {2, read_fd, write_fd}))
     jail = Jail({"legionpy_sandbox", *(sys.modules.keys() - before)}, libraries)
+    greeting(Isolation(True, True, True, True, True))  # cached, so that no worker encodes it
     _silence(2)
     gc.collect()
     gc.freeze()  # or a worker's first collection would copy every page that holds an object
-    return jail
+
+    def work(parent: int, read_fd: int, write_fd: int) -> NoReturn:
+        status = 1
+        try:
+            if sys.platform == "linux":
+                die_with(parent)
+            os.write(write_fd, greeting(jail.enter()))
+            serve(read_fd, write_fd, jail.confine)
+            status = 0
+        finally:
+            os._exit(status)  # never unwind: above this on the stack is the template's loop
+
+    return work
 
 
 def _explain(error: Exception, libraries: tuple[str, ...]) -> str:
@@ -104,23 +127,6 @@ def _explain(error: Exception, libraries: tuple[str, ...]) -> str:
         )
     names = ", ".join(libraries) or "its own modules"
     return f"The sandbox could not import {names}: {type(error).__name__}: {error}"
-
-
-def _work(jail: Jail, parent: int, read_fd: int, write_fd: int) -> NoReturn:
-    """Never returns or unwinds: above it on the stack is the template's loop."""
-    status = 1
-    try:
-        from legionpy_sandbox import worker
-
-        if sys.platform == "linux":
-            from legionpy_sandbox.jail.limits import die_with
-
-            die_with(parent)
-        os.write(write_fd, greeting(jail.enter()))
-        worker.serve(read_fd, write_fd, jail.confine)
-        status = 0
-    finally:
-        os._exit(status)
 
 
 def _open_descriptors() -> list[int]:

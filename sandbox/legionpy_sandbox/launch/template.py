@@ -12,6 +12,7 @@ from typing import NoReturn
 from legionpy_sandbox.launch.messages import ORDER, SPARE, Order
 
 _SPARES = 3
+_REFILL_MS = 3  # forking at once would compete with the first step of the worker just taken
 _WATCH_MS = 250  # a child of the host may hold the control socket open, so watch the pid too
 _REAP_MS = 10
 
@@ -28,21 +29,22 @@ class Template:
         self._serial_of: dict[int, int] = {}  # by pid, until it is reaped or released
         self._exit_codes: dict[int, int] = {}  # by serial, until it is released
         self._dying: set[int] = set()
+        self._owed = _SPARES
 
     def run(self) -> None:
         """Returns when the host has gone, and all workers with it."""
         poller = select.poll()
         poller.register(self._control, select.POLLIN)
         try:
-            for _ in range(_SPARES):
-                self._fork()
             while os.getppid() == self._host:
-                if poller.poll(_REAP_MS if self._dying else _WATCH_MS):
+                if poller.poll(self._patience()):
                     packet, descriptors, _, _ = socket.recv_fds(self._control, ORDER.size, 1)
                     if not packet:
                         break
                     order, serial = ORDER.unpack(packet)
                     self._obey(order, serial, descriptors)
+                elif self._owed:
+                    self._fork()
                 self._reap()
         except ConnectionError:
             pass
@@ -52,9 +54,15 @@ class Template:
             for pid in self._dying:
                 os.waitpid(pid, 0)
 
+    def _patience(self) -> int:
+        """How many milliseconds to wait for an order before doing chores."""
+        if self._owed:
+            return _REFILL_MS if self._owed == 1 else 0
+        return _REAP_MS if self._dying else _WATCH_MS
+
     def _obey(self, order: int, serial: int, descriptors: list[int]) -> None:
         if order == Order.FORK:
-            self._fork()
+            self._owed += 1
         elif order == Order.INTERRUPT:
             self._signal(serial, signal.SIGUSR1)
         elif order == Order.KILL:
@@ -73,6 +81,7 @@ class Template:
     def _fork(self) -> None:
         """A spare waits in the control socket's queue, where it costs the host no descriptor."""
         serial = next(self._serials)
+        self._owed -= 1
         try:
             hosts, workers = socket.socketpair()
             with hosts, workers:
