@@ -45,7 +45,7 @@ _STATEMENT = re.compile(
 )
 _LITERAL = re.compile(rf"\"\"\"[\s\S]*?(?:\"\"\"|\Z)|'''[\s\S]*?(?:'''|\Z)|{_SHORT_STRING}|#.*")
 _WORD_PAIR = re.compile(r"\b(\w++) ++(?=(\w++)(?![\"']))")
-_KEYWORDS = frozenset(keyword.kwlist + keyword.softkwlist + ["type"])
+_KEYWORDS = frozenset([*keyword.kwlist, *keyword.softkwlist, "type"])
 _SPACES = re.compile(r"[ \t]*+")
 _FENCE_AHEAD = re.compile(r"\s*+(?:```|~~~)")
 

@@ -30,7 +30,7 @@ class Connection:
     def __init__(
         self,
         sdk: Sdk,
-        source: Address | Any,  # or the user's own client
+        source: Any,  # an Address, or the user's own client
         *,
         ambient: bool,  # whether the headers that the SDK finds in the environment belong here
         timeout: float | None,

@@ -32,7 +32,7 @@ class _Chunks(Collector):
         self._response |= {
             name: event[name] for name in ("id", "model", "usage") if event.get(name)
         }
-        choice = next((c for c in event.get("choices") or () if not c.get("index")), {})
+        choice: Json = next((c for c in event.get("choices") or () if not c.get("index")), {})
         if choice.get("error"):
             raise Failure.from_body(choice)
         self._finish = choice.get("finish_reason") or self._finish

@@ -87,6 +87,14 @@ class OpenAIResponses(Adapter):
             return replace(quirks, refused=quirks.refused | {"include"})
         return super()._adjusted(quirks, failure, request, body)
 
+    async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:
+        reply = await super()._attempt(body, request, shown)
+        # llama.cpp calls a reply "completed" even when the cap ended it (December 2026).
+        cap = body.get("max_output_tokens")
+        if reply.finish == "stop" and reply.usage and reply.usage.completion_tokens == cap:
+            return replace(reply, finish="length")
+        return reply
+
     def _reply(self, response: Json) -> Reply:
         status = response.get("status") or "completed"
         if response.get("error") or status not in ("completed", "incomplete"):

@@ -145,6 +145,11 @@ def test_responses_stores_nothing_and_keeps_each_phase(provider):
     assert [item.get("phase") for item in sent.messages[1:3]] == ["commentary", "final_answer"]
 
 
+def test_responses_that_use_the_whole_cap_count_as_cut_off(provider):
+    provider.replies = [Say("20 tokens, said to be complete")]
+    assert ask(provider.model("responses", max_tokens=20)).finish == "length"
+
+
 def chunk(finish=None, **delta):
     return {"choices": [{"delta": delta, "finish_reason": finish}]}
 
