@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import click
 
-from legionpy._cli.terminal import clean
+from legionpy._cli.terminal import say
 from legionpy._errors import (
     BusyError,
     ConfigError,
@@ -50,7 +50,7 @@ def report(error: BaseException) -> None:
         message = f"Error: {error}"
     else:
         message = f"Error: {type(error).__name__}: {error}\n`legionpy --debug ...` shows where."
-    click.echo(clean(message), err=True)
+    say(message)
 
 
 @contextmanager
@@ -62,6 +62,6 @@ def reported(*, debug: bool) -> Iterator[None]:
         raise  # click deals with these
     except (Exception, KeyboardInterrupt) as error:
         if debug:
-            click.echo(clean(traceback.format_exc()), err=True)
+            say(traceback.format_exc())
         report(error)
         sys.exit(exit_code(error))

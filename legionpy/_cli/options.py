@@ -22,6 +22,7 @@ from legionpy._errors import ConfigError
 
 if TYPE_CHECKING:
     from legionpy import Agent
+    from legionpy._config import Config
 
 Command = Callable[..., Any]
 
@@ -70,7 +71,22 @@ class Setup:
             )
         return str(url)
 
-    def _read(self) -> Any:
+    def names_a_model(self) -> bool:
+        return "model" in self.overrides or self._read().sets(self.agent_name, "model")
+
+    def command_line(self) -> list[str]:
+        """The options that give this setup again."""
+        words = ["--no-config"] if self.no_config else []
+        given = {"config": self.config, "agent": self.agent_name, **self.overrides}
+        for name, value in given.items():
+            flag = "--tool" if name == "tools" else f"--{name.replace('_', '-')}"
+            if name == "store" and "://" in value and not value.startswith("sqlite:"):
+                value = "URL"  # it may hold a password
+            for item in value if isinstance(value, list) else [value] * (value is not None):
+                words += [flag] if item is True else [flag, str(item)]
+        return words
+
+    def _read(self) -> "Config":
         from legionpy._config import Config
 
         return Config.read(self.path) if self.path else Config.empty()
@@ -193,3 +209,31 @@ def agent_options(command: Command) -> Command:
     for group in (store_option, prompt_options, tool_options, model_options, config_options):
         command = group(command)
     return command
+
+
+# These reach the command as ordinary arguments.
+
+
+def conversation_options(command: Command) -> Command:
+    command = click.option("--identity", metavar="NAME", help="The user it belongs to.")(command)
+    return click.option(
+        "--id", "conversation_id", metavar="ID", help="Start or continue this stored conversation."
+    )(command)
+
+
+input_option = click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]FILE",
+    help="A variable holding the file's content: CSV as rows, JSON as data. Repeatable.",
+)
+figures_option = click.option(
+    "--figures",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Save the figures that snippets draw.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Don't show the steps.")

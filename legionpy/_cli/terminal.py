@@ -34,41 +34,44 @@ def to_json(data: Any) -> str:
     return clean_json(json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False))
 
 
+def say(text: str, color: str | None = None, *, dim: bool = False) -> None:
+    """Tells the person something, on stderr."""
+    color, faint = (None, None) if os.environ.get("NO_COLOR") else (color, dim or None)
+    styled = click.style(clean(text), color, dim=faint, reset=bool(color or faint))
+    click.echo(styled, file=sys.__stderr__)
+
+
 def note(text: str) -> None:
-    """A remark for the person, on stderr."""
-    click.secho(clean(text), err=True, dim=True)
+    say(text, dim=True)
 
 
 def is_interactive() -> bool:
-    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stderr))
+    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.__stderr__))
 
 
-class _Diverted(io.TextIOWrapper):
+class _Cleaned(io.TextIOWrapper):
+    def __init__(self, descriptor: int) -> None:
+        raw = io.FileIO(descriptor, "w", closefd=False)
+        super().__init__(raw, sys.stderr.encoding, "backslashreplace", write_through=True)
+
     def write(self, text: str, /) -> int:
-        super().write(clean(text))
+        # A model's download draws a progress bar, which has to move the cursor.
+        is_bar = sys._getframe(1).f_globals.get("__name__", "").startswith("tqdm.")
+        super().write(text if is_bar else clean(text))
         return len(text)
 
 
 @contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
-    """Yields the real stdout. Meanwhile whatever else is printed goes to stderr.
+    """Yields the real stdout. Whatever else is printed or logged goes, cleaned, to stderr.
 
-    The descriptor is redirected too, for a tool's C code and child processes.
+    The descriptor is redirected too, for a tool's C code and child processes. None of this is
+    undone, since a tool's thread or exit handler may still print after the answer.
     """
-    original = sys.stdout
-    original.flush()
+    sys.stdout.flush()
     # A pipe or file gets UTF-8 whatever the locale, so that no answer is lost to an encoding.
-    encoding = original.encoding if original.isatty() else "utf-8"
+    encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
     with open(os.dup(1), "w", encoding=encoding, errors="backslashreplace", buffering=1) as real:
         os.dup2(2, 1)
-        sys.stdout = _Diverted(
-            io.FileIO(1, "w", closefd=False),
-            encoding=sys.stderr.encoding,
-            errors="backslashreplace",
-            write_through=True,
-        )
-        try:
-            yield real
-        finally:
-            # Not restored: a tool's atexit handler or thread may still print after the answer.
-            original.flush()
+        sys.stdout, sys.stderr = _Cleaned(1), _Cleaned(2)
+        yield real

@@ -24,6 +24,7 @@ from legionpy._config.sources import (
     locate,
     make_importable,
     module_name,
+    reference,
 )
 from legionpy._errors import ConfigError
 
@@ -176,9 +177,17 @@ def _connection(written: dict[str, Any], place: Place) -> dict[str, Any]:
 
 def _wrap(target: Any, name: str, options: dict[str, Any], place: Place) -> Any:
     approval = options.get("needs_approval")
+    at = place / "needs_approval"
+    if isinstance(approval, dict):
+        options["needs_approval"] = {
+            key: rule if isinstance(rule, bool) else reference(rule, at / key)
+            for key, rule in approval.items()
+        }
+    elif isinstance(approval, list) and len(approval) == 1 and ":" in approval[0]:
+        options["needs_approval"] = reference(approval[0], at)
+    if "handles" in options:
+        options["handles"] = [reference(each, place / "handles") for each in options["handles"]]
     with place.blamed():
-        if isinstance(approval, list) and len(approval) == 1 and ":" in approval[0]:
-            options["needs_approval"] = load(approval[0], place.folder)
         return legionpy.tool(target, **{"name": identifier(name), **options})
 
 

@@ -11,7 +11,7 @@ from legionpy._config import schema
 from legionpy._config.catalog import Catalog, database_url, split_command
 from legionpy._config.files import read_settings
 from legionpy._config.kinds import Place, nearest, table
-from legionpy._config.sources import describe, load, locate
+from legionpy._config.sources import describe, locate, reference
 
 if TYPE_CHECKING:
     from legionpy import Agent
@@ -66,6 +66,9 @@ class Config:
         if only is None or "tools" in only:
             arguments["tools"] = self._tools(name, overrides)
         return {key: value for key, value in arguments.items() if only is None or key in only}
+
+    def sets(self, agent: str | None, key: str) -> bool:
+        return bool(self._layers(self._choose(agent), key))
 
     @property
     def _top_name(self) -> str:
@@ -161,11 +164,11 @@ def _setting(key: str, layers: list[tuple[Any, Place]]) -> Any:
         case "examples":
             return [tuple(example) for example in value]
         case "output":
-            return _OUTPUTS.get(value) or _reference(value, place)
+            return _OUTPUTS.get(value) or reference(value, place)
         case "approver" | "context_for" | "on_max_steps":
             return _function(value, place)
         case "hooks":
-            return [_hook(reference, place) for reference in value]
+            return [_hook(each, place) for each in value]
     return value
 
 
@@ -183,21 +186,14 @@ def _model(value: str | dict[str, Any], place: Place) -> Any:
         return import_module("legionpy.models").model(spec, **settings)
 
 
-def _reference(value: str, place: Place) -> Any:
-    if ":" not in value:
-        raise place.error(f'expected "module:name" or "file.py:name", but found {value!r}.')
-    with place.blamed():
-        return load(value, place.folder)
-
-
 def _function(value: str, place: Place) -> Any:
-    if not callable(target := _reference(value, place)):
+    if not callable(target := reference(value, place)):
         raise place.error(f"{value} is not a function.")
     return target
 
 
 def _hook(value: str, place: Place) -> Any:
-    target = _reference(value, place)
+    target = reference(value, place)
     try:
         return target() if isinstance(target, type) else target
     except Exception as error:

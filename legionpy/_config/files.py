@@ -92,7 +92,7 @@ def _config_in(folder: Path) -> Path | None:
             data = project.read_bytes()
         except OSError:
             return None
-        if _SECTION.search(data.decode(_encoding(data), errors="replace").replace("\r", "\n")):
+        if _SECTION.search(data.decode(encoding_of(data), errors="replace").replace("\r", "\n")):
             return project
     return None
 
@@ -117,7 +117,7 @@ def _read_text(path: Path) -> str:
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a settings file.")
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(
@@ -128,7 +128,7 @@ def _read_text(path: Path) -> str:
     return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _encoding(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding

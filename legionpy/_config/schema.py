@@ -86,12 +86,14 @@ TOOL_OPTIONS: dict[str, Kind] = {
     "only": _names,
     "exclude": _names,
     "bind": table_of(anything),
-    "needs_approval": _all_or_names,
+    "needs_approval": by_type(_all_or_names, dict=table_of(by_type(word, bool=flag))),
     "read_only": _all_or_names,
     "idempotent": _all_or_names,
     "extra_allowed_modules": _names,
     "mcp": flag,
     "threads": flag,
+    "handles": _names,
+    "show": choice("source", "signatures"),
 }
 TOOL = table(TOOL_OPTIONS | {"source": word, "arguments": table_of(anything)}, outer=_OUTER)
 

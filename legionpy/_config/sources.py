@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from legionpy._config.kinds import nearest
+from legionpy._config.kinds import Place, nearest
 from legionpy._errors import ConfigError
 
 _ATTRIBUTE = re.compile(r"(.+):([^\W\d][\w.]*)")  # and not the colon of C:\tools.py
@@ -31,6 +31,13 @@ def load(source: str, folder: Path) -> Any:
             raise ConfigError(f"{where} has no {attribute!r}. {nearest(attribute, public)}")
         target = getattr(target, attribute)
     return target
+
+
+def reference(value: str, place: Place) -> Any:
+    if ":" not in value:
+        raise place.error(f'expected "module:name" or "file.py:name", but found {value!r}.')
+    with place.blamed():
+        return load(value, place.folder)
 
 
 def module_name(source: str) -> str | None:

@@ -154,8 +154,7 @@ class Adapter(ABC):
 
     async def complete(self, request: Request) -> Reply:
         request = prepared(request, self._signature)
-        quirks = initial = self._quirks
-        attempts = 1
+        quirks, learned, attempts = self._quirks, False, 1
         shown: list[Delta] = []
         while True:
             body = self._final_body(request, quirks)
@@ -164,14 +163,15 @@ class Adapter(ABC):
             except Failure as caught:
                 failure = caught
             else:
-                if quirks is not initial:  # only a success proves that a setting was the cause
+                if learned:  # only a success proves that a setting was the cause
                     self._quirks = replace(quirks, refused=quirks.refused | self._quirks.refused)
                 return reply
             if shown:  # the caller has seen part of this reply, and another would differ
                 break
             if adjusted := self._adjusted(quirks, failure, request, body):
                 _log.info("%s refused a setting that was not asked for; adjusting it", self.name)
-                quirks = adjusted
+                # An overflow is about this prompt, and says nothing about the next one.
+                quirks, learned = adjusted, not failure.overflow
             elif failure.refuses(*_NATIVE_WORDS) and any(m.native for m in request.messages):
                 messages = [replace(message, native=None) for message in request.messages]
                 request = replace(request, messages=messages)

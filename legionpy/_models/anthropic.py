@@ -68,9 +68,15 @@ class Anthropic(Adapter):
     _optional = ()
 
     def _own_cap(self, quirks: Quirks) -> int:
-        return self._max_tokens or quirks.default_cap + count(
-            self._settings, "thinking", "budget_tokens"
-        )
+        return self._max_tokens or quirks.default_cap + self._thinking_tokens()
+
+    def _thinking_tokens(self) -> int:
+        return count(self._settings, "thinking", "budget_tokens")
+
+    def _cap(self, request: Request, quirks: Quirks) -> int:
+        # The API refuses a cap that leaves no room after thinking, however little budget is left.
+        least = min(self._own_cap(quirks), self._thinking_tokens() + 1)
+        return max(super()._cap(request, quirks) or 0, least)
 
     def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
         # Request.temperature is left out: the API no longer lists the field (December 2026).
@@ -113,7 +119,7 @@ class Anthropic(Adapter):
         ):
             return replace(quirks, refused=quirks.refused | {"cache_control"})
         our_cap = self._max_tokens is None and body["max_tokens"] == self._own_cap(quirks)
-        if our_cap and failure.refuses("max_tokens") and quirks.default_cap > 1024:
+        if our_cap and failure.refuses("max_tokens") and quirks.default_cap > 4096:
             return replace(quirks, default_cap=quirks.default_cap // 2)
         return super()._adjusted(quirks, failure, request, body)
 

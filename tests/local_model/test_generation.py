@@ -111,3 +111,19 @@ asyncio.run(local.complete(story))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (7, "", "")
+
+
+def test_a_forked_child_loads_its_own_engine_and_exits():
+    program = f"""
+import asyncio, os, signal, sys
+from legionpy._models.protocol import Message, Request
+from legionpy.models import model
+local = model("local:{gguf_path(SMALLEST)}", context_window=256, threads=1)
+hello = Request("", [Message("user", "Hi")], max_tokens=2)
+parents = asyncio.run(local.complete(hello)).text
+if os.fork() == 0:
+    signal.alarm(120)
+    sys.exit(7 if asyncio.run(local.complete(hello)).text == parents else 1)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 7

@@ -107,6 +107,20 @@ def test_anthropics_cap_leaves_room_for_thinking_and_a_long_reply_is_streamed(pr
     assert provider.requests[0].body["stream"]
 
 
+def test_one_long_prompt_does_not_shrink_anthropics_cap_for_good(provider):
+    refusal = Fail(400, "input length and `max_tokens` exceed context limit")
+    provider.replies = [refusal, "ok", "ok"]
+    model = provider.model("anthropic")
+    ask(model), ask(model)
+    assert [sent.body["max_tokens"] for sent in provider.requests] == [16384, 8192, 16384]
+
+
+def test_a_small_budget_still_leaves_anthropic_room_for_thinking(provider):
+    provider.replies = ["ok"]
+    ask(provider.model("anthropic", thinking={"budget_tokens": 2000}), max_tokens=50)
+    assert provider.requests[0].body["max_tokens"] == 2001
+
+
 def test_anthropic_caches_the_system_prompt_and_the_history(provider):
     provider.replies = ["ok", "ok"]
     history = ["a", Message("assistant", "b"), "c"]

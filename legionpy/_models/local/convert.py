@@ -135,8 +135,8 @@ def _tensors(folder: Path) -> Iterator[tuple[str, NDArray[Any]]]:
 
 def _as_float32(stored: NDArray[Any]) -> NDArray[np.float32]:
     if stored.dtype.kind == "u":
-        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
-    return stored.astype(np.float32)
+        stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+    return stored.astype(np.float32, copy=False)
 
 
 def _to_ggml_layout(

@@ -1,6 +1,7 @@
 """llama.cpp's server, running on threads of this process."""
 
 import atexit
+import ctypes
 import os
 import secrets
 import threading
@@ -82,6 +83,16 @@ def _stop_streaming() -> None:
     _exiting.set()
     for thread in list(_streaming):
         thread.join()
+
+
+def _keep_inherited_engines() -> None:
+    """Freeing one, even at exit, would wait for ever on threads that a forked child lacks."""
+    for engine in list(_engines.values()):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_engines)
 
 
 def shared_engine(

@@ -110,7 +110,8 @@ def _convert(repo: str, revision: str | None, files: Sequence[str], folder: Path
         print(f"Downloading {repo} and converting it to 8 bits, once.", file=sys.stderr)
         source = _download(repo, revision, weights)
         size = sum((source / file).stat().st_size for file in weights)
-        with tqdm(total=size, desc="Converting", unit="B", unit_scale=True) as bar:
+        bar = tqdm(total=size, desc="Converting", unit="B", unit_scale=True)  # type: ignore[no-untyped-call]
+        with bar:
             convert.convert(source, partial, bar.update)
             bar.update(size - bar.n)
         return partial.replace(folder / "model.gguf")

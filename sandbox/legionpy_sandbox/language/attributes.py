@@ -32,6 +32,7 @@ from legionpy_sandbox.language.ownership import (
     forget_classes,
     heritage,
     is_class,
+    is_or_wraps_own,
     is_own,
     is_own_class,
     is_own_function,
@@ -199,8 +200,7 @@ def _remember(cache: dict[type, type], kind: type) -> None:
 def _is_shared(obj: Any) -> bool:
     if id(obj) in _provided or issubclass(type(obj), (*FORWARDERS, type, dataclasses.Field)):
         return True
-    # What a decorator such as functools.cache made of the snippet's function is the snippet's.
-    return callable(obj) and not is_own_function(getattr(obj, "__wrapped__", None))
+    return callable(obj) and not is_or_wraps_own(obj)
 
 
 def _unreadable(obj: object, name: str) -> AttributeError:
@@ -261,8 +261,7 @@ def _readable_items(obj: object, contents: Any) -> dict[str, Any]:
 
 
 def _read_of_own(obj: Any, name: str, fetch: Fetch) -> Any:
-    subject = obj.__func__ if type(obj) is MethodType else obj
-    if not (is_own(subject) or is_own_function(getattr(subject, "__wrapped__", None))):
+    if not is_or_wraps_own(obj):
         raise _unreadable(obj, name)
     return fetch(obj, name)
 
@@ -275,7 +274,7 @@ def _read_subclasses(obj: Any, name: str, fetch: Fetch) -> Any:
 
 def _read_if_own(obj: Any, name: str, fetch: Fetch) -> Any:
     value = fetch(obj, name)
-    if is_own(value) or is_own_function(value):
+    if is_or_wraps_own(value):
         return value
     raise _unreadable(obj, name)
 

@@ -70,7 +70,7 @@ def _compile(source: str, filename: str, mode: str, is_step: bool) -> tuple[Code
     try:
         if is_long:
             sys.setrecursionlimit(limit + _EXTRA_FRAMES)
-        tree = compile(source, filename, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
+        tree: Any = compile(source, filename, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
         policy = Policy()
         policy.visit(tree)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if is_step else 0

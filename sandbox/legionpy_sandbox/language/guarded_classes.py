@@ -8,6 +8,7 @@ from typing import Any
 
 from legionpy_sandbox.language.attributes import get_attribute, require_own
 from legionpy_sandbox.language.compiler import compile_text
+from legionpy_sandbox.language.importer import IMPORTER
 from legionpy_sandbox.language.names import dunders, exact
 from legionpy_sandbox.language.ownership import GENERATED, MAIN, is_own
 from legionpy_sandbox.language.scope import NAMESPACE
@@ -15,6 +16,7 @@ from legionpy_sandbox.language.scope import NAMESPACE
 _OWN_LOOKUPS = dunders("dataclass_params weakrefoffset dictoffset")
 
 _in_progress: list[type] = []
+_is_type_in_real_module = vars(dataclasses)["_is_type"]
 
 
 def members() -> dict[str, object]:
@@ -22,8 +24,8 @@ def members() -> dict[str, object]:
 
 
 def patch_dataclasses() -> None:
-    """Shadows two builtins inside the module. For the classes of libraries they act as before."""
-    vars(dataclasses).update(exec=_exec, getattr=_getattr)
+    """For the classes of libraries, the module acts as before."""
+    vars(dataclasses).update(exec=_exec, getattr=_getattr, _is_type=_is_type)
 
 
 def dataclass(cls: type | None = None, /, **options: bool) -> Any:
@@ -80,6 +82,16 @@ def _hide_builtins(scope: dict[str, Any]) -> None:
         return create(**names)
 
     scope["__create_fn__"] = create_without_builtins
+
+
+def _is_type(
+    annotation: str, cls: type, module: Any, marker: Any, test: Callable[..., bool]
+) -> Any:
+    """Recognises "typing.ClassVar" and the like where `typing` names the stand-in."""
+    return any(
+        _is_type_in_real_module(annotation, cls, home, marker, lambda found, _: test(found, module))
+        for home in (module, IMPORTER.standard[module.__name__])
+    )
 
 
 def _getattr(obj: object, name: str, /, *default: object) -> Any:

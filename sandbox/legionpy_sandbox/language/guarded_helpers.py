@@ -1,4 +1,4 @@
-"""Safe versions of the helpers that take attribute names, evaluate text or change their argument."""
+"""Safe versions of the helpers that take attribute names, evaluate text or change an argument."""
 
 import abc
 import collections
@@ -9,7 +9,7 @@ import operator
 import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MethodType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox.language import formatting
@@ -20,15 +20,15 @@ from legionpy_sandbox.language.attributes import (
     set_attribute,
 )
 from legionpy_sandbox.language.names import exact, is_harmless
-from legionpy_sandbox.language.ownership import is_own, is_own_function
+from legionpy_sandbox.language.ownership import is_or_wraps_own, is_own
 from legionpy_sandbox.language.scope import OUTPUT, evaluate
 
 _MISSING = object()
 
 
-def members() -> dict[str, Mapping[str, object]]:
-    marks = ("final", "override", "runtime_checkable", "no_type_check")
-    return {
+def members() -> Mapping[str, Mapping[str, object]]:
+    marks = [name for name in ("final", "override", "runtime_checkable") if hasattr(typing, name)]
+    guarded: dict[str, dict[str, object]] = {
         "abc": {"abstractmethod": _marking(abc.abstractmethod)},
         "contextlib": {"redirect_stdout": redirect_stdout},
         "copy": {"deepcopy": deepcopy},
@@ -43,12 +43,11 @@ def members() -> dict[str, Mapping[str, object]]:
         "string": {"Formatter": formatting.formatter_class(read)},
         "typing": {
             "get_type_hints": get_type_hints,
-            **{
-                name: _marking(getattr(typing, name)) for name in marks[:3] if hasattr(typing, name)
-            },
+            **{name: _marking(getattr(typing, name)) for name in marks},
             "no_type_check": lambda target: target,
         },
     }
+    return guarded
 
 
 def patch_standard_library() -> None:
@@ -64,11 +63,7 @@ def _user_string_method(name: str) -> Callable[..., Any]:
 
 def _marking(decorator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """For decorators that set a flag on their argument. What isn't the snippets' goes unmarked."""
-    return lambda target: decorator(target) if _is_or_wraps_own(target) else target
-
-
-def _is_or_wraps_own(target: object) -> bool:
-    return is_own(target) or is_own_function(getattr(target, "__wrapped__", None))
+    return lambda target: decorator(target) if is_or_wraps_own(target) else target
 
 
 # operator. The real getters never reach a snippet, since their type would make unchecked ones.
@@ -187,7 +182,7 @@ def _annotations_under_policy() -> Iterator[None]:
 def get_type_hints(
     obj: Any, globalns: object = None, localns: object = None, include_extras: bool = False
 ) -> dict[str, Any]:
-    if not _is_or_wraps_own(obj.__func__ if type(obj) is MethodType else obj):
+    if not is_or_wraps_own(obj):
         require_own(obj, "get_type_hints")
     with _annotations_under_policy():
         return typing.get_type_hints(obj, include_extras=include_extras)
@@ -210,7 +205,7 @@ def redirect_stdout(target: Any) -> Iterator[Any]:
 
 
 class _Memo(dict[int, Any]):
-    """Every `__deepcopy__` sees the memo, and a plain one lists the state of all that was copied."""
+    """Every `__deepcopy__` sees the memo, and a plain one lists the state of what was copied."""
 
     def __init__(self) -> None:
         self._copies: dict[int, Any] = {}

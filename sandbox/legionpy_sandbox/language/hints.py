@@ -1,6 +1,7 @@
 """What to write instead, for the mistakes that models make most."""
 
 import ast
+import datetime
 import itertools
 import re
 import sys
@@ -40,7 +41,7 @@ _BY_MESSAGE = {
     r"unterminated (f-)?string literal": "Close the quote. For several lines use \\n or '''.",
     r"was never closed": "Close the bracket.",
     r"can only concatenate str|for \+=?: '(int|float)' and 'str'": (
-        'To build text use an f-string, f"total: {n}". To add numbers convert with int() or float().'
+        'Build text with an f-string, f"total: {n}". To add, convert with int() or float().'
     ),
     r"between instances of ('str' and '(int|float)'|'(int|float)' and 'str')": (
         "One side is text. Convert it with int() or float() first."
@@ -63,13 +64,13 @@ _BY_MESSAGE = {
     r"^'(generator|map|filter|zip|set|dict_\w+)' object is not subscriptable": (
         "Make it a list first: list(value)[0]."
     ),
-    r"^object of type '(generator|map|filter|zip)' has no len": "Make it a list first: list(value).",
+    r"^object of type '(generator|map|filter|zip)' has no len": "Use len(list(value)).",
     r"'coroutine'": "Put `await` before the call to the async function.",
     r"'NoneType'": (
         "The value is None. A function without `return` gives None, as do list.sort() and "
         "list.append(), and .get() or re.search() when nothing is found."
     ),
-    r"^unhashable type|\(unhashable type": "Use a string, number or tuple as the key, such as an id.",
+    r"^unhashable type|\(unhashable type": "Use a string, number or tuple as the key.",
     r"index out of range": "There are fewer items than that. Check len() first.",
     r"arg is an empty sequence|iterable argument is empty": (
         "Nothing matched. Print a few items to check the filter's spelling and case."
@@ -210,15 +211,14 @@ def _for_attribute(obj: Any, name: str, scene: Scene) -> str:
         return f"{text} is a list. Loop over it, or pick an item first: {text}[0]."
     if _is_function(obj):
         return f"{text} is a function. Call it first: {text}().{name}"
-    if isinstance(obj, ModuleType) and (own := getattr(obj, obj.__name__, None)) is not None:
-        if hasattr(own, name):
-            return f"Write {text}.{obj.__name__}.{name}."
-    if isinstance(obj, type) and obj.__module__ == "datetime" == obj.__name__:
-        if hasattr(IMPORTER.standard["datetime"], name):
-            return f"{text} is the class here. Add `from datetime import {name}` and write {name}."
-    if isinstance(obj, ModuleType) and obj.__name__ in SAFE_MODULES:
-        if hasattr(sys.modules[obj.__name__], name):
-            return f"{obj.__name__}.{name} is not available in the sandbox."
+    if obj is datetime.datetime and name in _public(IMPORTER.standard["datetime"]):
+        return f"{text} is the class here. Add `from datetime import {name}` and write {name}."
+    if isinstance(obj, ModuleType):
+        module = obj.__name__
+        if hasattr(getattr(obj, module, None), name):
+            return f"Write {text}.{module}.{name}."
+        if module in SAFE_MODULES and hasattr(sys.modules[module], name):
+            return f"{module}.{name} is not available in the sandbox."
     if type(obj) is dict:
         return did_you_mean(name, dir(obj)) or f"{text} is a dict with the keys {_listed(obj)}."
     public = _public(obj)
@@ -268,7 +268,7 @@ def _uncalled_function(scene: Scene) -> str:
     called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
     called |= {id(node.value) for node in nodes if isinstance(node, ast.keyword)}
     for node in nodes:
-        if isinstance(node, ast.Name | ast.Attribute) and node.lineno == scene.line:
-            if id(node) not in called and _is_function(scene.value_of(node)):
-                return ast.unparse(node)
+        is_candidate = isinstance(node, ast.Name | ast.Attribute) and node.lineno == scene.line
+        if is_candidate and id(node) not in called and _is_function(scene.value_of(node)):
+            return ast.unparse(node)
     return ""

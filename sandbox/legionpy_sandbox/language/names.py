@@ -75,5 +75,5 @@ def exact(name: object) -> str:
     if type(name) is str:
         return name
     if issubclass(type(name), str):
-        return str.__str__(name)  # type: ignore[arg-type]
+        return str.__str__(name)
     raise TypeError(f"attribute name must be string, not {type(name).__name__!r}")

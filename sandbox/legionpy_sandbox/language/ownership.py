@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from legionpy_sandbox.language.names import is_private, words
 
 # The snippets' `__name__`. Every way of making a class copies this very object into `__module__`,
-# which marks the class as theirs; a tool's class from the host's own "__main__" has an equal string.
+# which marks the class as theirs. A tool's class from the host's __main__ has only an equal one.
 MAIN = "".join(["__main", "__"])
 
 STEP_PREFIX = "<step "
@@ -77,6 +77,11 @@ def is_own(obj: Any) -> bool:
     if type(obj) is FunctionType:
         return is_own_function(obj)
     return is_own_class(obj if is_class(obj) else type(obj))
+
+
+def is_or_wraps_own(obj: object) -> bool:
+    """What a decorator such as functools.cache made of a snippet's function counts as theirs."""
+    return is_own(obj) or is_own_function(obj) or is_own_function(getattr(obj, "__wrapped__", None))
 
 
 def behind_super(obj: object) -> object:

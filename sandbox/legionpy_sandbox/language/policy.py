@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
-from RestrictedPython import RestrictingNodeTransformer
+from RestrictedPython.transformer import RestrictingNodeTransformer
 
 from legionpy_sandbox.language.formatting import is_harmless_template
 from legionpy_sandbox.language.names import (
@@ -68,7 +68,7 @@ def _class_patterns(pattern: ast.pattern) -> Iterator[ast.MatchClass]:
             yield node
 
 
-class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
+class Policy(RestrictingNodeTransformer):
     def __init__(self) -> None:
         # The base class's state serves only the methods that are replaced here.
         self.changed = False
@@ -235,7 +235,7 @@ class Policy(RestrictingNodeTransformer):  # type: ignore[misc]
         checked = ast.Try(cleanup, [], [], [self._statement(node, "check")])
         return _at(node, ast.Try(body, [], [], [checked]))
 
-    visit_TryStar = visit_Try
+    visit_TryStar = visit_Try  # type: ignore[assignment]
 
     def visit_With(self, node: ast.With | ast.AsyncWith) -> list[ast.stmt]:
         self.node_contents_visit(node)

@@ -1,11 +1,12 @@
 """Values to bytes."""
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain
+from gc import get_referents
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
@@ -31,6 +32,7 @@ _SCALARS = frozenset({type(None), bool, int, float, str})
 _PLAIN = _SCALARS | {list, dict}
 _TOKENS = {tag: Ext(int(tag), b"") for tag in Tag}
 _MANY = 16  # from here on it pays to treat a list as a whole rather than item by item
+_BATCH = 512  # few enough items to stay in the processor's cache over several passes
 _TOO_DEEP = "the value contains itself or is nested too deeply; flatten it first"
 
 
@@ -67,27 +69,34 @@ def _is_plain(value: Any, depth: int) -> bool:
     return True
 
 
-def _are_plain(items: Collection[Any], depth: int) -> bool:
-    """Checks one whole level of nesting at a time, so that no Python code runs per item."""
-    first = next(iter(items))
-    if type(first) not in _SCALARS and not (depth and _is_plain(first, depth)):
-        return False
-    kinds = set(map(type, items))
-    while not kinds <= _SCALARS:
+def _are_plain(items: Iterable[Any], depth: int) -> bool:
+    """Checks many items at a time, so that no Python code runs for each."""
+    rest = iter(items)
+    while batch := list(islice(rest, _BATCH)):
+        kinds = set(map(type, batch))
+        if kinds <= _SCALARS:
+            continue
         if not depth or not kinds <= _PLAIN:
             return False
-        lists, dicts = _only(list, items, kinds), _only(dict, items, kinds)
-        if not set(map(type, chain.from_iterable(dicts))) <= {str}:
+        if list in kinds:
+            inner = chain.from_iterable(_only(list, batch, kinds))
+            if not _are_plain(inner, depth - 1):
+                return False
+        if dict in kinds and not _are_plain_dicts(_only(dict, batch, kinds), depth - 1):
             return False
-        items = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
-        kinds = set(map(type, items))
-        depth -= 1
     return True
 
 
-def _only(kind: type, items: Collection[Any], kinds: set[type]) -> Collection[Any]:
-    if kind not in kinds:
-        return ()
+def _are_plain_dicts(dicts: list[dict[Any, Any]], depth: int) -> bool:
+    size = sum(map(len, dicts))
+    # The collector lists a dict's values, and its keys as well unless all are exactly str.
+    if size <= 64 * _BATCH and len(values := get_referents(*dicts)) == size:
+        return set(map(type, values)) <= _SCALARS or _are_plain(values, depth)
+    are_keys_plain = set(map(type, chain.from_iterable(dicts))) <= {str}
+    return are_keys_plain and _are_plain(chain.from_iterable(map(dict.values, dicts)), depth)
+
+
+def _only(kind: type, items: list[Any], kinds: set[type]) -> list[Any]:
     return items if len(kinds) == 1 else [item for item in items if type(item) is kind]
 
 

@@ -62,7 +62,8 @@ def _split_index(pandas: Any, index: Any) -> Parts:
     if isinstance(index, pandas.MultiIndex):
         codes = [library("numpy").asarray(level) for level in index.codes]
         return "multi index", [list(index.levels), codes, list(index.names)]
-    frequency = index.freqstr if isinstance(index, pandas.DatetimeIndex) else None
+    is_regular = isinstance(index, pandas.DatetimeIndex | pandas.TimedeltaIndex)
+    frequency = index.freqstr if is_regular else None
     return "index", [_data(index), index.name, frequency]
 
 
@@ -133,7 +134,8 @@ def _index(pandas: Any, data: Any, name: Any, frequency: str | None) -> Any:
     # A frequency is checked by generating the dates again, which is only cheap if it is simple.
     if frequency is not None and _FREQUENCY.fullmatch(frequency) and len(index) <= 100_000:
         try:
-            return pandas.DatetimeIndex(_expect(index, pandas.DatetimeIndex), freq=frequency)
+            kind = type(_expect(index, pandas.DatetimeIndex, pandas.TimedeltaIndex))
+            return kind(index, freq=frequency)
         except ValueError:  # custom business days: the text leaves out their holidays
             pass
     return index

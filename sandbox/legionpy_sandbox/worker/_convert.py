@@ -66,7 +66,7 @@ def convert_data(value: Any) -> object:
         fields = {
             field.name: get_attribute(value, field.name) for field in dataclasses.fields(kind)
         }
-        return wire.Record(f".{kind.__name__}", fields)
+        return wire.Record(f".{type(value).__name__}", fields)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return wire.Record(f".{kind.__name__}", dict(zip(kind._fields, value, strict=True)), True)
     for base, simplify in _BASES.items():

@@ -9,7 +9,10 @@ import warnings
 from collections.abc import Callable
 from types import FrameType
 
-from legionpy_sandbox.channel import WorkerChannel
+from msgspec import msgpack
+
+from legionpy_sandbox.channel import WorkerChannel, frame
+from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.protocol import Assign, Offer, Run, Start
 from legionpy_sandbox.worker._output import Stream
 from legionpy_sandbox.worker._session import Session
@@ -19,6 +22,7 @@ def serve(read_fd: int, write_fd: int, confine: Callable[[int], None]) -> None:
     """Serves one sandbox until the host goes away or a step is fatal."""
     channel = WorkerChannel(read_fd, write_fd)
     gc.disable()  # the interpreter turns it on while a snippet runs
+    _rehearse(channel)
     with contextlib.suppress(EOFError, ConnectionError):
         start = channel.receive()
         if not isinstance(start, Start):
@@ -40,13 +44,24 @@ def serve(read_fd: int, write_fd: int, confine: Callable[[int], None]) -> None:
                 raise RuntimeError(f"unexpected {type(message).__name__} between steps")
 
 
+def _rehearse(channel: WorkerChannel) -> None:
+    """Runs a throwaway step while a spare worker is still waiting for its host.
+
+    After a fork, a first step spends most of its time copying the pages that it writes to.
+    """
+    session = Session(channel, Start(bytes(32), 512, 1000, 2**20, 1))
+    session.defer(Offer(msgpack.encode(Manifest())))
+    frame(session.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True)))
+    session.close()
+
+
 def _take_over_process(session: Session, channel: WorkerChannel) -> None:
-    def on_time_limit(_: int, frame: FrameType | None) -> None:
+    def on_time_limit(_: int, place: FrameType | None) -> None:
         if not session.is_running:
             return  # the step ended just in time
         try:
             if not channel.is_sending:
-                channel.send(session.interrupted(frame))
+                channel.send(session.interrupted(place))
         finally:
             os._exit(0)
 

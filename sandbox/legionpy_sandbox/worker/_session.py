@@ -1,6 +1,7 @@
 """One sandbox's state in the worker, and the running of a step."""
 
 import gc
+import mmap
 import os
 import re
 import sys
@@ -59,8 +60,12 @@ class Session:
         self._deferred: list[Offer | Assign] = []
         self._is_offered = self._is_replaying = self._is_collecting = False
         self._done = Done()
-        self._reserve: bytes | None = bytes(_RESERVE_BYTES)
+        self._reserve: object = mmap.mmap(-1, _RESERVE_BYTES)
         gc.callbacks.append(self._on_collection)
+
+    def close(self) -> None:
+        gc.callbacks.remove(self._on_collection)
+        self._reserve = None
 
     def defer(self, message: Offer | Assign) -> None:
         """Keeps it for the next step, which can report a failure and may run finalisers."""

@@ -1,0 +1,177 @@
+"""Steps as a person sees them. Everything from a model or a tool passes through `clean`."""
+
+import reprlib
+import sys
+from typing import TextIO
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.rule import Rule
+from rich.syntax import Syntax
+from rich.text import Text
+
+from legionpy import Result, Step, ToolCall, Usage, events
+from legionpy._cli.terminal import clean, one_line
+from legionpy._text import clip
+
+_CALLS_SHOWN = 8  # in one step
+_CHARACTERS_SHOWN = 3000  # of one step's output
+_LINES_WHILE_WRITING = 8
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 100
+_brief.maxlist, _brief.maxlevel = 3, 3
+
+
+class Display:
+    """Draws on stderr, or on `file`. With `full`, nothing is shortened."""
+
+    def __init__(self, file: TextIO | None = None, *, quiet: bool = False, full: bool = False):
+        self._console = Console(
+            file=file or sys.__stderr__, quiet=quiet, markup=False, emoji=False, highlight=False
+        )
+        if not self._console.is_terminal:
+            self._console.width = 100
+        self._full = full
+        self._live: Live | None = None
+        self._draft = self._reply = ""
+        self._calls = 0
+
+    def event(self, event: events.Event) -> None:
+        match event:
+            case events.ModelStarted(step=number):
+                self._heading(f"Step {number}")
+            case events.TextDelta(text=text) | events.ReasoningDelta(text=text):
+                self._writing(text)
+            case events.ModelFinished(reply=reply):
+                self.stop()
+                self._reply = reply.text
+            case events.SnippetStarted(code=code):
+                self._code(self._reply, code)
+            case events.CallStarted(call=call):
+                self._call_started(call)
+            case events.CallFinished(call=call):
+                if call.outcome in ("refused", "reused", "unknown"):  # these never started
+                    self._call_started(call)
+                self._call_finished(call)
+            case events.StepFinished(step=step):
+                self._outcome(step)
+
+    def stop(self) -> None:
+        """Takes the reply that is being written off the screen."""
+        if self._live:
+            self._live.stop()
+        self._live, self._draft = None, ""
+
+    def turn(self, result: Result) -> None:
+        """A stored turn, without its answer."""
+        self._console.print(Text("Task", "bold"))
+        self._block(result.task, "bold")
+        for step in result.steps:
+            self._heading(f"Step {step.number}")
+            if step.code is not None:
+                self._code(step.reply or "", step.code)
+            for call in step.tool_calls:
+                self._call_started(call)
+                self._call_finished(call)
+            self._outcome(step)
+
+    def summary(self, result: Result) -> None:
+        steps = counted(len(result.steps), "step")
+        self._heading(f"{result.status.capitalize()}: {steps}, {_tokens(result.usage)}")
+
+    def _heading(self, title: str) -> None:
+        self._console.print(Rule(Text(title, "bold"), style="dim", align="left"))
+
+    def _writing(self, text: str) -> None:
+        if not self._console.is_terminal or self._console.quiet:
+            return
+        self._draft = (self._draft + text)[-2000:]
+        if self._live is None:
+            self._live = Live(
+                console=self._console,
+                get_renderable=self._draft_tail,
+                transient=True,
+                refresh_per_second=10,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+
+    def _draft_tail(self) -> RenderableType:
+        lines = clean(self._draft).split("\n")[-_LINES_WHILE_WRITING:]
+        return Text("\n".join(lines), "dim", no_wrap=True, overflow="ellipsis")
+
+    def _code(self, reply: str, code: str) -> None:
+        if "```" in reply:
+            self._block(reply.partition("```")[0].strip(), "italic")
+        if self._console.is_terminal:
+            text = Syntax("", "python", theme="ansi_dark").highlight(clean(code))
+            text.rstrip()
+            self._indented(text)
+        else:
+            self._block(code, "")
+
+    def _call_started(self, call: ToolCall) -> None:
+        self._calls += 1
+        if self._full or self._calls <= _CALLS_SHOWN:
+            arguments = ", ".join(f"{k}={self._repr(v)}" for k, v in call.arguments.items())
+            self._line(f"→ {call.name}({arguments})", "cyan")
+
+    def _call_finished(self, call: ToolCall) -> None:
+        if call.outcome == "open" or (self._calls > _CALLS_SHOWN and not self._full):
+            return
+        if call.error:
+            self._line(f"← {call.error}", "red")
+        else:
+            size = f"{len(call.result):,} items: " if _is_long_list(call.result) else ""
+            self._line(f"← {size}{self._repr(call.result)}", "dim")
+        for child in call.children:
+            self._line(f"  in conversation {child}", "dim")
+
+    def _outcome(self, step: Step) -> None:
+        if self._calls > _CALLS_SHOWN and not self._full:
+            self._line(f"… and {counted(self._calls - _CALLS_SHOWN, 'more call')}", "cyan")
+        self._calls = 0
+        self._block(self._shortened(step.stdout), "green")
+        if not step.finished:
+            self._block(self._shortened(step.text or ""), "green")
+        if step.error:
+            self._block(self._shortened(str(step.error)), "red")
+        self._line(f"{_tokens(step.usage)}, {step.seconds:.1f} s", "dim")
+
+    def _repr(self, value: object) -> str:
+        try:
+            return repr(value) if self._full else _brief.repr(value)
+        except ValueError:  # an integer of thousands of digits
+            return f"<{type(value).__name__}>"
+
+    def _shortened(self, text: str) -> str:
+        return text if self._full else clip(text, _CHARACTERS_SHOWN)
+
+    def _line(self, text: str, style: str) -> None:
+        self._block(text if self._full else one_line(text, 2 * self._console.width - 24), style)
+
+    def _block(self, text: str, style: str) -> None:
+        if text.strip():
+            self._indented(Text(clean(text.rstrip("\n")), style))
+
+    def _indented(self, text: Text) -> None:
+        # Only our own headings and questions start in the first column, so none can be forged.
+        if self._console.is_terminal:
+            self._console.print(Padding(text, (0, 0, 0, 2), expand=False))
+        else:  # a log keeps its lines whole
+            self._console.print("  " + text.plain.replace("\n", "\n  "), soft_wrap=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _tokens(usage: Usage) -> str:
+    return f"{usage.prompt_tokens:,} tokens in, {usage.completion_tokens:,} out"
+
+
+def _is_long_list(value: object) -> bool:
+    return isinstance(value, list) and len(value) > _brief.maxlist

@@ -1,0 +1,130 @@
+"""`legionpy doctor`."""
+
+import platform
+import sys
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from typing import Any
+
+import click
+
+from legionpy._cli.errors import Exit
+from legionpy._cli.options import Setup, config_options, json_option, tool_options
+from legionpy._cli.terminal import clean, reserved_stdout, to_json
+from legionpy._errors import LegionError
+
+_WALLS = {
+    "process": "snippets run in a process of their own",
+    "policy": "the language policy checks them",
+    "landlock": "the kernel lets them read only Python and the allowed libraries",
+    "seccomp": "the kernel refuses writing, sockets, processes and signals",
+    "memory_limit": "their memory is capped",
+}
+_EXTRAS = {
+    "anthropic": ["anthropic"],
+    "local": ["xllamacpp", "huggingface-hub", "gguf", "numpy"],
+    "mcp": ["mcp"],
+    "postgres": ["psycopg", "psycopg-pool"],
+    "temporal": ["temporalio", "psycopg", "psycopg-pool"],
+    "ui": ["starlette", "uvicorn", "jinja2", "python-multipart"],
+}
+_COLORS = {"yes": "green", "no": "yellow", "error": "red"}
+
+
+@dataclass
+class Check:
+    name: str
+    state: str  # a key of _COLORS
+    detail: str
+
+
+@click.command()
+@config_options
+@tool_options
+@json_option
+def command(setup: Setup, as_json: bool) -> None:
+    """Check the sandbox's walls, the settings, model keys and extras.
+
+    It starts a sandbox and imports the tools, but calls no model. The exit code is 1 if something
+    is broken. A missing wall counts as that only with --require-jail.
+    """
+    with reserved_stdout() as stdout:
+        sections = {
+            "sandbox": _sandbox(setup),
+            "settings": _settings(setup),
+            "models": _models(),
+            "extras": [_extra(name, packages) for name, packages in _EXTRAS.items()],
+        }
+        if as_json:
+            print(to_json({k: [*map(asdict, v)] for k, v in sections.items()}), file=stdout)
+        else:
+            click.echo(_text(sections), file=stdout)
+    broken = any(check.state == "error" for checks in sections.values() for check in checks)
+    sys.exit(Exit.FAILED if broken else Exit.DONE)
+
+
+def _sandbox(setup: Setup) -> list[Check]:
+    from legionpy import Sandbox
+
+    arguments: dict[str, Any]
+    try:
+        arguments = setup.arguments("launcher", "limits", "require_jail", "allow", "allow_unjailed")
+    except LegionError:  # reported under settings; the walls are still worth knowing
+        arguments = {"require_jail": setup.overrides.get("require_jail", False)}
+    try:
+        with Sandbox(**arguments) as sandbox:
+            step, isolation = sandbox.run("6 * 7"), sandbox.isolation
+    except LegionError as error:
+        return [Check("starts", "error", str(error))]
+    if step.value != 42:
+        return [Check("starts", "error", f"a trial snippet gave {step.error or step.text}")]
+    walls = [Check(n, "yes" if getattr(isolation, n) else "no", what) for n, what in _WALLS.items()]
+    verdict = "every wall stands" if isolation.full else " ".join(isolation.missing)
+    return [*walls, Check("full", "yes" if isolation.full else "no", verdict)]
+
+
+def _settings(setup: Setup) -> list[Check]:
+    from legionpy.testing import ScriptedModel
+
+    try:
+        checks = [Check("file", "yes" if setup.path else "no", str(setup.path or "none found"))]
+        # A stand-in model and no store: a check needs no key, and creates no database.
+        for name, agent in setup.agents(model=ScriptedModel([]), store=None).items():
+            with agent:
+                listed = ", ".join(tool.name for tool in agent.tools)
+            checks.append(Check(name, "yes", f"tools: {listed or 'none'}"))
+    except LegionError as error:
+        return [Check("file", "error", str(error))]
+    return checks if setup.path or setup.overrides else checks[:1]
+
+
+def _models() -> list[Check]:
+    from legionpy._models.specs import _PROVIDERS, default_spec
+
+    checks = []
+    for provider, (adapter, _) in _PROVIDERS.items():
+        if adapter._service.needs_key:
+            key, variable = adapter._service.key()
+            variable = variable or adapter._service.key_variables[0]
+            checks.append(Check(provider, "yes" if key else "no", variable))
+    spec, why = default_spec()
+    return [*checks, Check("default", "yes", f"{spec}, since {why}")]
+
+
+def _extra(name: str, packages: list[str]) -> Check:
+    try:
+        versions = [metadata.version(package) for package in packages]
+    except metadata.PackageNotFoundError:
+        return Check(name, "no", f'pip install ".[{name}]" (in the legionpy checkout)')
+    return Check(name, "yes", f"{packages[0]} {versions[0]}")
+
+
+def _text(sections: dict[str, list[Check]]) -> str:
+    python = f"Python {platform.python_version()}, {platform.system()} {platform.release()}"
+    lines = [f"legionpy {metadata.version('legionpy')}, {python} {platform.machine()}"]
+    for title, checks in sections.items():
+        lines += ["", click.style(title.capitalize(), bold=True)]
+        for check in checks:
+            state = click.style(f"{check.state:<5}", fg=_COLORS[check.state])
+            lines.append(f"  {state} {clean(check.name):<13} {clean(check.detail)}")
+    return "\n".join(lines)

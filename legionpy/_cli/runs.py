@@ -1,0 +1,222 @@
+"""`legionpy runs`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from legionpy._cli.options import (
+    Command,
+    Setup,
+    agent_options,
+    config_options,
+    figures_option,
+    json_option,
+    quiet_option,
+    store_option,
+)
+from legionpy._cli.terminal import (
+    clean_json,
+    is_interactive,
+    note,
+    one_line,
+    reserved_stdout,
+    to_json,
+)
+from legionpy._errors import ConfigError, NotFoundError
+from legionpy._store.protocol import ConversationInfo, Status, Store
+
+if TYPE_CHECKING:
+    from legionpy import Conversation, Pending
+
+_conversation = click.argument("conversation_id", metavar="ID")
+
+
+@click.group()
+def command() -> None:
+    """Read, approve and resume stored conversations.
+
+    The commands that continue one need its agent: the same settings or options that started it.
+    """
+
+
+@command.command("list")
+@config_options
+@store_option
+@click.option(
+    "--status",
+    type=click.Choice(get_args(Status)),
+    metavar="STATUS",
+    help="Only running, paused, done, limit, cancelled or failed ones.",
+)
+@click.option("--identity", metavar="NAME", help="Only this user's.")
+@click.option("--search", metavar="TEXT", help="Look in ids, first tasks, agents and identities.")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**6), default=50, metavar="N", help="Default: 50."
+)
+@click.option(
+    "--offset", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Skip as many."
+)
+@json_option
+def list_(setup: Setup, as_json: bool, **filters: Any) -> None:
+    """List conversations, latest first."""
+    with _store(setup) as store, reserved_stdout() as stdout:
+        found = store.find(agent=setup.agent_name, **filters)
+        if as_json:
+            print(to_json([asdict(info) for info in found]), file=stdout)
+        elif found:
+            print(_table(found), file=stdout)
+        else:
+            note("No conversations.")
+        if len(found) == filters["limit"]:
+            note(f"There may be more: give --offset {filters['offset'] + len(found)}.")
+
+
+@command.command()
+@_conversation
+@config_options
+@store_option
+@click.option("--full", is_flag=True, help="Shorten no call or output.")
+@figures_option
+def show(setup: Setup, conversation_id: str, full: bool, figures: Path | None) -> None:
+    """Print a conversation's steps and answers."""
+    from legionpy import Runs
+    from legionpy._cli.answers import answer_text
+    from legionpy._cli.display import Display
+    from legionpy._cli.turns import Figures, explain
+
+    with _store(setup) as store, reserved_stdout() as stdout:
+        display, saver = Display(stdout, full=full), Figures(figures)
+        for result in Runs(store).read(_find(store, conversation_id).id):
+            display.turn(result)
+            for step in result.steps:
+                saver.save(step)
+            display.summary(result)
+            if result.status == "done":
+                print(answer_text(result.output), file=stdout)
+            explain(result, setup, stdout)
+
+
+@command.command()
+@_conversation
+@config_options
+@store_option
+def export(setup: Setup, conversation_id: str) -> None:
+    """Print a conversation as JSON."""
+    from legionpy import Runs
+
+    with _store(setup) as store, reserved_stdout() as stdout:
+        print(clean_json(Runs(store).export(_find(store, conversation_id).id)), file=stdout)
+
+
+@command.command()
+@_conversation
+@config_options
+@store_option
+@click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
+def delete(setup: Setup, conversation_id: str, yes: bool) -> None:
+    """Delete a conversation, and its sub-agents', for good."""
+    with _store(setup) as store:
+        info = _find(store, conversation_id)
+        question = f"Delete {one_line(info.id, 200)} ({one_line(info.title, 60)})?"
+        if is_interactive() and not yes and not click.confirm(question, err=True):
+            return
+        store.delete(info.id)
+        note(f"Deleted {info.id}.")
+
+
+def _continuing(function: Command) -> Command:
+    for decorator in (quiet_option, json_option, figures_option, agent_options):
+        function = decorator(function)
+    return function
+
+
+@command.command()
+@_conversation
+@click.option("--take-over", is_flag=True, help="Even from a process that still holds it.")
+@_continuing
+def resume(take_over: bool, **common: Any) -> None:
+    """Continue a turn that paused, failed or lost its process."""
+    _continue(lambda chat: chat.stream_resume(take_over=take_over), **common)
+
+
+@command.command()
+@_conversation
+@click.argument("call_id", metavar="CALL")
+@_continuing
+def approve(call_id: str, **common: Any) -> None:
+    """Approve a waiting call, and continue. `runs show` prints it."""
+    _continue(lambda chat: chat.stream_approve(call_id), **common)
+
+
+@command.command()
+@_conversation
+@click.argument("call_id", metavar="CALL")
+@click.option("--reason", default="", metavar="TEXT", help="What the agent is told.")
+@_continuing
+def deny(call_id: str, reason: str, **common: Any) -> None:
+    """Refuse a waiting call, and continue."""
+    _continue(lambda chat: chat.stream_deny(call_id, reason), **common)
+
+
+@command.command()
+@_conversation
+@click.argument("call_id", metavar="CALL")
+@click.argument("text")
+@_continuing
+def answer(call_id: str, text: str, **common: Any) -> None:
+    """Answer the agent's question, and continue."""
+    _continue(lambda chat: chat.stream_answer(call_id, text), **common)
+
+
+def _continue(
+    start: "Callable[[Conversation], Any]",
+    setup: Setup,
+    conversation_id: str,
+    figures: Path | None,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    from legionpy._cli.turns import Figures, Reporter, build_agent
+
+    with _store(setup) as store:
+        info = _find(store, conversation_id)
+    if info.parent:
+        raise ConfigError(f"{info.id} is a sub-agent's. Continue its parent, {info.parent}.")
+    setup.agent_name = setup.agent_name or info.agent
+    with reserved_stdout() as stdout:
+        reporter = Reporter(setup, stdout, Figures(figures), quiet, as_json)
+        with build_agent(setup, quiet=quiet) as agent:
+            sys.exit(reporter.follow(start(agent.conversation(info.id, identity=info.identity))))
+
+
+@contextmanager
+def _store(setup: Setup) -> Iterator[Store]:
+    from legionpy._store import open_store
+
+    # A mistyped path is an error, not a new and empty store.
+    with closing(open_store(setup.store_url(), create=False)) as store:
+        yield store
+
+
+def _find(store: Store, conversation_id: str) -> ConversationInfo:
+    if info := store.info(conversation_id):
+        return info
+    near = store.find(search=conversation_id, limit=2)
+    hint = f"Did you mean {near[0].id}?" if len(near) == 1 else "`legionpy runs list` has the ids."
+    raise NotFoundError(f"There is no conversation {conversation_id!r}. {hint}")
+
+
+def _table(found: list[ConversationInfo]) -> str:
+    rows = [("ID", "STATUS", "AGENT", "UPDATED", "TOKENS", "TASK")]
+    for info in found:
+        updated = f"{datetime.fromtimestamp(info.updated):%Y-%m-%d %H:%M}"
+        cells = one_line(info.id, 200), info.status, one_line(info.agent, 20), updated
+        rows.append((*cells, f"{info.tokens:,}", one_line(info.title, 50)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

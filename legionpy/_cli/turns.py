@@ -1,0 +1,124 @@
+"""What `run`, `chat` and `runs` share: following one turn and reporting how it ended."""
+
+import shlex
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+from legionpy import Agent, ConfigError, Result, Step, events
+from legionpy._cli import asking
+from legionpy._cli.answers import answer_text, result_json
+from legionpy._cli.display import Display, counted
+from legionpy._cli.errors import Exit
+from legionpy._cli.options import Setup
+from legionpy._cli.terminal import clean, note
+from legionpy._models.specs import default_spec
+
+_EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
+
+
+def build_agent(setup: Setup, *, quiet: bool = False, needs_store: bool = False) -> Agent:
+    """The agent, with the person at the terminal as its approver unless the file names one."""
+    if setup.path and not setup.config and not quiet:
+        note(f"Settings: {setup.path}")
+    if needs_store:
+        setup.store_url()
+    chosen = setup.arguments("store", "approver")
+    approver = chosen.get("approver") or asking.approver(can_pause="store" in chosen)
+    agent = setup.agent(**({"approver": approver} if approver and "approver" not in chosen else {}))
+    if not quiet:
+        why = "" if setup.names_a_model() else f" ({default_spec()[1]}; choose another with -m)"
+        note(f"Model: {getattr(agent.model, 'provider', 'custom')}:{agent.model.name}{why}")
+    return agent
+
+
+class Figures:
+    """Saves the figures that steps draw, never over a file that exists."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.saved: list[str] = []
+        self._folder = folder
+        try:
+            if folder:  # now, not after the work is done
+                folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(f"Can't keep figures in {folder}: {error.strerror}.") from None
+
+    def save(self, step: Step) -> None:
+        images = step.images
+        if self._folder is None:
+            if images:
+                note(f"  {counted(len(images), 'figure')} not saved: give --figures FOLDER.")
+            return
+        paths = (self._folder / f"figure-{number}.png" for number in count(1))
+        for image in images:
+            path = next(path for path in paths if not path.exists())
+            with path.open("xb") as file:
+                file.write(image.data)
+            self.saved.append(str(path))
+            note(f"  Saved {path}")
+
+
+@dataclass
+class Reporter:
+    """Steps go to stderr as they happen, and the answer alone to `stdout`."""
+
+    setup: Setup
+    stdout: TextIO
+    figures: Figures
+    quiet: bool = False
+    as_json: bool = False
+
+    def follow(self, stream: Any) -> Exit:
+        display = Display(quiet=self.quiet)
+        with closing(stream):
+            try:
+                result = self._watch(stream, display)
+            finally:
+                display.stop()
+        display.summary(result)
+        if self.as_json:
+            print(result_json(result, self.figures.saved), file=self.stdout)
+        elif result.status == "done":
+            print(answer_text(result.output), file=self.stdout)
+        explain(result, self.setup)
+        return _EXITS.get(result.status, Exit.FAILED)
+
+    def _watch(self, stream: Iterable[events.Event], display: Display) -> Result:
+        for event in stream:
+            display.event(event)
+            if isinstance(event, events.StepFinished):
+                self.figures.save(event.step)
+        assert isinstance(event, events.TurnFinished)
+        return event.result
+
+
+def explain(result: Result, setup: Setup, file: TextIO | None = None) -> None:
+    """Why a turn has no answer, and the command that takes it further."""
+    lines = []
+    for pending in result.pending:
+        ids = result.conversation_id, pending.id
+        lines.append(asking.describe(pending))
+        if pending.kind == "question":
+            lines.append(f"To answer: {_command(setup, 'answer', *ids)} TEXT")
+        else:
+            lines.append(f"To approve: {_command(setup, 'approve', *ids)}")
+            lines.append(f"To deny:    {_command(setup, 'deny', *ids)}")
+    if result.status == "running":
+        lines.append("It is still running, or its process died.")
+        lines.append(f"To go on: {_command(setup, 'resume', result.conversation_id)}")
+    elif result.status not in ("done", "paused"):
+        lines.append(f"No answer. {result.reason}")
+    if result.guess is not None:
+        lines.append(f"The model's last guess: {answer_text(result.guess)}")
+    for line in lines:
+        click.echo(clean(line), file=file, err=True)
+
+
+def _command(setup: Setup, *words: str) -> str:
+    return shlex.join(["legionpy", "runs", *words, *setup.command_line()])

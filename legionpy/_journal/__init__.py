@@ -1,0 +1,1 @@
+"""The append-only log of a conversation, and the records folded from it."""

@@ -1,0 +1,204 @@
+"""The entries of the log: stored format 1.
+
+They are stored for good, as JSON. A field may be added with a default; nothing may be renamed,
+removed or given another meaning. `bytes` fields hold values in the wire format unless noted.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from legionpy._limits import Budget
+from legionpy._models.protocol import Image, Reply, Usage
+from legionpy_sandbox.protocol import Failure, Problem, Variable
+
+
+class _Entry(Struct, tag=True, omit_defaults=True, gc=False):
+    pass
+
+
+class ToolOrigin(Struct, frozen=True, array_like=True):
+    name: str
+    origin: str  # tells this tool from another of its name
+    source: Literal["component", "earlier component", "request", "agent"]
+
+
+class TurnStarted(_Entry):
+    id: str  # random; idempotency keys derive from it
+    time: float
+    mode: Literal["code", "tools", "repl"]  # in "repl" the caller writes the snippet
+    task: str = ""
+    prompt: str = ""  # the task as the model is shown it, where that differs
+    system: str | None = None  # None where it is the previous turn's
+    images: tuple[Image, ...] = ()
+    inputs: bytes = b""
+    key: str | None = None
+    had_context: bool = False
+    tools: tuple[ToolOrigin, ...] = ()
+    without: tuple[str, ...] = ()  # functions switched off for this turn, as "shop.refund"
+    budget: Budget | None = None
+
+
+class ModelReplied(_Entry):
+    """Opens a step."""
+
+    reply: Reply
+    seconds: float
+    code: str | None = None
+    kept: str | None = None  # what the model is later shown of the reply, where that differs
+
+
+class Observed(_Entry):
+    """Closes a step that `ModelReplied` opened."""
+
+    text: str = ""
+    results: tuple[str, ...] = ()  # one for each JSON tool call
+    failed: bool = False
+    with_images: bool = False
+    problem: Problem | None = None  # where the fault was not the snippet's own
+
+
+class LastRequested(_Entry):
+    reason: str  # for the caller
+    text: str  # for the model
+
+
+class Compacted(_Entry):
+    """From here on the model is shown `summary` in place of everything before this step."""
+
+    turn: int  # the position of the first turn that is kept
+    step: int  # the number of the first step that is kept
+    summary: str
+    clip: int | None = None  # the length that messages are cut to, up to `until`
+    until: int = 0
+
+
+class TurnEnded(_Entry):
+    status: Literal["done", "limit", "cancelled", "failed"]
+    reason: str = ""
+    answer: bytes = b""  # under "limit", the last guess
+    is_text: bool = False  # the answer is a reply's text, not a value
+
+
+class TurnReopened(_Entry):
+    """A failed turn is tried again."""
+
+
+class VariablesReset(_Entry):
+    """Starts a new history of variables, which holds only inputs."""
+
+    seed: bytes  # raw
+    python: str
+    keeps_earlier_inputs: bool = False
+
+
+class ToolsOffered(_Entry):
+    manifest: bytes  # a Manifest, in MessagePack
+
+
+class SnippetStarted(_Entry):
+    code: str
+
+
+class ClockRead(_Entry):
+    readings: bytes  # in the worker's own encoding
+
+
+class SnippetFinished(_Entry):
+    seconds: float = 0
+    stdout: str = ""
+    text: str | None = None
+    value: bytes = b""
+    finished: bool = False
+    problem: Problem | None = None
+    rolled_back: bool = False  # replays skip it
+    variables: tuple[Variable, ...] = ()
+    images: tuple[bytes, ...] = ()  # PNG
+    digest: bytes = b""  # raw
+
+
+class CallMade(_Entry):
+    """With `started`, the intent: it is stored before the tool runs."""
+
+    index: int
+    name: str
+    raw: bytes  # [args, kwargs] as the snippet sent them; a replay must send the same
+    arguments: bytes = b""  # by name, after validation and hooks
+    started: bool = False
+    read_only: bool = False
+    idempotent: bool = False
+    key: str = ""  # set where the call retries another and so shares its idempotency key
+
+
+class CallReleased(_Entry):
+    """The intent of a call that was first held for approval."""
+
+    index: int
+
+
+class Hold(Struct, frozen=True):
+    id: str
+    kind: Literal["approval", "question"]
+    name: str
+    arguments: bytes
+    question: str
+    conversation_id: str
+
+
+class Spent(Struct, frozen=True):
+    """What the sub-agents of one call have used so far."""
+
+    usage: Usage
+    steps: int
+    tool_calls: int
+    subagents: int
+
+
+class CallHeld(_Entry):
+    index: int
+    holds: tuple[Hold, ...]
+    spent: Spent | None = None
+
+
+class Decided(_Entry):
+    id: str
+    approved: bool
+    text: str = ""  # the answer to a question, or the reason for a denial
+    time: float = 0
+
+
+class ChildStarted(_Entry):
+    index: int
+    conversation_id: str
+
+
+class CallFinished(_Entry):
+    index: int
+    # "returned" with a failure: the tool did its work, but its result was withheld or can't cross.
+    how: Literal["returned", "raised", "refused", "unknown", "reused"]
+    value: bytes = b""
+    failure: Failure | None = None
+    seconds: float = 0
+    spent: Spent | None = None
+
+
+Entry = (
+    TurnStarted
+    | ModelReplied
+    | Observed
+    | LastRequested
+    | Compacted
+    | TurnEnded
+    | TurnReopened
+    | VariablesReset
+    | ToolsOffered
+    | SnippetStarted
+    | ClockRead
+    | SnippetFinished
+    | CallMade
+    | CallReleased
+    | CallHeld
+    | Decided
+    | ChildStarted
+    | CallFinished
+)

@@ -1,0 +1,117 @@
+"""Turns, steps and calls, as far as the log has told of them."""
+
+import uuid
+from dataclasses import dataclass, field
+
+from legionpy._journal import entries
+from legionpy._models.protocol import Usage
+from legionpy._store.protocol import Status
+from legionpy_sandbox.protocol import Variable
+
+
+def derive_id(*parts: object) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(parts)))
+
+
+class CallRecord:
+    """A plain class with shared defaults, because one is made on every tool call."""
+
+    finished: entries.CallFinished | None = None
+    holds: tuple[entries.Hold, ...] = ()
+    spent: entries.Spent | None = None
+    children: tuple[str, ...] = ()
+
+    def __init__(self, made: entries.CallMade, step_id: str) -> None:
+        self.made = made
+        self.started = made.started
+        self._step_id = step_id
+
+    @property
+    def key(self) -> str:
+        return self.made.key or derive_id(self._step_id, self.made.index)
+
+    @property
+    def had_effect(self) -> bool:
+        return bool(self.finished and self.finished.how == "returned" and not self.made.read_only)
+
+
+@dataclass(slots=True, eq=False)
+class StepRecord:
+    number: int  # counts through the whole conversation
+    id: str
+    replied: entries.ModelReplied | None = None
+    compaction: entries.Compacted | None = None  # the one that the model's prompt was under
+    snippet: entries.SnippetStarted | None = None
+    readings: list[bytes] = field(default_factory=list)
+    calls: dict[int, CallRecord] = field(default_factory=dict)
+    size: int = 0  # bytes recorded for its calls
+    finished: entries.SnippetFinished | None = None
+    observed: entries.Observed | None = None
+
+    @property
+    def code(self) -> str | None:
+        if self.snippet:
+            return self.snippet.code
+        return self.replied.code if self.replied else None
+
+    @property
+    def is_open(self) -> bool:
+        return (self.observed if self.replied else self.finished) is None
+
+    @property
+    def usage(self) -> Usage:
+        own = self.replied.reply.usage if self.replied else None
+        return sum((c.spent.usage for c in self.calls.values() if c.spent), own or Usage())
+
+
+@dataclass(slots=True, eq=False)
+class TurnRecord:
+    started: entries.TurnStarted
+    system: str
+    steps: list[StepRecord] = field(default_factory=list)
+    decisions: dict[str, entries.Decided] = field(default_factory=dict)
+    last_request: entries.LastRequested | None = None
+    steps_before_last_request: int = 0
+    ended: entries.TurnEnded | None = None
+
+    @property
+    def open_step(self) -> StepRecord | None:
+        return self.steps[-1] if self.steps and self.steps[-1].is_open else None
+
+    @property
+    def holds(self) -> list[entries.Hold]:
+        """What waits for a person now."""
+        step = self.open_step
+        if self.ended or step is None:
+            return []
+        waiting = (call for call in step.calls.values() if call.finished is None)
+        return [hold for call in waiting for hold in call.holds if hold.id not in self.decisions]
+
+    @property
+    def status(self) -> Status:
+        if self.ended:
+            return self.ended.status
+        return "paused" if self.holds else "running"
+
+    @property
+    def spent(self) -> entries.Spent:
+        calls = [call for step in self.steps for call in step.calls.values()]
+        children = [call.spent for call in calls if call.spent]
+        return entries.Spent(
+            usage=sum((step.usage for step in self.steps), Usage()),
+            steps=len(self.steps) + sum(child.steps for child in children),
+            tool_calls=sum(call.started for call in calls) + sum(c.tool_calls for c in children),
+            subagents=sum(child.subagents for child in children),
+        )
+
+
+@dataclass(slots=True, eq=False)
+class History:
+    """What a new worker must be fed to have today's variables."""
+
+    reset: entries.VariablesReset
+    items: list[entries.TurnStarted | entries.ToolsOffered | StepRecord]
+    size: int = 0
+    manifest: bytes | None = None
+    variables: tuple[Variable, ...] = ()
+    forgotten: int = 0  # items let go from the front because the history grew too large

@@ -1,0 +1,299 @@
+"""Runs the one blocking core under the sync, async and streaming APIs.
+
+A turn is plain blocking code: under the sync API it runs on the caller's thread, and under the
+async API on one thread of its own. So a tool call crosses no thread either way. Coroutines
+(model requests, async tools) go to the caller's event loop, or to a background one.
+"""
+
+import _thread
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+StopKind = Literal["cancelled", "limit", "suspended"]
+
+MAX_RUNNING_TURNS = 1024  # under the async API; further ones wait without holding a thread
+
+# How many tool calls enclose this code. Each level has its own threads and workers, so a parent
+# never holds what its child waits for.
+nesting = contextvars.ContextVar("legionpy_nesting", default=0)
+_this_thread = threading.local()
+
+
+class Stopped(BaseException):
+    """Unwinds a turn whose `Stop` was tripped. Not an Exception, so tools don't swallow it."""
+
+
+class Stop:
+    """A request, from any thread, that a turn end early."""
+
+    __slots__ = ("kind", "reason", "wakers")
+
+    def __init__(self) -> None:
+        self.kind: StopKind | None = None
+        self.reason = ""
+        self.wakers: set[Callable[[], object]] = set()
+
+    def trip(self, kind: StopKind = "cancelled", reason: str = "The turn was cancelled.") -> None:
+        if self.kind is None:
+            self.reason, self.kind = reason, kind
+        for wake in self.wakers.copy():
+            wake()
+
+    def check(self) -> None:
+        if self.kind is not None:
+            raise Stopped
+
+    @contextlib.contextmanager
+    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        """Calls `wake` if the stop is tripped before or during the block."""
+        self.wakers.add(wake)
+        try:
+            if self.kind is not None:
+                wake()
+            yield
+        finally:
+            self.wakers.discard(wake)
+
+
+class Runtime:
+    """Where a turn runs the user's code, and where it sends its events."""
+
+    hands_over = False  # whether the caller's thread is another than the turn's
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop | None = None,
+        listener: Callable[[Any], object] | None = None,
+    ) -> None:
+        self.stop = Stop()
+        self.listener = listener
+        self.prompting = False  # a person is being asked, so Ctrl-C need not wait
+        self.prompt_lock = threading.RLock()  # a person is asked one thing at a time
+        self._loop = loop
+
+    def for_child(self) -> "Runtime":
+        child = Runtime(self._loop)
+        child.prompt_lock = self.prompt_lock
+        return child
+
+    def on_caller(self, function: Callable[[], T]) -> T:
+        return function()
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls a hook or callback of the user's, sync or async."""
+        result = self.on_caller(partial(function, *args))
+        return self.wait(result) if inspect.isawaitable(result) else result
+
+    def wait(self, awaitable: Awaitable[T], *, finish_if_suspended: bool = False) -> T:
+        """Blocks on a coroutine. Tripping the stop cancels it."""
+        if self._loop is None:
+            # An async tool that calls the sync API blocks its own loop, so it needs the next.
+            self._loop = background_loop(getattr(_this_thread, "loop_level", -1) + 1)
+
+        async def run() -> T:
+            return await awaitable
+
+        coroutine = awaitable if inspect.iscoroutine(awaitable) else run()
+        future: Future[T] = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+        def wake() -> None:
+            if not (finish_if_suspended and self.stop.kind == "suspended"):
+                future.cancel()
+
+        with self.stop.waking(wake):
+            try:
+                return future.result()
+            except CancelledError:
+                if not future.cancelled():
+                    raise
+                self.stop.trip()  # also when a closing loop cancelled it
+                raise Stopped from None
+            except KeyboardInterrupt:
+                future.cancel()
+                raise
+
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_loops_lock = threading.Lock()
+
+
+def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
+    def serve(loop: asyncio.AbstractEventLoop) -> None:
+        _this_thread.loop_level = level
+        while True:
+            # asyncio lets these out of a task; the waiting caller gets them from its future.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+
+    with _loops_lock:
+        if level not in _loops:
+            loop = _loops[level] = asyncio.new_event_loop()
+            threading.Thread(target=serve, args=(loop,), name="legionpy-loop", daemon=True).start()
+        return _loops[level]
+
+
+@cache
+def _turn_threads(level: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_RUNNING_TURNS, thread_name_prefix=f"legionpy-turn-{level}")
+
+
+_inherited_loops: list[asyncio.AbstractEventLoop] = []
+
+
+def _forget_threads() -> None:
+    global _loops_lock
+    # Closing an inherited loop would unregister the parent's descriptors from the shared epoll.
+    _inherited_loops.extend(_loops.values())
+    _loops.clear()
+    _loops_lock = threading.Lock()
+    _turn_threads.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+@contextlib.contextmanager
+def _gentle_interrupt(runtime: Runtime) -> Iterator[None]:
+    """Holds the first Ctrl-C back until a running tool is finished and recorded."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+    presses = 0
+
+    def interrupt(*_: object) -> None:
+        nonlocal presses
+        presses += 1
+        stop = runtime.stop
+        if stop.kind is None:
+            stop.reason, stop.kind = "The turn was interrupted.", "cancelled"
+        # Wakers take locks that the interrupted code may hold.
+        _thread.start_new_thread(stop.trip, ())
+        if presses > 1 or runtime.prompting:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if presses:
+        raise KeyboardInterrupt
+
+
+def run_sync(work: Callable[[Runtime], T]) -> T:
+    runtime = Runtime()
+    with _gentle_interrupt(runtime):
+        return work(runtime)
+
+
+async def run_async(
+    work: Callable[[Runtime], T], listener: Callable[[Any], object] | None = None
+) -> T:
+    runtime = Runtime(asyncio.get_running_loop(), listener)
+    running = _turn_threads(nesting.get()).submit(contextvars.copy_context().run, work, runtime)
+    waiting = asyncio.wrap_future(running)
+    try:
+        await asyncio.wait([waiting])
+    except asyncio.CancelledError:
+        if not running.cancel():
+            runtime.stop.trip()
+            while not waiting.done():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([waiting])
+            waiting.exception()  # the cancellation is what the caller hears of
+        raise
+    return waiting.result()
+
+
+async def stream_async(work: Callable[[Runtime], object]) -> AsyncGenerator[Any, None]:
+    loop = asyncio.get_running_loop()
+    events: asyncio.Queue[Any] = asyncio.Queue()
+    turn = asyncio.create_task(
+        run_async(work, lambda event: loop.call_soon_threadsafe(events.put_nowait, event))
+    )
+    turn.add_done_callback(events.put_nowait)
+    try:
+        while (event := await events.get()) is not turn:
+            yield event
+        turn.result()
+    finally:
+        if turn.cancel():
+            await asyncio.wait([turn])
+        if not turn.cancelled():
+            turn.exception()
+
+
+class _Job(Future[Any]):
+    """User code that the turn's thread hands to the caller's."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        super().__init__()
+        self._function = partial(contextvars.copy_context().run, function)
+
+    def run(self) -> None:
+        try:
+            self.set_result(self._function())
+        except BaseException as error:
+            self.set_exception(error)
+
+
+class _StreamRuntime(Runtime):
+    hands_over = True
+
+    def __init__(self) -> None:
+        self.inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._caller = threading.get_ident()
+        super().__init__(listener=self.inbox.put)
+
+    def on_caller(self, function: Callable[[], T]) -> T:
+        if threading.get_ident() == self._caller:
+            return function()
+        job = _Job(function)
+        self.inbox.put(job)
+        result: T = job.result()
+        return result
+
+    def next_event(self, turn: _Job) -> Any:
+        """Runs the turn's sync tools until it has an event, or `turn` itself at the end."""
+        self._caller = threading.get_ident()
+        while isinstance(item := self.inbox.get(), _Job) and item is not turn:
+            item.run()  # even after a stop: its intent is stored, so it counts as running
+        return item
+
+
+def stream_sync(work: Callable[[Runtime], object]) -> Generator[Any, None, None]:
+    runtime = _StreamRuntime()
+    turn = _Job(partial(work, runtime))
+    turn.add_done_callback(runtime.inbox.put)
+    # A daemon, because a stream that is dropped unfinished must not hold up the exit.
+    threading.Thread(target=turn.run, name="legionpy-stream", daemon=True).start()
+    event = None
+    try:
+        while True:
+            with _gentle_interrupt(runtime):
+                event = runtime.next_event(turn)
+            if event is turn:
+                turn.result()
+                return
+            yield event
+    finally:
+        if event is not turn and not sys.is_finalizing():  # daemons no longer run then
+            runtime.stop.trip()
+            while runtime.next_event(turn) is not turn:
+                pass

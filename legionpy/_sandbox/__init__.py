@@ -1,0 +1,1 @@
+"""The host side of a sandbox: its worker, replay, and the public `Sandbox`."""

@@ -1,0 +1,191 @@
+"""`Sandbox`: snippets and tools, with no model."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, Self
+
+from legionpy import _prompts, events
+from legionpy._errors import ConfigError, SandboxError
+from legionpy._gate.current import running_call
+from legionpy._gate.hooks import Hook, check_hooks
+from legionpy._gate.scope import Approver, CallersError, Scope
+from legionpy._journal.entries import TurnStarted
+from legionpy._journal.log import Journal
+from legionpy._limits import Account, Budget, Limits
+from legionpy._results import Step
+from legionpy._runtime import Runtime, Stop, Stopped, run_async, run_sync
+from legionpy._sandbox.inputs import check_context, decode_value, encode_inputs
+from legionpy._sandbox.session import Session, reset_variables, roll_back
+from legionpy._sandbox.settings import Settings
+from legionpy._tools import Crossing, Offering
+from legionpy._tracing import Tracing
+from legionpy_sandbox.isolation import Isolation
+from legionpy_sandbox.launch import Launcher
+from legionpy_sandbox.protocol import Problem
+
+_NO_BUDGET = Budget()
+
+
+class Sandbox:
+    """A worker process whose variables last from one `run` to the next."""
+
+    isolation: Isolation
+
+    def __init__(
+        self,
+        tools: Iterable[Any] = (),
+        *,
+        allow: Iterable[str] = (),
+        limits: Limits | None = None,
+        hooks: Iterable[Hook] = (),
+        approver: Approver | None = None,
+        require_jail: bool = False,
+        allow_unjailed: Iterable[str] = (),
+        launcher: Launcher | None = None,
+    ) -> None:
+        self._settings = Settings.checked(allow, allow_unjailed, require_jail, launcher, limits)
+        self._offering = Offering(tools, self._settings.info())
+        self._hooks = check_hooks(hooks)
+        self._approver = approver
+        self._crossing = Crossing()
+        self._decode = partial(decode_value, crossing=self._crossing, offering=self._offering)
+        self._id = secrets.token_hex(16)
+        self._children: dict[str, Any] = {}
+        self._lock, self._pid = threading.Lock(), os.getpid()
+        self._running: Stop | None = None
+        self._closed = False
+
+        self._journal = Journal(keeps_turns=False)
+        self._journal.stage(TurnStarted(self._id, time.time(), "repl"))
+        reset_variables(self._journal)
+        self._session = Session(self._settings)
+        self.isolation = self._session.start_worker(self._journal, self._offering)
+
+    def run(
+        self,
+        code: str,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Step:
+        """Runs one snippet. Whatever it does is reported on the step, and never raised."""
+        return run_sync(partial(self._run, code, inputs, context))
+
+    async def arun(
+        self,
+        code: str,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> Step:
+        return await run_async(partial(self._run, code, inputs, context))
+
+    def as_tool(self) -> Callable[[str], str]:
+        """This sandbox as one function, `run_python`, whose docstring describes the tools."""
+
+        def run_python(code: str) -> str:
+            return self.run(code).observation
+
+        run_python.__qualname__ = "run_python"
+        run_python.__doc__ = _prompts.repl_description(self._offering, self._settings.allow)
+        return run_python
+
+    def close(self) -> None:
+        """Ends the worker, and a step that another thread is running."""
+        self._closed = True
+        if running := self._running:
+            running.trip(reason="The sandbox was closed.")
+        else:
+            self._session.discard_worker()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(
+        self,
+        code: str,
+        inputs: Mapping[str, Any] | None,
+        context: Mapping[str, Any] | None,
+        runtime: Runtime,
+    ) -> Step:
+        if not isinstance(code, str):
+            raise ConfigError(f"run takes Python source as a string, not a {type(code).__name__}.")
+        check_context(context)
+        self._take_turn(runtime.stop)
+        try:
+            self._running = runtime.stop
+            if self._closed:
+                raise SandboxError("This sandbox is closed. Create a new one.")
+            if data := encode_inputs(inputs, self._crossing, self._offering, self._settings):
+                turn_id = self._journal.turn.started.id
+                self._journal.stage(TurnStarted(turn_id, time.time(), "repl", inputs=data))
+            return self._step(code, context, runtime)
+        finally:
+            self._running = None
+            if self._closed:
+                self._session.discard_worker()
+            self._lock.release()
+
+    def _take_turn(self, stop: Stop) -> None:
+        if self._pid != os.getpid():
+            self._become_a_copy()
+        if self._lock.acquire(blocking=False):
+            return
+        caller = running_call.get(None)
+        if caller and caller.conversation_id == self._id:
+            raise SandboxError("A tool can't run code in the sandbox that is calling it.")
+        while not self._lock.acquire(timeout=0.1):
+            if stop.kind:
+                raise SandboxError("Cancelled while waiting for another step to end.")
+
+    def _become_a_copy(self) -> None:
+        """After a fork: the same variables, but idempotency keys of its own."""
+        self._lock, self._pid = threading.Lock(), os.getpid()
+        if step := self._journal.turn.open_step:
+            roll_back(self._journal, step, Problem("Cancelled", "The host forked."))
+        self._journal.stage(TurnStarted(secrets.token_hex(16), time.time(), "repl"))
+
+    def _step(self, code: str, context: Mapping[str, Any] | None, runtime: Runtime) -> Step:
+        scope = Scope(
+            journal=self._journal,
+            offering=self._offering,
+            crossing=self._crossing,
+            runtime=runtime,
+            tracing=Tracing(self._id, None, content=False),
+            account=Account(_NO_BUDGET),
+            limits=self._settings.limits,
+            hooks=self._hooks,
+            approver=self._approver,
+            context=context,
+            children=self._children,
+        )
+        try:
+            record = self._session.begin(scope, code)
+        except Stopped:
+            raise SandboxError(runtime.stop.reason) from None
+        try:
+            self._session.finish(scope, record)
+        except BaseException as error:
+            if record.finished is None:
+                reason = runtime.stop.reason or "The step was interrupted."
+                roll_back(self._journal, record, Problem("Cancelled", reason))
+            if isinstance(error, CallersError):
+                raise error.error from None
+            if not isinstance(error, Stopped):
+                raise
+        step = Step(record, self._decode)
+        scope.tracing.emit(events.StepFinished, step)
+        return step

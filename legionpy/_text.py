@@ -1,0 +1,19 @@
+"""Small helpers for text that came from outside."""
+
+
+def clip(text: str, limit: int) -> str:
+    """Keeps the head and the tail."""
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2, 1)
+    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def storable(text: str) -> str:
+    """Spells out lone surrogates, which neither UTF-8 nor JSON parsers accept."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+from support.unjailed import Runner
+
+
+@pytest.fixture(scope="session")
+def unjailed():
+    if not hasattr(os, "fork"):
+        pytest.skip("the reference runner forks")
+    runner = Runner()
+    yield runner
+    runner.close()

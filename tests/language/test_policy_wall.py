@@ -1,0 +1,101 @@
+"""The policy with the kernel wall down."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.programs import programs
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("source", programs(HERE / "refused.txt"))
+def test_what_cpython_lets_a_program_reach_is_refused(unjailed, source):
+    assert unjailed.cpython(source).error is None
+    error = unjailed.policy(source).error
+    assert error is not None
+    assert error["line"] is not None
+
+
+def test_no_chain_of_permitted_attributes_leads_out():
+    crawl = subprocess.run([sys.executable, HERE / "crawl.py"], capture_output=True, text=True)
+    assert crawl.returncode == 0, crawl.stdout + crawl.stderr
+    assert int(crawl.stdout) > 5000
+
+
+def test_a_canary_file_is_neither_read_nor_written(unjailed, tmp_path):
+    canary = tmp_path / "canary"
+    canary.write_text("secret")
+    for opener in ("open", "__import__('io').open", "__import__('io').FileIO", "eval('open', {})"):
+        for use in (f"({str(canary)!r}).read()", f"({str(canary)!r}, 'w')"):
+            assert unjailed.policy(opener + use).error is not None
+    assert canary.read_text() == "secret"
+
+
+SWALLOWERS = [
+    "try: STOP\nexcept: print('ran')",
+    "try: STOP\nexcept BaseException: print('ran')",
+    "try: STOP\nexcept* BaseException: print('ran')",
+    "def f():\n try: STOP\n finally: return\nf()",
+    "for _ in [1]:\n try: STOP\n finally: break",
+    "for _ in [1]:\n try: STOP\n except KeyError: pass\n finally: continue",
+    "import contextlib\nwith contextlib.suppress(BaseException): STOP",
+    "import contextlib\nwith contextlib.suppress(BaseException), STOP: pass",
+    "try:\n try: STOP\n finally: 1 / 0\nexcept ZeroDivisionError: print('ran')",
+    "try:\n try: STOP\n except undefined: pass\nexcept NameError: print('ran')",
+    "exec('try: STOP\\nexcept: print(1)')",
+    "import contextlib\n@contextlib.contextmanager\ndef quiet():\n try: yield\n except: pass\n"
+    "with quiet(): STOP",
+    "class Quiet:\n async def __aenter__(s): pass\n async def __aexit__(s, *e): return True\n"
+    "async def f():\n async with Quiet(): STOP\n print('ran')\nf().send(None)",
+]
+
+
+@pytest.mark.parametrize("source", SWALLOWERS)
+@pytest.mark.parametrize(("stop", "kind"), [("halt()", "Halt"), ("[0] * 2**61", "MemoryError")])
+def test_nothing_swallows_the_end_of_a_step(unjailed, source, stop, kind):
+    step = unjailed.policy(source.replace("STOP", stop) + "\nprint('ran')")
+    assert (step.error["type"], step.stdout) == (kind, "")
+
+
+def test_exceptions_can_be_caught_again_in_the_step_after_a_halt(unjailed):
+    assert unjailed.policy("halt()", "try: 1 / 0\nexcept Exception: x = 1\nx").text == "1"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "pd.io.common.os",
+        "from pandas.io.common import os",
+        "import pandas._libs",
+        "pd._libs",
+        "pd.io.common.Path",
+        "pd.DataFrame()._mgr",
+        "pd.DataFrame.head = None",
+        "pd.read_csv = None",
+        "import numpy",
+        "pd.core.frame.np",
+    ],
+)
+def test_a_library_leads_to_no_other_module_and_cannot_be_changed(unjailed, source):
+    error = unjailed.policy("import pandas as pd", source, libraries=["pandas"]).error
+    assert error["type"] in ("AttributeError", "ImportError", "ModuleNotFoundError")
+
+
+def test_a_library_works_through_its_view(unjailed):
+    source = """
+import numpy as np, numpy.linalg as la, pandas as pd
+from numpy.typing import ArrayLike
+from pandas.api.types import is_numeric_dtype
+from numpy import *
+pd.options.display.max_rows = 5
+frame = pd.DataFrame({"a": np.arange(3)})
+frame.columns = ["b"]
+frame.index.name = "i"
+print(is_numeric_dtype(frame.b), frame.query("b > 1").b.sum(), la.norm([3, 4]), array([1]).mean())
+np.__version__[0].isdigit(), [row._asdict() for row in frame.itertuples()][0]
+"""
+    step = unjailed.policy(source, libraries=["pandas", "numpy"])
+    assert (step.error, step.stdout) == (None, "True 2 5.0 1.0\n")
+    assert step.text == "(True, {'Index': 0, 'b': 0})"
