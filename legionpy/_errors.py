@@ -45,6 +45,10 @@ class NoAnswerError(LegionError):
     """The output was asked of a turn that is not done."""
 
 
+class ToolError(LegionError):
+    """A call that you ran yourself was refused, or its tool raised."""
+
+
 class Denied(LegionError):
     """Raise this in a hook to refuse a call or a snippet. The model is shown the reason."""
 

@@ -3,8 +3,12 @@
 import math
 import threading
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 from legionpy._errors import ConfigError
+
+if TYPE_CHECKING:
+    from legionpy._journal.entries import Spent
 
 MEGABYTE = 1024 * 1024
 
@@ -13,8 +17,8 @@ def require_number(name: str, value: object, *, whole: bool = True, zero: bool =
     if (
         isinstance(value, bool)
         or not isinstance(value, int if whole else int | float)
-        or not math.isfinite(value)  # type: ignore[arg-type]
-        or (value < 0 if zero else value <= 0)  # type: ignore[operator]
+        or not math.isfinite(value)
+        or (value < 0 if zero else value <= 0)
     ):
         kind = "a whole number" if whole else "a number"
         least = "0 or more" if zero else "above 0"
@@ -79,6 +83,13 @@ class Account:
                 account.tokens += tokens
                 account.tool_calls += tool_calls
                 account.subagents += subagents
+
+    def charge_for(self, spent: "Spent", sign: int = 1) -> None:
+        self.charge(
+            tokens=sign * spent.usage.total_tokens,
+            tool_calls=sign * spent.tool_calls,
+            subagents=sign * spent.subagents,
+        )
 
     def tokens_left(self) -> int | None:
         return min(

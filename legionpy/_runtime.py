@@ -79,13 +79,14 @@ class Runtime:
     ) -> None:
         self.stop = Stop()
         self.listener = listener
+        self.root = self  # that of the outermost turn, which Ctrl-C reaches
         self.prompting = False  # a person is being asked, so Ctrl-C need not wait
         self.prompt_lock = threading.RLock()  # a person is asked one thing at a time
         self._loop = loop
 
     def for_child(self) -> "Runtime":
         child = Runtime(self._loop)
-        child.prompt_lock = self.prompt_lock
+        child.root = self.root
         return child
 
     def on_caller(self, function: Callable[[], T]) -> T:
@@ -244,11 +245,11 @@ class _Job(Future[Any]):
 
     def __init__(self, function: Callable[[], Any]) -> None:
         super().__init__()
-        self._function = partial(contextvars.copy_context().run, function)
+        self._function, self._context = function, contextvars.copy_context()
 
     def run(self) -> None:
         try:
-            self.set_result(self._function())
+            self.set_result(self._context.run(self._function))
         except BaseException as error:
             self.set_exception(error)
 

@@ -59,7 +59,7 @@ def command(
 
 def _talk(chat: "Conversation", reporter: "Reporter", inputs: dict[str, Any]) -> Exit:
     if chat.pending:
-        code = reporter.follow(chat.stream_resume())
+        code = reporter.follow(chat._stream_resume())
         if code is Exit.PAUSED:
             return code
     while (message := _next_message()) is not None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from legionpy._agent.decisions import Decision
 from legionpy._cli.options import (
     Command,
     Setup,
@@ -32,7 +33,7 @@ from legionpy._errors import ConfigError, NotFoundError
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 if TYPE_CHECKING:
-    from legionpy import Conversation, Pending
+    from legionpy import Conversation
 
 _conversation = click.argument("conversation_id", metavar="ID")
 
@@ -142,7 +143,7 @@ def _continuing(function: Command) -> Command:
 @_continuing
 def resume(take_over: bool, **common: Any) -> None:
     """Continue a turn that paused, failed or lost its process."""
-    _continue(lambda chat: chat.stream_resume(take_over=take_over), **common)
+    _continue(lambda chat: chat._stream_resume(take_over=take_over), **common)
 
 
 @command.command()
@@ -151,7 +152,7 @@ def resume(take_over: bool, **common: Any) -> None:
 @_continuing
 def approve(call_id: str, **common: Any) -> None:
     """Approve a waiting call, and continue. `runs show` prints it."""
-    _continue(lambda chat: chat.stream_approve(call_id), **common)
+    _continue(lambda chat: chat._stream_resume(Decision("approve", call_id)), **common)
 
 
 @command.command()
@@ -161,7 +162,7 @@ def approve(call_id: str, **common: Any) -> None:
 @_continuing
 def deny(call_id: str, reason: str, **common: Any) -> None:
     """Refuse a waiting call, and continue."""
-    _continue(lambda chat: chat.stream_deny(call_id, reason), **common)
+    _continue(lambda chat: chat._stream_resume(Decision("deny", call_id, reason)), **common)
 
 
 @command.command()
@@ -171,7 +172,7 @@ def deny(call_id: str, reason: str, **common: Any) -> None:
 @_continuing
 def answer(call_id: str, text: str, **common: Any) -> None:
     """Answer the agent's question, and continue."""
-    _continue(lambda chat: chat.stream_answer(call_id, text), **common)
+    _continue(lambda chat: chat._stream_resume(Decision("answer", call_id, text)), **common)
 
 
 def _continue(

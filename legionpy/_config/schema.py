@@ -56,6 +56,7 @@ AGENT: dict[str, Kind] = {
     "store": word,
     "context_for": word,
     "max_workers": count,
+    "idle_seconds": count,
     "trace_content": flag,
     "tools": _names,
     "extra_source_modules": _names,

@@ -1,4 +1,4 @@
-"""Overlaps the open calls of one step, and gives their outcomes back in the order they were made."""
+"""Overlaps the open calls of one step, and gives their outcomes back in the order of calling."""
 
 import contextvars
 from collections import deque

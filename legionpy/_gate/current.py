@@ -20,7 +20,7 @@ T = TypeVar("T")
 class CurrentCall:
     _questions = 0
     _delegations = 0
-    _spent: Spent | None = None
+    _spent: Spent | None = None  # by its sub-agents
 
     def __init__(self, scope: Scope, record: CallRecord) -> None:
         self._scope = scope

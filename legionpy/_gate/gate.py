@@ -109,7 +109,9 @@ class Gate:
             self._retries = self._retries or Retries(scope, self.step)
             if (done := self._retries.salvaged(operation, made)) and done.finished:
                 made.key, was = done.key, done.finished
-                return self._settle(made, CallFinished(made.index, "reused", was.value, was.failure))
+                return self._settle(
+                    made, CallFinished(made.index, "reused", was.value, was.failure)
+                )
             if doubtful := self._retries.in_doubt(operation, made):
                 made.key = doubtful.key
         if made.key and not repeatable:

@@ -21,7 +21,7 @@ class Hook:
         return None
 
     def after_call(self, call: ToolCall) -> Awaitable[None] | None:
-        """Also called when the tool raised, with `call.error` set. Refusing withholds the result."""
+        """Also called if the tool raised, with `call.error` set. Refusing withholds the result."""
         return None
 
 

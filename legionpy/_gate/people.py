@@ -36,9 +36,9 @@ def _ask_approver(scope: Scope, hold: Hold) -> object:
     if scope.approver is None:
         return None
     runtime = scope.runtime
-    with runtime.prompt_lock:
+    with runtime.root.prompt_lock:
         runtime.stop.check()
-        runtime.prompting = True
+        runtime.root.prompting = True
         try:
             return runtime.call(scope.approver, pending_of(hold))
         except Exception:
@@ -49,4 +49,4 @@ def _ask_approver(scope: Scope, hold: Hold) -> object:
             runtime.stop.check()
             raise
         finally:
-            runtime.prompting = False
+            runtime.root.prompting = False

@@ -57,6 +57,7 @@ class Admitted:
                 result = self._invoke(on_pool)
             except Exception as error:
                 how, failure = "raised", self.operation.failure(error)
+                failure.message = storable(failure.message)
             seconds = perf_counter() - started
             if scope.hooks:
                 result, failure = self._after_hooks(how, result, failure, seconds)

@@ -91,7 +91,7 @@ class Sandbox:
             return self.run(code).observation
 
         run_python.__qualname__ = "run_python"
-        run_python.__doc__ = _prompts.repl_description(self._offering, self._settings.allow)
+        run_python.__doc__ = _prompts.repl_description(self._offering)
         return run_python
 
     def close(self) -> None:

@@ -63,7 +63,7 @@ class Settings:
     def info(self, *, json_calls: bool = False) -> SandboxInfo:
         if json_calls:
             return SandboxInfo(allowed_modules=(), calls="json")
-        return SandboxInfo(allowed_modules=(*SAFE_MODULES, *self.allow), calls="code")
+        return SandboxInfo(allowed_modules=(*sorted(SAFE_MODULES), *self.allow), calls="code")
 
     def libraries(self, offering: Offering) -> tuple[str, ...]:
         named = dict.fromkeys((*self.allow, *offering.libraries))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
+from legionpy._limits import require_number
+
 Status = Literal["running", "paused", "done", "limit", "cancelled", "failed"]
 
 
@@ -15,6 +17,12 @@ class RateLimit:
     steps: int | None = None  # per window
     concurrent_turns: int | None = None
     window_seconds: float = 3600.0
+
+    def __post_init__(self) -> None:
+        for name in ("tokens", "steps", "concurrent_turns"):
+            if (value := getattr(self, name)) is not None:
+                require_number(f"RateLimit.{name}", value, zero=True)
+        require_number("RateLimit.window_seconds", self.window_seconds, whole=False)
 
 
 @dataclass(frozen=True, slots=True)

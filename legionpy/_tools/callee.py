@@ -31,9 +31,7 @@ def innermost(function: Any, name: str) -> Any:
             function = function.__func__
         elif isinstance(function, functools.partial):
             function = function.func
-        elif isinstance(function, type):
-            break
-        elif (inner := getattr(function, "__wrapped__", None) or _enclosed(function, name)) is None:
+        elif isinstance(function, type) or (inner := getattr(function, "__wrapped__", None) or _enclosed(function, name)) is None:
             break
         else:
             function = inner

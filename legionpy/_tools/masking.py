@@ -9,19 +9,15 @@ from numbers import Number
 MASK = "***"
 
 _SECRET_WORDS = frozenset(
-    "password passwords passwd pwd passphrase secret secrets credential credentials apikey "
-    "authorization bearer".split()
+    ["password", "passwords", "passwd", "pwd", "passphrase", "secret", "secrets", "credential", "credentials", "apikey", "authorization", "bearer"]
 )
 _SECRET_ENDINGS = frozenset({"token", "tokens", "key", "keys", "auth", "pass", "cookie", "salt"})
 # `sort_key` and `page_token` are no credentials, and nor is `password_url`.
 _HARMLESS_KINDS = frozenset(
-    "sort sorting order group cache primary foreign partition index lookup dict row column id "
-    "name page next continuation max min prompt completion total input output stop start end "
-    "eos bos pad unk first second last required allowed valid known date project issue".split()
+    ["sort", "sorting", "order", "group", "cache", "primary", "foreign", "partition", "index", "lookup", "dict", "row", "column", "id", "name", "page", "next", "continuation", "max", "min", "prompt", "completion", "total", "input", "output", "stop", "start", "end", "eos", "bos", "pad", "unk", "first", "second", "last", "required", "allowed", "valid", "known", "date", "project", "issue"]
 )
 _HARMLESS_ENDINGS = frozenset(
-    "url uri endpoint header name names env var path file dir type field fields length prefix "
-    "pattern regex message error prompt label help hint scheme".split()
+    ["url", "uri", "endpoint", "header", "name", "names", "env", "var", "path", "file", "dir", "type", "field", "fields", "length", "prefix", "pattern", "regex", "message", "error", "prompt", "label", "help", "hint", "scheme"]
 )
 
 # Each pattern's first group, which may be empty, is kept.

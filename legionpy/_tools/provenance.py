@@ -7,16 +7,7 @@ from importlib.util import find_spec
 
 # With any of these whole, a model could run programs or code, or reach any file or object.
 _SHELL_LIKE = frozenset(
-    """
-    aiofiles anyio ast asyncio atexit bdb builtins cffi cloudpickle code codecs codeop compileall
-    concurrent cProfile ctypes dbm dill distutils doctest ensurepip fabric fcntl fileinput gc glob
-    gzip bz2 lzma imp importlib inspect invoke io IPython joblib linecache logging marshal mmap
-    msvcrt multiprocessing nt ntpath operator os paramiko pathlib pdb pexpect pickle pip pipes
-    pkgutil plumbum posix posixpath posixsubprocess profile psutil pty ptyprocess py_compile pydoc
-    resource runpy setuptools sh shelve shutil signal site socket sqlite3 subprocess sys tarfile
-    tempfile thread threading timeit trace trio types typing unittest venv webbrowser winapi winreg
-    zipfile zipimport
-    """.split()
+    ["aiofiles", "anyio", "ast", "asyncio", "atexit", "bdb", "builtins", "cffi", "cloudpickle", "code", "codecs", "codeop", "compileall", "concurrent", "cProfile", "ctypes", "dbm", "dill", "distutils", "doctest", "ensurepip", "fabric", "fcntl", "fileinput", "gc", "glob", "gzip", "bz2", "lzma", "imp", "importlib", "inspect", "invoke", "io", "IPython", "joblib", "linecache", "logging", "marshal", "mmap", "msvcrt", "multiprocessing", "nt", "ntpath", "operator", "os", "paramiko", "pathlib", "pdb", "pexpect", "pickle", "pip", "pipes", "pkgutil", "plumbum", "posix", "posixpath", "posixsubprocess", "profile", "psutil", "pty", "ptyprocess", "py_compile", "pydoc", "resource", "runpy", "setuptools", "sh", "shelve", "shutil", "signal", "site", "socket", "sqlite3", "subprocess", "sys", "tarfile", "tempfile", "thread", "threading", "timeit", "trace", "trio", "types", "typing", "unittest", "venv", "webbrowser", "winapi", "winreg", "zipfile", "zipimport"]
 )
 
 

@@ -14,11 +14,7 @@ _LENGTH_PENALTY = 0.7
 _SYNONYM_WEIGHT = 0.6
 
 _STOP_WORDS = frozenset(
-    """
-    a about an and any are as at be been by can do does for from has have how i if in into is it
-    its of on or our please some that the their them there these this to us was we what when where
-    which who why will with you your
-    """.split()
+    ["a", "about", "an", "and", "any", "are", "as", "at", "be", "been", "by", "can", "do", "does", "for", "from", "has", "have", "how", "i", "if", "in", "into", "is", "it", "its", "of", "on", "or", "our", "please", "some", "that", "the", "their", "them", "there", "these", "this", "to", "us", "was", "we", "what", "when", "where", "which", "who", "why", "will", "with", "you", "your"]
 )
 # The verbs and nouns that APIs of any kind use for the same thing.
 _SYNONYMS = """

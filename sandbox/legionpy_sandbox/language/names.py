@@ -4,6 +4,8 @@ import sys
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
+from legionpy_sandbox.modules import SAFE_MODULES as SAFE_MODULES
+
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -12,13 +14,6 @@ def words(text: str) -> frozenset[str]:
 def dunders(text: str) -> frozenset[str]:
     return frozenset(f"__{word}__" for word in text.split())
 
-
-SAFE_MODULES = words("""
-    abc array base64 binascii bisect calendar cmath collections collections.abc contextlib copy
-    csv dataclasses datetime decimal difflib enum fractions functools hashlib heapq html
-    html.entities html.parser io itertools json math numbers operator pprint random re statistics
-    string struct textwrap time typing unicodedata urllib.parse uuid zoneinfo
-""")
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or"
 

@@ -60,7 +60,7 @@ class Session:
         self._deferred: list[Offer | Assign] = []
         self._is_offered = self._is_replaying = self._is_collecting = False
         self._done = Done()
-        self._reserve: object = mmap.mmap(-1, _RESERVE_BYTES)
+        self._reserve: object = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
         gc.callbacks.append(self._on_collection)
 
     def close(self) -> None:

@@ -1,0 +1,1 @@
+"""Agents and their conversations. `loop.py` is the place to start reading."""

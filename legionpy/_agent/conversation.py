@@ -1,0 +1,130 @@
+"""`Conversation`: the sync, async and streaming faces of a driver."""
+
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from legionpy._agent.ask import ResumeOptions, TurnOptions, new_turn, resumption
+from legionpy._agent.decisions import Decision
+from legionpy._agent.driver import Driver
+from legionpy._results import Pending, Result, pending_of
+from legionpy._runtime import Runtime, run_async, run_sync, stream_async, stream_sync
+from legionpy.events import Event
+
+if TYPE_CHECKING:
+    from legionpy._agent.agent import Agent
+
+_Work = Callable[[Runtime], Result]
+
+
+class Conversation:
+    """Turns that share messages and variables. Get one from `Agent.conversation`."""
+
+    def __init__(self, agent: "Agent", driver: Driver) -> None:
+        self._agent = agent
+        self._driver = driver
+
+    @property
+    def id(self) -> str:
+        return self._driver.custody.id
+
+    @property
+    def identity(self) -> str | None:
+        return self._driver.custody.identity
+
+    @property
+    def pending(self) -> list[Pending]:
+        """The calls that wait for a person."""
+        with self._driver.custody.reading() as journal:
+            return [pending_of(hold) for hold in journal.turn.holds] if journal.turns else []
+
+    def results(self) -> list[Result]:
+        """Every turn so far, oldest first."""
+        return self._driver.results()
+
+    def send(self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]) -> Result:
+        """Runs one turn. A message sent again under the same `key` runs once."""
+        return run_sync(self._sending(task, key, options))
+
+    async def asend(
+        self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]
+    ) -> Result:
+        return await run_async(self._sending(task, key, options))
+
+    def stream(
+        self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]
+    ) -> Generator[Event, None, None]:
+        """As `send`, but yields events. Closing the stream early cancels the turn."""
+        return stream_sync(self._sending(task, key, options))
+
+    def astream(
+        self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]
+    ) -> AsyncGenerator[Event, None]:
+        return stream_async(self._sending(task, key, options))
+
+    def resume(self, *, take_over: bool = False, **options: Unpack[ResumeOptions]) -> Result:
+        """Continues a turn that failed or lost its process, or reports one that has ended.
+
+        `take_over` does so even while another process holds it, which can then write no more.
+        """
+        return run_sync(self._resuming(None, options, take_over))
+
+    async def aresume(self, *, take_over: bool = False, **options: Unpack[ResumeOptions]) -> Result:
+        return await run_async(self._resuming(None, options, take_over))
+
+    def approve(self, id: str, **options: Unpack[ResumeOptions]) -> Result:
+        """Lets one pending call run, once, and continues the turn from there."""
+        return run_sync(self._resuming(Decision("approve", id), options))
+
+    async def aapprove(self, id: str, **options: Unpack[ResumeOptions]) -> Result:
+        return await run_async(self._resuming(Decision("approve", id), options))
+
+    def deny(self, id: str, reason: str = "", **options: Unpack[ResumeOptions]) -> Result:
+        """Makes the pending call raise `PermissionError` with this reason, and continues."""
+        return run_sync(self._resuming(Decision("deny", id, reason), options))
+
+    async def adeny(self, id: str, reason: str = "", **options: Unpack[ResumeOptions]) -> Result:
+        return await run_async(self._resuming(Decision("deny", id, reason), options))
+
+    def answer(self, id: str, text: str, **options: Unpack[ResumeOptions]) -> Result:
+        """Answers a pending question, and continues."""
+        return run_sync(self._resuming(Decision("answer", id, text), options))
+
+    async def aanswer(self, id: str, text: str, **options: Unpack[ResumeOptions]) -> Result:
+        return await run_async(self._resuming(Decision("answer", id, text), options))
+
+    def cancel(self) -> None:
+        """From any thread: stops the running turn, or ends one that is paused or was abandoned."""
+        self._driver.cancel()
+
+    def close(self) -> None:
+        """Ends its worker. Without a store, the agent also forgets it."""
+        self._agent._forget(self._driver)
+        self._driver.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.id!r}>"
+
+    def _sending(self, task: str, key: str | None, options: Mapping[str, Any]) -> _Work:
+        self._agent._check_open()
+        return partial(self._driver.send, new_turn(task, options, key))
+
+    def _resuming(
+        self, decision: Decision | None, options: Mapping[str, Any], take_over: bool = False
+    ) -> _Work:
+        self._agent._check_open()
+        if take_over:
+            self._driver = self._agent._unstuck(self._driver)
+        resume = self._driver.resume
+        return partial(resume, resumption(options), decision=decision, take_over=take_over)
+
+    def _stream_resume(
+        self, decision: Decision | None = None, *, take_over: bool = False
+    ) -> Generator[Event, None, None]:
+        return stream_sync(self._resuming(decision, {}, take_over))

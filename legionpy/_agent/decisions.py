@@ -1,0 +1,79 @@
+"""Records what people decide about a waiting turn, for it and for its sub-agents."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from legionpy._agent.acting import abandon_step
+from legionpy._agent.custody import Custody
+from legionpy._errors import ConfigError, LegionError, NotFoundError
+from legionpy._gate.scope import Scope
+from legionpy._journal.entries import Decided, TurnEnded
+from legionpy._journal.log import Journal
+from legionpy._journal.records import TurnRecord
+from legionpy._runtime import Stop
+from legionpy._store.protocol import Store
+from legionpy._text import storable
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verb: Literal["approve", "deny", "answer"]
+    id: str
+    text: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str):
+            raise ConfigError(f"{self.verb} takes a pending call's id: result.pending[0].id.")
+        if not isinstance(self.text, str):
+            raise ConfigError(f"{self.verb} takes text, not a {type(self.text).__name__}.")
+
+    def check(self, turn: TurnRecord) -> None:
+        hold = next((hold for hold in turn.holds if hold.id == self.id), None)
+        if hold is None and self.id in turn.decisions:
+            advice = " Call resume() to go on." if turn.status in ("running", "failed") else ""
+            raise NotFoundError(f"The call {self.id!r} has already been decided.{advice}")
+        if hold is None:
+            waiting = ", ".join(hold.id for hold in turn.holds) or "none"
+            raise NotFoundError(f"No call {self.id!r} is pending. Pending now: {waiting}.")
+        fitting = "answer" if hold.kind == "question" else "approve"
+        if self.verb not in (fitting, "deny"):
+            raise ConfigError(f"{hold.name} waits for {fitting}() or deny(), not {self.verb}().")
+
+    def entry(self) -> Decided:
+        return Decided(self.id, self.verb != "deny", storable(self.text), time.time())
+
+
+def record_decisions(journal: Journal, decision: Decision | None, parent: Scope | None) -> None:
+    """Stored at once, so that a decision outlasts whatever happens next."""
+    if decision:
+        journal.stage(decision.entry())
+    if parent:
+        for hold in journal.turn.holds:
+            if decided := parent.journal.turn.decisions.get(hold.id):
+                journal.stage(decided)
+    journal.flush()
+
+
+def cancel_children(turn: TurnRecord, store: Store | None) -> None:
+    """Ends the stored turns of sub-agents that nobody will come back to."""
+    if store is None or not turn.steps:
+        return
+    for call in turn.steps[-1].calls.values():
+        for child in call.children:
+            # Only their listed status is at stake, so a failure here isn't worth an error.
+            with contextlib.suppress(LegionError):
+                _cancel_stored(store, child)
+
+
+def _cancel_stored(store: Store, id: str) -> None:
+    info = store.info(id)
+    if info is None or info.status not in ("running", "paused"):
+        return
+    custody = Custody(id, agent=info.agent, identity=info.identity, parent=info.parent, store=store)
+    with custody.writing(Stop(), take_over=True) as journal:
+        if journal.turns and not journal.turn.ended:
+            abandon_step(journal, "Its parent was cancelled.")
+            journal.append(TurnEnded("cancelled", "Its parent was cancelled."))
+            cancel_children(journal.turn, store)

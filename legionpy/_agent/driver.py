@@ -1,0 +1,304 @@
+"""One conversation in this process: starts, resumes and cancels its turns. Everything blocks."""
+
+import contextlib
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from legionpy import events
+from legionpy._agent.acting import Answer, abandon_step
+from legionpy._agent.ask import Ask
+from legionpy._agent.custody import Custody
+from legionpy._agent.decisions import Decision, cancel_children, record_decisions
+from legionpy._agent.loop import Loop
+from legionpy._agent.selection import Selection
+from legionpy._agent.setup import Setup
+from legionpy._errors import BusyError, ConfigError, NotFoundError
+from legionpy._gate.scope import Scope
+from legionpy._journal.entries import TurnEnded, TurnReopened, TurnStarted
+from legionpy._journal.log import Journal
+from legionpy._journal.records import TurnRecord
+from legionpy._limits import Account
+from legionpy._prompts import paragraphs
+from legionpy._prompts.observation import describe_inputs
+from legionpy._results import Result, result_of
+from legionpy._runtime import Runtime, Stop
+from legionpy._sandbox.inputs import check_context, decode_value, encode_inputs
+from legionpy._sandbox.session import Session, reset_variables
+from legionpy._text import storable
+from legionpy._tools import Crossing, Offering, plain
+from legionpy._tracing import Tracing
+
+
+class Driver:
+    def __init__(self, setup: Setup, custody: Custody, *, can_pause: bool = True) -> None:
+        self.setup = setup
+        self.custody = custody
+        self.children: dict[str, Any] = {}
+        self._can_pause = can_pause
+        self._selection = Selection(setup)
+        self._crossing = Crossing()
+        self._session = Session(
+            setup.sandbox, keeps_earlier_inputs=setup.variables == "conversation"
+        )
+        self._decode = partial(decode_value, crossing=self._crossing, offering=setup.offering)
+        self._closing = False
+
+    def send(self, ask: Ask, runtime: Runtime, parent: Scope | None = None) -> Result:
+        """Runs a new turn. One with the same key is continued or reported instead."""
+        with self.custody.reading() as journal:
+            repeated = self._turn_with_key(journal, ask)
+            if repeated is None:  # bad input is refused before anything is stored or counted
+                start, seen = self._prepare(ask, journal), (journal, len(journal.turns))
+            elif parent is None and not _should_go_on(repeated, journal):
+                return self._reported(repeated, runtime)
+        context = self.context(ask, runtime)
+        limit = None if repeated or parent else self.setup.rate_limit
+        with self.custody.writing(runtime.stop, limit, take_over=parent is not None) as journal:
+            if turn := self._turn_with_key(journal, ask):
+                if turn is not journal.turn:
+                    return self._reported(turn, runtime)
+                return self._resume(journal, ask, context, runtime, parent)
+            if repeated or seen != (journal, len(journal.turns)):
+                start = self._prepare(ask, journal)
+            return self._advance(start(bool(context)), context, runtime, parent)
+
+    def resume(
+        self,
+        ask: Ask,
+        runtime: Runtime,
+        decision: Decision | None = None,
+        *,
+        take_over: bool = False,
+    ) -> Result:
+        with self.custody.reading() as journal:
+            if not journal.turns:
+                raise NotFoundError(
+                    f"Conversation {self.custody.id!r} has no turn to continue. Check the id and "
+                    "the store, or send a message."
+                )
+        context = self.context(ask, runtime)
+        with self.custody.writing(runtime.stop, take_over=take_over) as journal:
+            return self._resume(journal, ask, context, runtime, None, decision)
+
+    def cancel(self) -> None:
+        """Stops the turn that is running here, or ends one that waits or has lost its process."""
+        if running := self.custody.running:
+            running.trip()
+            return
+        with self.custody.reading() as journal:
+            if not journal.turns or journal.turn.ended:
+                return
+        with self.custody.writing(Stop()) as journal:
+            if journal.turns and not journal.turn.ended:
+                abandon_step(journal, "The turn was cancelled.")
+                journal.append(TurnEnded("cancelled", "The turn was cancelled."))
+                cancel_children(journal.turn, self.custody.store)
+
+    def results(self) -> list[Result]:
+        with self.custody.reading() as journal:
+            return [self.result(turn) for turn in list(journal.turns)]
+
+    def result(self, turn: TurnRecord, answer: Answer | None = None) -> Result:
+        value = answer.value if answer else self._stored_answer(turn)
+        return result_of(self.custody.id, turn, value, self._decode)
+
+    def close(self) -> None:
+        """Gives up the worker. A later turn would rebuild it."""
+        if running := self.custody.running:
+            self._closing = True
+            running.trip(reason="The conversation was closed.")
+            return
+        self.setup.pool.drop(self)
+        for child in list(self.children.values()):
+            child.close()
+
+    def discard_worker(self) -> None:
+        self._session.discard_worker()
+
+    def context(self, ask: Ask, runtime: Runtime) -> Mapping[str, Any] | None:
+        rebuild, identity = self.setup.context_for, self.custody.identity
+        if ask.context is not None or rebuild is None or identity is None:
+            return ask.context
+        context: Mapping[str, Any] | None = runtime.call(rebuild, identity)
+        check_context(context)
+        return context
+
+    def scope(
+        self,
+        offering: Offering,
+        context: Mapping[str, Any] | None,
+        runtime: Runtime,
+        parent: Scope | None = None,
+    ) -> Scope:
+        setup, custody = self.setup, self.custody
+        turn = custody.journal.turn
+        account = Account(turn.started.budget or setup.budget, parent.account if parent else None)
+        if turn.steps:
+            account.charge_for(turn.spent)
+        return Scope(
+            journal=custody.journal,
+            offering=offering,
+            crossing=self._crossing,
+            runtime=runtime,
+            tracing=Tracing(custody.id, runtime.listener, setup.trace_content),
+            account=account,
+            limits=setup.sandbox.limits,
+            hooks=setup.hooks,
+            approver=setup.approver or (parent.approver if parent else None),
+            context=context,
+            children=self.children,
+            can_pause=parent.can_pause if parent else self._can_pause,
+            identity=custody.identity,
+            store=custody.store,
+        )
+
+    @contextlib.contextmanager
+    def worker(self, stop: Stop) -> Iterator[Callable[[], Session]]:
+        """Gives a function that gives the session. Its first call waits for a place in the pool."""
+        give_back: Callable[[], None] | None = None
+
+        def session() -> Session:
+            nonlocal give_back
+            give_back = give_back or self.setup.pool.take(self, stop)
+            return self._session
+
+        try:
+            yield session
+        finally:
+            if give_back:
+                give_back()
+            if self._closing:
+                self._closing = False
+                self.setup.pool.drop(self)
+
+    def _prepare(self, ask: Ask, journal: Journal) -> Callable[[bool], Offering]:
+        """Checks a request, and returns the function that records it as a new turn."""
+        setup = self.setup
+        if ask.inputs and setup.mode == "tools":
+            raise ConfigError('inputs= become variables, so they need mode="code".')
+        offering, origins, brought = self._selection.for_new_turn(ask, journal.turns)
+        inputs = encode_inputs(ask.inputs, self._crossing, offering, setup.sandbox)
+        system = setup.system_prompt(offering)
+        extras = [*(c.prompt() for c in ask.components), describe_inputs(ask.inputs or {})]
+
+        def start(had_context: bool) -> Offering:
+            self._close_last_turn(journal)
+            started = TurnStarted(
+                id=secrets.token_hex(16),
+                time=time.time(),
+                mode=setup.mode,
+                task=ask.task,
+                prompt=storable(paragraphs(ask.task, *extras)) if any(extras) else "",
+                system=None if journal.turns and journal.turn.system == system else system,
+                images=ask.images,
+                inputs=inputs,
+                key=ask.key,
+                had_context=had_context,
+                tools=origins,
+                without=ask.without,
+                budget=ask.budget,
+            )
+            journal.stage(started)
+            if journal.history is None or setup.variables != "conversation":
+                reset_variables(journal)
+            journal.flush()
+            self._selection.remember(started.id, brought, ask.tools)
+            return offering
+
+        return start
+
+    def _close_last_turn(self, journal: Journal) -> None:
+        if not journal.turns:
+            return
+        turn = journal.turn
+        if turn.ended is None:
+            how = "Approve, deny or answer its pending calls" if turn.holds else "Call resume()"
+            raise BusyError(
+                f"Conversation {self.custody.id!r} has an unfinished turn ({turn.status}). "
+                f"{how}, or call cancel(), before you send another message."
+            )
+        if turn.open_step:  # it failed, and isn't going to be resumed
+            abandon_step(journal, "It was interrupted.")
+            cancel_children(turn, self.custody.store)
+
+    def _resume(
+        self,
+        journal: Journal,
+        ask: Ask,
+        context: Mapping[str, Any] | None,
+        runtime: Runtime,
+        parent: Scope | None,
+        decision: Decision | None = None,
+    ) -> Result:
+        turn = journal.turn
+        if decision:
+            decision.check(turn)
+        if turn.started.mode == "repl" or turn.status not in ("running", "paused", "failed"):
+            if parent:
+                parent.account.charge_for(turn.spent)
+            return self._reported(turn, runtime)
+        if turn.started.had_context and not context:
+            raise ConfigError(
+                "This turn was started with a context, which is never stored. Pass context= "
+                "again, or give the Agent context_for= to rebuild it from the identity."
+            )
+        offering = self._selection.for_resumed_turn(ask, journal.turns)
+        if turn.ended:
+            journal.stage(TurnReopened())
+        record_decisions(journal, decision, parent)
+        return self._advance(offering, context, runtime, parent)
+
+    def _advance(
+        self,
+        offering: Offering,
+        context: Mapping[str, Any] | None,
+        runtime: Runtime,
+        parent: Scope | None,
+    ) -> Result:
+        scope = self.scope(offering, context, runtime, parent)
+        turn, tracing, name = scope.journal.turn, scope.tracing, self.setup.name
+        self._decode = partial(decode_value, crossing=self._crossing, offering=offering)
+        tracing.emit(events.TurnStarted, turn.started.task)
+        with tracing.span("invoke_agent", name, {"agent.name": name}) as span:
+            with self.worker(runtime.stop) as session:
+                loop = Loop(self.setup, scope, session, self._decode)
+                loop.run()
+            if turn.status in ("cancelled", "limit"):
+                cancel_children(turn, self.custody.store)
+            result = self.result(turn, loop.answer)
+            span.set_usage(result.usage)
+            span.set({"status": result.status}, prefix="legionpy.")
+        tracing.emit(events.TurnFinished, result)
+        return result
+
+    def _reported(self, turn: TurnRecord, runtime: Runtime) -> Result:
+        result = self.result(turn)
+        if runtime.listener:
+            runtime.listener(events.TurnFinished(self.custody.id, result))
+        return result
+
+    def _turn_with_key(self, journal: Journal, ask: Ask) -> TurnRecord | None:
+        if ask.key is None:
+            return None
+        turn = next((turn for turn in journal.turns if turn.started.key == ask.key), None)
+        if turn and turn.started.task != ask.task:
+            raise ConfigError(f"The key {ask.key!r} was used for another message. Use a new key.")
+        return turn
+
+    def _stored_answer(self, turn: TurnRecord) -> Any:
+        ended, output = turn.ended, self.setup.output
+        if ended is None or not ended.answer:
+            return None
+        try:
+            if ended.is_text:
+                return output.from_text(plain(ended.answer))
+            return output.from_value(self._decode(ended.answer))
+        except Exception:  # the output type has changed since; the data is still of use
+            return plain(ended.answer)
+
+
+def _should_go_on(turn: TurnRecord, journal: Journal) -> bool:
+    return turn is journal.turn and turn.status in ("running", "failed")

@@ -1,0 +1,159 @@
+"""One reply of the model, whose tool calls the caller runs, or doesn't."""
+
+import dataclasses
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+from legionpy._agent.acting import result_text
+from legionpy._errors import NotFoundError, ToolError
+from legionpy._gate.gate import JsonGate
+from legionpy._gate.perform import Admitted
+from legionpy._gate.scope import CallersError, Scope
+from legionpy._journal.entries import CallFinished
+from legionpy._journal.records import StepRecord
+from legionpy._models.protocol import Message, Usage
+from legionpy._replies import read_reply
+from legionpy._runtime import Runtime, Stopped, run_async, run_sync
+from legionpy._sandbox.inputs import decode_value
+from legionpy._text import clip
+from legionpy_sandbox import wire
+from legionpy_sandbox.protocol import Call
+
+
+class RequestedCall:
+    """A call that the model asked for. `arguments` is empty if they weren't a JSON object."""
+
+    def __init__(self, scope: Scope, step: StepRecord, index: int) -> None:
+        assert step.replied
+        self._scope, self._step, self._index = scope, step, index
+        self._request = request = step.replied.reply.tool_requests[index]
+        self._lock = threading.Lock()
+        self.id = request.id
+        self.arguments = _parsed(request.arguments)
+        try:
+            operation = scope.offering.json_operation(request.name)
+        except NotFoundError:
+            self.name, self._names = request.name, {request.name}
+        else:
+            self.name = operation.name
+            self._names = {request.name, operation.name, operation.short_name}
+
+    def call(self) -> Any:
+        """Runs it through the gate, once: a second call gives the first's outcome.
+
+        Raises `ToolError` if it is refused or its tool raises.
+        """
+        return run_sync(self._call)
+
+    async def acall(self) -> Any:
+        return await run_async(self._call)
+
+    def _call(self, runtime: Runtime) -> Any:
+        with self._lock:
+            outcome = self._outcome or self._perform(runtime)
+        if outcome.failure:
+            raise ToolError(f"{self.name}: {outcome.failure.name}: {outcome.failure.message}")
+        return decode_value(outcome.value, self._scope.crossing, self._scope.offering)
+
+    @property
+    def _outcome(self) -> CallFinished | None:
+        record = self._step.calls.get(self._index)
+        return record.finished if record else None
+
+    def _perform(self, runtime: Runtime) -> CallFinished:
+        if not self._step.is_open:
+            raise ToolError(f"{self.name} was not run, and its step is over.")
+        gate = JsonGate(dataclasses.replace(self._scope, runtime=runtime), self._step)
+        call = Call(self._request.name, wire.encode(self._request.arguments))
+        try:
+            admitted = gate.admit(self._index, call)
+            outcome = admitted.perform() if isinstance(admitted, Admitted) else admitted
+        except Stopped:
+            raise ToolError(f"{self.name} was cancelled.") from None
+        except CallersError as wrapped:
+            raise wrapped.error from None
+        assert outcome  # nothing can pause here
+        return outcome
+
+    def __repr__(self) -> str:
+        return f"<RequestedCall {self.name} {clip(self._request.arguments, 200)}>"
+
+
+class RequestedCalls:
+    """In the model's order. Index by position, or by name for the first call of that tool."""
+
+    def __init__(self, calls: list[RequestedCall]) -> None:
+        self._calls = calls
+
+    def all(self, name: str) -> list[RequestedCall]:
+        return [call for call in self._calls if name in call._names]
+
+    def get(self, name: str) -> RequestedCall | None:
+        return next(iter(self.all(name)), None)
+
+    @overload
+    def __getitem__(self, key: int | str) -> RequestedCall: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[RequestedCall]: ...
+    def __getitem__(self, key: int | str | slice) -> RequestedCall | list[RequestedCall]:
+        if not isinstance(key, str):
+            return self._calls[key]
+        if call := self.get(key):
+            return call
+        called = ", ".join(dict.fromkeys(call.name for call in self._calls)) or "no tool"
+        raise NotFoundError(f"The model did not call {key!r}. It called {called}.")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._calls or (isinstance(name, str) and bool(self.all(name)))
+
+    def __iter__(self) -> Iterator[RequestedCall]:
+        return iter(self._calls)
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def __repr__(self) -> str:
+        return repr(self._calls)
+
+
+class Response:
+    """What `Agent.respond` returns, and `on_max_steps` receives."""
+
+    def __init__(self, scope: Scope, step: StepRecord, history: Sequence[Message] = ()) -> None:
+        assert step.replied
+        self._reply = reply = step.replied.reply
+        self._history = history
+        self._limit = scope.limits.output_chars
+        self.text = read_reply(reply.text).text
+        self.reasoning = reply.reasoning
+        self.usage = reply.usage or Usage()
+        calls = [RequestedCall(scope, step, index) for index in range(len(reply.tool_requests))]
+        self.tool_calls = RequestedCalls(calls)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The exchange so far, with the results of the calls you ran. Pass it to `respond`."""
+        reply = self._reply
+        messages = [
+            *self._history,
+            Message("assistant", reply.text, (), reply.tool_requests, reply.native),
+        ]
+        for call in self.tool_calls:
+            outcome = call._outcome
+            text = clip(result_text(outcome), self._limit)
+            failed = outcome is None or outcome.failure is not None
+            messages.append(Message("tool", text, request_id=call.id, is_error=failed))
+        return messages
+
+    def __repr__(self) -> str:
+        return f"<Response text={clip(self.text, 80)!r} tool_calls={self.tool_calls!r}>"
+
+
+def _parsed(arguments: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return parsed if isinstance(parsed, dict) else {}

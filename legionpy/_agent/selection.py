@@ -1,0 +1,110 @@
+"""Chooses a turn's tools from their four sources, and finds them again to resume it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from legionpy._agent.ask import Ask
+from legionpy._agent.setup import Setup
+from legionpy._journal.entries import ToolOrigin, TurnStarted
+from legionpy._journal.records import TurnRecord
+from legionpy._tools import Offering, ToolDefinition, ToolSet
+from legionpy._tracing import logger
+
+
+@dataclass(slots=True)
+class Selection:
+    """One conversation's. The log names tools but can't hold them, so they are kept here."""
+
+    setup: Setup
+    # By name, each with the id of the turn that brought it.
+    _components: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
+    _requested: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
+
+    def for_new_turn(
+        self, ask: Ask, turns: list[TurnRecord]
+    ) -> tuple[Offering, tuple[ToolOrigin, ...], ToolSet]:
+        """The offering, what to record of it, and the tools of this request's components."""
+        brought, earlier = _tools_of(ask), self._earlier(turns)
+        chosen = {each.name: (each, "agent") for each in self.setup.tools}
+        chosen |= {each.name: (each, "request") for each in ask.tools}
+        for name, each in earlier.items():
+            if each is None:
+                chosen.pop(name, None)  # lost in a restart; nothing else may pass for it
+            else:
+                chosen[name] = each, "earlier component"
+        chosen |= {each.name: (each, "component") for each in brought}
+        origins = tuple(
+            ToolOrigin(name, each.origin, source)  # type: ignore[arg-type]
+            for name, (each, source) in chosen.items()
+        )
+        return self._offer([each for each, _ in chosen.values()], ask.without), origins, brought
+
+    def remember(self, turn_id: str, brought: ToolSet, requested: ToolSet) -> None:
+        self._components |= {each.name: (turn_id, each) for each in brought}
+        self._requested = {each.name: (turn_id, each) for each in requested}
+
+    def for_resumed_turn(self, ask: Ask, turns: list[TurnRecord]) -> Offering:
+        started = turns[-1].started
+        brought, bringers = {each.name: each for each in _tools_of(ask)}, _bringers(turns)
+        tools = []
+        for recorded in started.tools:
+            name = recorded.name
+            if recorded.source == "agent":
+                found = _named(self.setup.tools, name)
+            elif recorded.source == "request":
+                found = _named(ask.tools, name) or _kept(self._requested, name, started.id)
+            else:
+                found = brought.get(name) or _kept(self._components, name, bringers[name])
+            if found is None or not _same_origin(found.origin, recorded.origin):
+                logger.warning("The tool %a was not supplied again, so it is unavailable.", name)
+                continue
+            tools.append(found)
+            if recorded.source == "request":
+                self._requested[name] = started.id, found
+            elif recorded.source != "agent":
+                self._components[name] = bringers[name], found
+        return self._offer(tools, _still_there(started, tools))
+
+    def _earlier(self, turns: list[TurnRecord]) -> dict[str, ToolDefinition | None]:
+        return {n: _kept(self._components, n, turn_id) for n, turn_id in _bringers(turns).items()}
+
+    def _offer(self, tools: list[ToolDefinition], without: tuple[str, ...]) -> Offering:
+        if not without and tools == list(self.setup.tools):
+            return self.setup.offering
+        toolset = ToolSet(tools)
+        return self.setup.offer(toolset.exclude(without) if without else toolset)
+
+
+def _tools_of(ask: Ask) -> ToolSet:
+    return ToolSet([list(component.tools()) for component in ask.components])
+
+
+def _bringers(turns: list[TurnRecord]) -> dict[str, str]:
+    """For each name, the latest turn with a component that had such a tool."""
+    return {
+        recorded.name: turn.started.id
+        for turn in turns
+        for recorded in turn.started.tools
+        if recorded.source == "component"
+    }
+
+
+def _kept(
+    kept: dict[str, tuple[str, ToolDefinition]], name: str, turn_id: str
+) -> ToolDefinition | None:
+    return kept[name][1] if name in kept and kept[name][0] == turn_id else None
+
+
+def _named(tools: Iterable[ToolDefinition], name: str) -> ToolDefinition | None:
+    return next((each for each in tools if each.name == name), None)
+
+
+def _same_origin(one: str, other: str) -> bool:
+    # A script's tools are in __main__ when it is run, and in its own module when it is imported.
+    (module, _, rest), (other_module, _, other_rest) = one.partition(":"), other.partition(":")
+    return rest == other_rest and (module == other_module or "__main__" in (module, other_module))
+
+
+def _still_there(started: TurnStarted, tools: list[ToolDefinition]) -> tuple[str, ...]:
+    toolset = ToolSet(tools)
+    return tuple(name for name in started.without if name in toolset)

@@ -1,0 +1,86 @@
+"""Turns that skip the loop: one reply of the model, or one snippet of the caller's."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from legionpy import events
+from legionpy._agent.acting import abandon_step
+from legionpy._agent.ask import Ask
+from legionpy._agent.asking import OutOfTokens, complete, request_for
+from legionpy._agent.custody import Custody
+from legionpy._agent.driver import Driver
+from legionpy._agent.messages import CHARS_PER_TOKEN, fixed_size_of, size_of
+from legionpy._agent.response import Response
+from legionpy._agent.selection import Selection
+from legionpy._agent.setup import Setup
+from legionpy._errors import ConfigError, ModelError
+from legionpy._gate.scope import CallersError
+from legionpy._journal.entries import ModelReplied, TurnEnded, TurnStarted
+from legionpy._models.protocol import Message
+from legionpy._prompts import paragraphs
+from legionpy._results import Step
+from legionpy._runtime import Runtime, Stopped
+from legionpy._sandbox.session import reset_variables
+from legionpy._text import clip, storable
+
+
+def respond(setup: Setup, ask: Ask, history: Sequence[Message], runtime: Runtime) -> Response:
+    """`setup` is in JSON mode. Nothing is stored."""
+    if ask.inputs:
+        raise ConfigError("respond runs no code, so it takes no inputs=. Put them in the task.")
+    custody = Custody(
+        secrets.token_hex(16), agent=setup.name, identity=None, parent=None, store=None
+    )
+    offering, _, _ = Selection(setup).for_new_turn(ask, [])
+    system = setup.system_prompt(offering)
+    journal = custody.journal
+    journal.stage(TurnStarted(custody.id, time.time(), "tools", system=system, budget=ask.budget))
+    scope = Driver(setup, custody, can_pause=False).scope(offering, ask.context, runtime)
+
+    text = paragraphs(ask.task, *(component.prompt() for component in ask.components))
+    messages = [*history, Message("user", text, ask.images)] if text or ask.images else [*history]
+    request = request_for(setup, scope, messages)
+    tokens = (fixed_size_of(request) + size_of(messages)) // CHARS_PER_TOKEN
+    try:
+        reply = complete(setup, scope, request, tokens)
+    except OutOfTokens:
+        raise ConfigError(f"The request needs about {tokens:,} tokens, over its budget.") from None
+    except Stopped:
+        raise ModelError(runtime.stop.reason) from None
+    if reply.finish == "length" and reply.tool_requests:  # their arguments may be cut short
+        reply = replace(reply, tool_requests=(), native=None)
+    journal.stage(ModelReplied(reply, 0))
+    return Response(scope, journal.turn.steps[-1], messages)
+
+
+def run_snippet(driver: Driver, code: str, ask: Ask, runtime: Runtime) -> Step:
+    """A turn in which the caller is the model, as over MCP. It is stored, and rate limited."""
+    setup, context = driver.setup, driver.context(ask, runtime)
+    with driver.custody.writing(runtime.stop, setup.rate_limit) as journal:
+        if journal.turns and not journal.turn.ended:
+            abandon_step(journal, "It was interrupted.")
+            journal.stage(TurnEnded("cancelled", "It was interrupted."))
+        title = storable(clip(code, 200))
+        journal.stage(TurnStarted(secrets.token_hex(16), time.time(), "repl", title))
+        if journal.history is None:
+            reset_variables(journal)
+        scope = driver.scope(setup.offering, context, runtime)
+        scope.can_pause = False  # the caller can't be the one who approves
+        try:
+            with driver.worker(runtime.stop) as session:
+                record = session().begin(scope, code)
+                session().finish(scope, record)
+        except BaseException as error:
+            reason = runtime.stop.reason or "It was interrupted."
+            if not journal.failure:
+                abandon_step(journal, reason)
+                journal.stage(TurnEnded("cancelled", reason))
+            if isinstance(error, CallersError):
+                raise error.error from None
+            raise
+        journal.append(TurnEnded("done"))
+    step = Step(record)
+    scope.tracing.emit(events.StepFinished, step)
+    return step

@@ -1,0 +1,78 @@
+"""Everything that a model is told. The wording lives in the template files beside this one."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Literal
+
+from legionpy._tools import Offering
+from legionpy_sandbox.modules import SAFE_MODULES
+
+
+@cache
+def _template(name: str) -> Template:
+    return Template(Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip())
+
+
+@cache
+def _notices() -> dict[str, Template]:
+    import tomllib
+
+    table = tomllib.loads(Path(__file__).with_name("notices.toml").read_text("utf-8"))
+    return {name: Template(text) for name, text in table.items()}
+
+
+def notice(name: str, /, **values: object) -> str:
+    return _notices()[name].substitute(values)
+
+
+def paragraphs(*parts: str | None) -> str:
+    return "\n\n".join(part.strip() for part in parts if part and not part.isspace())
+
+
+def system_prompt(
+    offering: Offering,
+    *,
+    base: str | None,
+    examples: Sequence[tuple[str, str]],
+    instructions: str,
+    tool_docs: Literal["inline", "on_demand"],
+    schema: str,
+) -> str:
+    """Nothing in it varies from one request to the next, so that providers can cache it."""
+    by_code = offering.info.calls == "code"
+    if base is None and by_code:
+        rules = _template("code").substitute(sandbox=_sandbox(offering))
+        base = paragraphs(rules, _template("examples").substitute())
+    elif base is None:
+        base = _template("tools").substitute()
+    return paragraphs(
+        base,
+        *(f"Task: {task}\n{_as_reply(reply) if by_code else reply}" for task, reply in examples),
+        _tools_section(offering, tool_docs),
+        instructions,
+        schema and notice("answer_by_code" if by_code else "answer_by_text", schema=schema),
+    )
+
+
+def repl_description(offering: Offering) -> str:
+    """For a model in someone else's loop."""
+    rules = _template("repl").substitute(sandbox=_sandbox(offering))
+    return paragraphs(rules, _tools_section(offering, "inline"))
+
+
+def _sandbox(offering: Offering) -> str:
+    libraries = [name for name in offering.info.allowed_modules if name not in SAFE_MODULES]
+    return _template("sandbox").substitute(
+        libraries=f", and also {', '.join(libraries)}" if libraries else ""
+    )
+
+
+def _tools_section(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> str:
+    docs = offering.docs(tool_docs)
+    return docs and f"## Your tools\n\n{docs}"
+
+
+def _as_reply(example: str) -> str:
+    return example.strip() if "```" in example else f"```python\n{example.strip()}\n```"

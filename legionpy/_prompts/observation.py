@@ -1,0 +1,122 @@
+"""What a model is told of the code it ran, and of the inputs it was given."""
+
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any
+
+from legionpy._journal.records import CallRecord, StepRecord
+from legionpy._prompts import notice
+from legionpy._results import arguments_of, error_of
+from legionpy._text import clip, one_line
+from legionpy_sandbox.protocol import HELP, Variable
+
+_MOST_VARIABLES = 40
+_MOST_CALLS = 20
+_MOST_KEYS = 40
+
+
+def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
+    """`limit` cuts output that would crowd a small context window."""
+    ran = step.finished
+    assert ran
+    calls = [call for _, call in sorted(step.calls.items())]
+    # A page of help is wanted whole, and the worker has bounded it.
+    if limit is None or any(call.made.name == HELP for call in calls):
+        limit = len(ran.stdout) + len(ran.text or "")
+    parts = []
+    if ran.stdout.strip():
+        parts.append(f"Output:\n{clip(ran.stdout.rstrip(), limit)}")
+    if ran.text is not None:
+        parts.append(f"{'Answer' if ran.finished else 'Value'}: {clip(ran.text, limit)}")
+    if ran.images:
+        parts.append(f"Figures drawn: {len(ran.images)}.")
+    if ran.problem:
+        parts.append(str(error_of(ran.problem)))
+    if not parts:
+        parts.append("The code ran and printed nothing.")
+    if ran.rolled_back:
+        parts.append(notice("rolled_back"))
+    # After a failure the model tends to send the whole step again.
+    if ran.problem and (effects := [c for c in calls if _may_have_acted(c, ran.rolled_back)]):
+        parts.append(notice("calls_happened", calls=describe_calls(effects)))
+    if reused := [call for call in calls if call.finished and call.finished.how == "reused"]:
+        parts.append(notice("calls_reused", calls=describe_calls(reused)))
+    if ran.variables:
+        parts.append(describe_variables(ran.variables))
+    return "\n".join(parts)
+
+
+def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:
+    if call.finished is None or call.made.read_only:
+        return False
+    return call.finished.how == "unknown" or (call.started if rolled_back else call.had_effect)
+
+
+def describe_calls(calls: Sequence[CallRecord]) -> str:
+    lines = [f"- {_call(call)}" for call in calls[-_MOST_CALLS:]]
+    if len(calls) > _MOST_CALLS:
+        lines.insert(0, f"- ({len(calls) - _MOST_CALLS:,} earlier calls)")
+    return "\n".join(lines)
+
+
+def _call(call: CallRecord) -> str:
+    arguments = ", ".join(f"{k}={_brief(v)}" for k, v in arguments_of(call.made).items())
+    how = call.finished.how if call.finished else "unknown"
+    note = {"unknown": ": outcome unknown", "raised": ": it raised"}.get(how, "")
+    return f"{call.made.name}({one_line(arguments, 200)}){note}"
+
+
+def _brief(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # an integer with too many digits to print
+        return "..."
+
+
+def describe_variables(variables: Sequence[Variable]) -> str:
+    shown = [
+        f"{v.name} ({v.type}, {v.size})" if v.size else f"{v.name} ({v.type})"
+        for v in variables[-_MOST_VARIABLES:]
+    ]
+    if len(variables) > _MOST_VARIABLES:
+        shown.append(f"and {len(variables) - _MOST_VARIABLES:,} more")
+    return notice("variables", variables=", ".join(shown))
+
+
+def describe_inputs(inputs: Mapping[str, Any]) -> str:
+    """Their shape, and none of their values."""
+    lines = (f"- {name}: {_shape(value)}" for name, value in inputs.items())
+    return notice("inputs", variables="\n".join(lines)) if inputs else ""
+
+
+def _shape(value: Any) -> str:
+    kind = type(value).__name__
+    if hasattr(value, "columns") and hasattr(value, "dtypes"):
+        columns = (f"{name} ({dtype})" for name, dtype in value.dtypes.items())
+        return f"{kind} of {len(value):,} rows with columns {_listed(columns)}"
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        return f"{kind} of {value.dtype} with shape {value.shape}"
+    if fields := _fields(value):
+        return f"{kind} with fields {_listed(fields)}"
+    if isinstance(value, str | bytes):
+        return f"{kind} of length {len(value):,}"
+    if isinstance(value, list | tuple) and value:
+        # A row's keys are its schema. A lone dict's keys may be data, so they aren't shown.
+        first = value[0]
+        keys = list(first) if isinstance(first, Mapping) else _fields(first)
+        schema = f", with keys {_listed(keys)}" if keys else ""
+        return f"{kind} of {len(value):,} items (the first is a {type(first).__name__}{schema})"
+    return f"{kind} of {len(value):,} items" if isinstance(value, Sized) else kind
+
+
+def _fields(value: object) -> list[str]:
+    for attribute in ("model_fields", "__dataclass_fields__", "_fields"):
+        if names := getattr(type(value), attribute, None):
+            return list(names)
+    return []
+
+
+def _listed(names: Iterable[object]) -> str:
+    listed = [one_line(str(name), 60) for name in names]
+    more = f" and {len(listed) - _MOST_KEYS:,} more" if len(listed) > _MOST_KEYS else ""
+    return ", ".join(listed[:_MOST_KEYS]) + more
