@@ -97,8 +97,13 @@ class Loop:
             return acting.make_calls(setup, scope, step)
         if step.code is None:
             return acting.take_text(setup, self._turn, step)
-        repeat = acting.refuse_repeat(setup, self._turn, step)
-        return repeat or acting.run_code(setup, scope, self._session(), step)
+        if repeat := acting.refuse_repeat(setup, self._turn, step):
+            return repeat
+        with scope.tracing.span("execute_snippet", "python", {}) as span:
+            verdict = acting.run_code(setup, scope, self._session(), step)
+            if step.finished and step.finished.problem:
+                span.fail(step.finished.problem.type)
+            return verdict
 
     def _check_limits(self) -> None:
         """At a limit the model gets one last request, in which it can call no tool."""

@@ -1,0 +1,61 @@
+"""Every name here is kept for good. Add to these lists with care, and never take away."""
+
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+import legionpy
+
+PUBLIC = {
+    "legionpy": """
+        Agent Budget BusyError Component ConfigError Conversation Denied Hook Image LegionError
+        Limits ModelError NoAnswerError NotFoundError Pending RateLimit RateLimitError Response
+        Result Runs Sandbox SandboxError SandboxInfo Step StoreError Tool ToolCall ToolError ToolSet
+        Usage current_call override tool""",
+    "legionpy.events": """
+        CallFinished CallStarted Event ModelFinished ModelStarted ReasoningDelta SnippetStarted
+        StepFinished TextDelta TurnFinished TurnStarted""",
+    "legionpy.models": """
+        Anthropic ContextOverflow LocalModel Message Model OpenAIChat OpenAIResponses Reply Request
+        ToolRequest ToolSchema model""",
+    "legionpy.stores": "ConversationInfo Progress Store Writer open_store",
+    "legionpy.testing": "ScriptedModel",
+    "legionpy.mcp": "",
+    "legionpy.temporal": "",
+    "legionpy_tools": """
+        Files Http Human Sql Subagents arun_parallel arun_pipeline run_parallel run_pipeline""",
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_exported_names(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert all(hasattr(module, each) for each in module.__all__)
+
+
+def test_all_other_modules_are_private():
+    found = {f"legionpy.{m.name}" for m in pkgutil.iter_modules(legionpy.__path__)}
+    assert {name for name in found if "._" not in name} <= PUBLIC.keys()
+
+
+def test_importing_loads_no_sdk_and_does_no_io():
+    program = """
+import sys, threading
+seen = []
+def audit(event, args):
+    if event == "open" and not str(args[0]).endswith((".py", ".pyc")):
+        seen.append(args[0])
+    elif event.startswith(("socket.", "subprocess.", "os.fork", "os.posix_spawn", "sqlite3.")):
+        seen.append(event)
+sys.addaudithook(audit)
+import legionpy, legionpy_tools
+heavy = {"openai", "anthropic", "mcp", "httpx2", "temporalio", "psycopg", "xllamacpp", "pydantic"}
+print(seen, sorted(heavy & sys.modules.keys()), threading.active_count())
+"""
+    code = f"import sys; sys.dont_write_bytecode = True\n{program}"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert run.stdout == "[] [] 1\n"
