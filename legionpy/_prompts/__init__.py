@@ -6,6 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Literal
 
+from legionpy._prompts.examples import exchange, section
 from legionpy._tools import Offering
 from legionpy_sandbox.modules import SAFE_MODULES
 
@@ -42,15 +43,16 @@ def system_prompt(
 ) -> str:
     """Nothing in it varies from one request to the next, so that providers can cache it."""
     by_code = offering.info.calls == "code"
+    tools = _tools_section(offering, tool_docs)
     if base is None and by_code:
         rules = _template("code").substitute(sandbox=_sandbox(offering))
-        base = paragraphs(rules, _template("examples").substitute())
+        base = paragraphs(rules, _default_examples(bool(tools) and tool_docs == "on_demand"))
     elif base is None:
         base = _template("tools").substitute()
     return paragraphs(
         base,
-        *(f"Task: {task}\n{_as_reply(reply) if by_code else reply}" for task, reply in examples),
-        _tools_section(offering, tool_docs),
+        tools,
+        section([exchange(task, _as_reply(text) if by_code else text) for task, text in examples]),
         instructions,
         schema and notice("answer_by_code" if by_code else "answer_by_text", schema=schema),
     )
@@ -60,6 +62,11 @@ def repl_description(offering: Offering) -> str:
     """For a model in someone else's loop."""
     rules = _template("repl").substitute(sandbox=_sandbox(offering))
     return paragraphs(rules, _tools_section(offering, "inline"))
+
+
+def _default_examples(with_help: bool) -> str:
+    names = ["examples", "help_example"] if with_help else ["examples"]
+    return f"{notice('examples')}\n{section([_template(name).substitute() for name in names])}"
 
 
 def _sandbox(offering: Offering) -> str:

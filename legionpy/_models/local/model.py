@@ -16,6 +16,7 @@ from legionpy._models.connection import Connection
 from legionpy._models.history import Json
 from legionpy._models.openai_chat import OpenAIChat
 from legionpy._models.protocol import Reply, Request
+from legionpy._prompts.examples import as_turns
 
 if TYPE_CHECKING:
     from legionpy._models.local.engine import Engine
@@ -85,7 +86,7 @@ class LocalModel(OpenAIChat):
         if any(message.images for message in request.messages):
             raise ModelError("A local model reads text only. Leave images out, or use another.")
         try:
-            return await super().complete(request)
+            return await super().complete(as_turns(request))
         finally:
             if engine := self._local.engines.get(os.getpid()):
                 self.context_window = engine.context_window  # it may be trained on less
