@@ -54,7 +54,8 @@ def _value(path: Path) -> Any:
     data, kind = read_file(path), path.suffix.lower()
     if kind not in (".csv", ".tsv", ".json", ".jsonl", ".ndjson"):
         try:
-            text = data.decode(encoding_of(data))
+            # Only a mark shows UTF-16 here: binary files often start with a zero byte too.
+            text = data.decode("utf-8" if b"\0" in data[:2] else encoding_of(data))
         except UnicodeDecodeError:
             return _decode(data, path) if kind in (".txt", ".md") else data
         return data if "\0" in text else text.replace("\r\n", "\n")

@@ -57,7 +57,7 @@ class Config:
     ) -> dict[str, Any]:
         """The keyword arguments of `Agent`, or `only` some of them."""
         name = self._choose(agent)
-        arguments = {"name": name}
+        arguments: dict[str, Any] = {"name": name}
         for key in schema.AGENT:
             wanted = key not in overrides and (only is None or key in only)
             if wanted and key not in _TOOL_KEYS and (layers := self._layers(name, key)):

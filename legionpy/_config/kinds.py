@@ -57,7 +57,10 @@ Kind = Callable[[Any, Place], Any]
 
 def nearest(word: str, known: Iterable[str]) -> str:
     known = list(known)
-    near = get_close_matches(word.strip().lower().replace("-", "_"), known, n=1)
+    word = word.strip().lower().replace("-", "_")
+    # Swapped letters first: by difflib's measure, "modle" is nearer to "mode" than to "model".
+    near = [each for each in known if sorted(each) == sorted(word)]
+    near = near or get_close_matches(word, known, n=1)
     return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known) or 'none'}."
 
 

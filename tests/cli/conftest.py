@@ -89,7 +89,9 @@ class Cli:
     def __init__(self, folder, provider, stack):
         self.folder, self.provider, self._stack = folder, provider, stack
         unwanted = ("_API_KEY", "_BASE_URL", "_TOKEN", "_COLOR", "LEGIONPY_DEBUG")
-        self.env = {name: value for name, value in os.environ.items() if not name.endswith(unwanted)}
+        self.env = {
+            name: value for name, value in os.environ.items() if not name.endswith(unwanted)
+        }
         self.env |= provider.env | {"TERM": "xterm", "COLUMNS": "100", "HF_HUB_OFFLINE": "1"}
         self.write("bank.py", BANK)
 

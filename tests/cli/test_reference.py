@@ -22,7 +22,9 @@ def sections(command, context, explained):
     if new := [option for option in options if option not in explained]:
         with formatter.section("Options"):
             formatter.write_dl(new)
-    if known := [name.split(", ")[-1].split()[0] for name, help in options if (name, help) not in new]:
+    if known := [
+        name.split(", ")[-1].split()[0] for name, help in options if (name, help) not in new
+    ]:
         with formatter.section("Also, as above"):
             formatter.write_text(" ".join(known))
     explained.update(new)
@@ -43,7 +45,9 @@ def test_the_reference_is_the_current_help():
 
 
 def test_every_exit_code_is_documented():
-    assert [code for code in Exit if f"\n| {code:d} |" not in PAGE.read_text(encoding="utf-8")] == []
+    assert [
+        code for code in Exit if f"\n| {code:d} |" not in PAGE.read_text(encoding="utf-8")
+    ] == []
 
 
 if __name__ == "__main__":

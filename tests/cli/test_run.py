@@ -14,7 +14,13 @@ def test_the_answer_alone_is_on_stdout_and_the_steps_on_stderr(cli):
     cli.env["PYTHONIOENCODING"] = "ascii"
     ran = cli("run", "How much?", "-t", "bank.py")
     assert (ran.returncode, ran.stdout) == (0, "42 €\n")
-    for shown in ("OPENAI_API_KEY is set", "bank.balance(note='hi')", "  41\n", "printed", "from C"):
+    for shown in (
+        "OPENAI_API_KEY is set",
+        "bank.balance(note='hi')",
+        "  41\n",
+        "printed",
+        "from C",
+    ):
         assert shown in ran.stderr
     assert "2 steps, 200 tokens in, 40 out" in ran.stderr
 

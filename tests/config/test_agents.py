@@ -1,4 +1,4 @@
-import calendar
+import queue
 import re
 import subprocess
 import sys
@@ -143,21 +143,24 @@ def test_a_subagent_is_called_by_name_and_shares_an_overriding_model(write):
         [agents.clerk]
         tools = "depot"
     """)
-    delegate = code("final_answer(agents.run('clerk', 'Count.'))")
+    delegate = code("final_answer(Subagents.run('clerk', 'Count.'))")
     model = ScriptedModel([delegate, code("final_answer(depot.stock('Oslo'))")])
     with Agent.from_config(path, model=model) as agent:
         assert agent.run("Ask the clerk.").output == "12 crates in Oslo"
     agents = load_agents(path, model=model)
-    assert [(name, agent.name) for name, agent in agents.items()] == [("agent",) * 2, ("clerk",) * 2]
+    assert [(name, agent.name) for name, agent in agents.items()] == [
+        ("agent",) * 2,
+        ("clerk",) * 2,
+    ]
 
 
 def test_files_that_share_a_name_with_another_module_stay_apart(write):
-    write('def today() -> str:\n    "Mine."\n    return "mine"', "calendar.py")
+    write('def today() -> str:\n    "Mine."\n    return "mine"', "queue.py")
     write('def stock() -> str:\n    "Other."\n    return "other"', "branch/depot.py")
-    path = write("[tools.calendar]\n[tools.depot]\n[tools.far]\nsource = 'branch\\depot.py'")
-    answer = run(path, "final_answer([calendar.today(), depot.stock('x'), far.stock()])").output
+    path = write("[tools.queue]\n[tools.depot]\n[tools.far]\nsource = 'branch\\depot.py'")
+    answer = run(path, "final_answer([queue.today(), depot.stock('x'), far.stock()])").output
     assert answer == ["mine", "12 crates in x", "other"]
-    assert sys.modules["calendar"] is calendar
+    assert sys.modules["queue"] is queue
 
 
 def test_a_file_in_a_package_may_use_relative_imports(write):

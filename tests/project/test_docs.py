@@ -18,10 +18,10 @@ FILE = re.compile(r"# ([\w/]+\.(?:py|toml))\b")
 
 def blocks(page):
     text = page.read_text("utf-8")
-    for match in re.finditer(r"^```(python|toml)\n(.*?)^```$", text, re.M | re.S):
+    for match in re.finditer(r"^(`{3,})(python|toml)\n(.*?)^\1$", text, re.M | re.S):
         before = text[: match.start()].rstrip().rpartition("\n")[2]
         line = text.count("\n", 0, match.start()) + 1
-        yield match[1], match[2], line, before.startswith("<!-- not run: ")
+        yield match[2], match[3], line, before.startswith("<!-- not run: ")
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_code_blocks_run(page, tmp_path, loopback_model):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    text = re.sub(r"^```.*?^```$|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.M | re.S)
+    text = re.sub(r"^(`{3,}).*?^\1$|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.M | re.S)
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", text):
         path, _, anchor = target.partition("#")
         linked = page.parent / path if path else page
