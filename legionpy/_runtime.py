@@ -5,8 +5,9 @@ async API on one thread of its own. So a tool call crosses no thread either way.
 (model requests, async tools) go to the caller's event loop, or to a background one.
 """
 
+from __future__ import annotations
+
 import _thread
-import asyncio
 import contextlib
 import contextvars
 import inspect
@@ -18,7 +19,10 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+if TYPE_CHECKING:
+    import asyncio  # a quarter of the time of `import legionpy`, and a Sandbox may never need it
 
 T = TypeVar("T")
 StopKind = Literal["cancelled", "limit", "suspended"]
@@ -84,7 +88,7 @@ class Runtime:
         self.prompt_lock = threading.RLock()  # a person is asked one thing at a time
         self._loop = loop
 
-    def for_child(self) -> "Runtime":
+    def for_child(self) -> Runtime:
         child = Runtime(self._loop)
         child.root = self.root
         return child
@@ -99,6 +103,8 @@ class Runtime:
 
     def wait(self, awaitable: Awaitable[T], *, finish_if_suspended: bool = False) -> T:
         """Blocks on a coroutine. Tripping the stop cancels it."""
+        import asyncio
+
         if self._loop is None:
             # An async tool that calls the sync API blocks its own loop, so it needs the next.
             self._loop = background_loop(getattr(_this_thread, "loop_level", -1) + 1)
@@ -131,6 +137,8 @@ _loops_lock = threading.Lock()
 
 
 def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
+    import asyncio
+
     def serve(loop: asyncio.AbstractEventLoop) -> None:
         _this_thread.loop_level = level
         while True:
@@ -206,6 +214,8 @@ def run_sync(work: Callable[[Runtime], T]) -> T:
 async def run_async(
     work: Callable[[Runtime], T], listener: Callable[[Any], object] | None = None
 ) -> T:
+    import asyncio
+
     runtime = Runtime(asyncio.get_running_loop(), listener)
     running = _turn_threads(nesting.get()).submit(contextvars.copy_context().run, work, runtime)
     waiting = asyncio.wrap_future(running)
@@ -223,6 +233,8 @@ async def run_async(
 
 
 async def stream_async(work: Callable[[Runtime], object]) -> AsyncGenerator[Any, None]:
+    import asyncio
+
     loop = asyncio.get_running_loop()
     events: asyncio.Queue[Any] = asyncio.Queue()
     turn = asyncio.create_task(
