@@ -37,7 +37,9 @@ class Selection:
             ToolOrigin(name, each.origin, source)  # type: ignore[arg-type]
             for name, (each, source) in chosen.items()
         )
-        return self._offer([each for each, _ in chosen.values()], ask.without), origins, brought
+        lost = earlier.keys() - chosen.keys()  # switching one of these off is no mistake
+        without = tuple(name for name in ask.without if name.partition(".")[0] not in lost)
+        return self._offer([each for each, _ in chosen.values()], without), origins, brought
 
     def remember(self, turn_id: str, brought: ToolSet, requested: ToolSet) -> None:
         self._components |= {each.name: (turn_id, each) for each in brought}

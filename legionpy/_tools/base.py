@@ -4,10 +4,14 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from legionpy._errors import ConfigError
+
+if TYPE_CHECKING:
+    from legionpy._tools.definition import ToolDefinition
 
 if sys.version_info >= (3, 12):
     from typing import override as override
@@ -49,15 +53,14 @@ class Tool:
     # These take anything so that type checkers accept overrides with or without `sandbox`.
     def description(self, *args: Any, **kwargs: Any) -> str:
         """What the model reads about this tool. By default, its source."""
-        from legionpy._tools.wrap import tool
-
-        return tool(self).reference
+        definition, sandbox = _as_offered(self)
+        # Where calls come as JSON, the schemas take the place of the source.
+        return definition.reference if sandbox.calls == "code" else definition.doc
 
     def summary(self, *args: Any, **kwargs: Any) -> str:
         """One line for lists of tools. By default, the first sentence of the docstring."""
-        from legionpy._tools.wrap import tool
-
-        return tool(self).default_summary(SandboxInfo())
+        definition, sandbox = _as_offered(self)
+        return definition.default_summary(sandbox)
 
     def __repr__(self) -> str:
         return f"<tool {type(self).__name__}>"
@@ -75,6 +78,17 @@ class Component:
         from legionpy._tools.wrap import component_tools
 
         return component_tools(self)
+
+
+# Set while a hook runs, so that `super().description()` keeps to what `tool()` left on offer.
+being_described = ContextVar[tuple["ToolDefinition", SandboxInfo]]("legionpy_described")
+
+
+def _as_offered(instance: Tool) -> tuple["ToolDefinition", SandboxInfo]:
+    from legionpy._tools.wrap import tool
+
+    current = being_described.get(None)
+    return current if current and current[0].target is instance else (tool(instance), SandboxInfo())
 
 
 def is_method(attribute: object) -> bool:

@@ -7,7 +7,8 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Collection
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
@@ -31,10 +32,12 @@ def innermost(function: Any, name: str) -> Any:
             function = function.__func__
         elif isinstance(function, functools.partial):
             function = function.func
-        elif isinstance(function, type) or (inner := getattr(function, "__wrapped__", None) or _enclosed(function, name)) is None:
+        elif isinstance(function, type):
             break
-        else:
+        elif inner := getattr(function, "__wrapped__", None) or _enclosed(function, name):
             function = inner
+        else:
+            break
     return function
 
 
@@ -113,17 +116,30 @@ class Callee:
         """An annotation with its strings evaluated. What can't be found means anything."""
         if annotation is EMPTY:
             return Any
+        return annotation if type(annotation) is type else resolve(annotation, self._scope)
+
+    @cached_property
+    def _scope(self) -> Mapping[str, Any]:
+        """The names that its annotations may use."""
         home = sys.modules.get(getattr(self.inner, "__module__", None) or "")
-        scope = {**getattr(home, "__dict__", {}), **getattr(self.written, "__globals__", {})}
-        with suppress(TypeError, ValueError):
-            scope.update(inspect.getclosurevars(self.written).nonlocals)
+        near: dict[str, Any] = {}
+        scope = ChainMap(
+            near, getattr(self.written, "__globals__", {}), getattr(home, "__dict__", {})
+        )
+        if inspect.isfunction(self.written):
+            cells = zip(
+                self.written.__code__.co_freevars, self.written.__closure__ or (), strict=True
+            )
+            for name, cell in cells:
+                with suppress(ValueError):  # an empty cell
+                    near[name] = cell.cell_contents
         owner = self.inner if isinstance(self.inner, type) else self._enclosing_class(scope)
         if owner is not None:
-            nested = {name: item for name, item in vars(owner).items() if isinstance(item, type)}
-            scope.update(nested, **{owner.__name__: owner})
-        return resolve(annotation, scope)
+            near.update({key: item for key, item in vars(owner).items() if isinstance(item, type)})
+            near[owner.__name__] = owner
+        return scope
 
-    def _enclosing_class(self, scope: dict[str, Any]) -> type | None:
+    def _enclosing_class(self, scope: Mapping[str, Any]) -> type | None:
         if inspect.ismethod(self.function):
             instance = self.function.__self__
             return instance if isinstance(instance, type) else type(instance)
@@ -156,7 +172,7 @@ class Callee:
         )
 
     @cached_property
-    def _written_defaults(self) -> dict[str, Any] | None:
+    def _written_defaults(self) -> Mapping[str, Any] | None:
         place = syntax.locate(self.inner) if isinstance(self.inner, type) else None
         in_class = syntax.literal_assignments(place[1]) if place else None
         place = syntax.locate(self.written)
@@ -298,13 +314,14 @@ def is_union(annotation: Any) -> bool:
     return typing.get_origin(annotation) in (typing.Union, type(int | str))
 
 
-def resolve(annotation: Any, scope: dict[str, Any]) -> Any:
+def resolve(annotation: Any, scope: Mapping[str, Any]) -> Any:
     """Evaluates the strings in an annotation, reading each unknown name as Any."""
     holder = type("Holder", (), {"__annotations__": {"value": annotation}})
     unknown: dict[str, Any] = {}
+    names = ChainMap(unknown, scope)  # type: ignore[arg-type]
     for _ in range(10):
         try:
-            return typing.get_type_hints(holder, scope, unknown, include_extras=True)["value"]
+            return typing.get_type_hints(holder, {}, names, include_extras=True)["value"]
         except NameError as error:
             name = error.name or ""
             unknown[name] = getattr(typing, name, None) or getattr(builtins, name, Any)

@@ -9,10 +9,15 @@ from types import ModuleType
 from typing import Any
 
 from legionpy._errors import ConfigError
-from legionpy._tools.base import SandboxInfo
+from legionpy._tools.base import SandboxInfo, Tool, being_described
 from legionpy._tools.callee import docstring
-from legionpy._tools.discovery import is_function
-from legionpy._tools.masking import Scrubber, mask_credentials, secret_attributes
+from legionpy._tools.discovery import is_function, own_bases
+from legionpy._tools.masking import (
+    Scrubber,
+    documentation_scrubber,
+    mask_credentials,
+    secret_attributes,
+)
 from legionpy._tools.operation import Operation
 from legionpy._tools.prose import first_sentence
 from legionpy._tools.surface import OfferedClass, Surface
@@ -74,7 +79,8 @@ class ToolDefinition:
             return self.scrub(docstring(self.target))
         if self.is_function:
             return "".join(each.doc for each in self.operations.values() if each.name == self.name)
-        return self.scrub(docstring(type(self.target)))
+        docs = map(docstring, own_bases(self.target, self.surface.home))
+        return self.scrub(next(filter(None, docs), ""))
 
     @cached_property
     def reference(self) -> str:
@@ -104,18 +110,28 @@ class ToolDefinition:
 
     def _written(self, hook: str, text: Text, sandbox: SandboxInfo) -> str:
         if callable(text):
-            text = text(sandbox) if inspect.signature(text).parameters else text()
+            token = being_described.set((self, sandbox))
+            try:
+                text = text(sandbox) if inspect.signature(text).parameters else text()
+            finally:
+                being_described.reset(token)
         if not isinstance(text, str):
             raise ConfigError(
                 f"{self.name}.{hook}() must return text, not {type(text).__name__}. "
                 "If it is meant for the model to call, rename it."
             )
+        if source := self.source_within(text):  # masked already, and its margins matter
+            return source.join(map(self.scrub, text.split(source))).strip()
         return self.scrub(inspect.cleandoc(text))
+
+    def source_within(self, text: str) -> str:
+        """The default description, if a hook's text was built on it."""
+        has_hook = isinstance(self.target, Tool) and callable(self.written_description)
+        return self.reference.strip() if has_hook and self.reference.strip() in text else ""
 
     @cached_property
     def _scrub_bound(self) -> Scrubber:
-        # Numbers are left alone here: in a description, a 5 is hardly ever the bound timeout.
-        return Scrubber(v for v in self.surface.bound_values if not isinstance(v, int | float))
+        return documentation_scrubber(self.surface.bound_values)
 
     def scrub(self, text: str) -> str:
         """Documentation, without bound values or credentials."""

@@ -67,6 +67,7 @@ def discover(
         if entry.kind == "function" and entry.callee.inner is entry.callee.function:
             finder.entries[key] = replace(entry, callee=Callee(entry.callee.function, key))
     finder.add_reachable()
+    finder.mark_active_constructors()
     return Surface(home, _with_aliases(finder.entries), finder.classes, constants)
 
 
@@ -121,7 +122,7 @@ def _literals(module: ModuleType, home: Home, depth: int) -> dict[str, Any]:
                 theirs = _literals(sys.modules[path], home, depth - 1)
                 wanted = {alias.name for alias in node.names}
                 found.update({key: theirs[key] for key in theirs if wanted & {key, "*"}})
-    return found | syntax.literal_assignments(source.tree)
+    return {**found, **syntax.literal_assignments(source.tree)}
 
 
 def own_bases(target: object, home: Home) -> list[type]:
@@ -191,6 +192,33 @@ class _Finder:
             if is_ours or cls in self.handles:
                 self.add_class(cls, None)
 
+    def mark_active_constructors(self) -> None:
+        """A record that runs code when it is made, and is no function's argument, is an action."""
+        suspects = [
+            entry
+            for entry in self.entries.values()
+            if entry.owner and entry.kind == "constructor" and entry.is_passive
+            if records.runs_own_code(entry.owner)
+        ]
+        arguments = self._argument_classes() if suspects else set()
+        for entry in suspects:
+            if entry.owner not in arguments:
+                self.entries[entry.path] = replace(entry, is_passive=False, read_only=False)
+
+    def _argument_classes(self) -> set[type]:
+        pending = [
+            entry.callee.hint(parameter.annotation)
+            for entry in self.entries.values()
+            if not entry.is_passive
+            for parameter in entry.callee.signature.parameters.values()
+        ]
+        found: set[type] = set()
+        while pending:
+            for cls in set(classes_in(pending.pop())) - found:
+                found.add(cls)
+                pending += records.field_hints(cls).values() if cls in self.classes else ()
+        return found
+
     def add_class(self, cls: type, exported_as: str | None) -> None:
         if cls in self.classes or issubclass(cls, Tool | Component) or _is_only_a_type(cls):
             return
@@ -211,8 +239,8 @@ class _Finder:
         self.unvisited += [each for hint in fields.values() for each in classes_in(hint)]
         if kind == "exception":
             self.unvisited += bases
-        if kind == "record" or (kind == "handle" and exported_as and not inspect.isabstract(cls)):
-            is_data = kind == "record"
+        is_data = kind == "record" and not records.has_private_defaults(cls)
+        if is_data or (kind == "handle" and exported_as and not inspect.isabstract(cls)):
             entry = Entry(name, "constructor", Callee(cls, name), cls, is_passive=is_data)
             self.add(replace(entry, read_only=is_data))
         for key, (member_kind, callee) in members.items():
@@ -238,7 +266,7 @@ def enum_value(member: Any) -> Any:
         wire.encode(member.value)
     except wire.WireError:
         return member.name
-    return member.name if holds_secret("", member.value) else member.value
+    return member.name if holds_secret(member.name or "", member.value) else member.value
 
 
 def _class_members(cls: type, kind: str, bases: list[type]) -> Iterator[tuple[str, Any]]:
@@ -318,7 +346,7 @@ def mentioned_classes(callee: Callee, *, in_body: bool = True) -> list[type]:
         cls
         for annotation in written
         if annotation is not EMPTY
-        for cls in classes_in(annotation if type(annotation) is type else callee.hint(annotation))
+        for cls in classes_in(callee.hint(annotation))
     ]
     if in_body and inspect.isfunction(callee.written):
         scope = callee.written.__globals__

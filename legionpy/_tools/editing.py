@@ -11,7 +11,7 @@ import astor
 
 from legionpy._tools import syntax
 from legionpy._tools.callee import written_defaults
-from legionpy._tools.masking import MASK, is_secret_name, mask_credentials
+from legionpy._tools.masking import MASK, is_named_secret, is_secret_name, mask_credentials
 from legionpy._tools.prose import without_parameters
 
 
@@ -157,7 +157,10 @@ class _Literals(astor.TreeWalk):  # type: ignore[misc]
         self.secrets: set[ast.AST] = set()
 
     def _name(self, name: str | None, value: ast.AST | None) -> None:
-        if value is not None and is_secret_name(name or ""):
+        if isinstance(value, ast.Constant) and isinstance(value.value, str):
+            if is_named_secret(name or "", value.value):
+                self._mark(value)
+        elif value is not None and is_secret_name(name or ""):
             self._mark(value)
 
     def _mark(self, node: ast.AST) -> None:
@@ -200,9 +203,9 @@ class _Literals(astor.TreeWalk):  # type: ignore[misc]
             self._name(_label(key), value)
 
     def pre_Compare(self) -> None:
-        if isinstance(self.cur_node.ops[0], ast.Eq | ast.NotEq):
-            if not isinstance(self.cur_node.left, ast.Constant):
-                self._name(_label(self.cur_node.left), self.cur_node.comparators[0])
+        node = self.cur_node
+        if isinstance(node.ops[0], ast.Eq | ast.NotEq) and not isinstance(node.left, ast.Constant):
+            self._name(_label(node.left), node.comparators[0])
 
     def pre_Call(self) -> None:
         function, arguments = _label(self.cur_node.func), self.cur_node.args

@@ -47,8 +47,9 @@ class Manual:
     def _page(self, tool: ToolDefinition) -> str:
         if tool.name not in self._pages:
             text = tool.description(self._info)
-            body = fenced(text) if tool.written_description is None else text
-            parts = (f"### {tool.name}", _usage(tool), body, _extras(tool))
+            source = text if tool.written_description is None else tool.source_within(text)
+            body = f"{_usage(tool)}\n{text.replace(source, fenced(source))}" if source else text
+            parts = (f"### {tool.name}", body.strip(), _extras(tool))
             self._pages[tool.name] = "\n".join(filter(None, parts))
         return self._pages[tool.name]
 
@@ -113,7 +114,7 @@ def _searched_text(operation: Operation) -> tuple[str, str, str]:
 
 def _usage(tool: ToolDefinition) -> str:
     """Says how to call it where its source would suggest otherwise."""
-    if tool.is_module or tool.is_function or tool.written_description is not None:
+    if tool.is_module or tool.is_function:
         return ""
     first = next((entry.name for entry in tool.surface.functions), None)
     return f"Call its methods directly, as in {tool.name}.{first}(...)." if first else ""

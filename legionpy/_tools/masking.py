@@ -3,21 +3,33 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Number
+
+from legionpy._tools.prose import words
 
 MASK = "***"
 
-_SECRET_WORDS = frozenset(
-    ["password", "passwords", "passwd", "pwd", "passphrase", "secret", "secrets", "credential", "credentials", "apikey", "authorization", "bearer"]
+_SECRET_WORDS = words(
+    """
+    password passwords passwd pwd passphrase secret secrets credential credentials apikey
+    authorization bearer
+    """
 )
 _SECRET_ENDINGS = frozenset({"token", "tokens", "key", "keys", "auth", "pass", "cookie", "salt"})
 # `sort_key` and `page_token` are no credentials, and nor is `password_url`.
-_HARMLESS_KINDS = frozenset(
-    ["sort", "sorting", "order", "group", "cache", "primary", "foreign", "partition", "index", "lookup", "dict", "row", "column", "id", "name", "page", "next", "continuation", "max", "min", "prompt", "completion", "total", "input", "output", "stop", "start", "end", "eos", "bos", "pad", "unk", "first", "second", "last", "required", "allowed", "valid", "known", "date", "project", "issue"]
+_HARMLESS_KINDS = words(
+    """
+    sort sorting order group cache primary foreign partition index lookup dict row column id
+    name page next continuation max min prompt completion total input output stop start end eos
+    bos pad unk first second last required allowed valid known date project issue
+    """
 )
-_HARMLESS_ENDINGS = frozenset(
-    ["url", "uri", "endpoint", "header", "name", "names", "env", "var", "path", "file", "dir", "type", "field", "fields", "length", "prefix", "pattern", "regex", "message", "error", "prompt", "label", "help", "hint", "scheme"]
+_HARMLESS_ENDINGS = words(
+    """
+    url uri endpoint header name names env var path file dir type field fields length prefix
+    pattern regex message error prompt label help hint scheme
+    """
 )
 
 # Each pattern's first group, which may be empty, is kept.
@@ -37,19 +49,29 @@ _CREDENTIALS = (
 _LONG_TOKEN = r"[A-Za-z0-9+/_-]{32,}={0,2}"
 
 
+@lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Whether a variable, parameter or key of this name is likely to hold a credential."""
-    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
-    if not words or words[-1] in _HARMLESS_ENDINGS or " " in name:
+    parts = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    if not parts or parts[-1] in _HARMLESS_ENDINGS or " " in name:
         return False
-    if not _SECRET_WORDS.isdisjoint(words):
+    if not _SECRET_WORDS.isdisjoint(parts):
         return True
-    if len(words) == 1 and words[0] in ("key", "keys", "tokens", "pass"):
+    if len(parts) == 1 and parts[0] in ("key", "keys", "tokens", "pass"):
         return name.strip("_").isupper()
     return any(
         word in _SECRET_ENDINGS and before not in _HARMLESS_KINDS
-        for before, word in zip(["", *words], words, strict=False)
+        for before, word in zip(["", *parts], parts, strict=False)
     )
+
+
+def is_named_secret(name: str, text: str) -> bool:
+    """Whether its name makes this text a credential. `PASSWORD = "password"` is only a label."""
+
+    def letters(spelling: str) -> str:
+        return re.sub(r"[\W_]", "", spelling).lower()
+
+    return bool(text) and is_secret_name(name) and letters(text) != letters(name)
 
 
 def mask_credentials(text: str, *, random_looking: bool = False) -> str:
@@ -73,9 +95,7 @@ def holds_secret(name: str, value: object) -> bool:
     if isinstance(value, bytes):
         value = value.decode("latin-1")
     if isinstance(value, str):
-        return bool(value) and (
-            is_secret_name(name) or mask_credentials(value, random_looking=True) != value
-        )
+        return is_named_secret(name, value) or mask_credentials(value, random_looking=True) != value
     if isinstance(value, dict):
         return any(
             holds_secret(name, key) or holds_secret(name, item) or holds_secret(str(key), item)
@@ -109,6 +129,11 @@ class Scrubber:
 
     def __call__(self, text: str) -> str:
         return text if self._pattern is None else self._pattern.sub(MASK, text)
+
+
+def documentation_scrubber(values: Iterable[object]) -> Scrubber:
+    """Leaves numbers alone: in a description, a 5 is hardly ever the bound timeout."""
+    return Scrubber(value for value in values if not isinstance(value, int | float))
 
 
 def _spellings(value: object, depth: int) -> Iterator[str]:

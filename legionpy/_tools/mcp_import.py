@@ -154,9 +154,9 @@ def _docstring(definition: dict[str, Any], reader: "_SchemaReader", schemas: dic
     notes = {name: reader.explain(schema) for name, schema in schemas.items()}
     if lines := [f"{name}: {note}" for name, note in notes.items() if note]:
         parts.append("Args:\n" + indent("\n".join(lines), "    "))
-    if output := _mapping(definition.get("outputSchema")):
-        if note := _SchemaReader(output).explain(output):
-            parts.append(f"Returns: {note}")
+    output = _mapping(definition.get("outputSchema"))
+    if note := _SchemaReader(output).explain(output):
+        parts.append(f"Returns: {note}")
     return "\n" + "\n\n".join(filter(None, parts))  # the first line has the others' margin
 
 

@@ -102,7 +102,10 @@ class Operation:
         return list[hint] if parameter.kind is Parameter.VAR_POSITIONAL else hint  # type: ignore[valid-type]
 
     def checker(self, parameter: Parameter) -> Callable[[Any], Any]:
-        check = checker(self.hint(parameter), self.tool.surface.handle_classes)
+        surface = self.tool.surface
+        check = checker(
+            self.hint(parameter), surface.handle_classes, keep_ints=surface.home.is_library
+        )
         if parameter.default is None:  # `limit: int = None` is common, and means what it says
             return lambda value: None if value is None else check(value)
         return check
@@ -159,9 +162,9 @@ class Operation:
     def _extra_check(self, name: object) -> Callable[[Any], Any]:
         shape = self._shape
         renamed = self.imported.parameters if self.imported else {}
-        if shape.check_extra and isinstance(name, str):
-            if name not in self.entry.reserved and name not in renamed and name != _SELF:
-                return shape.check_extra
+        is_taken = name in self.entry.reserved or name in renamed or name == _SELF
+        if shape.check_extra and isinstance(name, str) and not is_taken:
+            return shape.check_extra
         hint = suggestion(str(name), sorted(shape.keywords)) if shape.keywords else ""
         hint = f" {hint}" if hint.endswith("?") else ""
         raise self._wrong(f"it has no parameter {str(name)[:80]!r}.{hint}")
@@ -275,9 +278,9 @@ class Operation:
             message = ""
         data = {}
         for name, value in vars(error).items():
-            if not (name.startswith("_") or is_secret_name(name) or name in self.entry.reserved):
-                if _is_clean(value, scrub):
-                    data[name] = value
+            is_hidden = name.startswith("_") or is_secret_name(name) or name in self.entry.reserved
+            if not is_hidden and _is_clean(value, scrub):
+                data[name] = value
         if isinstance(error, TypeError) and not self.entry.callee.has_signature:
             message += f"\nSee help({self.name})."
         message = scrub(message[:20_000])[:10_000]

@@ -7,6 +7,7 @@ from typing import Any
 
 from legionpy._errors import ConfigError
 from legionpy._tools.callee import VARIADIC
+from legionpy._tools.masking import documentation_scrubber
 from legionpy._tools.names import suggestion
 from legionpy._tools.surface import ApprovalRule, Entry, Surface
 
@@ -220,12 +221,17 @@ def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: s
         # An object often keeps what it was made with under the same name.
         if not (entry.kind == "property" and entry.name in values)
     }
-    constants = {
-        name: constant
-        for name, constant in surface.constants.items()
-        if not any(isinstance(each, str) and each in repr(constant) for each in values.values())
+    scrub = documentation_scrubber(values.values())
+
+    def readable(constants: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that the shown source has masked."""
+        return {name: each for name, each in constants.items() if scrub(repr(each)) == repr(each)}
+
+    classes = {
+        cls: each if each.kind == "enum" else replace(each, constants=readable(each.constants))
+        for cls, each in surface.classes.items()
     }
-    return replace(surface, entries=entries, constants=constants)
+    return replace(surface, entries=entries, classes=classes, constants=readable(surface.constants))
 
 
 def _declares(entry: Entry, name: str) -> bool:

@@ -7,6 +7,10 @@ _ABBREVIATION = r"(?i)(?:^|[\s(])(?:e\.g|i\.e|vs|cf|approx|incl|mrs?|dr|(?:[a-z]
 _LONGEST_SENTENCE = 200
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def first_sentence(text: str) -> str:
     lines = (line for line in text.strip().splitlines() if not re.fullmatch(r"[=~^*#-]{3,}", line))
     paragraph = " ".join(re.split(r"\n\s*\n", "\n".join(lines))[0].split()).lstrip("# ")

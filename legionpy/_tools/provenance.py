@@ -5,9 +5,20 @@ import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from legionpy._tools.prose import words
+
 # With any of these whole, a model could run programs or code, or reach any file or object.
-_SHELL_LIKE = frozenset(
-    ["aiofiles", "anyio", "ast", "asyncio", "atexit", "bdb", "builtins", "cffi", "cloudpickle", "code", "codecs", "codeop", "compileall", "concurrent", "cProfile", "ctypes", "dbm", "dill", "distutils", "doctest", "ensurepip", "fabric", "fcntl", "fileinput", "gc", "glob", "gzip", "bz2", "lzma", "imp", "importlib", "inspect", "invoke", "io", "IPython", "joblib", "linecache", "logging", "marshal", "mmap", "msvcrt", "multiprocessing", "nt", "ntpath", "operator", "os", "paramiko", "pathlib", "pdb", "pexpect", "pickle", "pip", "pipes", "pkgutil", "plumbum", "posix", "posixpath", "posixsubprocess", "profile", "psutil", "pty", "ptyprocess", "py_compile", "pydoc", "resource", "runpy", "setuptools", "sh", "shelve", "shutil", "signal", "site", "socket", "sqlite3", "subprocess", "sys", "tarfile", "tempfile", "thread", "threading", "timeit", "trace", "trio", "types", "typing", "unittest", "venv", "webbrowser", "winapi", "winreg", "zipfile", "zipimport"]
+_SHELL_LIKE = words(
+    """
+    aiofiles anyio ast asyncio atexit bdb builtins cffi cloudpickle code codecs codeop
+    compileall concurrent cProfile ctypes dbm dill distutils doctest ensurepip fabric fcntl
+    fileinput gc glob gzip bz2 lzma imp importlib inspect invoke io IPython joblib linecache
+    logging marshal mmap msvcrt multiprocessing nt ntpath operator os paramiko pathlib pdb
+    pexpect pickle pip pipes pkgutil plumbum posix posixpath posixsubprocess profile psutil pty
+    ptyprocess py_compile pydoc resource runpy setuptools sh shelve shutil signal site socket
+    sqlite3 subprocess sys tarfile tempfile thread threading timeit trace trio types typing
+    unittest venv webbrowser winapi winreg zipfile zipimport
+    """
 )
 
 

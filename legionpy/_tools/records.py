@@ -1,15 +1,19 @@
 """Dataclasses, pydantic models and named tuples: taken apart to cross, and put together again."""
 
+import ast
 import copy
 import dataclasses
+import inspect
+import os
 import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal
 
+from legionpy._tools import syntax
 from legionpy._tools.callee import resolve
-from legionpy._tools.masking import is_secret_name
+from legionpy._tools.masking import holds_secret, is_secret_name
 
 ClassKind = Literal["record", "handle", "enum", "exception"]
 
@@ -30,6 +34,46 @@ def is_model(cls: type) -> bool:
 
 def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def runs_own_code(cls: type) -> bool:
+    """Whether making a record does more than store its fields."""
+    methods = (
+        vars(base).get(name)
+        for base in cls.__mro__
+        if not base.__module__.startswith("pydantic")
+        for name in ("__init__", "__post_init__", "model_post_init")
+    )
+    # dataclasses compiles the __init__ that it generates from a string.
+    return any(inspect.isfunction(m) and m.__code__.co_filename != "<string>" for m in methods)
+
+
+def has_private_defaults(cls: Any) -> bool:
+    """Whether a record made with no arguments would hold a credential or the environment."""
+    if any(base.__name__ == "BaseSettings" for base in cls.__mro__):
+        return True
+    if is_named_tuple(cls):
+        return any(_is_private(cls, name, item) for name, item in cls._field_defaults.items())
+    fields = cls.model_fields if is_model(cls) else cls.__dataclass_fields__
+    return any(
+        _is_private(cls, name, fields[name].default)
+        or _makes_private(name, fields[name].default_factory)
+        for name in field_names(cls)[0]
+    )
+
+
+def _is_private(cls: type, name: str, default: object) -> bool:
+    if holds_secret(name, default):
+        return True
+    if not (isinstance(default, str) and default and default in os.environ.values()):
+        return False
+    place = syntax.locate(cls)  # a literal may be in the environment by chance
+    return place is None or repr(default) not in ast.unparse(place[1])
+
+
+def _makes_private(name: str, factory: object) -> bool:
+    used = getattr(getattr(factory, "__code__", None), "co_names", None)
+    return used is not None and (is_secret_name(name) or bool({"environ", "getenv"} & {*used}))
 
 
 @lru_cache(maxsize=1024)

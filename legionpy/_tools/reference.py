@@ -41,9 +41,9 @@ def member(tool: ToolDefinition, path: str) -> str:
     if path in tool.surface.constants:
         return f"{path} = {tool.surface.constants[path]!r}"
     # A description that was written may be there to keep the source from the model.
-    if tool.show == "source" and tool.written_description is None:
-        if (text := member_source(tool, path)) and len(text) <= LIMIT:
-            return text
+    is_open = tool.show == "source" and tool.written_description is None
+    if is_open and (text := member_source(tool, path)) and len(text) <= LIMIT:
+        return text
     for offered in tool.surface.classes.values():
         if offered.name == path:
             text = class_stub(tool, offered, str)

@@ -22,7 +22,8 @@ _FORMATS = {
     "mcp": "mcp",
     "anthropic": "anthropic",
     "openai-responses": "openai-responses",
-    **dict.fromkeys(("openai-chat", "openai", "deepseek", "ollama"), "openai-chat"),
+    "openai-chat": "openai-chat",
+    **dict.fromkeys(("openai", "deepseek", "ollama", "gemini", "openrouter"), "openai-chat"),
 }
 _PROVIDER_NAME = (r"[^A-Za-z0-9_-]", 64)
 _MCP_NAME = (r"[^A-Za-z0-9_.-]", 128)
@@ -59,7 +60,7 @@ def describe(operation: Operation, info: SandboxInfo) -> str:
     if tool.is_function and tool.written_description is not None:
         return tool.description(info)
     if operation.imported:
-        return str(operation.imported.definition.get("description") or "")
+        return tool.scrub(str(operation.imported.definition.get("description") or ""))
     return operation.doc or operation.signature
 
 

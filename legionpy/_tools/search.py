@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
+from legionpy._tools.prose import words
+
 T = TypeVar("T")
 
 _FIELD_WEIGHTS = (4.0, 2.0, 1.0)  # name, headline, the rest
@@ -13,8 +15,12 @@ _SATURATION = 1.6
 _LENGTH_PENALTY = 0.7
 _SYNONYM_WEIGHT = 0.6
 
-_STOP_WORDS = frozenset(
-    ["a", "about", "an", "and", "any", "are", "as", "at", "be", "been", "by", "can", "do", "does", "for", "from", "has", "have", "how", "i", "if", "in", "into", "is", "it", "its", "of", "on", "or", "our", "please", "some", "that", "the", "their", "them", "there", "these", "this", "to", "us", "was", "we", "what", "when", "where", "which", "who", "why", "will", "with", "you", "your"]
+_STOP_WORDS = words(
+    """
+    a about an and any are as at be been by can do does for from has have how i if in into is it
+    its of on or our please some that the their them there these this to us was we what when
+    where which who why will with you your
+    """
 )
 # The verbs and nouns that APIs of any kind use for the same thing.
 _SYNONYMS = """
@@ -43,8 +49,8 @@ def _stem(word: str) -> str:
 
 
 def _terms(text: str) -> list[str]:
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
-    return [_stem(word) for word in words if word not in _STOP_WORDS]
+    found = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+    return [_stem(word) for word in found if word not in _STOP_WORDS]
 
 
 class Index(Generic[T]):

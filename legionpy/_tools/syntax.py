@@ -4,7 +4,7 @@ import ast
 import linecache
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
@@ -127,7 +127,8 @@ def literal(node: ast.expr) -> Any:
     return value
 
 
-def literal_assignments(scope: ast.AST) -> dict[str, Any]:
+@lru_cache(maxsize=256)
+def literal_assignments(scope: ast.AST) -> Mapping[str, Any]:
     """The names that a module or a class body sets to a literal, and to nothing else."""
     values: dict[str, Any] = {}
     computed: set[str] = set()

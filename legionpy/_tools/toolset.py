@@ -104,19 +104,9 @@ class ToolSet:
 
     def read_only(self) -> "ToolSet":
         """Only what was marked as read-only."""
-        return self._derive(
-            replace(
-                each,
-                surface=options.read_only(each.surface),
-                # The user's own extra modules run in the host, and nothing marks their functions.
-                extra_modules=tuple(
-                    module
-                    for module in each.extra_modules
-                    if is_library(getattr(module, "__name__", str(module)))
-                ),
-            )
-            for each in self
-        )
+        marked = (replace(each, surface=options.read_only(each.surface)) for each in self)
+        # The user's own extra modules run in the host, and nothing marks their functions.
+        return self._derive(_without_extras(each, lambda n: not is_library(n)) for each in marked)
 
     def subset(self, name: str) -> "ToolSet":
         """One of the `subsets` that the set was made with, or "all" or "read_only"."""
@@ -131,7 +121,7 @@ class ToolSet:
         """The functions as JSON tool definitions.
 
         `format` is "mcp", "openai-chat", "openai-responses" or "anthropic", or the name of a
-        provider: "openai", "deepseek" or "ollama".
+        provider, such as "openai", "deepseek" or "ollama".
         """
         from legionpy._tools.schemas import export
 
@@ -165,14 +155,26 @@ class ToolSet:
         return self._derive(kept)
 
     def _derive(self, tools: Iterable[ToolDefinition]) -> "ToolSet":
-        derived = ToolSet(
+        kept = [
             each
             for each in tools
             if not each.surface.is_filtered
             or not all(entry.is_passive for entry in each.surface.entries.values())
-        )
+        ]
+        # A module that was dropped would otherwise return, whole, as another tool's extra.
+        dropped = _own_modules(self) - _own_modules(kept)
+        derived = ToolSet(_without_extras(each, dropped.__contains__) for each in kept)
         derived._subsets = self._subsets
         return derived
+
+
+def _own_modules(tools: Iterable[ToolDefinition]) -> set[str]:
+    return {t.target.__name__ for t in tools if t.is_module and not t.surface.home.is_library}
+
+
+def _without_extras(each: ToolDefinition, is_dropped: Callable[[str], bool]) -> ToolDefinition:
+    kept = tuple(m for m in each.extra_modules if not is_dropped(getattr(m, "__name__", str(m))))
+    return each if kept == each.extra_modules else replace(each, extra_modules=kept)
 
 
 def _as_list(names: Names) -> list[str]:

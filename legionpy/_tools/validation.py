@@ -19,15 +19,20 @@ class Mismatch(Exception):
         self.problems = problems
 
 
-def checker(hint: Any, opaque: Collection[type] = ()) -> Callable[[Any], Any]:
+def checker(
+    hint: Any, opaque: Collection[type] = (), *, keep_ints: bool = False
+) -> Callable[[Any], Any]:
     """A function that returns its argument coerced to `hint`, or raises Mismatch.
 
     Instances of the `opaque` classes are accepted as they are, and never made from data.
+    `keep_ints` is for libraries, which write `float` for any number and may tell 5 from 5.0.
     """
     if hint is Any or hint is object:
         return lambda value: value
     choices = typing.get_args(hint) if is_union(hint) else (hint,)
     exact = frozenset(kind for kind in _EXACT if any(kind is choice for choice in choices))
+    if keep_ints and float in exact:
+        exact |= {int}
     validate: Callable[..., Any] | None = None
 
     def check(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Turning whatever a user passes as a tool into a ToolDefinition."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from legionpy._tools.discovery import discover, is_function
 from legionpy._tools.names import is_legal
 from legionpy._tools.options import OPTIONS, checked, listed, narrow
 from legionpy._tools.provenance import is_library, is_shell_like
+from legionpy._tools.syntax import locate
 
 Names = str | Iterable[str]
 _ACCEPTED = "a module, a function, a Tool subclass or an object with methods"
@@ -76,9 +77,7 @@ def definitions(items: Any) -> Iterator[ToolDefinition]:
     from legionpy._tools.toolset import ToolSet
 
     items = _stood_for(items)
-    if isinstance(items, list | tuple | set | frozenset | Iterator | ToolSet) or isinstance(
-        items, type({}.values())
-    ):
+    if isinstance(items, list | tuple | set | frozenset | Iterator | ValuesView | ToolSet):
         for item in items:
             yield from definitions(item)
     elif isinstance(items, ToolDefinition):
@@ -173,6 +172,8 @@ def _define(target: Any, options: dict[str, Any]) -> ToolDefinition:
     if not is_function(target):
         holder = target.__name__ if isinstance(target, ModuleType) else type(target).__module__
         _refuse_shell(holder, options)
+    if isinstance(target, ModuleType):
+        _refuse_decorated(target)
     handles = (*own.get("handles", ()), *options.get("handles", ()))
     surface = discover(target, name, handles, hidden)
     if not (surface.entries or surface.classes or surface.constants):
@@ -181,7 +182,42 @@ def _define(target: Any, options: dict[str, Any]) -> ToolDefinition:
             "are defined in it; to offer one that a module imports, list it in its __all__."
         )
     definition = ToolDefinition(name, target, surface, hidden=frozenset(hidden))
-    return _refine(_refine(definition, own | {"name": name}), options)
+    definition = _refine(_refine(definition, own | {"name": name}), options)
+    _require_something_to_read(definition, insists=(own | options).get("show") == "source")
+    return definition
+
+
+def _require_something_to_read(definition: ToolDefinition, *, insists: bool) -> None:
+    """Without source there are signatures and docstrings, but those can be missing too."""
+    if definition.written_description is not None:
+        return
+    name, callees = definition.name, [entry.callee for entry in definition.surface.functions]
+    fix = f'tool({name}, description="...")'
+    if insists and callees and not any(locate(each.inner) for each in callees):
+        raise ConfigError(
+            f'{name} has no source to show. Leave out show="source" to show its signatures and '
+            f"docstrings, or describe it: {fix}."
+        )
+    if callees and not any(each.has_signature or each.doc for each in callees):
+        raise ConfigError(
+            f"{name} has no source, signature or docstring, so a model could not know how to "
+            f"call it. Describe it: {fix}."
+        )
+
+
+def _refuse_decorated(module: ModuleType) -> None:
+    for name, value in vars(module).items():
+        is_wrapped = isinstance(value, ToolDefinition) and value.is_function
+        if (
+            is_wrapped
+            and getattr(value.target, "__globals__", None) is vars(module)
+            and (value.target.__name__ == name)
+        ):
+            raise ConfigError(
+                f"{module.__name__}.{name} is wrapped in @tool, so its module can't offer it. A "
+                "module's functions need no decorator: remove it, and give any options to "
+                f"tool({_default_name(module)}, ...)."
+            )
 
 
 def _default_name(target: Any) -> str:

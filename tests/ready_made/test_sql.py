@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from support.postgres import postgres_server, postgres_url  # noqa: F401
 
 from legionpy import ConfigError, Sandbox
 from legionpy_tools import Sql

@@ -32,7 +32,7 @@ class Http(Tool):
 
     @override
     def description(self) -> str:
-        return f"{super().description()}\n# Allowed hosts: {', '.join(self._web.hosts)}"
+        return f"{super().description()}\nAllowed hosts: {', '.join(self._web.hosts)}"
 
     def get(
         self, url: str, params: dict[str, Any] | None = None, headers: dict[str, str] | None = None

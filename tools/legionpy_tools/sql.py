@@ -31,7 +31,7 @@ class Sql(Tool):
 
     @override
     def description(self) -> str:
-        return f"{super().description()}\n# {self._database.dialect}"
+        return f"{super().description()}\n{self._database.dialect}"
 
     def schema(self, table: str | None = None) -> dict[str, list[str]]:
         """The columns of every table and view, or of one: {"orders": ["id integer", ...]}."""
