@@ -1,0 +1,291 @@
+"""Submits messages to workers, and follows their turns in the store."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from typing import Any, TypedDict, Unpack
+
+from legionpy._agent.agent import Agent
+from legionpy._agent.decisions import Decision
+from legionpy._agent.driver import Driver
+from legionpy._agent.setup import optional
+from legionpy._errors import ConfigError, NotFoundError
+from legionpy._journal.records import TurnRecord
+from legionpy._limits import Budget, require_number
+from legionpy._models.protocol import Image, Usage
+from legionpy._results import Result
+from legionpy._runtime import Runtime
+from legionpy._store.text import check_name
+from legionpy._temporal.inbox import (
+    CANCEL,
+    MESSAGE,
+    Inbox,
+    Item,
+    Message,
+    Verdict,
+    given_up,
+    message_id,
+    shared_store,
+    turn_of,
+)
+from legionpy._temporal.messages import pack, raise_failure
+from legionpy._temporal.server import QueueError, Server
+from legionpy._temporal.workflow import Signal
+from legionpy._text import storable
+
+
+class SubmitOptions(TypedDict, total=False):
+    conversation: str | None
+    identity: str | None
+    key: str | None
+    inputs: Mapping[str, Any] | None
+    images: Iterable[Image | str | PathLike[str]]
+    without: Iterable[str]
+    budget: Budget | None
+
+
+class Client:
+    """Has an agent's turns run by `legionpy worker`. Safe to share between threads and loops."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        address: str | None = None,
+        *,
+        namespace: str | None = None,
+        task_queue: str = "legionpy",
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise ConfigError(f"Client takes the Agent that the workers serve, not {agent!r}.")
+        self._agent = agent
+        self._store = shared_store(agent)
+        self._server = Server(address, namespace, task_queue)
+
+    def submit(self, task: str, **options: Unpack[SubmitOptions]) -> "Turn":
+        """Queues a message behind its conversation's earlier ones. Under one `key` it runs once."""
+        conversation, identity = options.pop("conversation", None), options.pop("identity", None)
+        key = options.pop("key", None)
+        key = secrets.token_hex(16) if key is None else key
+        message = pack(self._agent._setup, task, key, identity, options)
+        driver = self._open(
+            secrets.token_hex(16) if conversation is None else conversation, identity
+        )
+        turn = Turn(self, driver, message.key)
+        turn._submit(message)
+        return turn
+
+    async def asubmit(self, task: str, **options: Unpack[SubmitOptions]) -> "Turn":
+        return await asyncio.to_thread(self.submit, task, **options)
+
+    def turn(
+        self, conversation: str, key: str | None = None, *, identity: str | None = None
+    ) -> "Turn":
+        """Finds a submitted message again. Without `key`, the last one that has started."""
+        driver = self._open(conversation, identity)
+        if optional("key", key, str) is None:
+            with driver.custody.reading() as journal:
+                key = journal.turn.started.key if journal.turns else None
+        if key is None:
+            raise NotFoundError(
+                f"Conversation {conversation!r} has not started, or its last turn was not "
+                "submitted to a worker. Check the id, or give the message's key."
+            )
+        turn = Turn(self, driver, storable(key))
+        turn._look()
+        return turn
+
+    async def aturn(
+        self, conversation: str, key: str | None = None, *, identity: str | None = None
+    ) -> "Turn":
+        return await asyncio.to_thread(self.turn, conversation, key, identity=identity)
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._agent.name!r} at {self._server.address}>"
+
+    def _open(self, conversation: str, identity: str | None) -> Driver:
+        self._agent._check_open()
+        if conversation == "":
+            raise ConfigError("A conversation's id can't be empty. Leave it out to get a new one.")
+        check_name("conversation id", conversation)
+        if identity is not None:
+            check_name("identity", identity)
+        driver = self._agent._new_driver(conversation, identity)
+        driver.custody.check_stored_owner()
+        return driver
+
+
+class Turn:
+    """A submitted message. Get one from `Client.submit` or `Client.turn`."""
+
+    def __init__(self, client: Client, driver: Driver, key: str) -> None:
+        self._server = client._server
+        self._driver = driver
+        self._key = key
+        self._id = message_id(key)
+        self._inbox = Inbox(client._store, driver.custody.id, self._id)
+        self._task: str | None = None
+
+    @property
+    def conversation_id(self) -> str:
+        return self._driver.custody.id
+
+    @property
+    def key(self) -> str:
+        return self._key
+
+    def poll(self) -> Result | None:
+        """The result if the turn has ended or waits for a person, else None."""
+        items, turn = self._look()
+        if failure := given_up(items, turn):
+            raise_failure(failure)
+        if turn is None:
+            if items[MESSAGE].state != "cancelled":
+                return None
+            task, reason = self._task or "", "The message was cancelled before its turn started."
+            return Result(self.conversation_id, task, "cancelled", reason, [], Usage(), [], None)
+        has_work = any(item.state != "failed" for item in items.values())
+        if turn.status == "running" or (has_work and turn.status in ("paused", "failed")):
+            return None
+        return self._driver.result(turn)
+
+    async def apoll(self) -> Result | None:
+        return await asyncio.to_thread(self.poll)
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Waits until `poll` has a result. The turn goes on after a `TimeoutError`."""
+        pauses = self._pauses(timeout)
+        while (result := self.poll()) is None:
+            time.sleep(next(pauses))
+        return result
+
+    async def aresult(self, timeout: float | None = None) -> Result:
+        """Cancelling this ends only the wait."""
+        pauses = self._pauses(timeout)
+        while (result := await self.apoll()) is None:
+            await asyncio.sleep(next(pauses))
+        return result
+
+    def approve(self, id: str) -> None:
+        """Lets one pending call run, once. `result` then waits for what follows."""
+        self._decide(Decision("approve", id))
+
+    async def aapprove(self, id: str) -> None:
+        await asyncio.to_thread(self.approve, id)
+
+    def deny(self, id: str, reason: str = "") -> None:
+        """Makes the pending call raise `PermissionError` with this reason."""
+        self._decide(Decision("deny", id, reason))
+
+    async def adeny(self, id: str, reason: str = "") -> None:
+        await asyncio.to_thread(self.deny, id, reason)
+
+    def answer(self, id: str, text: str) -> None:
+        """Answers a pending question."""
+        self._decide(Decision("answer", id, text))
+
+    async def aanswer(self, id: str, text: str) -> None:
+        await asyncio.to_thread(self.answer, id, text)
+
+    def cancel(self) -> None:
+        """Withdraws a queued message, or has its turn stopped. `result` tells how it ended."""
+        items, turn = self._look()
+        if turn is None and (
+            items[MESSAGE].state == "cancelled" or self._inbox.move("waiting", "cancelled")
+        ):
+            return
+        is_over = turn and turn.ended and not (turn.status == "failed" and items)
+        if not is_over and not given_up(items, turn):
+            self._inbox.add(CANCEL)
+            self._signal("cancelled", "The request is stored. Cancel again to deliver it.")
+
+    async def acancel(self) -> None:
+        await asyncio.to_thread(self.cancel)
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.key!r} of conversation {self.conversation_id!r}>"
+
+    def _submit(self, message: Message) -> None:
+        turn = self._stored_turn()
+        if turn and turn.started.task != message.task:
+            raise _key_taken(self.key)
+        self._task = message.task
+        if turn and turn.ended and turn.status != "failed":
+            return
+        Runtime().wait(self._server.client())  # so that a wrong address leaves nothing behind
+        # A turn that is under way needs only the signal, in case Temporal has lost its workflow.
+        is_under_way = turn is not None and not turn.ended
+        if not is_under_way and not self._inbox.add(MESSAGE, message):
+            earlier = self._own_message()
+            if earlier and earlier.task != message.task:
+                raise _key_taken(self.key)
+            self._inbox.move("failed", "waiting")
+        self._signal(
+            "continued" if is_under_way else "submitted",
+            f"The message may not be queued. Submit it again with conversation="
+            f"{self.conversation_id!r} and key={self.key!r}, and it will run once.",
+        )
+
+    def _decide(self, decision: Decision) -> None:
+        _, turn = self._look()
+        if turn is None:
+            raise NotFoundError(f"No call {decision.id!r} is pending: the turn has not started.")
+        decision.check(turn)
+        verdict = Verdict(decision.verb, storable(decision.text))
+        is_new = self._inbox.add(decision.id, verdict)
+        if not is_new and self._inbox.verdict(decision.id) != verdict:
+            raise NotFoundError(f"The call {decision.id!r} has already been decided.")
+        self._signal("continued", "The decision is stored. Give it again to deliver it.")
+
+    def _signal(self, signal: Signal, advice: str) -> None:
+        agent = self._driver.custody.agent
+        try:
+            Runtime().wait(self._server.signal(signal, agent, self.conversation_id, self._id))
+        except QueueError as error:
+            raise QueueError(f"{error} {advice}") from None
+
+    def _look(self) -> tuple[dict[str, Item], TurnRecord | None]:
+        items = self._inbox.items()
+        if self._task is None and MESSAGE in items and (message := self._own_message()):
+            self._task = message.task
+        turn = self._stored_turn()
+        if turn is None and MESSAGE not in items:
+            raise NotFoundError(
+                f"Conversation {self.conversation_id!r} has no message with the key {self.key!r}. "
+                "Check both, and that it was not deleted."
+            )
+        return items, turn
+
+    def _stored_turn(self) -> TurnRecord | None:
+        with self._driver.custody.reading() as journal:
+            return turn_of(journal, self._id)
+
+    def _own_message(self) -> Message | None:
+        """Until a conversation has started, only its messages say whose it is."""
+        if message := self._inbox.message():
+            self._driver.custody.check_owner(message.agent, message.identity, None)
+        return message
+
+    def _pauses(self, timeout: float | None) -> Iterator[float]:
+        if timeout is not None:
+            require_number("timeout", timeout, whole=False, zero=True)
+        start = time.monotonic()
+
+        def pauses() -> Iterator[float]:
+            while True:
+                waited = time.monotonic() - start
+                left = 1.0 if timeout is None else timeout - waited
+                if left <= 0:
+                    raise TimeoutError(
+                        f"No result after {timeout:g} s; the turn is still queued or running. If "
+                        "it never starts, check that a worker with this store serves the agent "
+                        f"{self._driver.custody.agent!r} on the queue {self._server.task_queue!r}."
+                    )
+                yield min(max(waited / 10, 0.02), 1.0, left)  # late by a tenth, at most
+
+        return pauses()
+
+
+def _key_taken(key: str) -> ConfigError:
+    return ConfigError(f"The key {key!r} was used for another message. Use a new key.")

@@ -1,0 +1,153 @@
+"""What waits in the store for a worker. Its rows and their JSON are a stored format, kept for good.
+
+A row is removed only once the journal holds its effect, so a reader that looks here first and at
+the journal second misses nothing. A message that was cancelled before it started, or that failed,
+stays as the record of that.
+"""
+
+import hashlib
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from legionpy._errors import ConfigError, StoreError
+from legionpy._journal.log import Journal
+from legionpy._journal.records import TurnRecord
+from legionpy._limits import Budget
+from legionpy._models.protocol import Image
+from legionpy._store import text
+from legionpy._store.sql_store import SqlStore
+
+if TYPE_CHECKING:
+    from legionpy import Agent
+
+T = TypeVar("T")
+MESSAGE, CANCEL = "message", "cancel"  # any other item is the id of a call that was decided
+State = Literal["waiting", "taken", "cancelled", "failed"]
+
+_OF_MESSAGE = "conversation = :conversation AND message = :message"
+_ROW = f"{_OF_MESSAGE} AND item = :item"
+_INSERT = """
+    INSERT INTO legionpy_inbox (conversation, message, item, state, body, error, created)
+    VALUES (:conversation, :message, :item, :state, :body, :error, :now)
+    ON CONFLICT (conversation, message, item)"""
+
+
+class Message(msgspec.Struct, omit_defaults=True):
+    key: str
+    task: str
+    agent: str
+    identity: str | None
+    inputs: bytes = b""  # in the wire format
+    images: tuple[Image, ...] = ()
+    without: tuple[str, ...] = ()
+    budget: Budget | None = None
+
+
+class Verdict(msgspec.Struct, omit_defaults=True):
+    verb: Literal["approve", "deny", "answer"]
+    text: str = ""
+
+
+class Failure(msgspec.Struct, omit_defaults=True):
+    kind: str  # the name of a class of error
+    message: str
+    retry_after: float | None = None
+
+
+class Item(NamedTuple):
+    state: State
+    failure: Failure | None
+
+
+def message_id(key: str) -> str:
+    """A digest, because callers build keys from whatever they have at hand."""
+    return hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def turn_of(journal: Journal, message: str) -> TurnRecord | None:
+    keyed = (turn for turn in reversed(journal.turns) if turn.started.key)
+    return next((turn for turn in keyed if message_id(turn.started.key or "") == message), None)
+
+
+def given_up(items: dict[str, Item], turn: TurnRecord | None) -> Failure | None:
+    """Why the workers stopped trying, unless someone has resumed the turn since."""
+    is_current = MESSAGE in items and (turn is None or turn.status == "failed")
+    return items[MESSAGE].failure if is_current else None
+
+
+def shared_store(agent: "Agent") -> SqlStore:
+    if not isinstance(agent.store, SqlStore) or ":memory:" in repr(agent.store):
+        raise ConfigError(
+            f"The agent {agent.name!r} needs a store that clients and workers share: "
+            'store="postgresql://host/name", or a SQLite file if all are on one machine.'
+        )
+    return agent.store
+
+
+class Inbox:
+    """The rows of one message: itself, decisions on its calls, and a request to cancel it."""
+
+    def __init__(self, store: SqlStore, conversation: str, message: str) -> None:
+        self._store = store
+        self._names = {"conversation": conversation, "message": message}
+
+    def items(self) -> dict[str, Item]:
+        """Oldest first."""
+        query = f"SELECT item, state, error FROM legionpy_inbox WHERE {_OF_MESSAGE}"
+        with self._store._database.reading() as session:
+            rows = session.rows(f"{query} ORDER BY created", self._names)
+        return {
+            item: Item(state, _decode(error, Failure) if error else None)
+            for item, state, error in rows
+        }
+
+    def message(self) -> Message | None:
+        body = self._body(MESSAGE)
+        return _decode(body, Message) if body else None
+
+    def verdict(self, call: str) -> Verdict | None:
+        body = self._body(call)
+        return _decode(body, Verdict) if body else None
+
+    def add(self, item: str, body: Message | Verdict | None = None) -> bool:
+        """False if it is there already, and is left as it was."""
+        query = f"{_INSERT} DO NOTHING"
+        return self._change(query, item=item, state="waiting", body=_encode(body), error=None)
+
+    def move(self, old: State, new: State) -> bool:
+        """Changes the message's state if it is `old`: of a worker and a canceller, one wins."""
+        query = f"UPDATE legionpy_inbox SET state = :new, error = NULL WHERE {_ROW}"
+        return self._change(f"{query} AND state = :old", item=MESSAGE, old=old, new=new)
+
+    def fail(self, message: Message, failure: Failure) -> None:
+        query = f"{_INSERT} DO UPDATE SET state = excluded.state, error = excluded.error"
+        body, error = _encode(message), _encode(failure)
+        self._change(query, item=MESSAGE, state="failed", body=body, error=error)
+
+    def remove(self, item: str) -> None:
+        self._change(f"DELETE FROM legionpy_inbox WHERE {_ROW}", item=item)
+
+    def _body(self, item: str) -> str | None:
+        query = f"SELECT body FROM legionpy_inbox WHERE {_ROW}"
+        with self._store._database.reading() as session:
+            rows = session.rows(query, {**self._names, "item": item})
+        return rows[0][0] if rows else None
+
+    def _change(self, query: str, **parameters: object) -> bool:
+        with self._store._database.writing() as session:
+            return session.change(query, {**self._names, **parameters}) == 1
+
+
+def _encode(value: object) -> str:
+    return text.bodies([msgspec.json.encode(value)])[0]
+
+
+def _decode(body: str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.MsgspecError as error:
+        raise StoreError(
+            f"A row of legionpy_inbox can't be read ({error}). It is damaged or was written by a "
+            "newer release; upgrade legionpy."
+        ) from None

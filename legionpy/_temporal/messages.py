@@ -1,0 +1,87 @@
+"""A request and its failure, on their way between a client and a worker."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from legionpy import _errors
+from legionpy._agent.ask import Ask, new_turn
+from legionpy._agent.setup import Setup
+from legionpy._errors import ConfigError, LegionError, RateLimitError
+from legionpy._sandbox.inputs import encode_inputs
+from legionpy._temporal.inbox import Failure, Message
+from legionpy._text import storable
+from legionpy._tools import Crossing
+from legionpy_sandbox import wire
+
+_STAYS_HERE = {
+    "context": "Pass identity=, and give the Agent context_for= to rebuild the context from it.",
+    "tools": "Give the tools to the Agent.",
+    "components": "Give their tools to the Agent, and put their text in the task.",
+}
+
+
+def pack(
+    setup: Setup, task: str, key: str, identity: str | None, options: Mapping[str, Any]
+) -> Message:
+    """Refuses here what a worker would refuse later."""
+    for name, advice in _STAYS_HERE.items():
+        if options.get(name) is not None:
+            raise ConfigError(f"{name}= can't be sent to a worker. {advice}")
+    ask = new_turn(task, options, key)
+    if not ask.key:
+        raise ConfigError("A message's key can't be empty. Leave it out to get a new one.")
+    if ask.inputs and setup.mode == "tools":
+        raise ConfigError('inputs= become variables, so they need mode="code".')
+    offering = setup.offer(setup.tools.exclude(ask.without)) if ask.without else setup.offering
+    inputs = encode_inputs(ask.inputs, Crossing(), offering, setup.sandbox)
+    if inputs:
+        _unpack_inputs(inputs)
+    return Message(
+        ask.key, ask.task, setup.name, identity, inputs, ask.images, ask.without, ask.budget
+    )
+
+
+def unpack(message: Message) -> Ask:
+    return Ask(
+        task=message.task,
+        key=message.key,
+        inputs=_unpack_inputs(message.inputs) if message.inputs else None,
+        images=message.images,
+        without=message.without,
+        budget=message.budget,
+    )
+
+
+def _unpack_inputs(data: bytes) -> Any:
+    """Records stay in their wire form, since a worker may not have their classes."""
+    handles = []
+
+    def keep(carrier: wire.Carrier) -> wire.Carrier:
+        if isinstance(carrier, wire.Handle):
+            handles.append(carrier.key)
+        return carrier
+
+    inputs = wire.decode(data, keep)
+    if handles:
+        raise ConfigError(
+            f"The inputs hold a {handles[0]}, which lives in this process and can't be sent to a "
+            "worker. Pass its id, and let a tool look it up."
+        )
+    return inputs
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, LegionError):
+        retry_after = error.retry_after if isinstance(error, RateLimitError) else None
+        return Failure(type(error).__name__, storable(str(error)), retry_after)
+    # Only our own errors are known to hold no key and no context.
+    kind = type(error).__name__
+    return Failure("LegionError", f"The turn failed with {kind}. The worker's log has the details.")
+
+
+def raise_failure(failure: Failure) -> NoReturn:
+    kind = getattr(_errors, failure.kind, None)
+    if kind is RateLimitError:
+        raise RateLimitError(failure.message, failure.retry_after)
+    is_ours = isinstance(kind, type) and issubclass(kind, LegionError)
+    raise kind(failure.message) if kind and is_ours else LegionError(failure.message)

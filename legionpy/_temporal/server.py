@@ -1,0 +1,91 @@
+"""The connection to Temporal, for clients and workers."""
+
+import hashlib
+import os
+from datetime import timedelta
+from functools import cache
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime, TelemetryConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from legionpy._agent.setup import optional
+from legionpy._errors import ConfigError, LegionError
+from legionpy._temporal.workflow import WORKFLOW, Backlog, Signal
+from legionpy._text import one_line
+
+_TIMEOUT = timedelta(seconds=15)
+_NAME_BYTES = 400  # Temporal takes 1,000 for a workflow's id, which holds two names
+
+
+class QueueError(LegionError):
+    """Temporal could not be reached, or refused the request."""
+
+
+class Server:
+    """What isn't given comes from Temporal's own TEMPORAL_* variables and profile."""
+
+    def __init__(self, address: str | None, namespace: str | None, task_queue: str) -> None:
+        if not isinstance(task_queue, str) or not 0 < len(task_queue.strip()) <= 100:
+            raise ConfigError(f"A task queue's name is 1 to 100 characters, not {task_queue!r}.")
+        try:
+            self._options = ClientConfig.load_client_connect_config()
+        except (RuntimeError, OSError, ValueError) as error:
+            raise ConfigError(f"Temporal's settings can't be read: {error}") from None
+        options = self._options
+        self.task_queue = task_queue
+        address, namespace = (
+            optional("address", address, str),
+            optional("namespace", namespace, str),
+        )
+        self.address = address or options.get("target_host") or "localhost:7233"
+        self.namespace = namespace or options.get("namespace") or "default"
+        if "/" in self.address or "@" in self.address:
+            raise ConfigError("Temporal's address is a host and a port, such as localhost:7233.")
+        options.update({"target_host": self.address, "namespace": self.namespace})
+        self._clients: dict[int, Client] = {}  # by process, since none survives a fork
+
+    async def client(self) -> Client:
+        pid = os.getpid()
+        if pid not in self._clients:
+            try:
+                self._clients[pid] = await Client.connect(
+                    **self._options, runtime=_runtime(pid), connect_timeout=_TIMEOUT
+                )
+            except (RuntimeError, ValueError, OSError, RPCError) as error:
+                raise self.error(error) from None
+        return self._clients[pid]
+
+    async def signal(self, signal: Signal, agent: str, conversation: str, message: str) -> None:
+        """Starts the conversation's workflow too, unless it is open."""
+        client = await self.client()
+        try:
+            await client.start_workflow(
+                WORKFLOW,
+                Backlog(agent, conversation),
+                id=self.workflow_id(conversation),
+                task_queue=self.task_queue,
+                start_signal=signal,
+                start_signal_args=[message],
+                rpc_timeout=_TIMEOUT,
+            )
+        except RPCError as error:
+            raise self.error(error) from None
+
+    def workflow_id(self, conversation: str) -> str:
+        if len(conversation.encode()) > _NAME_BYTES:
+            conversation = hashlib.sha256(conversation.encode()).hexdigest()
+        return f"{self.task_queue}/{conversation}"
+
+    def error(self, cause: Exception) -> QueueError:
+        advice = "Check the address, and that the server is running."
+        if isinstance(cause, RPCError) and cause.status is RPCStatusCode.NOT_FOUND:
+            advice = f"Check that it has the namespace {self.namespace!r}."
+        detail = one_line(str(cause), 400).rstrip(".")
+        return QueueError(f"Can't use Temporal at {self.address}: {detail}. {advice}")
+
+
+@cache
+def _runtime(pid: int) -> Runtime:
+    return Runtime(telemetry=TelemetryConfig())
