@@ -1,13 +1,18 @@
 """smolagents' CodeAgent with its default prompt, and tools named and documented in its style."""
 
 import inspect
+import re
 
 import humanize
 import shop
-from smolagents import CodeAgent, LogLevel, OpenAIModel, tool
+from smolagents import AgentGenerationError, CodeAgent, LogLevel, OpenAIModel, tool
+
+from legionpy import Usage
 
 from .attempt import Attempt, Setup
 from .tasks import TOOLSETS, Task
+
+OVERFLOW = re.compile(r"context.(size|length|window)|prompt is too long", re.IGNORECASE)
 
 
 # smolagents refuses `orders = orders()`, so the shop's nouns become verbs.
@@ -91,39 +96,44 @@ def _tools(toolset: str) -> list:
 class _CountingModel(OpenAIModel):
     """Counts at the source, so that the request made at the step limit is included."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, usages: list[Usage]) -> None:
         sampling = {} if setup.temperature is None else {"temperature": setup.temperature}
         super().__init__(
             setup.model,
             api_base=setup.base_url,
             api_key=setup.api_key,
-            client_kwargs={"timeout": 3600},
+            client_kwargs={"timeout": 4 * 3600},
             max_completion_tokens=setup.max_tokens,
             **sampling,
         )
-        self.usages = []
+        self.usages = usages
 
     def generate(self, *args, **kwargs):
         reply = super().generate(*args, **kwargs)
-        self.usages.append(reply.token_usage)
+        usage = reply.raw.usage
+        cached = getattr(usage.prompt_tokens_details, "cached_tokens", None) or 0
+        self.usages.append(Usage(usage.prompt_tokens, usage.completion_tokens, cached))
         return reply
 
 
 def attempt(task: Task, setup: Setup) -> Attempt:
-    model = _CountingModel(setup)
+    made = Attempt()
+    model = _CountingModel(setup, made.usages)
     agent = CodeAgent(
         _tools(task.toolset), model, max_steps=setup.max_steps, verbosity_level=LogLevel.OFF
     )
-    result = agent.run(task.question, return_full_result=True)
-    return Attempt(
-        answer=result.output,
-        finished=result.state == "success",
-        requests=len(model.usages),
-        prompt_tokens=sum(usage.input_tokens for usage in model.usages),
-        completion_tokens=sum(usage.output_tokens for usage in model.usages),
-        transcript=[
-            {"reply": step["model_output"], "seen": step["observations"], "error": step["error"]}
-            for step in result.steps
-            if "model_output" in step
-        ],
-    )
+    try:
+        result = agent.run(task.question, return_full_result=True)
+        made.answer, made.finished = result.output, result.state == "success"
+    except AgentGenerationError as error:
+        if not (setup.is_local or OVERFLOW.search(str(error))):
+            raise
+        made.error = " ".join(str(error).split())
+    finally:
+        model.client.close()
+    made.transcript = [
+        {"reply": step["model_output"], "seen": step["observations"], "error": step["error"]}
+        for step in agent.memory.get_succinct_steps()
+        if "model_output" in step
+    ]
+    return made

@@ -10,6 +10,8 @@ from legionpy._prompts.examples import exchange, section
 from legionpy._tools import Offering
 from legionpy_sandbox.modules import SAFE_MODULES
 
+_MOST_NAMES = 30  # a model that copes with more tools than this needs no reminder
+
 
 @cache
 def _template(name: str) -> Template:
@@ -52,6 +54,7 @@ def system_prompt(
     return paragraphs(
         base,
         tools,
+        _call_names(offering) if by_code and tool_docs == "inline" else "",
         section([exchange(task, _as_reply(text) if by_code else text) for task, text in examples]),
         instructions,
         schema and notice("answer_by_code" if by_code else "answer_by_text", schema=schema),
@@ -79,6 +82,13 @@ def _sandbox(offering: Offering) -> str:
 def _tools_section(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> str:
     docs = offering.docs(tool_docs)
     return docs and f"## Your tools\n\n{docs}"
+
+
+def _call_names(offering: Offering) -> str:
+    """Source shows `orders`, not `shop.orders`, and a small model copies what it saw last."""
+    operations = (each for tool in offering.toolset for each in tool.operations.values())
+    names = [each.name for each in operations if each.entry.kind == "function"]
+    return notice("call_names", names=", ".join(names)) if 0 < len(names) <= _MOST_NAMES else ""
 
 
 def _as_reply(example: str) -> str:

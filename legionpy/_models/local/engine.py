@@ -40,7 +40,7 @@ class Engine:
         params.verbosity = SILENT
         params.n_ctx = context_window
         params.n_threads_http = 2
-        params.cache_ram_mib = 1024  # other conversations' prompts; the default is 8 GB
+        params.cache_ram_mib = 2048  # other conversations' prompts: one whole window of the default
         params.chat_template = chat_template or ""
         if threads := threads or _allowed_cores():
             params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
