@@ -1,9 +1,12 @@
 """Turns that skip the loop: one reply of the model, or one snippet of the caller's."""
 
+import contextlib
 import secrets
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Literal
 
 from legionpy import events
 from legionpy._agent.acting import abandon_step
@@ -15,13 +18,14 @@ from legionpy._agent.messages import CHARS_PER_TOKEN, fixed_size_of, size_of
 from legionpy._agent.response import Response
 from legionpy._agent.selection import Selection
 from legionpy._agent.setup import Setup
-from legionpy._errors import ConfigError, ModelError
+from legionpy._errors import BusyError, ConfigError, ModelError
 from legionpy._gate.scope import CallersError
 from legionpy._journal.entries import ModelReplied, TurnEnded, TurnStarted
+from legionpy._journal.log import Journal
 from legionpy._models.protocol import Message
 from legionpy._prompts import paragraphs
 from legionpy._results import Step
-from legionpy._runtime import Runtime, Stopped
+from legionpy._runtime import Runtime, Stop, Stopped
 from legionpy._sandbox.session import reset_variables
 from legionpy._text import clip, storable
 
@@ -55,13 +59,12 @@ def respond(setup: Setup, ask: Ask, history: Sequence[Message], runtime: Runtime
     return Response(scope, journal.turn.steps[-1], messages)
 
 
-def run_snippet(driver: Driver, code: str, ask: Ask, runtime: Runtime) -> Step:
+def run_snippet(driver: Driver, code: str, context: Mapping[str, Any], runtime: Runtime) -> Step:
     """A turn in which the caller is the model, as over MCP. It is stored, and rate limited."""
-    setup, context = driver.setup, driver.context(ask, runtime)
-    with driver.custody.writing(runtime.stop, setup.rate_limit) as journal:
-        if journal.turns and not journal.turn.ended:
-            abandon_step(journal, "It was interrupted.")
-            journal.stage(TurnEnded("cancelled", "It was interrupted."))
+    setup, stop = driver.setup, runtime.stop
+    with driver.custody.writing(stop, setup.rate_limit) as journal:
+        if journal.turns and not journal.turn.ended:  # its process died
+            _end_early(journal, "cancelled", "It was interrupted.")
         title = storable(clip(code, 200))
         journal.stage(TurnStarted(secrets.token_hex(16), time.time(), "repl", title))
         if journal.history is None:
@@ -69,18 +72,43 @@ def run_snippet(driver: Driver, code: str, ask: Ask, runtime: Runtime) -> Step:
         scope = driver.scope(setup.offering, context, runtime)
         scope.can_pause = False  # the caller can't be the one who approves
         try:
-            with driver.worker(runtime.stop) as session:
-                record = session().begin(scope, code)
-                session().finish(scope, record)
+            with _deadline(setup.budget.seconds, stop), driver.worker(stop) as session:
+                session().finish(scope, session().begin(scope, code))
+        except Stopped:
+            _end_early(journal, "limit" if stop.kind == "limit" else "cancelled", stop.reason)
+            if not journal.turn.steps:
+                raise BusyError(f"The code was not run. {stop.reason}") from None
         except BaseException as error:
-            reason = runtime.stop.reason or "It was interrupted."
-            if not journal.failure:
-                abandon_step(journal, reason)
-                journal.stage(TurnEnded("cancelled", reason))
-            if isinstance(error, CallersError):
-                raise error.error from None
-            raise
-        journal.append(TurnEnded("done"))
-    step = Step(record)
+            cause = error.error if isinstance(error, CallersError) else error
+            _end_early(journal, "failed", f"It was interrupted by a {type(cause).__name__}.")
+            raise cause from cause.__cause__
+        else:
+            journal.append(TurnEnded("done"))
+        step = Step(journal.turn.steps[-1])
     scope.tracing.emit(events.StepFinished, step)
     return step
+
+
+def _end_early(
+    journal: Journal, status: Literal["cancelled", "limit", "failed"], reason: str
+) -> None:
+    if not journal.failure:
+        abandon_step(journal, reason)
+        journal.stage(TurnEnded(status, reason))
+
+
+@contextlib.contextmanager
+def _deadline(seconds: float | None, stop: Stop) -> Iterator[None]:
+    if seconds is None:
+        yield
+        return
+    reason = f"The budget of {seconds:g} seconds is used up."
+    if seconds == 0:
+        stop.trip("limit", reason)
+    timer = threading.Timer(seconds, stop.trip, ("limit", reason))
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

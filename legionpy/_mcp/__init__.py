@@ -1,0 +1,1 @@
+"""MCP. Using a server: connection, link, transports, keeper, results. Serving: the rest."""

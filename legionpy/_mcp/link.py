@@ -1,0 +1,181 @@
+"""Stays connected to one server: connects again after a loss, and repeats only what is safe."""
+
+import asyncio
+from typing import Any
+
+import anyio
+import httpx2
+from mcp.client import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import CallToolResult, Tool
+
+from legionpy._mcp.transports import Endpoint, Program, Watch
+from legionpy._text import clip
+
+_PROBE_SECONDS = 5
+_CLOSE_SECONDS = 10
+_SHORTEST_SECRET = 8
+_IN_DOUBT = "The call may or may not have taken effect: check before you repeat it."
+
+
+class _Session:
+    """One connection. A task of its own holds it, as the SDK must be left where it was entered."""
+
+    def __init__(self, target: Program | Endpoint) -> None:
+        self.watch = Watch()
+        self.client: Client | None = None
+        self.error: Exception | None = None
+        self.is_suspect = False  # a request went wrong, so it must answer a probe before the next
+        self.settled = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self._task = asyncio.create_task(self._hold(target))
+
+    async def _hold(self, target: Program | Endpoint) -> None:
+        try:
+            with self._scope:
+                # A result that misses its schema is still the only news of an effect.
+                client = Client(target.open(self.watch), cache=None, validate_tool_results=False)
+                async with client:
+                    self.client = client
+                    self.settled.set()
+                    await self.watch.over.wait()
+        except Exception as error:
+            self.error = error
+        finally:
+            self.watch.over.set()
+            self.settled.set()
+
+    async def is_sound(self, seconds: float) -> bool:
+        if self.client is None or self.watch.over.is_set():
+            return False
+        if self.is_suspect:
+            try:
+                with anyio.fail_after(seconds):
+                    await self.client.list_tools()
+            except (MCPError, TimeoutError, ValueError):
+                return False
+            self.is_suspect = False
+        return True
+
+    async def close(self) -> None:
+        self.watch.over.set()
+        if self.client:
+            await asyncio.wait([self._task], timeout=_CLOSE_SECONDS)
+        self._scope.cancel()
+        await asyncio.wait([self._task])
+
+
+class Link:
+    """All of it runs on one event loop."""
+
+    def __init__(self, name: str, target: Program | Endpoint, timeout: float) -> None:
+        self._label = f"The MCP server {name!r}"
+        self._target = target
+        self._timeout = timeout
+        self._session: _Session | None = None
+        self._lock = asyncio.Lock()
+        self._closed = False
+
+    async def describe(self) -> tuple[list[Tool], str]:
+        """Its tools, and its instructions."""
+        session, client = await self._connected()
+        tools: dict[str, Tool] = {}
+        cursors: list[str | None] = [None]
+        try:
+            with anyio.fail_after(self._timeout):
+                while True:
+                    page = await client.list_tools(cursor=cursors[-1])
+                    tools |= {tool.name: tool for tool in page.tools}
+                    if page.next_cursor in cursors:  # None, or a list that goes round in a circle
+                        return list(tools.values()), client.instructions or ""
+                    cursors.append(page.next_cursor)
+        except TimeoutError:
+            problem = f"did not list its tools within {self._timeout:g} s."
+        except (MCPError, ValueError) as error:
+            problem = f"could not list its tools: {_reason(error)}"
+        await session.close()
+        raise ConnectionError(self._report(problem, session))
+
+    async def call(self, name: str, arguments: dict[str, Any], repeatable: bool) -> CallToolResult:
+        may_retry = True
+        while True:
+            session, client = await self._connected()
+            try:
+                with anyio.fail_after(self._timeout):
+                    return await client.call_tool(name, arguments)
+            except TimeoutError:
+                session.is_suspect = True
+                problem = f"did not answer {name} within {self._timeout:g} s."
+                doubt = "" if repeatable else _IN_DOUBT
+                raise TimeoutError(f"{self._label} {problem} {doubt}".strip()) from None
+            except (ConnectionClosedError, SessionNotFoundError) as error:
+                session.is_suspect = True
+                is_safe = repeatable or _never_arrived(error)
+                if not (is_safe and may_retry):
+                    if session.watch.over.is_set():
+                        await session.close()  # for its last words
+                    problem = f"was lost during {name}. {'' if is_safe else _IN_DOUBT}"
+                    raise ConnectionError(self._report(problem, session)) from None
+                may_retry = False
+            except MCPError as error:
+                session.is_suspect = True  # some servers answer so when they have lost a session
+                said = session.watch.last_words if isinstance(self._target, Endpoint) else ()
+                raise RuntimeError(self.scrub(" ".join([error.message, *said]).strip())) from None
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._session:
+            await self._session.close()
+
+    def scrub(self, text: str) -> str:
+        """The model reads errors, and a server may quote the credentials that it was given."""
+        for secret in sorted(self._target.secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "***")
+        return text
+
+    async def _connected(self) -> tuple[_Session, Client]:
+        async with self._lock:
+            session = self._session
+            if session and not await session.is_sound(min(self._timeout, _PROBE_SECONDS)):
+                await session.close()
+                session = None
+            if self._closed:
+                raise ConnectionError(f"{self._label} was closed. Connect to it again.")
+            session = session or await self._start()
+            assert session.client
+            return session, session.client
+
+    async def _start(self) -> _Session:
+        session = self._session = _Session(self._target)
+        with anyio.move_on_after(self._timeout):
+            await session.settled.wait()
+        if session.client:
+            return session
+        await session.close()
+        if session.error is None:
+            problem = (
+                f"did not answer within {self._timeout:g} s. Check that it speaks MCP, or raise "
+                "its timeout."
+            )
+        else:
+            verb = "started" if isinstance(self._target, Program) else "reached"
+            problem = f"could not be {verb}: {_reason(session.error)}"
+        raise ConnectionError(self._report(problem, session))
+
+    def _report(self, problem: str, session: _Session) -> str:
+        lines = [f"{self._label} {problem}".strip(), *session.watch.last_words.copy()]
+        return clip(self.scrub("\n  ".join(lines)), 3000).strip()
+
+
+def _never_arrived(error: MCPError) -> bool:
+    unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    return unsent or isinstance(error, SessionNotFoundError)
+
+
+def _reason(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ConnectionClosedError) and error.__cause__:
+        error = error.__cause__
+    return f"{str(error).rstrip('.') or type(error).__name__}."
