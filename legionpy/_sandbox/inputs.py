@@ -13,7 +13,7 @@ _RESERVED = ("final_answer", "help", "parallel")
 
 
 def check_context(context: object) -> None:
-    if not isinstance(context, Mapping | None):
+    if context is not None and not isinstance(context, Mapping):
         kind = type(context).__name__
         raise ConfigError(f'context= takes a dict, such as {{"user": user}}, not a {kind}.')
 

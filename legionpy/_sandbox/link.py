@@ -47,15 +47,7 @@ class Link:
 
     def is_usable(self) -> bool:
         """An idle worker says nothing, so anything to read means that it has died."""
-        if self._worker.inherited:
-            return False
-        try:
-            self._worker.socket.recv(1)
-        except BlockingIOError:
-            return True
-        except OSError:
-            pass
-        return False
+        return not self._worker.inherited and self._channel.is_quiet()
 
     def queue(self, message: HostMessage) -> None:
         self._outbox.append(message)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from legionpy import _prompts, events
 from legionpy._errors import ConfigError, SandboxError
 from legionpy._gate.current import running_call
@@ -176,6 +178,7 @@ class Sandbox:
             record = self._session.begin(scope, code)
         except Stopped:
             raise SandboxError(runtime.stop.reason) from None
+        history = self._journal.history
         try:
             self._session.finish(scope, record)
         except BaseException as error:
@@ -186,6 +189,11 @@ class Sandbox:
                 raise error.error from None
             if not isinstance(error, Stopped):
                 raise
+        if history and history is not self._journal.history:
+            # The variables were lost, and this journal keeps no turns to take the inputs from.
+            for item in history.items:
+                if isinstance(item, TurnStarted):
+                    self._journal.stage(replace(item, id=self._journal.turn.started.id))
         step = Step(record, self._decode)
         scope.tracing.emit(events.StepFinished, step)
         return step

@@ -12,6 +12,7 @@ from legionpy_sandbox.protocol import HostMessage, WorkerMessage
 from legionpy_sandbox.wire import WireError
 
 _HEADER = 4
+_TAG_END = _HEADER + 8  # a message starts with the name of its class
 _CHUNK = 65_536  # larger buffers would come from mmap, at two more system calls for each read
 _LONGEST_WAIT = 86_400.0  # poll() takes milliseconds in a C int
 
@@ -41,6 +42,12 @@ class HostChannel:
             self._poll = select.poll()
             self._poll.register(sock, select.POLLIN)
 
+    def is_quiet(self) -> bool:
+        """Whether there is nothing to read, not even the end of the stream."""
+        if self._poll is None:
+            return not (self._buffer or select.select([self._socket], [], [], 0)[0])
+        return not (self._buffer or self._poll.poll(0))
+
     def send(self, *messages: HostMessage, timeout: float) -> None:
         """Raises EOFError or TimeoutError. After either, the stream is of no further use."""
         data = frame(messages[0]) if len(messages) == 1 else b"".join(map(frame, messages))
@@ -60,11 +67,11 @@ class HostChannel:
         """Raises EOFError, WireError, or TimeoutError, after which it may be called again."""
         deadline = monotonic() + timeout
         buffer = self._buffer
-        left = max(timeout, 0.0)
+        left = timeout if timeout > 0 else 0.0
         while not buffer or (end := self._end_of_message()) is None:
             if left < 0:
                 raise TimeoutError("the worker did not answer in time")
-            data = self._read(min(left, _LONGEST_WAIT))
+            data = self._read(left if left < _LONGEST_WAIT else _LONGEST_WAIT)
             size = len(data) - _HEADER
             if not buffer and size == int.from_bytes(data[:_HEADER]) and size <= self._max_bytes:
                 return _parse(data[_HEADER:])
@@ -133,6 +140,7 @@ class WorkerChannel:
         self._write_fd = write_fd
         self._unread = b""
         self._missing = 0  # bytes of the current message that are still to be read
+        self._head = b""  # of the last message that took several reads
         self.is_sending = False  # for a signal handler, which must not write inside a message
 
     def send(self, message: WorkerMessage) -> None:
@@ -145,12 +153,15 @@ class WorkerChannel:
 
     def receive(self) -> HostMessage:
         """Raises EOFError once the host has gone."""
+        self._head = b""
         data = self._unread or self._read()
         while len(data) < _HEADER:
             data += self._read()
         end = _HEADER + int.from_bytes(data[:_HEADER])
         if len(data) < end:
-            self._unread, self._missing = b"", end - len(data)
+            while len(data) < min(end, _TAG_END):
+                data += self._read(min(end, _TAG_END) - len(data))
+            self._unread, self._missing, self._head = b"", end - len(data), data[:_TAG_END]
             whole = bytearray(end)
             whole[: len(data)] = data
             while self._missing:
@@ -163,10 +174,11 @@ class WorkerChannel:
             message = _from_host(data[_HEADER:end])
         return message
 
-    def skip_message(self) -> None:
-        """Discards the rest of a message that didn't fit in memory, so the host can move on."""
+    def skip_message(self) -> bool:
+        """Discards the rest of a message that didn't fit in memory. True if it was an Assign."""
         while self._missing:
             self._read_rest()
+        return b"Assign" in self._head
 
     def _read_rest(self) -> bytes:
         data = self._read(min(self._missing, _CHUNK))

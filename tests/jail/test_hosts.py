@@ -8,7 +8,7 @@ import pytest
 
 from support.processes import alive, bubblewrap, eventually, kill_all, linux_only, run_host
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.slow]
 
 # The C library's fork runs none of Python's hooks, so the child keeps every descriptor.
 BUSY_HOST = """
@@ -85,14 +85,16 @@ def test_a_sandbox_keeps_its_variables_on_both_sides_of_a_fork():
     assert output.split() == ["11", "1"]
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(5000, marks=pytest.mark.slow)])
-def test_nothing_leaks(count):
-    output = run_host(f"""
+def test_nothing_leaks():
+    """`benchmarks/sandbox.py leaks` does this with 5,000."""
+    output = run_host("""
         import os, time, psutil
-        from legionpy import Sandbox
+        from legionpy import Limits, Sandbox
 
         def use(number):
-            box = Sandbox(launcher=["env"] if number % 1000 == 0 else None)
+            box = Sandbox(launcher=["env"] if number == 0 else None, limits=Limits(memory_mb=64))
+            if number % 10 == 3:
+                assert box.run("bytes(2**30)").rolled_back
             assert box.run("1 + 1").value == 2
             if number % 10 != 5:  # the others are only dropped
                 box.close()
@@ -111,8 +113,8 @@ def test_nothing_leaks(count):
             return counts
 
         use(1)
-        print(before := settled(lambda counts: counts[2:] in [(3, 0), (3, 4)]))
-        for number in range({count}):
+        print(before := settled(lambda counts: counts[2] == 3 and counts == census()))
+        for number in range(200):
             use(number)
         print(settled(before.__eq__))
     """)

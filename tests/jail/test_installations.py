@@ -15,7 +15,7 @@ import legionpy_sandbox
 from support import old_kernel
 from support.processes import as_ordinary_user, linux_only, run_host
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.slow]
 
 # An allowed library is unrestricted Python, so this one can look around for the test.
 PROBE = """

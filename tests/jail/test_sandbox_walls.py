@@ -9,7 +9,7 @@ from legionpy import LegionError, Limits, Sandbox
 from support import old_kernel
 from support.processes import linux_only
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.slow]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 from legionpy_sandbox.launch import LaunchError, spawned, start_worker
 from support.processes import alive, bubblewrap, eventually, kill_all, linux_only, run_host
 
-pytestmark = linux_only
+pytestmark = [linux_only, pytest.mark.slow]
 
 STARTERS = {
     "forked": start_worker,

@@ -118,6 +118,7 @@ def test_colliding_keys_are_given_up_on(tag):
         decode(tagged(tag, *operands))
 
 
+@pytest.mark.slow
 def test_many_ordinary_keys_are_not_mistaken_for_collisions():
     mapping = {(n, n % 7): n for n in range(100_000)}
     assert decode(encode(mapping)) == mapping

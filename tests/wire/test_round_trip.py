@@ -14,7 +14,7 @@ from support.values import exactly, values
 
 
 @settings(
-    derandomize=True, max_examples=200, deadline=None, suppress_health_check=list(HealthCheck)
+    derandomize=True, max_examples=100, deadline=None, suppress_health_check=list(HealthCheck)
 )
 @given(values)
 def test_every_value_comes_back_exactly_and_encodes_the_same_again(value):

@@ -72,9 +72,12 @@ def address_space() -> int:
 
     Unlike reading /proc, this works under any launcher and shows that the cap is enforced.
     """
+    try:
+        hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    except OSError:
+        raise OSError(errno.EPERM, "the system refused to tell RLIMIT_AS") from None
     if _has_room_under(0):
         raise OSError(errno.ENOTSUP, "this system doesn't enforce RLIMIT_AS")
-    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     low, high = 0, hard if 0 <= hard < _LARGEST else _LARGEST
     while high - low > mmap.PAGESIZE:
         middle = (low + high) // 2

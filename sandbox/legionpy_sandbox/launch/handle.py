@@ -32,7 +32,7 @@ class Worker(abc.ABC):
 
     @property
     def inherited(self) -> bool:
-        """True in a forked child of the host, where every method does nothing."""
+        """True in a forked child of the host, where no method touches the process."""
         return os.getpid() != self._host
 
     def interrupt(self) -> None:
@@ -52,7 +52,9 @@ class Worker(abc.ABC):
 
     def close(self) -> None:
         """Ends the process and releases all that it held."""
-        if not self.inherited:
+        if self.inherited:
+            self._disown()  # in case the fork skipped Python's hooks
+        else:
             with self._lock:
                 if not self._closed:
                     self._closed = True

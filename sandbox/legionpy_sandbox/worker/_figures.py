@@ -1,7 +1,9 @@
 """matplotlib's figures, as images on the step."""
 
 import io
+import os
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -24,11 +26,18 @@ def prepare() -> None:
     import_module("matplotlib.font_manager")._get_font.cache_clear()
 
 
+@cache
+def _own_savefig(figure_class: Any) -> Any:
+    """matplotlib's, as it was before the first gallery replaced it."""
+    return figure_class.savefig
+
+
 class Gallery:
     """Collects figures as a notebook does: at show() and at the end of a step, closing them."""
 
     def __init__(self) -> None:
         self._images: list[bytes] = []
+        self._saved: set[bytes] = set()
         self._left_out = 0
         self._pyplot: Any = sys.modules.get("matplotlib.pyplot")
         if self._pyplot is None:
@@ -38,6 +47,17 @@ class Gallery:
             """Attaches the open figures to this step as images, and closes them."""
             self._capture_open()
 
+        def savefig(figure: Any, fname: object, **options: object) -> None:
+            """Writes to a buffer. Given a file's name, it attaches the figure to this step."""
+            if not isinstance(fname, str | os.PathLike):
+                write(figure, fname, **options)
+                return
+            print("[no file was written: the figure is attached to this step as an image]")
+            self._attach(figure)
+            self._saved.update(self._images[-1:])
+
+        write = _own_savefig(self._pyplot.Figure)
+        self._pyplot.Figure.savefig = savefig
         vars(self._pyplot).update(show=show)
         self._pyplot.Figure.show = lambda figure, warn=True: self._capture(figure)
 
@@ -48,18 +68,24 @@ class Gallery:
         if self._left_out:
             print(f"[{self._left_out} more figures were left out: a step shows {MAX_IMAGES}]")
         images, self._images, self._left_out = tuple(self._images), [], 0
+        self._saved.clear()
         return images
 
     def _capture_open(self) -> None:
         for number in self._pyplot.get_fignums():
             self._capture(self._pyplot.figure(number))
 
+    def _attach(self, figure: Any) -> None:
+        if len(self._images) >= MAX_IMAGES:
+            self._left_out += 1
+        elif figure.axes or figure.images or figure.texts or figure.artists:
+            image = _png(figure)
+            if image not in self._saved:
+                self._images.append(image)
+
     def _capture(self, figure: Any) -> None:
         try:
-            if len(self._images) >= MAX_IMAGES:
-                self._left_out += 1
-            elif figure.axes or figure.images or figure.texts or figure.artists:
-                self._images.append(_png(figure))
+            self._attach(figure)
         except MemoryError:
             raise
         except Exception as error:

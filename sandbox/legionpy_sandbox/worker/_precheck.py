@@ -5,8 +5,10 @@ Wherever there is doubt, it says nothing and leaves the error to the run.
 """
 
 import ast
+import builtins
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 from legionpy_sandbox.language import Program
@@ -17,6 +19,9 @@ from legionpy_sandbox.worker._standins import is_tool, spec_of
 
 # A snippet that mentions one of these may test for a member, or bind a name out of sight.
 _REFLECTIVE = frozenset({"hasattr", "getattr", "dir", "vars", "globals", "locals", "eval", "exec"})
+_BINDERS = frozenset({"vars", "globals", "locals", "eval", "exec"})
+_CONSUMERS = frozenset({"sum", "list", "tuple", "set", "dict", "sorted", "min", "max"})
+_RAISED = (TypeError, AttributeError, NameError, ImportError)  # by the mistakes that it finds
 _NOTHING_RAN = "Nothing in this snippet has run."
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -30,7 +35,8 @@ class _Mistake(Exception):
 class Precheck:
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._namespace = namespace
-        self._shared: set[str] = set()  # names that functions of any step may rebind
+        self.shared: set[str] = set()  # names that functions of any step may rebind
+        self._sees_all_names = True  # no step so far could have bound one out of sight
         self.tools: Mapping[str, object] = {}
         self.modules: Mapping[str, object] = {}
         self._roots: set[str] = set()
@@ -43,7 +49,9 @@ class Precheck:
         """`words` holds at least every identifier in the snippet."""
         if "global" in words:
             statements = [node for node in ast.walk(program.tree) if isinstance(node, ast.Global)]
-            self._shared.update(name for node in statements for name in node.names)
+            self.shared.update(name for node in statements for name in node.names)
+        if not words.isdisjoint(_BINDERS):
+            self._sees_all_names = False
         if not self.tools:
             return None
         known = {word: self.tools.get(word, self._namespace.get(word)) for word in words}
@@ -51,27 +59,39 @@ class Precheck:
         if not (known or words & self._roots) or words & _REFLECTIVE:
             return None
         try:
-            tree = program.tree
-            _Walker(tree, known, self.modules, self._shared, words).block(tree.body)
+            _Walker(self, program.tree, known, words).block(program.tree.body)
         except _Mistake as mistake:
             return mistake.problem
         except RecursionError:
             pass
         return None
 
+    def is_variable(self, name: str) -> bool:
+        return name in self._namespace or not self._sees_all_names
+
+    def require_name(self, name: str, line: int) -> None:
+        """Refuses an undefined name that was surely meant for a tool or one of its functions."""
+        if self.is_variable(name) or name in self._namespace["__builtins__"]:
+            return
+        spellings = {
+            member: f"{tool}.{member}"
+            for tool, value in self.tools.items()
+            if issubclass(type(value), Namespace)
+            for member in vars(value)["__all__"]
+        } | {tool: tool for tool in self.tools}
+        if close := get_close_matches(name, spellings, n=1, cutoff=0.75):
+            message = f"name {name!r} is not defined. Did you mean {spellings[close[0]]!r}?"
+            raise _Mistake("NameError", message, line)
+
 
 class _Walker:
     """Follows the code that runs with nothing around it to catch an error."""
 
     def __init__(
-        self,
-        tree: ast.AST,
-        known: dict[str, Any],
-        modules: Mapping[str, object],
-        shared: set[str],
-        words: set[str],
+        self, scope: Precheck, tree: ast.AST, known: dict[str, Any], words: set[str]
     ) -> None:
-        self.modules = modules
+        self.scope = scope
+        modules, shared = scope.modules, scope.shared
         self.bindings = Counter(shared) + Counter(shared)  # twice: never "bound only once"
         for node in ast.walk(tree):
             self.bindings.update(_names_bound_by(node, known, modules))
@@ -104,6 +124,14 @@ class _Walker:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 if self.bindings[node.name] == 1 and not node.decorator_list:
                     self.functions[node.name] = node
+            case ast.While(ast.Constant(True), body):
+                self.block(body)
+            case ast.Try(body) if not self.may_catch(node):
+                self.block(body)
+            case ast.Call(ast.Name(name), [ast.GeneratorExp(item, loops)], []) if (
+                name in _CONSUMERS and self.is_builtin(name)
+            ):
+                self.visit(ast.ListComp(item, loops))
             case ast.If(test) | ast.While(test) | ast.IfExp(test) if _is_flag(test):
                 pass
             case ast.BoolOp(values=[first, *_]) if _is_flag(first):
@@ -132,16 +160,38 @@ class _Walker:
                 if isinstance(node, ast.Call):
                     self.visit_call(node)
 
+    def is_builtin(self, name: str) -> bool:
+        is_bound = self.bindings[name] or self.bindings["*"]
+        return not (is_bound or self.scope.is_variable(name) or name in self.scope.tools)
+
+    def may_catch(self, statement: ast.Try) -> bool:
+        """Whether the error that a mistake in its body raises might go no further."""
+        exits = (ast.Return, ast.Break, ast.Continue, ast.Call)  # a call may be final_answer
+        if any(isinstance(n, exits) for each in statement.finalbody for n in ast.walk(each)):
+            return True
+        for handler in statement.handlers:
+            for caught in getattr(handler.type, "elts", [handler.type]):
+                kind = self.resolve(caught)
+                if isinstance(caught, ast.Name) and self.is_builtin(caught.id):
+                    kind = getattr(builtins, caught.id, None)
+                if type(kind) is not type or any(issubclass(each, kind) for each in _RAISED):
+                    return True
+        return False
+
     def visit_import(self, node: ast.Import | ast.ImportFrom) -> None:
         for alias in node.names:
-            name, value = _imported(node, alias, self.modules)
+            name, value = _imported(node, alias, self.scope.modules)
             if isinstance(node, ast.ImportFrom) and alias.name != "*" and value is None:
-                module = self.modules.get(node.module or "")
+                module = self.scope.modules.get(node.module or "")
                 _require_member(module, alias.name, node.lineno, "ImportError")
             if is_tool(value) and self.bindings[name] == 1 and not self.bindings["*"]:
                 self.known[name] = value
 
     def visit_call(self, call: ast.Call) -> None:
+        match call.func:
+            case ast.Name(name) | ast.Attribute(ast.Name(name)):
+                if not (self.bindings[name] or self.bindings["*"]):
+                    self.scope.require_name(name, call.lineno)
         if spec := spec_of(self.resolve(call.func)):
             if reason := _mismatch(spec, call):
                 message = f"{spec.call}() {reason}"

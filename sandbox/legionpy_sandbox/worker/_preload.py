@@ -10,6 +10,9 @@ from msgspec import msgpack
 from legionpy_sandbox import language, wire
 from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.worker import _figures
+from legionpy_sandbox.worker._serve import rehearse
+
+_WARM_UPS = 10
 
 
 def preload(libraries: Sequence[str]) -> None:
@@ -25,6 +28,10 @@ def preload(libraries: Sequence[str]) -> None:
     language.prepare(libraries)
     wire.decode(wire.encode({1: (2,)}))
     msgpack.decode(msgpack.encode(Manifest()), type=Manifest)
+    # The interpreter rewrites code that it has run a few times, which would cost each worker
+    # its own copy of those pages.
+    for _ in range(_WARM_UPS):
+        rehearse()
 
 
 # Loaded on first use by ordinary work, at tens of milliseconds and some megabytes per worker.

@@ -22,7 +22,7 @@ def serve(read_fd: int, write_fd: int, confine: Callable[[int], None]) -> None:
     """Serves one sandbox until the host goes away or a step is fatal."""
     channel = WorkerChannel(read_fd, write_fd)
     gc.disable()  # the interpreter turns it on while a snippet runs
-    _rehearse(channel)
+    rehearse()
     with contextlib.suppress(EOFError, ConnectionError):
         start = channel.receive()
         if not isinstance(start, Start):
@@ -31,7 +31,13 @@ def serve(read_fd: int, write_fd: int, confine: Callable[[int], None]) -> None:
         session = Session(channel, start)
         _take_over_process(session, channel)
         while True:
-            message = channel.receive()
+            try:
+                message = channel.receive()
+            except MemoryError as error:
+                if not channel.skip_message():
+                    session.give_up(error, "the variables")
+                session.lacks_an_input = True
+                continue
             if type(message) is Run:
                 done = session.run(message)
                 channel.send(done)
@@ -44,12 +50,12 @@ def serve(read_fd: int, write_fd: int, confine: Callable[[int], None]) -> None:
                 raise RuntimeError(f"unexpected {type(message).__name__} between steps")
 
 
-def _rehearse(channel: WorkerChannel) -> None:
+def rehearse() -> None:
     """Runs a throwaway step while a spare worker is still waiting for its host.
 
     After a fork, a first step spends most of its time copying the pages that it writes to.
     """
-    session = Session(channel, Start(bytes(32), 512, 1000, 2**20, 1))
+    session = Session(WorkerChannel(-1, -1), Start(bytes(32), 512, 1000, 2**20, 1))
     session.defer(Offer(msgpack.encode(Manifest())))
     frame(session.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True)))
     session.close()

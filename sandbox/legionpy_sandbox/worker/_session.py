@@ -25,6 +25,7 @@ from legionpy_sandbox.protocol import (
     Done,
     Offer,
     Outcome,
+    Problem,
     Run,
     Start,
 )
@@ -32,6 +33,7 @@ from legionpy_sandbox.worker import _asyncio, _provided, _state, _tasks
 from legionpy_sandbox.worker._branches import ENVELOPE_BYTES, Scheduler
 from legionpy_sandbox.worker._convert import convert_argument, convert_data, drain
 from legionpy_sandbox.worker._figures import Gallery
+from legionpy_sandbox.worker._handover import Handovers
 from legionpy_sandbox.worker._namespace import hinted
 from legionpy_sandbox.worker._output import Output
 from legionpy_sandbox.worker._precheck import Precheck
@@ -48,6 +50,7 @@ class Session:
     def __init__(self, channel: WorkerChannel, start: Start) -> None:
         self.output = Output(start.output_chars)
         self.is_running = False
+        self.lacks_an_input = False  # one didn't fit in memory, which the next step reports
         self._channel = channel
         self._limits = start
         self._interpreter = Interpreter(seed=start.seed, write=self.output.write, sleep=self._sleep)
@@ -55,6 +58,7 @@ class Session:
         _tasks.Loop.scheduler = self._scheduler
         self._stand_ins = StandIns(self._call)
         self._precheck = Precheck(self._interpreter.namespace)
+        self._handovers = Handovers()
         self._gallery = Gallery()
         self._context = copy_context()  # holds such state as the decimal precision across steps
         self._deferred: list[Offer | Assign] = []
@@ -100,6 +104,14 @@ class Session:
         sys.setrecursionlimit(sys.getrecursionlimit() + 100)
         return self._fatal(TimeoutError().with_traceback(traceback), "the step ran out of time")
 
+    def give_up(self, error: MemoryError, what: str) -> NoReturn:
+        """Ends the worker, since a message from the host doesn't fit in memory."""
+        self._reserve = None
+        self._channel.skip_message()
+        message = f"{what} passed the limit of {self._limits.memory_mb} MB"
+        self._channel.send(self._fatal(error, message))
+        os._exit(0)
+
     def _fatal(self, error: BaseException, message: str) -> Done:
         problem = self._interpreter.explain(error)
         problem.type = "MemoryError" if isinstance(error, MemoryError) else "TimeoutError"
@@ -113,10 +125,13 @@ class Session:
         try:
             if self._deferred or not self._is_offered:
                 self._apply_deferred()
-            program = self._compile(run, words)
-            done.problem = self._precheck.check(program, words)
-            if done.problem is None:
-                self._show(self._execute(program), run.wants_value)
+            if self.lacks_an_input:
+                done.problem, self.lacks_an_input = self._input_problem(), False
+            else:
+                program = self._compile(run, words)
+                done.problem = self._precheck.check(program, words)
+                if done.problem is None:
+                    self._show(self._execute(program), run.wants_value)
         except MemoryError:
             raise
         except BaseException as error:
@@ -137,8 +152,18 @@ class Session:
         may_define_it = "final_answer" in words and "def" in words
         if may_define_it and (code := _provided.redirect_own_final_answer(run.code, program.tree)):
             self._interpreter.namespace[_provided.FINISHER] = _provided.make_finisher(self._finish)
-            return self._interpreter.compile(code, run.number)
+            program = self._interpreter.compile(code, run.number)
+        if "asyncio" in words:
+            self._handovers.learn(program)
         return program
+
+    def _input_problem(self) -> Problem:
+        """Not fatal: inputs outlast a rollback, so every later step would fail as well."""
+        return Problem(
+            "MemoryError",
+            f"the inputs don't fit in the limit of {self._limits.memory_mb} MB",
+            hint="They were not loaded, and nothing has run. It takes a higher Limits(memory_mb).",
+        )
 
     def _execute(self, program: Program) -> object:
         if program.is_async:
@@ -191,12 +216,19 @@ class Session:
                 if isinstance(message, Offer):
                     self._offer(_read_manifest(message.manifest))
                 else:
-                    variables: Any = self._stand_ins.decode(message.variables)
-                    self._interpreter.assign(variables)
+                    self._assign(message)
             except wire.WireError as error:
                 failure = hinted(error, "An input could not be loaded, so nothing has run.")
         if failure is not None:
             raise failure
+
+    def _assign(self, message: Assign) -> None:
+        try:
+            variables: Any = self._stand_ins.decode(message.variables)
+        except MemoryError:
+            self.lacks_an_input = True
+        else:
+            self._interpreter.assign(variables)
 
     def _offer(self, manifest: Manifest) -> None:
         tools, modules = self._stand_ins.offer(manifest)
@@ -225,6 +257,9 @@ class Session:
         self._interpreter.halt()
 
     def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        # One frame up is the tool's stand-in.
+        if self._handovers.sites and self._handovers.covers(sys._getframe(2), name):
+            return _asyncio.to_thread(self._call, name, args, kwargs)
         arguments = wire.encode([list(args), kwargs], convert_argument)
         self._require_step(name)
         if len(arguments) + ENVELOPE_BYTES > self._limits.message_bytes:
@@ -259,13 +294,7 @@ class Session:
             outcome = self._channel.receive()
         except MemoryError as error:
             # Part of a message may have been read, so there is no going on.
-            self._reserve = None
-            self._channel.skip_message()
-            limit = self._limits.memory_mb
-            self._channel.send(
-                self._fatal(error, f"a tool's result passed the limit of {limit} MB")
-            )
-            os._exit(0)
+            self.give_up(error, "a tool's result")
         except (EOFError, OSError):
             os._exit(0)  # the host has gone, and no snippet may catch that and carry on
         assert type(outcome) is Outcome

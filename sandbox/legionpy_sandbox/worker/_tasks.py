@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from legionpy_sandbox.worker._branches import Job, Scheduler, Timer, Work
@@ -178,7 +179,7 @@ class Task(Future):
     def __init__(self, coro: Any, *, name: object = None, _loop: Loop | None = None) -> None:
         super().__init__()
         self._loop = _loop if type(_loop) is Loop else current_loop()
-        self._coroutine = coro if hasattr(coro, "send") else _resolve(coro)
+        self._coroutine = coro if type(coro) is CoroutineType else _resolve(coro)
         self._name = f"Task-{self._order}" if name is None else str(name)
         self._context: Context = copy_context()
         self._context.run(running_task.set, self)

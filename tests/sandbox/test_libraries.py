@@ -1,0 +1,102 @@
+"""pandas, numpy and matplotlib inside the jail."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from legionpy import ConfigError, Limits, Sandbox
+from support.processes import linux_only
+from support.tables import ARRAYS, COLUMNS, INDEXES
+
+pytestmark = [linux_only, pytest.mark.slow]
+
+
+def sales() -> pd.DataFrame:
+    return pd.DataFrame({"city": ["a", "b", "a"], "amount": [1.0, 2.0, 4.0]})
+
+
+def total(frame: pd.DataFrame, weights: np.ndarray, factor: int) -> float:
+    return float(frame["amount"] @ weights) * factor
+
+
+@pytest.fixture
+def box():
+    libraries = ["pandas", "numpy", "matplotlib"]
+    with Sandbox([sales, total], allow=libraries, limits=Limits(seconds=120)) as box:
+        box.run("import pandas as pd, numpy as np, matplotlib.pyplot as plt")
+        yield box
+
+
+def test_frames_and_arrays_of_every_kind_go_in_and_come_out(box):
+    frames = [pd.DataFrame(COLUMNS).set_axis(index) for index in INDEXES]
+    step = box.run("frames, arrays", inputs={"frames": frames, "arrays": ARRAYS})
+    assert step.error is None
+    for sent, back in zip(frames, step.value[0], strict=True):
+        pd.testing.assert_frame_equal(back, sent)
+    for sent, back in zip(ARRAYS, step.value[1], strict=True):
+        np.testing.assert_array_equal(back, sent, strict=True)
+
+
+def test_any_frame_or_array_can_be_a_variable(box):
+    frames = [pd.DataFrame(COLUMNS), pd.DataFrame(), pd.Series(dtype=float)]
+    inputs = {f"v{n}": value for n, value in enumerate([*frames, *ARRAYS])}
+    step = box.run(f"len([{', '.join(inputs)}])", inputs=inputs)
+    assert (step.error, step.value) == (None, len(inputs))
+    assert step.variables[0].size == "3 rows x 15 columns"
+
+
+def test_tools_give_and_take_them(box):
+    step = box.run("df = sales()\ntotal(df, np.ones(3), np.int64(2))")
+    assert (step.error, step.value) == (None, 14)
+    answer = box.run("final_answer(df.groupby('city').amount.sum())").value
+    assert answer.to_dict() == {"a": 5, "b": 2}
+
+
+EVERYDAY = """
+import io
+df = sales().assign(day=pd.to_datetime(['2030-01-01', '2030-01-02', '2030-02-01']))
+df.info()
+df.loc[df.amount > 1, 'big'] = True
+limit = 1
+print(df.describe(), df.pivot_table(index='city', values='amount'), df.merge(df, on='city'))
+print(df.resample('MS', on='day').amount.sum(), df.amount.rolling(2).mean(), df.day.dt.day_name())
+print(df.city.str.upper(), pd.crosstab(df.city, df.amount), df.to_json(), df.to_html())
+print(np.polyfit([1, 2, 3], df.amount, 1), np.random.default_rng().normal(size=2))
+[len(pd.read_csv(io.StringIO(df.to_csv()))), len(df.query('amount > @limit')),
+ [row.city for row in df.itertuples()], df.apply(lambda row: row.amount * 2, axis=1).tolist()]"""
+
+
+def test_everyday_analysis_works(box):
+    step = box.run(EVERYDAY)
+    assert (step.error, step.value) == (None, [3, 2, ["a", "b", "a"], [2, 4, 8]])
+    assert "RangeIndex: 3 entries" in step.stdout
+
+
+def test_figures_come_back_once_each_as_images(box):
+    step = box.run("plt.plot([1, 2])\nplt.show()\nsales().plot.bar(x='city')\nplt.figure()")
+    assert (step.error, step.stdout) == (None, "")
+    assert [image.data[:4] for image in step.images] == [b"\x89PNG"] * 2
+    assert box.run("1").images == []
+
+
+def test_saving_a_figure_to_a_file_says_that_it_is_attached_instead(box):
+    step = box.run("plt.plot([1, 2])\nplt.savefig('chart.png')\nplt.close()\n'went on'")
+    assert (step.error, step.value, len(step.images)) == (None, "went on", 1)
+    assert "no file was written" in step.stdout
+    step = box.run("import io\nout = io.BytesIO()\nplt.savefig(out, format='svg')\nout.getvalue()")
+    assert b"<svg" in step.value
+
+
+def test_a_rollback_brings_back_frames_and_random_arrays(box):
+    code = "df = sales()\ndf['noise'] = np.random.rand(3) + np.random.default_rng().random(3)\ndf"
+    before = box.run(code).value
+    step = box.run("df.drop(columns='city', inplace=True)\nnp.ones(2**28)")
+    assert (step.error.type, step.rolled_back) == ("MemoryError", True)
+    pd.testing.assert_frame_equal(box.run("df").value, before)
+
+
+def test_a_frame_needs_its_library_to_be_allowed():
+    with Sandbox([sales]) as box:
+        with pytest.raises(ConfigError, match=r'allow=\["pandas"\]'):
+            box.run("df", inputs={"df": sales()})
+        assert "allow=" in box.run("sales()").error.message
