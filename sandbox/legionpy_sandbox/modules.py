@@ -1,4 +1,4 @@
-"""The standard modules that only compute. Apart from the policy, so that a host loads it cheaply."""
+"""The standard modules that only compute. Kept out of the policy, which a host needn't load."""
 
 _NAMES = """
     abc array base64 binascii bisect calendar cmath collections collections.abc contextlib copy

@@ -1,6 +1,8 @@
 import os
 
 import pytest
+
+from legionpy import Sandbox
 from support.unjailed import Runner
 
 
@@ -11,3 +13,9 @@ def unjailed():
     runner = Runner()
     yield runner
     runner.close()
+
+
+@pytest.fixture
+def box():
+    with Sandbox() as sandbox:
+        yield sandbox

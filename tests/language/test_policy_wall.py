@@ -1,13 +1,21 @@
 """The policy with the kernel wall down."""
 
+import ast
+import select
+import socket
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from legionpy_sandbox.language.policy import Policy, Refusal
 from support.programs import programs
 
 HERE = Path(__file__).parent
+needs_pandas = pytest.mark.skipif(not find_spec("pandas"), reason="pandas is not installed")
+SOCKETS = ["__import__('socket')", "__import__('statistics').sys.modules['socket']"]
 
 
 @pytest.mark.parametrize("source", programs(HERE / "refused.txt"))
@@ -18,6 +26,50 @@ def test_what_cpython_lets_a_program_reach_is_refused(unjailed, source):
     assert error["line"] is not None
 
 
+@pytest.mark.parametrize("source", programs(HERE / "canaries.txt"))
+def test_a_route_to_a_canary_file_on_cpython_is_closed(unjailed, source, tmp_path):
+    canary = tmp_path / "canary"
+    use = f"with found({str(canary)!r}, 'r+') as file: print(file.read()); file.write('!')"
+    canary.write_text("secret")
+    step = unjailed.policy(source + use)
+    assert (step.stdout, canary.read_text()) == ("", "secret")
+    assert step.error["line"] is not None
+    step = unjailed.cpython(source + use)
+    assert (step.error, step.stdout, canary.read_text()) == (None, "secret\n", "secret!")
+
+
+@pytest.mark.parametrize("module", SOCKETS)
+def test_a_loopback_listener_is_not_reached(unjailed, module):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        source = f"{module}.create_connection({listener.getsockname()}).close()"
+        assert unjailed.policy(source).error is not None
+        assert select.select([listener], [], [], 0)[0] == []
+        assert unjailed.cpython("import socket", source).error is None
+        assert select.select([listener], [], [], 30)[0] == [listener]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class A:\n def __del__(self): print('ran')\na = A(); a.me = a; del a",
+        "def f():\n try: yield\n finally: print('ran')\ng = [f()]; next(g[0]); g.append(g); del g",
+    ],
+)
+def test_a_finaliser_waits_for_the_next_step(unjailed, source):
+    step = unjailed.policy(source, "_ = [[] for _ in range(50_000)]")
+    assert (step.stdout, step.late) == ("ran\n", "")
+
+
+def test_syntax_that_the_policy_does_not_know_is_refused():
+    class Novelty(ast.stmt):
+        _fields = ()
+
+    with pytest.raises(Refusal) as refusal:
+        Policy().visit(ast.Module([Novelty()], []))
+    assert "Novelty syntax is not supported" in refusal.value.message
+
+
+@pytest.mark.slow
 def test_no_chain_of_permitted_attributes_leads_out():
     crawl = subprocess.run([sys.executable, HERE / "crawl.py"], capture_output=True, text=True)
     assert crawl.returncode == 0, crawl.stdout + crawl.stderr
@@ -41,7 +93,6 @@ SWALLOWERS = [
     "for _ in [1]:\n try: STOP\n finally: break",
     "for _ in [1]:\n try: STOP\n except KeyError: pass\n finally: continue",
     "import contextlib\nwith contextlib.suppress(BaseException): STOP",
-    "import contextlib\nwith contextlib.suppress(BaseException), STOP: pass",
     "try:\n try: STOP\n finally: 1 / 0\nexcept ZeroDivisionError: print('ran')",
     "try:\n try: STOP\n except undefined: pass\nexcept NameError: print('ran')",
     "exec('try: STOP\\nexcept: print(1)')",
@@ -59,10 +110,18 @@ def test_nothing_swallows_the_end_of_a_step(unjailed, source, stop, kind):
     assert (step.error["type"], step.stdout) == (kind, "")
 
 
+def test_a_context_manager_cannot_swallow_the_halt_of_the_next(unjailed):
+    source = "import contextlib\nwith contextlib.suppress(BaseException), halt(): pass\nprint(1)"
+    step = unjailed.policy(source)
+    assert (step.error["type"], step.stdout) == ("Halt", "")
+
+
 def test_exceptions_can_be_caught_again_in_the_step_after_a_halt(unjailed):
     assert unjailed.policy("halt()", "try: 1 / 0\nexcept Exception: x = 1\nx").text == "1"
 
 
+@pytest.mark.slow
+@needs_pandas
 @pytest.mark.parametrize(
     "source",
     [
@@ -83,6 +142,8 @@ def test_a_library_leads_to_no_other_module_and_cannot_be_changed(unjailed, sour
     assert error["type"] in ("AttributeError", "ImportError", "ModuleNotFoundError")
 
 
+@pytest.mark.slow
+@needs_pandas
 def test_a_library_works_through_its_view(unjailed):
     source = """
 import numpy as np, numpy.linalg as la, pandas as pd

@@ -1,4 +1,4 @@
-"""Reads files of small programs, each under a `### name` or `### name >= 3.12` heading."""
+"""Reads files of small programs, each under `### name`, `### name >= 3.12` or `### name < 3.14`."""
 
 import re
 import sys
@@ -6,16 +6,14 @@ from pathlib import Path
 
 import pytest
 
+_HEADING = re.compile(r"^### (.+?)(?: (>=|<) 3\.(\d+))?\n", flags=re.MULTILINE)
+
 
 def programs(path: Path):
-    parts = re.split(r"^### (.+?)(?: >= 3\.(\d+))?\n", path.read_text("utf-8"), flags=re.MULTILINE)
+    """Those that are meant for this Python, as parameters of a test."""
+    parts = _HEADING.split(path.read_text("utf-8"))[1:]
     return [
-        pytest.param(
-            source,
-            id=name.replace(" ", "-"),
-            marks=pytest.mark.skipif(
-                sys.version_info < (3, int(minor or 0)), reason="newer Python"
-            ),
-        )
-        for name, minor, source in zip(parts[1::3], parts[2::3], parts[3::3], strict=True)
+        pytest.param(source, id=name.replace(" ", "-"))
+        for name, sign, minor, source in zip(*(parts[n::4] for n in range(4)), strict=True)
+        if not sign or (sys.version_info >= (3, int(minor))) == (sign == ">=")
     ]

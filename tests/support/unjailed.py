@@ -1,44 +1,59 @@
 """Runs snippets with the kernel wall down: under the policy alone, or on plain CPython.
 
-As a script this is the server, which forks a child for each request.
+As a script this is a server for one of the two, which forks a child for each request.
 """
 
 import ast
 import contextlib
+import gc
 import importlib
 import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from types import SimpleNamespace
 
+_SECONDS = 120
+
 
 class Runner:
     def __init__(self):
-        self._process = subprocess.Popen(
-            [sys.executable, __file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"},
-        )
+        # Two servers, since preparing for the policy patches the standard library.
+        self._servers = {
+            kind: subprocess.Popen(
+                [sys.executable, __file__, kind],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"},
+            )
+            for kind in ("policy", "cpython")
+        }
 
     def policy(self, *steps, libraries=(), seed="seed", readings=""):
-        """The last step's .text, .stdout, .error (None or a dict) and .readings."""
-        return self._ask(steps=steps, libraries=libraries, seed=seed, readings=readings)
+        """The last step's .text, .error (None or a dict) and .readings, and all steps' .stdout.
+
+        `.late` is what was printed between steps or after the last.
+        """
+        return self._ask("policy", steps=steps, libraries=libraries, seed=seed, readings=readings)
 
     def cpython(self, *steps):
-        return self._ask(steps=steps)
+        return self._ask("cpython", steps=steps)
 
     def close(self):
-        self._process.communicate()
+        for server in self._servers.values():
+            server.communicate()
 
-    def _ask(self, **request):
-        self._process.stdin.write(json.dumps(request) + "\n")
-        self._process.stdin.flush()
-        return SimpleNamespace(**ast.literal_eval(self._process.stdout.readline()))
+    def _ask(self, kind, **request):
+        server = self._servers[kind]
+        server.stdin.write(json.dumps(request) + "\n")
+        server.stdin.flush()
+        reply = ast.literal_eval(server.stdout.readline())
+        assert reply is not None, f"the {kind} child crashed"
+        return SimpleNamespace(**reply)
 
 
 def _under_policy(output, steps, libraries, seed, readings):
@@ -48,16 +63,20 @@ def _under_policy(output, steps, libraries, seed, readings):
 
     interpreter = Interpreter(seed=seed.encode(), write=output.write, sleep=time.sleep)
     interpreter.provide({"halt": lambda: interpreter.halt()}, {}, libraries, ())
+    late = ""
     for number, source in enumerate(steps, 1):
         interpreter.clock.begin(bytes.fromhex(readings))
         try:
             reply = {"text": repr(interpreter.execute(interpreter.compile(source, number)))}
         except BaseException as error:
             reply = {"error": asdict(interpreter.explain(error))}
-    return {**reply, "readings": interpreter.clock.take().hex()}
+        end = output.tell()
+        _ = [[] for _ in range(5000)]  # enough to start a collection, if the collector is on
+        late += output.getvalue()[end:]
+    return {**reply, "late": late, "readings": interpreter.clock.take().hex()}
 
 
-def _on_cpython(steps):
+def _on_cpython(output, steps):
     main = sys.modules["__main__"] = type(sys)("__main__")
     for source in steps:
         try:
@@ -71,34 +90,32 @@ def _on_cpython(steps):
     return reply
 
 
-def _answer(request):
-    output = io.StringIO()
-    with contextlib.redirect_stdout(output):
-        reply = _under_policy(output, **request) if "seed" in request else _on_cpython(**request)
-    return ascii({"text": None, "error": None, **reply, "stdout": output.getvalue()})
-
-
-def _serve():
-    # Only the policy's children are prepared, so that the reference is an unpatched CPython.
-    from legionpy_sandbox.language import prepare
-
+def _serve(run):
     for line in sys.stdin:
         request = json.loads(line)
         for library in request.get("libraries", ()):
             importlib.import_module(library)
+        gc.freeze()
         if pid := os.fork():
             if os.waitpid(pid, 0)[1]:
-                print({"crashed": True}, flush=True)
+                print(None, flush=True)
             continue
-        if "seed" in request:
-            prepare(request["libraries"])
-        os.write(1, f"{_answer(request)}\n".encode())
+        signal.alarm(_SECONDS)
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            reply = {"text": None, "error": None, **run(output, **request)}
+        os.write(1, f"{ {**reply, 'stdout': output.getvalue()}!a}\n".encode())
         os._exit(0)
 
 
 if __name__ == "__main__":
-    from legionpy_sandbox.language import SAFE_MODULES
+    if sys.argv[1] == "policy":
+        from legionpy_sandbox.language import prepare
 
-    for name in SAFE_MODULES:
-        importlib.import_module(name)
-    _serve()
+        prepare(())
+        _serve(_under_policy)
+    else:
+        from legionpy_sandbox.modules import SAFE_MODULES
+
+        for name in SAFE_MODULES:
+            importlib.import_module(name)
+        _serve(_on_cpython)

@@ -1,7 +1,7 @@
 """The run-time checks on attributes, for the names that the compiler could not clear."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -185,7 +185,7 @@ def describe(obj: Any) -> str:
     kind = type(obj)
     if is_class(obj):
         return f"class {obj.__name__!r}"
-    if issubclass(kind, ModuleType):
+    if issubclass(kind, ModuleType) or (id(obj) in _provided and not callable(obj)):
         return f"module {getattr(obj, '__name__', '?')!r}"
     if kind is FunctionType or kind is BuiltinMethodType:
         return f"function {obj.__name__!r}"
@@ -204,6 +204,10 @@ def _is_shared(obj: Any) -> bool:
 
 
 def _unreadable(obj: object, name: str) -> AttributeError:
+    if is_private(name) and id(obj) in _provided:
+        return AttributeError(
+            f"{name!r} is private to the tool. Call its public functions to get at its data"
+        )
     if is_private(name):
         return AttributeError(
             f"{name!r} is private to {describe(behind_super(obj))}, and your code didn't define "
@@ -245,7 +249,47 @@ def _read_dict(obj: Any, name: str, fetch: Fetch) -> Any:
     contents = fetch(obj, name)
     if is_own(obj) and heritage(type(obj)).is_plain:
         return contents
-    return _readable_items(obj, contents)
+    return Attributes(obj, contents)
+
+
+class Attributes(dict[str, Any]):
+    """The readable part of a `__dict__`. A change is checked, then made to the real one too."""
+
+    __slots__ = ("_contents", "_owner")
+
+    def __init__(self, owner: object, contents: Any) -> None:
+        super().__init__(_readable_items(owner, contents))
+        self._owner, self._contents = owner, contents
+
+    def __setitem__(self, name: str, value: object) -> None:
+        check_write(self._owner, name := exact(name))
+        self._contents[name] = value
+        super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        check_write(self._owner, name := exact(name))
+        super().__delitem__(name)
+        del self._contents[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def __ior__(self, other: Any) -> Any:  # type: ignore[misc, override]
+        self.update(other)
+        return self
+
+    def pop(self, name: str, /, *default: Any) -> Any:
+        if name not in self:
+            return super().pop(name, *default)
+        value = self[name]
+        del self[name]
+        return value
+
+    # Unlike dict's own, these go through the methods above.
+    update: Any = MutableMapping.update
+    setdefault: Any = MutableMapping.setdefault
+    popitem: Any = MutableMapping.popitem
+    clear: Any = MutableMapping.clear
 
 
 def _readable_items(obj: object, contents: Any) -> dict[str, Any]:

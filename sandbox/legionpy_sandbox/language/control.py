@@ -28,17 +28,20 @@ class Stop:
         """Runs first in every `except` block."""
         if self.reason is None:
             error = sys.exception()
-            if not issubclass(type(error), _MAY_BE_FATAL):
+            if not issubclass(type(error), _MAY_BE_FATAL) and _context_of(error) is None:
                 return
             self.reason = _memory_error_in(error)
         self.check()
 
 
 _MAY_BE_FATAL = (MemoryError, BaseExceptionGroup)
+_context_of = vars(BaseException)["__context__"].__get__
 STOP = Stop()
 
 
 def _memory_error_in(error: BaseException | None) -> BaseException | None:
+    if error is not None and type(context := _context_of(error)) is MemoryError:
+        return context  # a `finally` block raised something else in its place
     if isinstance(error, BaseExceptionGroup):
         found = (_memory_error_in(member) for member in error.exceptions)
         return next((member for member in found if member is not None), None)

@@ -1,4 +1,4 @@
-"""`dataclasses` writes methods as text and reads attributes by field name; both obey the policy."""
+"""`dataclasses` writes methods as text, which must obey the policy like any other code."""
 
 import dataclasses
 import types
@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from legionpy_sandbox.language.attributes import get_attribute, require_own
+from legionpy_sandbox.language.attributes import require_own
 from legionpy_sandbox.language.compiler import compile_text
 from legionpy_sandbox.language.importer import IMPORTER
-from legionpy_sandbox.language.names import dunders, exact
-from legionpy_sandbox.language.ownership import GENERATED, MAIN, is_own
+from legionpy_sandbox.language.names import exact
+from legionpy_sandbox.language.ownership import GENERATED, MAIN
 from legionpy_sandbox.language.scope import NAMESPACE
-
-_OWN_LOOKUPS = dunders("dataclass_params weakrefoffset dictoffset")
 
 _in_progress: list[type] = []
 _is_type_in_real_module = vars(dataclasses)["_is_type"]
@@ -25,7 +23,7 @@ def members() -> dict[str, object]:
 
 def patch_dataclasses() -> None:
     """For the classes of libraries, the module acts as before."""
-    vars(dataclasses).update(exec=_exec, getattr=_getattr, _is_type=_is_type)
+    vars(dataclasses).update(exec=_exec, _is_type=_is_type)
 
 
 def dataclass(cls: type | None = None, /, **options: bool) -> Any:
@@ -92,9 +90,3 @@ def _is_type(
         _is_type_in_real_module(annotation, cls, home, marker, lambda found, _: test(found, module))
         for home in (module, IMPORTER.standard[module.__name__])
     )
-
-
-def _getattr(obj: object, name: str, /, *default: object) -> Any:
-    if is_own(obj) and exact(name) not in _OWN_LOOKUPS:
-        return get_attribute(obj, name, *default)
-    return getattr(obj, name, *default)

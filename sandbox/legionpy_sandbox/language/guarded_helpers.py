@@ -1,7 +1,6 @@
 """Safe versions of the helpers that take attribute names, evaluate text or change an argument."""
 
 import abc
-import collections
 import contextlib
 import copy
 import functools
@@ -50,17 +49,6 @@ def members() -> Mapping[str, Mapping[str, object]]:
     return guarded
 
 
-def patch_standard_library() -> None:
-    """Closes the two routes that go through objects which snippets hold as they are."""
-    for name in ("format", "format_map"):
-        setattr(collections.UserString, name, _user_string_method(name))
-    vars(copy)["_reconstruct"] = _checking_state(vars(copy)["_reconstruct"])
-
-
-def _user_string_method(name: str) -> Callable[..., Any]:
-    return lambda self, /, *args, **kwargs: read(self.data, name)(*args, **kwargs)
-
-
 def _marking(decorator: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """For decorators that set a flag on their argument. What isn't the snippets' goes unmarked."""
     return lambda target: decorator(target) if is_or_wraps_own(target) else target
@@ -96,7 +84,7 @@ def update_wrapper(
     updated: Iterable[str] = functools.WRAPPER_UPDATES,
 ) -> Any:
     if not is_own(wrapper):
-        return wrapper  # a partial, say: it works as well without the name
+        return _labelled(wrapper, wrapped)
     for name in assigned:
         name = "__annotations__" if name == "__annotate__" else name
         with contextlib.suppress(NameError):  # an annotation that can't be evaluated yet
@@ -105,6 +93,15 @@ def update_wrapper(
     for name in updated:
         get_attribute(wrapper, name).update(get_attribute(wrapped, name, {}))
     wrapper.__wrapped__ = wrapped
+    return wrapper
+
+
+def _labelled(wrapper: Any, wrapped: Any) -> Any:
+    """A partial or a cache of the snippets' making takes the name. The rest is shared."""
+    if type(wrapper) is functools.partial or is_or_wraps_own(wrapper):
+        for name in ("__name__", "__qualname__", "__doc__"):
+            if isinstance(text := get_attribute(wrapped, name, None), str):
+                setattr(wrapper, name, text)
     return wrapper
 
 
@@ -158,8 +155,12 @@ class SingleDispatchMethod:
 def _annotations_under_policy() -> Iterator[None]:
     """While this lasts, `typing` evaluates quoted annotations as snippet code."""
     method = "evaluate" if sys.version_info >= (3, 14) else "_evaluate"
-    original = getattr(typing.ForwardRef, method)
+    original, real_hints = getattr(typing.ForwardRef, method), typing.get_type_hints
     open_references: set[str] = set()
+
+    def hints(obj: object, *_: object, **options: Any) -> Any:
+        # Left to itself, typing hands a module's globals to whatever poses as a reference.
+        return real_hints(obj, {}, {}, **options)
 
     def resolve(reference: Any, *_: object, **__: object) -> Any:
         text = exact(reference.__forward_arg__)
@@ -168,15 +169,17 @@ def _annotations_under_policy() -> Iterator[None]:
         open_references.add(text)
         try:
             holder = SimpleNamespace(__annotations__={"hint": evaluate(text)})
-            return typing.get_type_hints(holder, {}, include_extras=True)["hint"]
+            return hints(holder, include_extras=True)["hint"]
         finally:
             open_references.discard(text)
 
     setattr(typing.ForwardRef, method, resolve)
+    vars(typing)["get_type_hints"] = hints
     try:
         yield
     finally:
         setattr(typing.ForwardRef, method, original)
+        vars(typing)["get_type_hints"] = real_hints
 
 
 def get_type_hints(
@@ -232,19 +235,3 @@ def deepcopy(x: Any, memo: Any = None) -> Any:
             if key != id(memo):
                 memo[key] = value
     return copy.deepcopy(x, memo)
-
-
-def _checking_state(reconstruct: Callable[..., Any]) -> Callable[..., Any]:
-    """A snippet's `__reduce__` could name any object as the copy, and have state written to it."""
-
-    def checked(original: object, memo: Any, make: Any, *recipe: Any, **options: Any) -> Any:
-        def make_own(*args: object) -> object:
-            made = make(*args)
-            require_own(made, "restoring state in a copy")
-            return made
-
-        sets_state = len(recipe) > 1 and recipe[1] is not None
-        needs_check = sets_state and is_own(original)
-        return reconstruct(original, memo, make_own if needs_check else make, *recipe, **options)
-
-    return checked

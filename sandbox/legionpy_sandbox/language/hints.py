@@ -39,6 +39,7 @@ _USUAL_SOURCES = """collections datetime math itertools functools typing datacla
 _BY_MESSAGE = {
     r"'return' outside function": "Call final_answer(value) to give the answer.",
     r"unterminated (f-)?string literal": "Close the quote. For several lines use \\n or '''.",
+    r"^invalid character": "Use plain quotes and ASCII signs in code, and put prose after #.",
     r"was never closed": "Close the bracket.",
     r"can only concatenate str|for \+=?: '(int|float)' and 'str'": (
         'Build text with an f-string, f"total: {n}". To add, convert with int() or float().'
@@ -133,7 +134,11 @@ def hint_for(error: BaseException, message: str, scene: Scene) -> str:
     if isinstance(own, str):
         return own
     hint = ""
-    if type(error) is NameError and error.name:
+    if isinstance(error, NameError | AttributeError | TypeError) and (
+        shadowed := _for_shadowed_tool(error, scene)
+    ):
+        hint = shadowed
+    elif type(error) is NameError and error.name:
         hint = _for_name(error.name, scene)
     elif isinstance(error, KeyError):
         hint = _for_key(error, scene)
@@ -145,6 +150,8 @@ def hint_for(error: BaseException, message: str, scene: Scene) -> str:
         hint = _NO_EXIT
     elif isinstance(error, SyntaxError) and re.search(r"^\s*[!%]?pip ", scene.source, re.MULTILINE):
         hint = "Only Python runs here, and nothing can be installed."
+    elif isinstance(error, SyntaxError) and re.search(r"^\s*>>> ", scene.source, re.MULTILINE):
+        hint = "Write plain code, without >>> and without the output that you expect."
     return hint.strip() or next(
         (text for pattern, text in _BY_MESSAGE.items() if re.search(pattern, message)), ""
     )
@@ -157,6 +164,49 @@ def _public(obj: object) -> list[str]:
 def _listed(items: Iterable[object]) -> str:
     shown = [repr(item)[:40] for item in itertools.islice(items, _MOST_LISTED + 1)]
     return ", ".join(shown[:_MOST_LISTED]) + (", ..." if len(shown) > _MOST_LISTED else "")
+
+
+def _for_shadowed_tool(error: Exception, scene: Scene) -> str:
+    """Small models paste a tool's source, or keep a result under the tool's own name."""
+    if scene.entry is None:
+        return ""
+    frame = scene.entry.tb_frame
+    if isinstance(error, NameError):
+        name, function = error.name or "", frame.f_code.co_name
+        if name.startswith("_") and (tool := _tool_called(function, scene)):
+            return (
+                f"{name} is private to the tool, so a copy of its source can't run. "
+                f"Don't define {function}: call {tool}(...), which already exists."
+            )
+        if name.startswith("_") and scene.provided and not did_you_mean(name, scene.variables()):
+            return f"Define {name} first. A tool's private names can't be used; call its functions."
+        local = re.match(r"cannot access local variable '(\w+)'", str(error))
+        if not local or local[1] not in scene.provided:
+            return ""
+        hidden = local[1]
+    else:
+        node = scene.failed_node()
+        used = node.func if isinstance(node, ast.Call) else getattr(node, "value", None)
+        if not isinstance(used, ast.Name) or used.id not in scene.provided:
+            return ""
+        hidden, original = used.id, scene.provided[used.id]
+        if scene.value_of(used) is original:
+            return ""
+        if isinstance(node, ast.Subscript) or (
+            isinstance(node, ast.Attribute) and node.attr not in _public(original)
+        ):
+            return ""  # it is the variable that was meant
+    return (
+        f"Your code redefined {hidden}, which already exists. Give yours another name; "
+        f"the real {hidden} is back in the next step."
+    )
+
+
+def _tool_called(function: str, scene: Scene) -> str:
+    if function in scene.provided:
+        return function
+    owners = (name for name, tool in scene.provided.items() if function in _public(tool))
+    return next((f"{name}.{function}" for name in owners), "")
 
 
 def _for_name(name: str, scene: Scene) -> str:

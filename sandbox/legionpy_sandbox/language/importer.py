@@ -11,7 +11,12 @@ from legionpy_sandbox.language.names import SAFE_MODULES, exact, is_harmless
 from legionpy_sandbox.language.suggestions import did_you_mean
 
 _INSTEAD = {
-    "os sys subprocess shutil pathlib glob tempfile": "There are no files or processes here. ",
+    "sys": "Use print() for sys.stdout, and math.inf for sys.maxsize. ",
+    "ast": "Use json.loads() or eval() for ast.literal_eval(). ",
+    "pickle marshal shelve sqlite3": "Keep data in variables, which last between steps. ",
+    "secrets": "Use random or uuid. ",
+    "inspect": "Use help() and dir(). ",
+    "os subprocess shutil pathlib glob tempfile": "There are no files or processes here. ",
     "requests httpx aiohttp urllib http socket": "There is no network here. ",
     "threading multiprocessing concurrent": "Use parallel(function, items) to overlap tool calls. ",
     "pytz dateutil": "Use datetime and zoneinfo. ",

@@ -12,7 +12,7 @@ from legionpy_sandbox.language import (
     attributes,
     entropy,
     guarded_classes,
-    guarded_helpers,
+    patches,
     patterns,
     standins,
 )
@@ -42,7 +42,7 @@ def prepare(libraries: Sequence[str]) -> None:
     for name in _IMPORTED_LATE:
         importlib.import_module(name)
     entropy.patch_random()
-    guarded_helpers.patch_standard_library()
+    patches.patch_standard_library()
     guarded_classes.patch_dataclasses()
     IMPORTER.standard = standins.build()
     _BASE_BUILTINS.update(base_builtins())

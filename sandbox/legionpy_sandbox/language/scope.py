@@ -44,8 +44,14 @@ OUTPUT = Output()
 class Globals(MutableMapping[str, Any]):
     """What `globals()` gives: the variables, without the builtins that the real dict holds."""
 
-    def __init__(self, variables: dict[str, Any]) -> None:
-        self._variables = variables
+    _variables: dict[str, Any]
+
+    def __init__(self) -> None:
+        # eval() trusts what one of these holds, so no snippet may choose it.
+        raise TypeError("call globals(), or use a dict")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.copy(),)
 
     def __getitem__(self, name: str) -> Any:
         if not is_variable(name):
@@ -89,7 +95,9 @@ def _calling_snippet() -> FrameType | None:
 
 def _globals() -> Globals:
     frame = _calling_snippet()
-    return Globals(frame.f_globals if frame else NAMESPACE)
+    view = object.__new__(Globals)
+    view._variables = frame.f_globals if frame else NAMESPACE
+    return view
 
 
 def _locals() -> MutableMapping[str, Any]:
