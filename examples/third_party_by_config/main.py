@@ -20,10 +20,12 @@ final_answer(f"{size} over {time}")
 ]
 BACKUPS = [{"bytes": 1_250_000_000, "seconds": 81_000}, {"bytes": 1_950_000_000, "seconds": 97_000}]
 
+if len(sys.argv) < 2:
+    print("The model is scripted. Name a real one as the first argument.\n")
 model = sys.argv[1] if len(sys.argv) > 1 else ScriptedModel(SCRIPT)
 with Agent.from_config(Path(__file__).with_name("legionpy.toml"), model=model) as agent:
     result = agent.run("How much was backed up, and over how long?", inputs={"backups": BACKUPS})
 
 for step in result.steps:
-    print(f"Step {step.number}:\n{step.code}\n")
+    print(f"Step {step.number}:\n{step.code or step.reply}\n\n{step.observation}\n")
 print("Answer:", result.output)

@@ -137,10 +137,11 @@ class ToolDefinition:
         """Documentation, without bound values or credentials."""
         return mask_credentials(self._scrub_bound(text))
 
-    def error_scrubber(self, *holders: object) -> Callable[[str], str]:
+    def error_scrubber(self, *holders: object, numbers: bool = True) -> Callable[[str], str]:
         """Also removes the credentials that the tool, or these objects, hold at this moment."""
         module = sys.modules.get(self.surface.home.module)
         owners = (self.target, getattr(self.target, "__self__", None), module, *holders)
         secrets = [secret for owner in owners for secret in secret_attributes(owner)]
-        scrub = Scrubber([*self.surface.bound_values, *secrets])
+        values = [*self.surface.bound_values, *secrets]
+        scrub = Scrubber(values) if numbers else documentation_scrubber(values)
         return lambda text: mask_credentials(scrub(text))

@@ -18,11 +18,18 @@ from legionpy._tools.base import Component, Tool, is_method
 from legionpy._tools.callee import EMPTY, Callee
 from legionpy._tools.masking import holds_secret, is_secret_name
 from legionpy._tools.names import distinct, is_legal
+from legionpy._tools.prose import words
 from legionpy._tools.provenance import Home, is_library, is_shell_like
-from legionpy._tools.surface import Entry, OfferedClass, Surface
+from legionpy._tools.surface import COMPARISONS, OPERATORS, Entry, OfferedClass, Surface
 
-READERS = frozenset({"__len__", "__iter__", "__getitem__", "__contains__", "__bool__"})
-_SPECIAL = READERS | {"__enter__", "__exit__", "__call__", "__setitem__", "__delitem__"}
+_READERS = COMPARISONS | words(
+    "__len__ __iter__ __getitem__ __contains__ __bool__ __str__ __hash__"
+)
+# The special methods that each kind of class offers. A record is printed and compared as data.
+_SPECIAL = {
+    "handle": _READERS | OPERATORS | words("__enter__ __exit__ __call__ __setitem__ __delitem__"),
+    "record": OPERATORS - {"__eq__"},
+}
 
 
 def is_function(target: object) -> bool:
@@ -244,7 +251,7 @@ class _Finder:
             entry = Entry(name, "constructor", Callee(cls, name), cls, is_passive=is_data)
             self.add(replace(entry, read_only=is_data))
         for key, (member_kind, callee) in members.items():
-            is_passive = member_kind == "property" or key in READERS
+            is_passive = member_kind == "property" or key in _READERS
             entry = Entry(f"{name}.{key}", member_kind, callee, cls, is_passive=is_passive)
             self.add(replace(entry, read_only=is_passive))
 
@@ -273,7 +280,7 @@ def _class_members(cls: type, kind: str, bases: list[type]) -> Iterator[tuple[st
     fields = {*sum(records.field_names(cls), ())} if kind == "record" else set()
     attributes = _attributes(cls, bases)
     for name, value in attributes.items():
-        if name in fields or not (is_legal(name) or (kind == "handle" and name in _SPECIAL)):
+        if name in fields or not (is_legal(name) or name in _SPECIAL.get(kind, ())):
             continue
         if _is_property(value):
             if not is_secret_name(name):
@@ -311,7 +318,7 @@ def _instance_attributes(bases: list[type]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for base in reversed(bases):
         for function in filter(inspect.isfunction, vars(base).values()):
-            code = inspect.unwrap(function).__code__
+            code = getattr(inspect.unwrap(function), "__code__", function.__code__)
             if not code.co_argcount or _STORE_ATTR not in code.co_code[::2]:
                 continue
             loaded = None
@@ -336,6 +343,10 @@ def classes_in(hint: Any) -> Iterator[type]:
             yield part
     for argument in typing.get_args(hint):
         yield from classes_in(argument)
+
+
+def returned_classes(callee: Callee) -> list[type]:
+    return list(classes_in(callee.hint(callee.signature.return_annotation)))
 
 
 def mentioned_classes(callee: Callee, *, in_body: bool = True) -> list[type]:

@@ -79,12 +79,16 @@ class Manual:
 
     @cached_property
     def _index(self) -> Index[Operation]:
-        operations = [
-            operation
-            for tool in self._tools.values()
-            for operation in tool.operations.values()
-            if not operation.entry.name.startswith("_")
-        ]
+        operations: list[Operation] = []
+        for tool in self._tools.values():
+            # A filter leaves the attributes of every class, though few can still be met.
+            owners = {None, *(offered.cls for offered in reference.shown_classes(tool))}
+            operations += (
+                each
+                for each in tool.operations.values()
+                if not each.entry.name.startswith("_")
+                and (each.entry.owner in owners or not each.entry.is_passive)
+            )
         return Index({each: _searched_text(each) for each in operations})
 
     def _search(self, query: str) -> str:
@@ -96,7 +100,7 @@ class Manual:
             f"    {first_sentence(each.doc)}".rstrip()
             for each in matches
         ]
-        closing = f'For more on one: help("{matches[0].name}")'
+        closing = f'For more on one: help("{matches[0].name}"). If none fits, try other words.'
         return "\n".join([f"Best matches for {query!r}:", *lines, closing])
 
 

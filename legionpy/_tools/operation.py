@@ -12,8 +12,8 @@ from legionpy._tools.callee import EMPTY, VARIADIC, is_field, is_required
 from legionpy._tools.masking import is_secret_name
 from legionpy._tools.names import suggestion
 from legionpy._tools.prose import without_parameters
-from legionpy._tools.surface import Entry
-from legionpy._tools.validation import Mismatch, checker
+from legionpy._tools.surface import OPERATORS, Entry
+from legionpy._tools.validation import EXACT, Mismatch, checker
 from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import Failure
 
@@ -43,6 +43,7 @@ class _Shape:
                 self.check_extra = operation.checker(each)
             else:
                 self.checks[each.name] = operation.checker(each)
+        self.as_they_are = _valid_as_they_are(operation)
         entry = operation.entry
         everything = entry.callee.signature.parameters.values()
         self.fields = {p.name: p.default for p in everything if is_field(p.default)}
@@ -53,6 +54,23 @@ class _Shape:
             and function is entry.callee.inner
             and not any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in everything)
         )
+        self.is_direct = self.by_keyword and not (
+            entry.bound or self.fields or operation.takes_instance
+        )
+
+
+def _valid_as_they_are(operation: "Operation") -> set[tuple[type, ...]]:
+    """The types of the positional calls that are complete and need no coercion."""
+    parameters = operation.parameters
+    types: list[type] = []
+    for each in parameters:
+        hint = operation.hint(each)
+        if each.kind > Parameter.POSITIONAL_OR_KEYWORD or not any(hint is kind for kind in EXACT):
+            break
+        types.append(hint)
+    least = max((at for at, each in enumerate(parameters, 1) if is_required(each)), default=0)
+    counts = () if operation.takes_instance else range(least, len(types) + 1)
+    return {tuple(types[:count]) for count in counts}
 
 
 class Operation:
@@ -102,6 +120,8 @@ class Operation:
         return list[hint] if parameter.kind is Parameter.VAR_POSITIONAL else hint  # type: ignore[valid-type]
 
     def checker(self, parameter: Parameter) -> Callable[[Any], Any]:
+        if self.entry.name == "__eq__":  # anything may be compared, whatever the annotation says
+            return checker(Any)
         surface = self.tool.surface
         check = checker(
             self.hint(parameter), surface.handle_classes, keep_ints=surface.home.is_library
@@ -124,7 +144,9 @@ class Operation:
     def validate(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, coerced. Raises TypeError with the right signature."""
         shape = self._shape
-        arguments = dict(zip(shape.positional, args, strict=False))
+        arguments = dict(zip(shape.positional, args))  # noqa: B905 (a keyword doubles its cost)
+        if not kwargs and tuple(map(type, args)) in shape.as_they_are:
+            return arguments
         if len(args) > len(shape.positional):
             if shape.rest is None:
                 most = len(shape.positional) - self.takes_instance
@@ -237,17 +259,31 @@ class Operation:
 
     def _call(self, arguments: Mapping[str, Any]) -> Any:
         entry, shape = self.entry, self._shape
+        if shape.is_direct:
+            return entry.callee.function(**arguments)
         kwargs = {**arguments, **entry.bound}
         if shape.fields:
             self._with_field_defaults(kwargs)
         function = entry.callee.function
         if self.takes_instance:
-            function = getattr(kwargs.pop(_SELF), entry.name)
-            if entry.kind == "property":
-                return function
-        if shape.by_keyword and not self.takes_instance:
+            return self._call_member(kwargs.pop(_SELF), kwargs)
+        if shape.by_keyword:
             return function(**kwargs)
         return function(*self._take_positional(kwargs), **kwargs)
+
+    def _call_member(self, instance: Any, kwargs: dict[str, Any]) -> Any:
+        name = self.entry.name
+        member = getattr(instance, name)
+        if self.entry.kind == "property":
+            return member
+        result = member(*self._take_positional(kwargs), **kwargs)
+        if name == "__str__":  # an object may print what it was made with, credentials included
+            return self.tool.error_scrubber(instance, numbers=False)(result)
+        if result is NotImplemented and name in OPERATORS:
+            if name == "__eq__":
+                return False
+            raise TypeError(f"{type(instance).__name__}.{name} doesn't support that operand")
+        return result
 
     def _take_positional(self, kwargs: dict[str, Any]) -> list[Any]:
         rest = kwargs.pop(self._shape.rest, []) if self._shape.rest else []

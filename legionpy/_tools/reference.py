@@ -1,15 +1,15 @@
 """A tool as Python text: its source where that is fit to show, and otherwise its signatures."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from textwrap import indent
 
 from legionpy._tools import records
 from legionpy._tools.callee import VARIADIC, docstring, is_required, type_text
 from legionpy._tools.definition import ToolDefinition
-from legionpy._tools.discovery import classes_in, mentioned_classes
+from legionpy._tools.discovery import classes_in, mentioned_classes, returned_classes
 from legionpy._tools.operation import Operation
 from legionpy._tools.prose import as_docstring, first_sentence, printable, shorten
-from legionpy._tools.surface import OfferedClass
+from legionpy._tools.surface import Entry, OfferedClass
 
 LIMIT = 16_000  # characters for one tool; within the default cap on a step's output
 _MORE = '# Shortened. help("{0}.NAME") shows one in full, and help("some words") searches.'
@@ -59,14 +59,23 @@ def shown_classes(tool: ToolDefinition) -> list[OfferedClass]:
     pending = [cls for cls, each in surface.classes.items() if each.is_exported]
     if surface.is_filtered:
         pending = [entry.owner for entry in active if entry.owner]
+
+    def met_in(entry: Entry, *, in_body: bool) -> list[type]:
+        mentioned = mentioned_classes(entry.callee, in_body=in_body)
+        if not surface.home.is_library:
+            return mentioned
+        # An object that is only ever an argument can't be had, and a mapping arrives as a dict.
+        returned = [cls for cls in returned_classes(entry.callee) if not issubclass(cls, Mapping)]
+        return [cls for cls in mentioned if cls in returned or cls not in surface.handle_classes]
+
     for entry in surface.functions:
-        pending += mentioned_classes(entry.callee, in_body=not surface.home.is_library)
+        pending += met_in(entry, in_body=not surface.home.is_library)
     found: set[type] = set()
     while pending:
         if (cls := pending.pop()) in surface.classes and cls not in found:
             found.add(cls)
             for entry in surface.members(cls):
-                pending += mentioned_classes(entry.callee, in_body=False)
+                pending += met_in(entry, in_body=False)
             if surface.classes[cls].kind == "record":
                 pending += (c for h in records.field_hints(cls).values() for c in classes_in(h))
     return [offered for cls, offered in surface.classes.items() if cls in found]
@@ -100,6 +109,8 @@ def _literal_text(value: object) -> str:
 
 def function_stub(operation: Operation, cut: Callable[[str], str]) -> str:
     entry, doc = operation.entry, cut(operation.doc)
+    if entry.name.startswith("__") and not getattr(entry.callee.inner, "__doc__", None):
+        doc = ""  # not the "Return self==value." that it inherits
     if entry.kind == "property":
         returns = entry.callee.signature.return_annotation
         hint = "Any" if returns is entry.callee.signature.empty else type_text(returns)

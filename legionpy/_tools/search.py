@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
@@ -11,9 +10,10 @@ from legionpy._tools.prose import words
 T = TypeVar("T")
 
 _FIELD_WEIGHTS = (4.0, 2.0, 1.0)  # name, headline, the rest
-_SATURATION = 1.6
+_SATURATION = 3.0
 _LENGTH_PENALTY = 0.7
-_SYNONYM_WEIGHT = 0.6
+_SYNONYM_WEIGHT = 0.7
+_NAME_BONUS = 1.0  # for a function whose whole name the query accounts for
 
 _STOP_WORDS = words(
     """
@@ -22,21 +22,33 @@ _STOP_WORDS = words(
     where which who why will with you your
     """
 )
-# The verbs and nouns that APIs of any kind use for the same thing.
+# Words that people and APIs use for the same thing: verbs first, then nouns.
 _SYNONYMS = """
     create make new add open
-    get read show fetch see view retrieve list
+    get read show fetch see view retrieve list check
     update change edit modify set rename
     delete remove drop clear erase
     search find look lookup query
     run start trigger execute launch
     stop cancel end
-    send post submit
+    send post submit share publish
     latest newest last recent
-    user person people account
-    folder directory
     many multiple several bulk
-    me my
+    me my am authenticated
+    user person people account
+    member collaborator access permission
+    customer client buyer
+    price cost amount
+    mail email message
+    meeting event appointment
+    image picture photo
+    issue bug ticket problem
+    duplicate same similar already before
+    vulnerable vulnerability security alert advisory
+    snippet gist paste
+    rename title name
+    folder directory
+    setting config configuration preference
 """
 
 
@@ -56,39 +68,51 @@ def _terms(text: str) -> list[str]:
 class Index(Generic[T]):
     def __init__(self, documents: Mapping[T, tuple[str, str, str]]) -> None:
         fields = {key: list(map(_terms, texts)) for key, texts in documents.items()}
-        self._postings: dict[str, Counter[T]] = {}
+        self._postings: dict[str, dict[T, float]] = {}
         for at, weight in enumerate(_FIELD_WEIGHTS):
             average = sum(len(each[at]) for each in fields.values()) / max(len(fields), 1)
             for key, each in fields.items():
                 for term in each[at]:
                     norm = 1 - _LENGTH_PENALTY + _LENGTH_PENALTY * len(each[at]) / average
-                    self._postings.setdefault(term, Counter())[key] += weight / norm  # type: ignore[assignment]
-        self._size = len(fields)
+                    counts = self._postings.setdefault(term, {})
+                    counts[key] = counts.get(key, 0) + weight / norm
+        self._names = {key: each[0] for key, each in fields.items()}
         self._synonyms = [set(_terms(line)) for line in _SYNONYMS.strip().splitlines()]
 
     def search(self, query: str, limit: int) -> list[T]:
         totals: dict[T, float] = {}
+        meant: set[str] = set()
         for term in dict.fromkeys(_terms(query)):
-            best: dict[T, float] = {}
-            for variant, weight in self._variants(term).items():
-                for key, score in self._scores(variant).items():
-                    best[key] = max(best.get(key, 0), weight * score)
-            for key, score in best.items():
+            variants = self._variants(term)
+            meant.update(variants)
+            for key, score in self._scores(variants).items():
                 totals[key] = totals.get(key, 0) + score
+        for key in totals:
+            name = self._names[key]
+            totals[key] *= 1 + _NAME_BONUS * sum(map(meant.__contains__, name)) / max(len(name), 1)
         return sorted(totals, key=lambda key: -totals[key])[:limit]
 
     def _variants(self, term: str) -> dict[str, float]:
         """The indexed words that a word of the query may mean, and how surely."""
         related = [word for group in self._synonyms if term in group for word in sorted(group)]
-        if len(term) >= 4:  # "repo" for "repository", "vulnerable" for "vulnerability"
-            related += [word for word in self._postings if word.startswith(term[:7])]
+        if len(term) >= 4:  # "repo" for "repository"
+            related += [word for word in self._postings if word.startswith(term[:6])]
+        if len(term) >= 3:  # "size" for "filesize"
+            related += [word for word in self._postings if word[3:].endswith(term)]
         if not related and term not in self._postings:
             import difflib
 
             related = difflib.get_close_matches(term, self._postings, n=2, cutoff=0.8)
         return dict.fromkeys(related, _SYNONYM_WEIGHT) | {term: 1.0}
 
-    def _scores(self, term: str) -> dict[T, float]:
-        counts = self._postings.get(term, {})
-        rarity = math.log(1 + (self._size - len(counts) + 0.5) / (len(counts) + 0.5))
-        return {key: rarity * count / (count + _SATURATION) for key, count in counts.items()}
+    def _scores(self, variants: Mapping[str, float]) -> dict[T, float]:
+        """Variants count as one word, or a rare synonym of "get" would outweigh any noun."""
+        counts: dict[T, float] = {}
+        for variant, weight in variants.items():
+            for key, count in self._postings.get(variant, {}).items():
+                counts[key] = max(counts.get(key, 0), weight * count)
+        shares = {key: count / (count + _SATURATION) for key, count in counts.items()}
+        # A passing mention makes a word less common than a place in a name does.
+        spread = sum(shares.values())
+        rarity = math.log(1 + (len(self._names) - spread + 0.5) / (spread + 0.5))
+        return {key: rarity * share for key, share in shares.items()}

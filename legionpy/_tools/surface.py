@@ -11,6 +11,9 @@ from legionpy._tools.records import ClassKind
 
 ApprovalRule = Callable[[dict[str, Any]], object]
 
+COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
+OPERATORS = COMPARISONS | {"__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__truediv__"}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Entry:

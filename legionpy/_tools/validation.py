@@ -9,7 +9,8 @@ from typing import Any
 
 from legionpy._tools.callee import is_union
 
-_EXACT = (str, int, float, bool, bytes, list, dict, type(None))
+# A value of exactly one of these types needs no validator.
+EXACT = (str, int, float, bool, bytes, list, dict, type(None))
 
 
 class Mismatch(Exception):
@@ -30,7 +31,7 @@ def checker(
     if hint is Any or hint is object:
         return lambda value: value
     choices = typing.get_args(hint) if is_union(hint) else (hint,)
-    exact = frozenset(kind for kind in _EXACT if any(kind is choice for choice in choices))
+    exact = frozenset(kind for kind in EXACT if any(kind is choice for choice in choices))
     if keep_ints and float in exact:
         exact |= {int}
     validate: Callable[..., Any] | None = None
