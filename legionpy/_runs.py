@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 from typing import Any, Self
 
-from legionpy._errors import NotFoundError
+from legionpy._errors import BusyError, NotFoundError
 from legionpy._journal.log import Journal
 from legionpy._json import jsonable
 from legionpy._results import Result, Step, result_of
@@ -54,6 +54,14 @@ class Runs:
 
     def delete(self, id: str) -> None:
         """For good, with its sub-agents' conversations."""
+        info = self._store.info(id)
+        parent = self._store.info(info.parent) if info and info.parent else None
+        if parent and parent.status in ("running", "paused", "failed"):
+            # Resuming the parent would start it afresh, and repeat what it has done.
+            raise BusyError(
+                f"Conversation {id!r} is a sub-agent's, and its parent's turn can still continue. "
+                f"Delete the parent, {parent.id!r}, or finish its turn first."
+            )
         if not self._store.delete(id):
             raise _not_found(id)
 

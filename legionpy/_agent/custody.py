@@ -68,7 +68,15 @@ class Custody:
             with self._writer(rate_limit, take_over):
                 yield self.journal
         finally:
-            self.running = None
+            with self._lock:
+                self.running = None
+
+    def interrupt(self, reason: str) -> bool:
+        """Whether a turn was running here. If so, its stop is tripped before it lets go."""
+        with self._lock:
+            if running := self.running:
+                running.trip(reason=reason)
+            return running is not None
 
     @contextlib.contextmanager
     def _writer(self, rate_limit: RateLimit | None, take_over: bool) -> Iterator[None]:

@@ -58,9 +58,11 @@ def record_decisions(journal: Journal, decision: Decision | None, parent: Scope 
 
 def cancel_children(turn: TurnRecord, store: Store | None) -> None:
     """Ends the stored turns of sub-agents that nobody will come back to."""
-    if store is None or not turn.steps:
+    if store is None:
         return
-    for call in turn.steps[-1].calls.values():
+    for call in (call for step in turn.steps for call in step.calls.values() if call.children):
+        if call.finished and call.finished.how == "returned":
+            continue
         for child in call.children:
             # Only their listed status is at stake, so a failure here isn't worth an error.
             with contextlib.suppress(LegionError):
@@ -74,6 +76,6 @@ def _cancel_stored(store: Store, id: str) -> None:
     custody = Custody(id, agent=info.agent, identity=info.identity, parent=info.parent, store=store)
     with custody.writing(Stop(), take_over=True) as journal:
         if journal.turns and not journal.turn.ended:
-            abandon_step(journal, "Its parent was cancelled.")
-            journal.append(TurnEnded("cancelled", "Its parent was cancelled."))
+            abandon_step(journal, "Its parent's turn has ended.")
+            journal.append(TurnEnded("cancelled", "Its parent's turn has ended."))
             cancel_children(journal.turn, store)

@@ -46,20 +46,25 @@ class Driver:
         self._decode = partial(decode_value, crossing=self._crossing, offering=setup.offering)
         self._closing = False
 
-    def send(self, ask: Ask, runtime: Runtime, parent: Scope | None = None) -> Result:
+    def send(
+        self, ask: Ask, runtime: Runtime, parent: Scope | None = None, *, take_over: bool = False
+    ) -> Result:
         """Runs a new turn. One with the same key is continued or reported instead."""
+        return self._report(self._send(ask, runtime, parent, take_over), runtime)
+
+    def _send(self, ask: Ask, runtime: Runtime, parent: Scope | None, take_over: bool) -> Result:
         with self.custody.reading() as journal:
             repeated = self._turn_with_key(journal, ask)
             if repeated is None:  # bad input is refused before anything is stored or counted
                 start, seen = self._prepare(ask, journal), (journal, len(journal.turns))
             elif parent is None and not _should_go_on(repeated, journal):
-                return self._reported(repeated, runtime)
+                return self.result(repeated)
         context = self.context(ask, runtime)
         limit = None if repeated or parent else self.setup.rate_limit
-        with self.custody.writing(runtime.stop, limit, take_over=parent is not None) as journal:
+        with self.custody.writing(runtime.stop, limit, take_over=take_over) as journal:
             if turn := self._turn_with_key(journal, ask):
                 if turn is not journal.turn:
-                    return self._reported(turn, runtime)
+                    return self._recalled(turn, parent)
                 return self._resume(journal, ask, context, runtime, parent)
             if repeated or seen != (journal, len(journal.turns)):
                 start = self._prepare(ask, journal)
@@ -74,19 +79,16 @@ class Driver:
         take_over: bool = False,
     ) -> Result:
         with self.custody.reading() as journal:
-            if not journal.turns:
-                raise NotFoundError(
-                    f"Conversation {self.custody.id!r} has no turn to continue. Check the id and "
-                    "the store, or send a message."
-                )
+            self._require_turn(journal)
         context = self.context(ask, runtime)
         with self.custody.writing(runtime.stop, take_over=take_over) as journal:
-            return self._resume(journal, ask, context, runtime, None, decision)
+            self._require_turn(journal)  # it may just have been deleted
+            result = self._resume(journal, ask, context, runtime, None, decision)
+        return self._report(result, runtime)
 
     def cancel(self) -> None:
         """Stops the turn that is running here, or ends one that waits or has lost its process."""
-        if running := self.custody.running:
-            running.trip()
+        if self.custody.interrupt("The turn was cancelled."):
             return
         with self.custody.reading() as journal:
             if not journal.turns or journal.turn.ended:
@@ -107,10 +109,12 @@ class Driver:
 
     def close(self) -> None:
         """Gives up the worker. A later turn would rebuild it."""
-        if running := self.custody.running:
-            self._closing = True
-            running.trip(reason="The conversation was closed.")
-            return
+        self._closing = True
+        if not self.custody.interrupt("The conversation was closed."):
+            self._drop_workers()
+
+    def _drop_workers(self) -> None:
+        self._closing = False
         self.setup.pool.drop(self)
         for child in list(self.children.values()):
             child.close()
@@ -153,6 +157,7 @@ class Driver:
             can_pause=parent.can_pause if parent else self._can_pause,
             identity=custody.identity,
             store=custody.store,
+            parent=parent,
         )
 
     @contextlib.contextmanager
@@ -171,8 +176,7 @@ class Driver:
             if give_back:
                 give_back()
             if self._closing:
-                self._closing = False
-                self.setup.pool.drop(self)
+                self._drop_workers()
 
     def _prepare(self, ask: Ask, journal: Journal) -> Callable[[bool], Offering]:
         """Checks a request, and returns the function that records it as a new turn."""
@@ -237,9 +241,7 @@ class Driver:
         if decision:
             decision.check(turn)
         if turn.started.mode == "repl" or turn.status not in ("running", "paused", "failed"):
-            if parent:
-                parent.account.charge_for(turn.spent)
-            return self._reported(turn, runtime)
+            return self._recalled(turn, parent)
         if turn.started.had_context and not context:
             raise ConfigError(
                 "This turn was started with a context, which is never stored. Pass context= "
@@ -266,19 +268,35 @@ class Driver:
             with self.worker(runtime.stop) as session:
                 loop = Loop(self.setup, scope, session, self._decode)
                 loop.run()
-            if turn.status in ("cancelled", "limit"):
+            if turn.ended:
                 cancel_children(turn, self.custody.store)
             result = self.result(turn, loop.answer)
             span.set_usage(result.usage)
             span.set({"status": result.status}, prefix="legionpy.")
+        return result
+
+    def _recalled(self, turn: TurnRecord, parent: Scope | None) -> Result:
+        if parent:
+            parent.account.charge_for(turn.spent)
+        return self.result(turn)
+
+    def _report(self, result: Result, runtime: Runtime) -> Result:
+        """Once the conversation is free again, so that a listener can continue it at once."""
+        if result.status == "paused" and runtime.stop.kind == "cancelled":
+            self.cancel()  # the request came just as the turn was pausing
+            result = self.result(self.custody.journal.turn)
+        if self._closing:
+            self._drop_workers()
+        tracing = Tracing(self.custody.id, runtime.listener, self.setup.trace_content)
         tracing.emit(events.TurnFinished, result)
         return result
 
-    def _reported(self, turn: TurnRecord, runtime: Runtime) -> Result:
-        result = self.result(turn)
-        if runtime.listener:
-            runtime.listener(events.TurnFinished(self.custody.id, result))
-        return result
+    def _require_turn(self, journal: Journal) -> None:
+        if not journal.turns:
+            raise NotFoundError(
+                f"Conversation {self.custody.id!r} has no turn to continue. Check the id and "
+                "the store, or send a message."
+            )
 
     def _turn_with_key(self, journal: Journal, ask: Ask) -> TurnRecord | None:
         if ask.key is None:

@@ -56,12 +56,13 @@ class WorkerPool:
         return lambda: self._give_back(tenant, level)
 
     def drop(self, tenant: Tenant) -> None:
-        """For a tenant that has no place at present."""
+        """Ends its worker, unless another thread has just started a turn with it."""
         if self._pid != os.getpid():
             self._start_afresh()
         with self._lock:
-            self._idle.pop(tenant, None)
-            tenant.discard_worker()
+            if not any(tenant in busy for busy in self._busy.values()):
+                self._idle.pop(tenant, None)
+                tenant.discard_worker()
 
     def close(self) -> None:
         if self._pid != os.getpid():
@@ -103,7 +104,7 @@ class WorkerPool:
 
     def _wake_in(self, seconds: float) -> None:
         if self._timer is None:
-            self._timer = threading.Timer(seconds, self._on_timer)
+            self._timer = threading.Timer(min(seconds, 3600), self._on_timer)
             self._timer.name, self._timer.daemon = "legionpy-idle", True
             self._timer.start()
 

@@ -1,5 +1,7 @@
 """`current_call()`: what a running tool may know of the call that it serves."""
 
+import asyncio
+import contextlib
 import contextvars
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -58,7 +60,7 @@ class CurrentCall:
 
     def ask(self, question: str) -> str:
         """Asks a person. The turn may pause, and the tool then starts again from its top."""
-        self._require_repeatable("ask")
+        self._check_use("ask")
         self._questions += 1
         made = self._record.made
         hold = Hold(
@@ -91,12 +93,20 @@ class CurrentCall:
         """
         from legionpy._agent.subagents import delegate
 
-        self._require_repeatable("delegate")
+        self._check_use("delegate")
         self._delegations += 1
         return delegate(self, agent, task, inputs, conversation)
 
-    def _require_repeatable(self, method: str) -> None:
+    def _check_use(self, method: str) -> None:
         made = self._record.made
+        with contextlib.suppress(RuntimeError):  # no loop runs on this thread
+            if asyncio.get_running_loop() is self._scope.runtime._loop:
+                raise CallersError(
+                    ConfigError(
+                        f"{made.name} is async, and current_call().{method} would block its event "
+                        f"loop. Use: await asyncio.to_thread(current_call().{method}, ...)"
+                    )
+                )
         if not (made.idempotent or made.read_only):
             raise CallersError(
                 ConfigError(

@@ -20,6 +20,8 @@ from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import HELP, Call, Failure
 
 NAME_CHARS = 300
+_IN_DOUBT = "An identical call was interrupted, and may already have taken effect."
+_SAME_OBJECT = "An interrupted step made this call on what may be the same object, fetched earlier."
 
 
 class Refusal(Exception):
@@ -103,9 +105,10 @@ class Gate:
             if record.started:
                 return Admitted(scope, record, operation, arguments)
 
-        warning = ""
+        warning = record.holds[0].question if record and record.holds else ""
         journal = scope.journal
-        if (journal.salvaged or journal.in_doubt) and record is None and not operation.read_only:
+        may_be_retry = journal.salvaged or journal.in_doubt or (scope.parent and scope.in_doubt())
+        if may_be_retry and record is None and not operation.read_only:
             self._retries = self._retries or Retries(scope, self.step)
             if (done := self._retries.salvaged(operation, made)) and done.finished:
                 made.key, was = done.key, done.finished
@@ -113,9 +116,9 @@ class Gate:
                     made, CallFinished(made.index, "reused", was.value, was.failure)
                 )
             if doubtful := self._retries.in_doubt(operation, made):
-                made.key = doubtful.key
-        if made.key and not repeatable:
-            warning = "An identical call was interrupted, and may already have taken effect."
+                made.key, warning = doubtful.key, "" if repeatable else _IN_DOUBT
+            elif self._retries.may_repeat_by_handle(operation, made):
+                warning = _SAME_OBJECT
         # A call that was held stays held, even if the rule has since been dropped.
         needs_person = record or warning or self._needs_approval(operation, arguments)
         if needs_person and not self._approved(made, warning):
@@ -202,7 +205,7 @@ class Gate:
         """False while it waits; raises if it is denied."""
         scope = self.scope
         hold = Hold(
-            hold_id(self.step.id, made.index),
+            hold_id(self.step.id, made.index, made.name, made.arguments),
             "approval",
             made.name,
             made.arguments,
@@ -212,12 +215,13 @@ class Gate:
         decision = decide(scope, hold)
         if decision is None:
             if made.index not in self.step.calls:
-                scope.journal.stage(made)
-                scope.journal.append(CallHeld(made.index, (hold,)))
+                scope.journal.stage(made, CallHeld(made.index, (hold,)))
+                scope.journal.flush()
             return False
         if not decision.approved:
             parts = (f"{made.name} needs approval and was denied.", warning, decision.text)
             raise Refusal("PermissionError", " ".join(filter(None, parts)))
+        scope.runtime.stop.check()  # the person may have taken a while
         return True
 
     def _help(self, made: CallMade) -> CallFinished:
@@ -233,9 +237,10 @@ class Gate:
     def _settle(self, made: CallMade, finished: CallFinished) -> CallFinished:
         """Records an outcome for which no tool ran now."""
         journal = self.scope.journal
-        if made.index not in self.step.calls:
-            journal.stage(made)
-        journal.stage(finished)
+        if made.index in self.step.calls:
+            journal.stage(finished)
+        else:
+            journal.stage(made, finished)  # as one: another thread may store between two
         if self.scope.tracing.is_on and made.name != HELP:
             self.scope.tracing.emit(events.CallFinished, call_of(self.step.calls[made.index]))
         return finished

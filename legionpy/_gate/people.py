@@ -1,11 +1,13 @@
 """Gets a person's decision: from the record, from the approver, or not yet."""
 
 import time
+from functools import partial
 
-from legionpy._gate.scope import Scope
+from legionpy._gate.scope import Approver, Scope
 from legionpy._journal.entries import Decided, Hold
 from legionpy._journal.records import derive_id
 from legionpy._results import pending_of
+from legionpy._runtime import Runtime
 from legionpy._text import storable
 from legionpy._tracing import logger
 
@@ -18,7 +20,10 @@ def decide(scope: Scope, hold: Hold) -> Decided | None:
     """None means that the turn should pause."""
     if recorded := scope.journal.turn.decisions.get(hold.id):
         return recorded
-    verdict = _ask_approver(scope, hold)
+    verdict = None
+    if (approver := scope.approver) is not None:
+        # The lock is taken on the caller's thread, whose own tool may be about to ask as well.
+        verdict = scope.runtime.on_caller(partial(_ask_approver, approver, hold, scope.runtime))
     if verdict is None:
         if scope.can_pause:
             return None
@@ -28,19 +33,16 @@ def decide(scope: Scope, hold: Hold) -> Decided | None:
     else:
         approved, text = verdict is True and hold.kind == "approval", ""
     decision = Decided(hold.id, approved, text, time.time())
-    scope.journal.stage(decision)
+    scope.journal.append(decision)
     return decision
 
 
-def _ask_approver(scope: Scope, hold: Hold) -> object:
-    if scope.approver is None:
-        return None
-    runtime = scope.runtime
+def _ask_approver(approver: Approver, hold: Hold, runtime: Runtime) -> object:
     with runtime.root.prompt_lock:
         runtime.stop.check()
         runtime.root.prompting = True
         try:
-            return runtime.call(scope.approver, pending_of(hold))
+            return runtime.call(approver, pending_of(hold))
         except Exception:
             logger.exception("The approver raised, so %s is denied.", hold.name)
             return False

@@ -62,7 +62,8 @@ class Admitted:
             if scope.hooks:
                 result, failure = self._after_hooks(how, result, failure, seconds)
         except Waiting as waiting:
-            scope.journal.append(CallHeld(index, waiting.holds, current._spent))
+            if self._record.finished is None:
+                scope.journal.append(CallHeld(index, waiting.holds, current._spent))
             return None
         finally:
             nesting.reset(nesting_token)
@@ -70,7 +71,9 @@ class Admitted:
         if failure is None:
             value, failure = self._encode(result)
         finished = CallFinished(index, how, value, failure, seconds, current._spent)
-        scope.journal.append(finished)
+        # After a second Ctrl-C its step was closed without it, and the journal has moved on.
+        if self._record.finished is None:
+            scope.journal.append(finished)
         return finished
 
     def _invoke(self, on_pool: bool) -> Any:

@@ -1,6 +1,7 @@
 """Recognises a call that repeats one whose effect has, or may have, already happened."""
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from legionpy._gate.scope import Scope
@@ -10,60 +11,109 @@ from legionpy._tools import Operation
 from legionpy_sandbox import wire
 
 
-def canonical(value: Any) -> Any:
-    """A hashable form in which the order of a dict or a set doesn't count."""
+def canonical(value: Any, handles: list[str] | None = None) -> Any:
+    """A hashable form in which the order of a dict or a set doesn't count.
+
+    With `handles`, their ids go to that list, and only their classes count.
+    """
     if isinstance(value, wire.Record):
         value = value.fields
+    if isinstance(value, wire.Handle) and handles is not None:
+        handles.append(value.id)
+        return "handle", value.key
     if isinstance(value, dict):
-        return "dict", frozenset((canonical(k), canonical(v)) for k, v in value.items())
+        pairs = ((canonical(k, handles), canonical(v, handles)) for k, v in value.items())
+        return "dict", frozenset(pairs)
     if isinstance(value, set | frozenset):
-        return "set", frozenset(map(canonical, value))
+        return "set", frozenset(canonical(item, handles) for item in value)
     if isinstance(value, list | tuple):
-        return "list", *map(canonical, value)
+        return "list", *(canonical(item, handles) for item in value)
     if type(value) is float and value.is_integer():
         value = int(value)
     return wire.encode(value)
 
 
+class _Forms:
+    """The ways in which a call can match: by what the snippet sent, or what the tool would get."""
+
+    def __init__(self, scope: Scope, operation: Operation, made: CallMade) -> None:
+        given: Any = wire.decode(made.arguments)
+        arguments = wire.decode(scope.crossing.encode(operation.identity(given), scope.offering))
+        self.handles: list[str] = []
+        self.loose = "loose", canonical(arguments, self.handles)
+        self.exact = made.raw, canonical(arguments) if self.handles else self.loose[1]
+
+
+class _Index:
+    """Earlier calls of one operation, each with its key, by form."""
+
+    def __init__(self, scope: Scope, operation: Operation, calls: Iterable[CallRecord]) -> None:
+        self._calls: defaultdict[Any, list[tuple[str, CallRecord]]] = defaultdict(list)
+        for call in calls:
+            if call.made.name == operation.name:
+                forms, keyed = _Forms(scope, operation, call.made), (call.key, call)
+                for form in (*forms.exact, forms.loose):
+                    self._calls[form].append(keyed)
+
+    def find(self, *forms: Any) -> list[tuple[str, CallRecord]]:
+        return [keyed for form in forms for keyed in self._calls.get(form, ())]
+
+
 class Retries:
-    """For one step. A call matches by what the snippet sent, or by what the tool would get."""
+    """For one step."""
 
     def __init__(self, scope: Scope, step: StepRecord) -> None:
         self._scope = scope
-        self._forms: dict[CallRecord, Any] = {}
+        self._step = step
+        self._salvaged: dict[str, _Index] = {}
         # Three identical calls on record answer three of this step's; a fourth is new work.
-        self._used = Counter(
-            call.key for call in step.calls.values() if call.finished and not call.started
-        )
+        self._used = {call.made.key for call in step.calls.values()}
 
     def salvaged(self, operation: Operation, made: CallMade) -> CallRecord | None:
-        unused = [call for call in self._scope.journal.salvaged if not self._used[call.key]]
-        match = self._find(unused, operation, made)
-        if match:
-            self._used[match.key] += 1
-        return match
+        forms = _Forms(self._scope, operation, made)
+        return self._take(self._finished(operation).find(*forms.exact))
 
     def in_doubt(self, operation: Operation, made: CallMade) -> CallRecord | None:
-        return self._find(self._scope.journal.in_doubt, operation, made)
+        forms = _Forms(self._scope, operation, made)
+        matches = self._doubtful(operation).find(*forms.exact)
+        if not matches or operation.idempotent:
+            # Further calls under the same key would be dropped as its repeats.
+            return self._take(matches)
+        return self._take(matches) or matches[0][1]
 
-    def _find(
-        self, calls: list[CallRecord], operation: Operation, made: CallMade
-    ) -> CallRecord | None:
-        form = None
-        for call in calls:
-            if call.made.name != made.name:
-                continue
-            if call.made.raw == made.raw:
-                return call
-            form = form or self._form(operation, made)
-            if call not in self._forms:
-                self._forms[call] = self._form(operation, call.made)
-            if self._forms[call] == form:
+    def may_repeat_by_handle(self, operation: Operation, made: CallMade) -> bool:
+        """An object that was fetched again has a new handle, so nothing says if it is the same."""
+        forms = _Forms(self._scope, operation, made)
+        if not forms.handles:
+            return False
+        alike = [c for k, c in self._finished(operation).find(forms.loose) if k not in self._used]
+        alike += [call for _, call in self._doubtful(operation).find(forms.loose)]
+        if not alike:
+            return False
+        since = min(call.step_number for call in alike)
+        history = self._scope.journal.history
+        steps = [s for s in (history.items if history else ()) if isinstance(s, StepRecord)]
+        return any(
+            handle.encode() in call.finished.value
+            for step in {*steps, self._step}
+            if step.number > since
+            for call in list(step.calls.values())
+            if call.finished and call.finished.how == "returned"
+            for handle in forms.handles
+        )
+
+    def _finished(self, operation: Operation) -> _Index:
+        if operation.name not in self._salvaged:
+            index = _Index(self._scope, operation, self._scope.journal.salvaged)
+            self._salvaged[operation.name] = index
+        return self._salvaged[operation.name]
+
+    def _doubtful(self, operation: Operation) -> _Index:
+        return _Index(self._scope, operation, self._scope.in_doubt())  # few, and they grow
+
+    def _take(self, matches: list[tuple[str, CallRecord]]) -> CallRecord | None:
+        for key, call in matches:
+            if key not in self._used:
+                self._used.add(key)
                 return call
         return None
-
-    def _form(self, operation: Operation, made: CallMade) -> Any:
-        arguments: Any = wire.decode(made.arguments)
-        scope = self._scope
-        with_defaults = scope.crossing.encode(operation.identity(arguments), scope.offering)
-        return canonical(wire.decode(with_defaults))

@@ -7,6 +7,7 @@ from typing import Any
 from legionpy._gate.hooks import Hook
 from legionpy._journal.entries import Hold
 from legionpy._journal.log import Journal
+from legionpy._journal.records import CallRecord
 from legionpy._limits import Account, Limits
 from legionpy._results import Pending
 from legionpy._runtime import Runtime
@@ -33,6 +34,12 @@ class Scope:
     can_pause: bool = False
     identity: str | None = None
     store: Store | None = None
+    parent: "Scope | None" = None  # of a sub-agent
+
+    def in_doubt(self) -> list[CallRecord]:
+        """A parent's count too, or it could have a sub-agent make the call again."""
+        inherited = self.parent.in_doubt() if self.parent else ()
+        return [*self.journal.in_doubt, *(call for call in inherited if not call.made.idempotent)]
 
 
 class Paused(BaseException):

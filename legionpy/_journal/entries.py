@@ -145,13 +145,14 @@ class Hold(Struct, frozen=True):
     conversation_id: str
 
 
-class Spent(Struct, frozen=True):
-    """What the sub-agents of one call have used so far."""
+class Spent(Struct, frozen=True, omit_defaults=True):
+    """What the sub-agents of one call have used so far, and which of their calls are in doubt."""
 
     usage: Usage
     steps: int
     tool_calls: int
     subagents: int
+    in_doubt: tuple[CallMade, ...] = ()  # each with its key
 
 
 class CallHeld(_Entry):

@@ -34,6 +34,7 @@ class Journal:
         self.failure: BaseException | None = None  # once set, the records are ahead of the store
         self._keeps_turns = keeps_turns
         self._unsaved: list[entries.Entry] = []
+        self._unsaved_tokens = self._unsaved_steps = 0  # of sub-agents
         self._lock = threading.Lock()
         self._step = StepRecord(0, "")
 
@@ -46,7 +47,7 @@ class Journal:
             try:
                 entry = _decode(document)
                 _APPLY[type(entry)](self, entry)
-            except (msgspec.MsgspecError, LookupError) as error:
+            except (msgspec.MsgspecError, LookupError, AssertionError) as error:
                 self.failure = StoreError(
                     f"Entry {self.stored} of this conversation can't be read ({error}). It is "
                     "damaged or was written by a newer release; upgrade legionpy."
@@ -54,13 +55,15 @@ class Journal:
                 raise self.failure from None
             self.stored += 1
             self.last_stored = document
+        self._unsaved_tokens = self._unsaved_steps = 0
 
-    def stage(self, entry: entries.Entry) -> None:
-        """Adds an entry that is stored with the next `append`, since no effect hangs on it."""
+    def stage(self, *new: entries.Entry) -> None:
+        """Adds entries on which no effect hangs. The next `append` stores them, all or none."""
         with self._lock:
-            _APPLY[type(entry)](self, entry)
+            for entry in new:
+                _APPLY[type(entry)](self, entry)
             if self.writer:
-                self._unsaved.append(entry)
+                self._unsaved += new
 
     def append(self, entry: entries.Entry) -> None:
         """Adds an entry, and returns once it and all before it are stored."""
@@ -87,9 +90,11 @@ class Journal:
         self.stored += len(documents)
         self.last_stored = documents[-1]
         self._unsaved.clear()
+        self._unsaved_tokens = self._unsaved_steps = 0
 
     def _progress(self) -> Progress | None:
-        title, tokens, steps, status_may_change = None, 0, 0, False
+        title, tokens, steps = None, self._unsaved_tokens, self._unsaved_steps
+        status_may_change = bool(tokens or steps)
         for entry in self._unsaved:
             match entry:
                 case entries.TurnStarted():
@@ -98,9 +103,6 @@ class Journal:
                 case entries.ModelReplied(reply=reply):
                     steps += 1
                     tokens += reply.usage.total_tokens if reply.usage else 0
-                case entries.CallFinished(spent=entries.Spent() as spent):
-                    steps += spent.steps
-                    tokens += spent.usage.total_tokens
                 case entries.CallMade() | entries.CallFinished() | entries.ClockRead():
                     continue
             status_may_change = True
@@ -130,7 +132,7 @@ class Journal:
     def _observed(self, entry: entries.Observed) -> None:
         self._step.observed = entry
         if self._step.snippet is None:
-            self._salvage(rolled_back=False)
+            self._salvage(rolled_back=False, failed=entry.failed)
 
     def _last_requested(self, entry: entries.LastRequested) -> None:
         self.turn.last_request = entry
@@ -173,23 +175,34 @@ class Journal:
         self.history.variables = entry.variables
         self.history.size += step.size + len(step.snippet.code) + len(entry.stdout) + 500
         self.history.size += len(entry.value) + sum(map(len, entry.images))
-        if step.calls:
-            self._salvage(entry.rolled_back)
+        if entry.rolled_back and entry.problem and entry.problem.type == "VariablesLost":
+            # To get its variables back, the model may write any step of this turn again.
+            self._keep_effects(self.turn.steps)
+        elif step.calls:
+            self._salvage(rolled_back=entry.rolled_back, failed=entry.problem is not None)
 
-    def _salvage(self, rolled_back: bool) -> None:
+    def _salvage(self, *, rolled_back: bool, failed: bool) -> None:
         step = self._step
-        outcomes = [(call, call.finished.how) for call in step.calls.values() if call.finished]
-        # After an unknown outcome the model is likely to write the whole step again, too.
-        if rolled_back or any(how == "unknown" for _, how in outcomes):
-            self.salvaged += [call for call in step.calls.values() if call.had_effect]
-        elif self.salvaged and step.replied is None and step.finished and not step.finished.problem:
+        if not (rolled_back or self.salvaged or self.in_doubt):
+            return
+        calls = step.calls.values()
+        # The model is likely to write a step again after an unknown outcome, or a failed retry.
+        was_interrupted = any(call.finished and call.finished.how == "unknown" for call in calls)
+        is_retry = any(call.made.key for call in calls)
+        if rolled_back or was_interrupted or (failed and is_retry):
+            self._keep_effects([step])
+        elif step.replied is None and not failed and is_retry:
             # A REPL has no end of turn, so a record is spent once a good step has used it.
-            used = {call.key for call, how in outcomes if how == "reused"}
+            used = {call.made.key for call in calls}
             self.salvaged = [call for call in self.salvaged if call.key not in used]
+
+    def _keep_effects(self, steps: list[StepRecord]) -> None:
+        effects = (call for step in steps for call in step.calls.values() if call.had_effect)
+        self.salvaged = list(dict.fromkeys([*self.salvaged, *effects]))
 
     def _call_made(self, entry: entries.CallMade) -> None:
         step = self._step
-        step.calls[entry.index] = CallRecord(entry, step.id)
+        step.calls[entry.index] = CallRecord(entry, step.id, step.number)
         step.size += len(entry.raw) + len(entry.arguments) + 300
 
     def _call_released(self, entry: entries.CallReleased) -> None:
@@ -198,7 +211,21 @@ class Journal:
 
     def _call_held(self, entry: entries.CallHeld) -> None:
         call = self._step.calls[entry.index]
-        call.holds, call.spent = entry.holds, entry.spent
+        call.holds = entry.holds
+        if entry.spent:
+            self._spend(call, entry.spent)
+
+    def _spend(self, call: CallRecord, spent: entries.Spent) -> None:
+        """Counted as it grows, since a call that waits or is cancelled may never return."""
+        before, call.spent = call.spent, spent
+        self._unsaved_tokens += spent.usage.total_tokens
+        self._unsaved_steps += spent.steps
+        if before:
+            self._unsaved_tokens -= before.usage.total_tokens
+            self._unsaved_steps -= before.steps
+        for made in spent.in_doubt:
+            if not (before and made in before.in_doubt):
+                self.in_doubt.append(CallRecord(made, self._step.id, self._step.number))
 
     def _decided(self, entry: entries.Decided) -> None:
         self.turn.decisions[entry.id] = entry
@@ -211,7 +238,7 @@ class Journal:
         call.finished = entry
         self._step.size += len(entry.value)
         if entry.spent:
-            call.spent = entry.spent
+            self._spend(call, entry.spent)
         if entry.how == "unknown" and not call.made.read_only:
             self.in_doubt.append(call)
 

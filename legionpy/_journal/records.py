@@ -21,9 +21,10 @@ class CallRecord:
     spent: entries.Spent | None = None
     children: tuple[str, ...] = ()
 
-    def __init__(self, made: entries.CallMade, step_id: str) -> None:
+    def __init__(self, made: entries.CallMade, step_id: str, step_number: int) -> None:
         self.made = made
         self.started = made.started
+        self.step_number = step_number
         self._step_id = step_id
 
     @property
@@ -61,7 +62,8 @@ class StepRecord:
     @property
     def usage(self) -> Usage:
         own = self.replied.reply.usage if self.replied else None
-        return sum((c.spent.usage for c in self.calls.values() if c.spent), own or Usage())
+        calls = list(self.calls.values())  # a running turn may add one meanwhile
+        return sum((call.spent.usage for call in calls if call.spent), own or Usage())
 
 
 @dataclass(slots=True, eq=False)
@@ -84,7 +86,7 @@ class TurnRecord:
         step = self.open_step
         if self.ended or step is None:
             return []
-        waiting = (call for call in step.calls.values() if call.finished is None)
+        waiting = (call for call in list(step.calls.values()) if call.finished is None)
         return [hold for call in waiting for hold in call.holds if hold.id not in self.decisions]
 
     @property

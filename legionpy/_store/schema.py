@@ -50,6 +50,17 @@ _FORMAT_1 = (
     )""",
     "CREATE INDEX legionpy_usage_window ON legionpy_usage (account, spent)",
     "CREATE INDEX legionpy_usage_expiry ON legionpy_usage (expires)",
+    # What waits for a Temporal worker, since only ids may pass through Temporal.
+    """CREATE TABLE legionpy_inbox (
+        conversation TEXT NOT NULL,
+        message TEXT NOT NULL, -- a digest of the message's key
+        item TEXT NOT NULL,    -- 'message', 'cancel', or the id of a call that was decided
+        state TEXT NOT NULL,
+        body TEXT NOT NULL,
+        error TEXT,
+        created DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (conversation, message, item)
+    )""",
 )
 
 MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1]

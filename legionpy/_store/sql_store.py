@@ -31,6 +31,7 @@ _CREATE = """
 _CLAIM = """
     UPDATE legionpy_conversations SET writer = :token, lease = :lease, account = :account
     WHERE id = :id AND created = :created AND coalesce(writer, '') = :previous"""
+_EMPTY_INBOX = "DELETE FROM legionpy_inbox WHERE conversation = :id"
 _FAMILY = """(
     WITH RECURSIVE family (id) AS (
         SELECT id FROM legionpy_conversations WHERE id = :id
@@ -192,13 +193,14 @@ class SqlStore:
             # Changes nothing, but locks the rows against a claim between the check and the delete.
             lock_rows = f"UPDATE legionpy_conversations SET steps = steps {in_family}"
             if not session.change(lock_rows, root):
-                return False
+                return session.change(_EMPTY_INBOX, root) > 0  # its first message never started
             held = f"SELECT lease, writer FROM legionpy_conversations {in_family} AND writer <> ''"
             if self._lease.count_living(session, session.rows(held, root)):
                 raise BusyError(
                     f"Conversation {id!r} can't be deleted while a turn is running in it or in "
                     "one of its sub-agents. Wait for the turn, or cancel it."
                 )
+            session.change(_EMPTY_INBOX, root)
             session.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
             session.change(f"DELETE FROM legionpy_conversations {in_family}", root)
         self._open_database.erase_deleted()

@@ -2,16 +2,18 @@
 
 import asyncio
 import contextvars
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 from legionpy import Agent, ConfigError, Result, events
 
 Job = tuple[Agent, str]
+Stage = tuple[Agent, str | Callable[[Any], str]]
 Outcome = Result | Exception
+T = TypeVar("T")
 
 
 def run_parallel(jobs: Iterable[Job], *, limit: int = 8, **options: Any) -> list[Outcome]:
@@ -20,6 +22,7 @@ def run_parallel(jobs: Iterable[Job], *, limit: int = 8, **options: Any) -> list
     The options are those of `Agent.run`.
     """
     _check_limit(limit)
+    jobs = _checked(jobs)
     leaving = Event()
 
     def attempt(agent: Agent, task: str) -> Outcome:
@@ -55,18 +58,20 @@ async def arun_parallel(jobs: Iterable[Job], *, limit: int = 8, **options: Any) 
             except Exception as error:
                 return error
 
-    return await asyncio.gather(*(attempt(*job) for job in jobs))
+    return await asyncio.gather(*(attempt(*job) for job in _checked(jobs)))
 
 
-def run_pipeline(jobs: Iterable[Job], **options: Any) -> list[Outcome]:
+def run_pipeline(jobs: Iterable[Stage], **options: Any) -> list[Outcome]:
     """Runs (agent, task) pairs in order. Each gets the answer before it as the input `previous`.
 
+    For an agent that takes no inputs, give as its task a function from that answer to text.
     It stops at the first that raises or has no answer, which is then last in the list.
     """
     outcomes: list[Outcome] = []
-    for agent, task in jobs:
+    for agent, task in _checked(jobs):
         try:
-            outcomes.append(agent.run(task, **_with_previous(options, outcomes)))
+            text, given = _with_previous(task, options, outcomes)
+            outcomes.append(agent.run(text, **given))
         except Exception as error:
             outcomes.append(error)
         if not _is_done(outcomes[-1]):
@@ -74,11 +79,12 @@ def run_pipeline(jobs: Iterable[Job], **options: Any) -> list[Outcome]:
     return outcomes
 
 
-async def arun_pipeline(jobs: Iterable[Job], **options: Any) -> list[Outcome]:
+async def arun_pipeline(jobs: Iterable[Stage], **options: Any) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    for agent, task in jobs:
+    for agent, task in _checked(jobs):
         try:
-            outcomes.append(await agent.arun(task, **_with_previous(options, outcomes)))
+            text, given = _with_previous(task, options, outcomes)
+            outcomes.append(await agent.arun(text, **given))
         except Exception as error:
             outcomes.append(error)
         if not _is_done(outcomes[-1]):
@@ -86,10 +92,25 @@ async def arun_pipeline(jobs: Iterable[Job], **options: Any) -> list[Outcome]:
     return outcomes
 
 
-def _with_previous(options: dict[str, Any], outcomes: list[Outcome]) -> dict[str, Any]:
-    if not outcomes or not isinstance(last := outcomes[-1], Result):
-        return options
-    return {**options, "inputs": {**(options.get("inputs") or {}), "previous": last.output}}
+def _with_previous(
+    task: str | Callable[[Any], str], options: dict[str, Any], outcomes: list[Outcome]
+) -> tuple[str, dict[str, Any]]:
+    last = outcomes[-1] if outcomes else None
+    previous = last.output if isinstance(last, Result) else None
+    if callable(task):
+        return task(previous), {**options, "inputs": None}
+    if last is None:
+        return task, options
+    return task, {**options, "inputs": {**(options.get("inputs") or {}), "previous": previous}}
+
+
+def _checked(jobs: Iterable[T]) -> list[T]:
+    """All of them before the first runs, so that a slip in the last loses nothing."""
+    listed = list(jobs)
+    for job in listed:
+        if not (isinstance(job, tuple | list) and len(job) == 2 and isinstance(job[0], Agent)):
+            raise ConfigError(f"Each job is a pair, (agent, task), not {job!r}.")
+    return listed
 
 
 def _is_done(outcome: Outcome) -> bool:

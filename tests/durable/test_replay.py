@@ -1,0 +1,217 @@
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from legionpy import BusyError, ConfigError, Limits, ModelError, NotFoundError, Sandbox, tool
+from legionpy import current_call as call
+from legionpy.testing import ScriptedModel
+from support.bank import Bank, crashing, follows, outcomes
+from support.scripts import py, writes
+
+
+def test_another_process_rebuilds_the_variables_without_calling_a_tool(start, bank):
+    model = follows(
+        "receipt, left = Bank.pay(5), Bank.balance()\n"
+        "numbers = (row * 2 for row in rows)\n"
+        "def describe():\n    return f'{receipt}, {left} left'\n"
+        "final_answer(next(numbers))",
+        "final_answer([describe(), next(numbers)])",
+    )
+    assert start(model, bank).conversation("c").send("Pay.", inputs={"rows": [1, 2]}).output == 2
+    assert start(model, bank).conversation("c").send("And?").output == ["receipt 5, 95 left", 4]
+    assert (bank.paid, bank.reads) == ([5], 1)
+
+
+def test_two_processes_can_take_turns_in_one_conversation(start):
+    model = follows("n = 0\nfinal_answer(n)", *["n += 1\nfinal_answer(n)"] * 3)
+    chats = [start(model).conversation("c") for _ in range(2)]
+    assert [chats[turn % 2].send("Count.").output for turn in range(4)] == [0, 1, 2, 3]
+
+
+def test_a_replay_skips_steps_that_were_killed(start):
+    model = follows(
+        "import time\nx = [1]\nfinal_answer(0)",
+        "x.append(2)\ntime.sleep(3600)",
+        "final_answer(x)",
+        "final_answer(x)",
+    )
+    start(model).conversation("c").send("One.")
+    second = start(model, limits=Limits(seconds=0.5)).conversation("c").send("Two.")
+    assert second.steps[0].rolled_back
+    assert start(model).conversation("c").send("Three.").output == [1]
+
+
+STATEMENTS = [
+    "log.append(random.random())",
+    "log.append(time.time())",
+    "log.append(datetime.datetime.now())",
+    "log.append(uuid.uuid4())",
+    "log.append(Bank.pay(len(log)))",
+    "log.append(Bank.balance())",
+    "log.append(next(counter))",
+    "log.append(list({str(n) for n in range(len(log) + 3)}))",
+    "log.append(bump())",
+    "log += parallel(lambda n: (log.append(n), Bank.pay(n), random.random())[1:], range(3))",
+    "random.shuffle(log)",
+    "try:\n    Bank.pay('much')\nexcept TypeError as error:\n    log.append(str(error))",
+    "log.append(1 / 0)",
+    "del log[::2]",
+]
+SETUP = """
+import datetime, itertools, random, time, uuid
+log, counter = [], (n * random.random() for n in itertools.count())
+def make():
+    total = 0
+    def bump():
+        nonlocal total
+        total += len(log)
+        return total
+    return bump
+bump = make()
+"""
+PROBE = "final_answer([log, next(counter), bump(), random.random()])"
+
+
+@settings(
+    max_examples=12,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    st.lists(st.lists(st.sampled_from(STATEMENTS), min_size=2, max_size=6), min_size=1, max_size=4)
+)
+def test_replayed_state_equals_live_state(start, store, steps):
+    snippets = [f"# {number}\n" + "\n".join(lines) for number, lines in enumerate(steps)]
+    model, bank = follows(SETUP, *snippets, "final_answer(0)", PROBE), Bank()
+    with start(model, bank, max_failures=9).conversation() as live:
+        live.send("Work.")
+        copy = store.acquire(f"copy of {live.id}", agent="agent", identity=None)
+        copy.append(store.read(live.id))
+        copy.close()
+        calls = len(bank.paid), bank.reads
+        with start(model, bank).conversation(f"copy of {live.id}") as replayed:
+            assert replayed.send("Show.").output == live.send("Show.").output
+    assert (len(bank.paid), bank.reads) == calls
+
+
+def test_a_turn_whose_model_failed_resumes_where_it_was(start, bank):
+    model = ScriptedModel([py("r = Bank.pay(1)"), ModelError("Down."), py("final_answer(r)")])
+    with pytest.raises(ModelError):
+        start(model, bank).conversation("c").send("Pay.")
+    chat = start(model, bank).conversation("c")
+    assert chat.results()[0].status == "failed"
+    assert chat.resume().output == chat.resume().output == "receipt 1"
+    assert bank.paid == [1]
+
+
+def test_a_turn_resumes_only_for_its_identity_and_with_its_context(start, store):
+    def whoami() -> list:
+        return [call().identity, call().context("user")]
+
+    bank = Bank(crash_after=[1])
+    model = follows("Bank.pay(1)", "final_answer(whoami())")
+    with crashing():
+        chat = start(model, bank, whoami).conversation("c", identity="u7")
+        chat.send("Pay.", context={"user": "hunter2"})
+    assert b"hunter2" not in b"".join(store.read("c"))
+    with pytest.raises(ConfigError, match="another identity"):
+        start(model, bank, whoami).conversation("c", identity="u8")
+    with pytest.raises(ConfigError, match="belongs to agent 'agent'"):
+        start(model, bank, whoami, name="other").conversation("c", identity="u7")
+    with pytest.raises(ConfigError, match="context"):
+        start(model, bank, whoami).conversation("c", identity="u7").resume()
+    agent = start(model, bank, whoami, context_for=lambda identity: {"user": identity.upper()})
+    assert agent.conversation("c", identity="u7").resume().output == ["u7", "U7"]
+
+
+def test_resuming_an_unknown_conversation_is_an_error_that_stores_nothing(start, store):
+    with pytest.raises(NotFoundError, match="no turn to continue"):
+        start(writes()).conversation("typo").resume()
+    assert store.find() == []
+
+
+def test_a_message_sent_again_under_its_key_runs_once(start, bank):
+    model = follows("final_answer(Bank.pay(1))", "final_answer(Bank.pay(2))")
+    for key, receipt in [("a", 1), ("a", 1), ("b", 2), ("a", 1)]:
+        chat = start(model, bank).conversation("c")
+        assert chat.send("Pay.", key=key).output == f"receipt {receipt}"
+    assert bank.paid == [1, 2]
+    with pytest.raises(ConfigError, match="another message"):
+        chat.send("Pay more.", key="a")
+
+
+def test_a_key_reports_a_paused_turn_and_a_new_message_must_wait_for_it(start, bank):
+    chat = start(follows("Bank.pay(1)"), tool(bank, needs_approval="pay")).conversation("c")
+    assert chat.send("Pay.", key="a").pending == chat.send("Pay.", key="a").pending != []
+    with pytest.raises(BusyError, match="Approve, deny or answer"):
+        chat.send("Hello?")
+
+
+def test_old_steps_replay_after_their_tool_is_gone(start, bank):
+    model = follows("r = Bank.pay(1)\nfinal_answer(r)", "Bank.pay(2)", "final_answer(r)")
+    start(model, bank).conversation("c").send("Pay.")
+    result = start(model).conversation("c").send("Again.")
+    assert "Bank" in result.steps[0].error.message
+    assert (result.output, bank.paid) == ("receipt 1", [1])
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "print('x' * 500)\nr = Bank.pay(1)",
+        "parallel(lambda n: (Bank.balance(), Bank.account(n)), range(3))\nr = Bank.pay(1)",
+    ],
+    ids=["in its output", "in its calls"],
+)
+def test_a_replay_that_differs_loses_the_variables_and_repeats_nothing(start, bank, first):
+    model = follows(first, "Bank.pay(2)", "final_answer([Bank.pay(1), given])")
+    guarded = tool(bank, needs_approval={"pay": lambda arguments: arguments["amount"] == 2})
+    paused = start(model, guarded).conversation("c").send("Pay.", inputs={"given": 7})
+    changed = start(model, guarded, limits=Limits(output_chars=100, parallel_calls=1))
+    result = changed.conversation("c").approve(paused.pending[0].id)
+    assert result.steps[1].error.type == "VariablesLost"
+    assert "variables of earlier steps are gone" in model.requests[-1].messages[-1].text
+    assert outcomes(result.steps[2]) == ["reused"]
+    assert (result.output, bank.paid) == (["receipt 1", 7], [1])
+
+
+def test_a_journal_past_its_limit_keeps_its_worker_but_is_not_replayed(start, bank):
+    def download() -> bytes:
+        return bytes(700_000)
+
+    model = follows(
+        "a = download()\nBank.pay(1)",
+        "b = download()\nfinal_answer(0)",
+        "final_answer(len(a + b))",
+        "len(a)",
+        "final_answer('gone')",
+    )
+    chats = [
+        start(model, bank, download, limits=Limits(journal_mb=1)).conversation("c") for _ in "12"
+    ]
+    chats[0].send("Fetch.")
+    assert chats[0].send("Size?").output == 1_400_000
+    lost = chats[1].send("Again.").steps[0].error
+    assert (lost.type, bank.paid) == ("VariablesLost", [1])
+    assert "over the limit of 1 MB" in lost.message
+
+
+def test_a_dead_handle_fails_before_any_effect(start, bank):
+    model = follows(
+        "account = Bank.account(3)\nfinal_answer(0)",
+        "account.close()",
+        "final_answer(Bank.account(3).close())",
+    )
+    start(model, bank).conversation("c").send("Open.")
+    result = start(model, bank).conversation("c").send("Close.")
+    assert "no longer exists" in result.steps[0].error.message
+    assert (result.output, bank.paid) == ("receipt 3", [3])
+
+
+def test_a_sandbox_answers_a_killed_steps_calls_from_the_record_once(bank):
+    with Sandbox([bank], limits=Limits(memory_mb=64)) as box:
+        assert box.run("Bank.pay(1)\nbytearray(2**30)").rolled_back
+        assert [outcomes(box.run("Bank.pay(1)")) for _ in "12"] == [["reused"], ["returned"]]
+    assert bank.paid == [1, 1]
