@@ -59,8 +59,18 @@ def run_code(setup: Setup, scope: Scope, session: Session, step: StepRecord) -> 
         return Verdict(Observed(told), Answer(value, ran.value, is_text=False))
     if step.replied.kept is not None and read_reply(step.replied.reply.text).dropped:
         text = f"{text}\n{notice('dropped')}"
+    if _failed_as_before(journal.turn, step):
+        text = f"{text}\n{notice('failed_again')}"
     with_images = setup.show_images and bool(ran.images)
     return Verdict(Observed(text, failed=ran.problem is not None, with_images=with_images))
+
+
+def _failed_as_before(turn: TurnRecord, step: StepRecord) -> bool:
+    def failure(each: StepRecord) -> object:
+        problem = each.finished and each.finished.problem
+        return problem and (each.code, problem.type, problem.message)
+
+    return len(turn.steps) > 1 and bool(failure(step)) and failure(step) == failure(turn.steps[-2])
 
 
 def refuse_repeat(setup: Setup, turn: TurnRecord, step: StepRecord) -> Verdict | None:
@@ -78,7 +88,9 @@ def refuse_repeat(setup: Setup, turn: TurnRecord, step: StepRecord) -> Verdict |
         # Code that failed before it did anything may well work now.
         if acted or (earlier is ran[-1] and earlier.finished.problem is None):
             result = clip(earlier.observed.text if earlier.observed else "", _REPLY_CHARS)
-            return _failure("RepeatedCode", notice("repeated", result=result), "It was not run.")
+            advice = notice("after_failure" if earlier.finished.problem else "after_success")
+            told = notice("repeated", result=result, advice=advice)
+            return _failure("RepeatedCode", told, "It was not run.")
     return None
 
 
@@ -160,7 +172,9 @@ def abandon_step(journal: Journal, reason: str) -> None:
     if step.replied is None:
         return
     calls = (step.calls.get(index) for index in range(len(step.replied.reply.tool_requests)))
-    results = tuple(clip(result_text(call.finished if call else None), _REPLY_CHARS) for call in calls)
+    results = tuple(
+        clip(result_text(call.finished if call else None), _REPLY_CHARS) for call in calls
+    )
     text = describe_snippet(step, _REPLY_CHARS) if step.finished else ""
     text = f"{text}\n{notice('ended_early', reason=reason)}".strip()
     journal.stage(Observed(text, results, failed=True, problem=problem))

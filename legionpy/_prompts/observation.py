@@ -1,5 +1,6 @@
 """What a model is told of the code it ran, and of the inputs it was given."""
 
+import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
@@ -9,6 +10,7 @@ from legionpy._prompts import notice
 from legionpy._results import arguments_of, error_of
 from legionpy._text import clip, one_line
 from legionpy_sandbox.protocol import HELP, Variable
+from legionpy_sandbox.wire import Member, Record
 
 _MOST_VARIABLES = 40
 _MOST_CALLS = 20
@@ -90,7 +92,7 @@ def describe_inputs(inputs: Mapping[str, Any]) -> str:
 
 
 def _shape(value: Any) -> str:
-    kind = type(value).__name__
+    kind = _kind(value)
     if hasattr(value, "columns") and hasattr(value, "dtypes"):
         columns = (f"{name} ({dtype})" for name, dtype in value.dtypes.items())
         return f"{kind} of {len(value):,} rows with columns {_listed(columns)}"
@@ -105,11 +107,20 @@ def _shape(value: Any) -> str:
         first = value[0]
         keys = list(first) if isinstance(first, Mapping) else _fields(first)
         schema = f", with keys {_listed(keys)}" if keys else ""
-        return f"{kind} of {len(value):,} items (the first is a {type(first).__name__}{schema})"
+        return f"{kind} of {len(value):,} items (the first is a {_kind(first)}{schema})"
     return f"{kind} of {len(value):,} items" if isinstance(value, Sized) else kind
 
 
+def _kind(value: object) -> str:
+    """An input that came from another process arrives without its class."""
+    if isinstance(value, Record | Member):
+        return re.split(r"[.:]", value.key)[-1]
+    return type(value).__name__
+
+
 def _fields(value: object) -> list[str]:
+    if isinstance(value, Record):
+        return list(value.fields)
     for attribute in ("model_fields", "__dataclass_fields__", "_fields"):
         if names := getattr(type(value), attribute, None):
             return list(names)

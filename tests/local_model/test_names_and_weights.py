@@ -116,6 +116,7 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_two_processes_download_and_convert_once_and_a_third_needs_no_hub(hub):
     first, second = [process.communicate()[0] for process in [*map(hub.start, ["acme/plain"] * 2)]]
     assert first == second
@@ -128,6 +129,7 @@ def test_two_processes_download_and_convert_once_and_a_third_needs_no_hub(hub):
     assert list(rows[:8]) == [0, 2, 1, 3, 4, 6, 5, 7]  # each head's halves, interleaved
 
 
+@pytest.mark.slow
 def test_a_gguf_repo_gives_one_quantisation_with_all_its_shards_unconverted(hub):
     names = ["acme/ready", "acme/ready:f16", "acme/ready:Q8_0"]
     paths = hub.fetch(*names)
@@ -137,6 +139,7 @@ def test_a_gguf_repo_gives_one_quantisation_with_all_its_shards_unconverted(hub)
     assert hub.fetch(*names, HF_HUB_OFFLINE="1") == paths
 
 
+@pytest.mark.slow
 def test_what_cannot_be_fetched_is_explained_before_any_weights_are_downloaded(hub):
     unknown, unsupported, absent = hub.fetch("acme/none", "acme/mamba", "acme/ready:Q2_K")
     assert "no model 'acme/none'" in unknown and "HF_TOKEN" in unknown

@@ -1,0 +1,88 @@
+"""The worked examples, and what the model is told when it goes round in circles."""
+
+import re
+from types import SimpleNamespace
+
+from legionpy import Agent
+from legionpy._prompts.examples import as_turns
+from legionpy.models import Message, Request
+from legionpy.testing import ScriptedModel
+from support.scripts import py, writes
+
+
+def double(n: int) -> int:
+    """Twice n."""
+    return 2 * n
+
+
+def prompt(**options):
+    return Agent(ScriptedModel([]), **options).system_prompt()
+
+
+def unfolded(system):
+    return as_turns(Request(system, [Message("user", "Double 4.")]))
+
+
+def test_examples_become_turns_and_the_real_tools_come_with_the_task():
+    system = prompt(tools=[double], instructions="Be kind.")
+    request = unfolded(system)
+    *examples, task = request.messages
+    assert [message.role for message in examples] == ["user", "assistant"] * (len(examples) // 2)
+    assert examples and all(message.text.startswith("```python") for message in examples[1::2])
+    assert "final_answer" in request.system and "double" not in request.system
+    assert re.search(r"def double.*Functions: double.*Be kind.\n\nDouble 4.$", task.text, re.S)
+    sent = " ".join([request.system, *(message.text for message in request.messages)])
+    unmarked = re.sub(r"</?examples>|\[User\]|\[You\]", "", system)
+    assert sent.split() == [*unmarked.split(), "Double", "4."]
+
+
+def test_a_users_examples_follow_the_tools_and_outlast_a_replaced_prompt():
+    examples = [("Double 1.", "final_answer(double(1))")]
+    request = unfolded(prompt(tools=[double], system_prompt="Mine.", examples=examples))
+    assert request.system.startswith("Mine.") and "def double" in request.system
+    texts = [message.text for message in request.messages]
+    assert texts == ["Double 1.", py("final_answer(double(1))"), "Double 4."]
+
+    *_, asked, answered, _ = unfolded(prompt(tools=[double], examples=examples)).messages
+    assert "def double" in asked.text and asked.text.endswith("Double 1.")
+    assert answered.text == py("final_answer(double(1))")
+
+
+def test_a_prompt_without_examples_of_ours_is_left_alone():
+    for system in ("", "Mine.", "<examples>\n[User]\nA question, never answered.\n</examples>"):
+        assert unfolded(system) == Request(system, [Message("user", "Double 4.")])
+
+
+def test_help_is_demonstrated_only_where_it_is_needed():
+    assert '```python\nhelp("' in prompt(tools=[double], tool_docs="on_demand")
+    assert '```python\nhelp("' not in prompt(tools=[double])
+
+
+def test_the_code_in_every_example_is_right():
+    sales = [
+        [{"crop": "rye", "tons": 2}, {"crop": "oats", "tons": 9}],
+        [{"crop": "rye", "tons": 3}],
+    ]
+    trips = [{"train_id": 7, "day": "Mon", "km": 90}, {"train_id": 8, "day": "Tue", "km": 50}]
+    trains = [{"id": 8, "name": "Elk", "depot": "York"}, {"id": 7, "name": "Fox", "depot": "Leeds"}]
+    answers = []
+    names = {
+        "final_answer": answers.append,
+        "spell": lambda number, language: (number, language),
+        "farm": SimpleNamespace(
+            get_field=lambda code: {"crop": "rye"},
+            get_yields=lambda code: [1, 6],
+            list_sales=lambda page: [*sales, []][page - 1],
+        ),
+        "railway": SimpleNamespace(trains=lambda: trains, trips=lambda: trips),
+    }
+    for reply in unfolded(prompt()).messages[1::2]:
+        exec(reply.text.removeprefix("```python").removesuffix("```"), names)
+    assert answers == [(41, "de"), "rye", "rye", 5, 7, 1, 90, "Mon", "Fox"]
+
+
+def test_a_model_that_repeats_itself_is_told_what_to_do_instead():
+    model = writes("print(6 * 7)", "print(6 * 7)", "1 / 0", "1 / 0", "final_answer(42)")
+    steps = Agent(model, max_failures=4).run("Go.").steps
+    assert "42" in steps[1].observation and "pass it to final_answer" in steps[1].observation
+    assert ["same way twice" in step.observation for step in steps[2:4]] == [False, True]
