@@ -7,13 +7,13 @@ async API on one thread of its own. So a tool call crosses no thread either way.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # `signal` wraps this, at a quarter of a step's time
 import _thread
 import contextlib
 import contextvars
 import inspect
 import os
 import queue
-import signal
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
@@ -174,40 +174,43 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
 
 
-@contextlib.contextmanager
-def _gentle_interrupt(runtime: Runtime) -> Iterator[None]:
+class _GentleInterrupt:
     """Holds the first Ctrl-C back until a running tool is finished and recorded."""
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield
-        return
-    presses = 0
 
-    def interrupt(*_: object) -> None:
-        nonlocal presses
-        presses += 1
-        stop = runtime.stop
+    __slots__ = ("_is_installed", "_presses", "_runtime")
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._presses = 0
+
+    def __enter__(self) -> None:
+        self._is_installed = (
+            threading.current_thread() is threading.main_thread()
+            and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler
+        )
+        if self._is_installed:
+            _signal.signal(_signal.SIGINT, self._interrupt)
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if self._is_installed:
+            _signal.signal(_signal.SIGINT, _signal.default_int_handler)
+        if self._presses and error_type is not KeyboardInterrupt:
+            raise KeyboardInterrupt
+
+    def _interrupt(self, *_: object) -> None:
+        self._presses += 1
+        stop = self._runtime.stop
         if stop.kind is None:
             stop.reason, stop.kind = "The turn was interrupted.", "cancelled"
         # Wakers take locks that the interrupted code may hold.
         _thread.start_new_thread(stop.trip, ())
-        if presses > 1 or runtime.prompting:
+        if self._presses > 1 or self._runtime.prompting:
             raise KeyboardInterrupt
-
-    signal.signal(signal.SIGINT, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if presses:
-        raise KeyboardInterrupt
 
 
 def run_sync(work: Callable[[Runtime], T]) -> T:
     runtime = Runtime()
-    with _gentle_interrupt(runtime):
+    with _GentleInterrupt(runtime):
         return work(runtime)
 
 
@@ -299,7 +302,7 @@ def stream_sync(work: Callable[[Runtime], object]) -> Generator[Any, None, None]
     event = None
     try:
         while True:
-            with _gentle_interrupt(runtime):
+            with _GentleInterrupt(runtime):
                 event = runtime.next_event(turn)
             if event is turn:
                 turn.result()

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from legionpy import events
@@ -48,9 +49,14 @@ class Span:
             self._span.set_status(StatusCode.ERROR)
 
 
+@cache
+def _provider_is_named() -> bool:
+    return "OTEL_PYTHON_TRACER_PROVIDER" in os.environ
+
+
 def _tracer() -> Any:
     # Nobody can have set a provider without importing the API, so don't pay for it otherwise.
-    if "opentelemetry.trace" not in sys.modules and "OTEL_PYTHON_TRACER_PROVIDER" not in os.environ:
+    if "opentelemetry.trace" not in sys.modules and not _provider_is_named():
         return None
     from opentelemetry import trace
 
