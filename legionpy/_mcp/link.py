@@ -26,6 +26,7 @@ class _Session:
         self.client: Client | None = None
         self.error: Exception | None = None
         self.is_suspect = False  # a request went wrong, so it must answer a probe before the next
+        self.calls = 0  # that wait for an answer
         self.settled = asyncio.Event()
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._hold(target))
@@ -45,12 +46,22 @@ class _Session:
             self.watch.over.set()
             self.settled.set()
 
-    async def is_sound(self, seconds: float) -> bool:
+    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> CallToolResult:
+        assert self.client
+        self.calls += 1
+        try:
+            with anyio.fail_after(timeout):
+                return await self.client.call_tool(name, arguments)
+        finally:
+            self.calls -= 1
+
+    async def is_sound(self, timeout: float) -> bool:
         if self.client is None or self.watch.over.is_set():
             return False
         if self.is_suspect:
             try:
-                with anyio.fail_after(seconds):
+                # One that is at work on another call may answer only after that.
+                with anyio.fail_after(timeout if self.calls else min(timeout, _PROBE_SECONDS)):
                     await self.client.list_tools()
             except (MCPError, TimeoutError, ValueError):
                 return False
@@ -78,7 +89,9 @@ class Link:
 
     async def describe(self) -> tuple[list[Tool], str]:
         """Its tools, and its instructions."""
-        session, client = await self._connected()
+        session = await self._connected()
+        client = session.client
+        assert client
         tools: dict[str, Tool] = {}
         cursors: list[str | None] = [None]
         try:
@@ -99,10 +112,9 @@ class Link:
     async def call(self, name: str, arguments: dict[str, Any], repeatable: bool) -> CallToolResult:
         may_retry = True
         while True:
-            session, client = await self._connected()
+            session = await self._connected()
             try:
-                with anyio.fail_after(self._timeout):
-                    return await client.call_tool(name, arguments)
+                return await session.call(name, arguments, self._timeout)
             except TimeoutError:
                 session.is_suspect = True
                 problem = f"did not answer {name} within {self._timeout:g} s."
@@ -134,17 +146,15 @@ class Link:
                 text = text.replace(secret, "***")
         return text
 
-    async def _connected(self) -> tuple[_Session, Client]:
+    async def _connected(self) -> _Session:
         async with self._lock:
             session = self._session
-            if session and not await session.is_sound(min(self._timeout, _PROBE_SECONDS)):
+            if session and not await session.is_sound(self._timeout):
                 await session.close()
                 session = None
             if self._closed:
                 raise ConnectionError(f"{self._label} was closed. Connect to it again.")
-            session = session or await self._start()
-            assert session.client
-            return session, session.client
+            return session or await self._start()
 
     async def _start(self) -> _Session:
         session = self._session = _Session(self._target)

@@ -182,7 +182,10 @@ class Repl:
         identity = driver.custody.identity
         known = {} if identity is None else {"identity": identity}
         context = {**known, **(driver.context(Ask(), runtime) or {})}
-        return run_snippet(driver, code, context, runtime)
+        try:
+            return run_snippet(driver, code, context, runtime)
+        except SystemExit as error:  # as argparse does, for arguments that a caller chose
+            raise RuntimeError("A tool tried to end the process.") from error
 
     def _new_driver(self, id: str, identity: str | None) -> Driver:
         agent = self._agent

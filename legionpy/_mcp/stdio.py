@@ -6,7 +6,7 @@ import os
 import queue
 import threading
 from collections.abc import AsyncIterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TextIO, cast
 
 import anyio
@@ -33,13 +33,15 @@ def serve(agent: Agent, *, identity: str | None = None) -> None:
 def serve_on(stdout: TextIO, agent: Agent, identity: str | None) -> None:
     jobs = _Jobs()
     repl = Repl(agent, identity=optional("identity", identity, str), run=jobs.submit)
-    speaking = asyncio.run_coroutine_threadsafe(_speak(repl, stdout), background_loop(_LOOP))
+    requests = _Requests(loop := background_loop(_LOOP))
+    speaking = asyncio.run_coroutine_threadsafe(_speak(repl, requests, stdout), loop)
     speaking.add_done_callback(lambda _: jobs.end())
     try:
         jobs.work()
         speaking.result()
     finally:
-        speaking.cancel()
+        requests.end()
+        wait([speaking], timeout=5)  # its last write blocks if the client reads no more
 
 
 class _Jobs:
@@ -76,8 +78,8 @@ class _Jobs:
         self._queue.put(None)
 
 
-async def _speak(repl: Repl, stdout: TextIO) -> None:
-    stdin = cast("anyio.AsyncFile[str]", _lines(_reserved_stdin()))  # the SDK only iterates
+async def _speak(repl: Repl, requests: "_Requests", stdout: TextIO) -> None:
+    stdin = cast("anyio.AsyncFile[str]", requests)  # the SDK only iterates
     try:
         async with stdio_server(stdin, anyio.wrap_file(stdout)) as (reader, writer):
             await repl.server.run(reader, writer, repl.server.create_initialization_options())
@@ -87,28 +89,30 @@ async def _speak(repl: Repl, stdout: TextIO) -> None:
         await repl.close()
 
 
-def _reserved_stdin() -> int:
-    """A tool's input(), or its child process, must not eat a request."""
-    requests = os.dup(0)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return requests
+class _Requests:
+    """The lines of stdin, which is taken over so that a tool's input() can't eat one."""
 
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._lines: asyncio.Queue[str] = asyncio.Queue()
+        descriptor = os.dup(0)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        # A daemon, unlike the SDK's reader, which would hold up the exit after Ctrl-C.
+        threading.Thread(target=self._read, args=(descriptor,), daemon=True).start()
 
-async def _lines(descriptor: int) -> AsyncIterator[str]:
-    loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[str] = asyncio.Queue()
+    def end(self) -> None:
+        self._loop.call_soon_threadsafe(self._lines.put_nowait, "")
 
-    def read() -> None:
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while line := await self._lines.get():
+            yield line
+
+    def _read(self, descriptor: int) -> None:
         with (
             contextlib.suppress(OSError),
             open(descriptor, encoding="utf-8", errors="replace") as stdin,
         ):
             for line in stdin:
-                loop.call_soon_threadsafe(lines.put_nowait, line)
-        loop.call_soon_threadsafe(lines.put_nowait, "")
-
-    # A daemon, unlike the SDK's reader, which would hold up the exit after Ctrl-C.
-    threading.Thread(target=read, name="legionpy-mcp-stdin", daemon=True).start()
-    while line := await lines.get():
-        yield line
+                self._loop.call_soon_threadsafe(self._lines.put_nowait, line)
+        self.end()

@@ -199,6 +199,16 @@ async def test_the_context_is_built_for_each_call_and_its_errors_stay_in_the_log
     assert "hunter2" in caplog.text
 
 
+async def test_a_tool_that_exits_does_not_end_the_server(serve):
+    def leave() -> None:
+        sys.exit(2)
+
+    async with http_client(serve([leave]), "ann") as client:
+        handle = handle_of(await repl(client, "x = 1"))
+        assert (await repl(client, "leave()", handle)).is_error
+        assert "Value: 1" in text(await repl(client, "x", handle))
+
+
 async def test_tools_that_are_not_for_mcp_are_absent_with_their_modules(serve, monkeypatch):
     modules = {}
     for name in ("payroll", "salaries", "units"):
