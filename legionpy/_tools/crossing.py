@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, MappingView, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from legionpy._tools import records
@@ -95,7 +96,7 @@ class Crossing:
         if key and kind == "handle":
             # A library's own kind of dict, such as HTTP headers, is of more use as a dict.
             is_data = isinstance(item, Mapping) and tools[0].surface.home.is_library and operation
-            return dict if is_data else lambda each: self._handle(key, each)
+            return dict if is_data else partial(self._handle, key)
         if kind in ("record", "enum"):
             key = key or _classify(cls, offering.tools)[0]
             name = key or f"{cls.__module__}:{cls.__qualname__}"

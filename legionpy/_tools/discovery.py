@@ -226,7 +226,7 @@ class _Finder:
                 pending += records.field_hints(cls).values() if cls in self.classes else ()
         return found
 
-    def add_class(self, cls: type, exported_as: str | None) -> None:
+    def add_class(self, cls: Any, exported_as: str | None) -> None:
         if cls in self.classes or issubclass(cls, Tool | Component) or _is_only_a_type(cls):
             return
         taken = {*self.entries, *(offered.name for offered in self.classes.values())}

@@ -111,7 +111,8 @@ class Editor:
         if isinstance(node, ast.stmt):
             start = self._starts[syntax.first_line(node) - 1]
             end = self._starts[node.end_lineno or 0]
-        parts, at = [], start
+        parts: list[str] = []
+        at = start
         for begin, finish, text in sorted(self._edits, key=lambda edit: (edit[0], -edit[1])):
             if at <= begin < end:
                 parts += self._data[at:begin].decode(), text

@@ -232,7 +232,7 @@ class _SchemaReader:
         values = [schema["const"]] if "const" in schema else _sequence(schema.get("enum"))
         if values and all(isinstance(each, str | int | None) for each in values):
             named = tuple(each for each in values if each is not None)
-            hints = [Literal[named]] * bool(named) + [None] * (None in values)
+            hints: list[Any] = [Literal[named]] * bool(named) + [None] * (None in values)
         elif "type" in schema or not self._choices(schema):
             kinds = schema.get("type") or ("object" if "properties" in schema else "")
             hints = [self._typed(kind, schema, depth) for kind in _sequence(kinds) or [kinds]]

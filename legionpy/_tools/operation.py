@@ -85,7 +85,7 @@ class Operation:
         self.pooled = tool.threads
         self.is_async = entry.callee.is_async
         self.takes_instance = entry.kind in ("method", "property")
-        self.imported = getattr(entry.callee.function, "__legionpy_imported__", None)
+        self.imported: Any = getattr(entry.callee.function, "__legionpy_imported__", None)
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"

@@ -5,6 +5,7 @@ import typing
 import warnings
 from collections.abc import Callable, Collection
 from functools import reduce
+from types import GenericAlias
 from typing import Any
 
 from legionpy._tools.callee import is_union
@@ -59,7 +60,8 @@ def adapter(hint: Any, opaque: Collection[type] = ()) -> Any:
     config = ConfigDict(arbitrary_types_allowed=True)
     try:
         with warnings.catch_warnings(action="ignore"):
-            built = TypeAdapter(tuple[_supported(hint, opaque, ())], config=config)  # type: ignore[misc]
+            wrapped: Any = GenericAlias(tuple, (_supported(hint, opaque, ()),))
+            built: Any = TypeAdapter(wrapped, config=config)
             built.rebuild(raise_errors=True)
     except Exception:  # what pydantic can't check is left to the function itself
         return TypeAdapter(tuple[Any])
@@ -74,7 +76,7 @@ def _supported(hint: Any, opaque: Collection[type], within: tuple[type, ...]) ->
         if getattr(hint, "_is_protocol", False):
             return Any
         if hint in opaque:
-            return InstanceOf[hint]  # type: ignore[misc,valid-type]
+            return InstanceOf[hint]  # type: ignore[misc]
         if typing.is_typeddict(hint):
             return dict if hint in within else _typed_dict(hint, opaque, (*within, hint))
         return hint

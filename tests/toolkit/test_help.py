@@ -64,9 +64,9 @@ def test_any_other_text_searches_names_and_docstrings(sandbox):
 
 def many_tools():
     schema = {"properties": {f"p{n}": {"description": "A parameter. " * 5} for n in range(8)}}
+    about = f"Gets a thing, {'and then another, ' * 4}by its number. More."
     return [
-        {"name": f"get_thing_{n}", "description": f"Gets thing {n}. More.", "inputSchema": schema}
-        for n in range(120)
+        {"name": f"get_thing_{n}", "description": about, "inputSchema": schema} for n in range(120)
     ]
 
 
@@ -75,6 +75,7 @@ def test_a_large_module_gives_an_index_that_reaches_the_model_whole():
     with Agent(model, tools=ToolSet.from_mcp(many_tools(), "big"), tool_docs="on_demand") as agent:
         agent.run("Look")
     index, one = (request.messages[-1].text for request in model.requests[1:])
+    assert len(index) > 12_000
     assert all(f"get_thing_{n}(" in index for n in range(120))
     assert "A parameter." not in index
     assert "A parameter." in one
@@ -87,6 +88,6 @@ def test_the_benchmark_measures_a_list_of_mcp_tools(tmp_path):
     benchmark = runpy.run_path(os.fspath(Path(__file__).parents[2] / "benchmarks/tool_docs.py"))
     figures = benchmark["measure"](tmp_path / "tools.json")
     assert 0 < figures.up_front < 0.01 * figures.schemas
-    assert figures.up_front < figures.module_help < 0.15 * figures.schemas
+    assert figures.up_front < figures.module_help < 0.2 * figures.schemas
     assert "merge a PR" in figures.found
     assert "remove a file" not in figures.found

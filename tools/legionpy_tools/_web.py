@@ -68,7 +68,9 @@ class Web:
         if not self.hosts:
             raise ConfigError("Http needs at least one host, as in Http(['api.example.com']).")
         by_host = _headers_by_host(headers, self.hosts)
-        self._allowed = [(Host.parse(host), by_host.get(host, {})) for host in self.hosts]
+        self._allowed: list[tuple[Host, Mapping[str, str]]] = [
+            (Host.parse(host), by_host.get(host, {})) for host in self.hosts
+        ]
         self._write, self._max_bytes, self._seconds = write, max_bytes, seconds
 
     @cached_property
