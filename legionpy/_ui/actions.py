@@ -1,0 +1,94 @@
+"""What the page's forms do."""
+
+import hashlib
+from collections.abc import Mapping
+from urllib.parse import parse_qsl
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from legionpy._agent.decisions import Decision
+from legionpy._errors import BusyError, ConfigError, NotFoundError, RateLimitError, StoreError
+from legionpy._ui.desk import Address, Desk, describe
+from legionpy._ui.rendering import from_script, link, refusal
+from legionpy._ui.shelf import Shelf
+
+_LARGEST_FORM = 2 * 2**20
+_STATUSES = (
+    (NotFoundError, 404),
+    (ConfigError, 400),
+    (BusyError, 409),
+    (RateLimitError, 429),
+    (StoreError, 503),
+)
+
+
+class Actions:
+    def __init__(self, shelf: Shelf, desk: Desk) -> None:
+        self._shelf = shelf
+        self._desk = desk
+
+    async def post(self, request: Request) -> Response:
+        fields = {**await _form(request), **request.query_params}
+        try:
+            id = await run_in_threadpool(self._act, fields)
+        except Exception as error:
+            return failure(request, error, typed=fields.get("text", ""))
+        page = link("conversation", id=id) + "#end"
+        return PlainTextResponse(page) if from_script(request) else RedirectResponse(page, 303)
+
+    def _act(self, fields: Mapping[str, str]) -> str:
+        verb, text = fields.get("verb"), fields.get("text", "").replace("\r\n", "\n")
+        # The same form sent twice runs once, but not if its text was changed in between.
+        key = hashlib.sha256(f"{fields.get('key')}/{text}".encode()).hexdigest()[:32]
+        to = self._address(fields, new_id=key)
+        if to.agent not in self._desk.agents:
+            raise ConfigError(
+                f"This page doesn't have the agent {to.agent!r}. "
+                "Start `legionpy ui` with the settings or options that make it."
+            )
+        match verb:
+            case "start" | "send":
+                if not text.strip():
+                    raise ConfigError("The message is empty. Say what the agent should do.")
+                if not fields.get("key"):
+                    raise ConfigError("The form has no key. Load the page again.")
+                self._desk.send(to, text, key)
+            case "answer" if not text.strip():
+                raise ConfigError("The answer is empty. Write one, or decline.")
+            case "approve" | "deny" | "answer":
+                self._desk.resume(to, Decision(verb, fields.get("pending", ""), text))
+            case "resume":
+                self._desk.resume(to, None)
+            case "cancel":
+                self._desk.cancel(to)
+            case _:
+                raise ConfigError("The form names no action. Load the page again.")
+        return to.id
+
+    def _address(self, fields: Mapping[str, str], new_id: str) -> Address:
+        if fields.get("verb") == "start":
+            identity = fields.get("identity", "").strip() or None
+            return Address(new_id, fields.get("agent", ""), identity)
+        info = self._shelf.info(fields.get("id", ""))
+        if info.parent:
+            raise ConfigError("This is a sub-agent's conversation. Continue its parent.")
+        return Address(info.id, info.agent, info.identity)
+
+
+def failure(request: Request, error: Exception, typed: str = "") -> Response:
+    if isinstance(error, HTTPException):
+        return refusal(request, error.status_code, error.detail)
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+    return refusal(request, status, describe(error), typed)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_FORM:
+            raise HTTPException(413, "That is over 2 MB, the most that a form can send.")
+    return dict(parse_qsl(body.decode(errors="replace")))

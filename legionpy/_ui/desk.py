@@ -1,0 +1,142 @@
+"""Where the page's messages and decisions go."""
+
+import threading
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+from legionpy._agent.agent import Agent
+from legionpy._agent.conversation import Conversation
+from legionpy._agent.decisions import Decision
+from legionpy._errors import BusyError, LegionError
+from legionpy._runtime import Runtime
+from legionpy._tracing import logger
+
+_PATIENCE = 10  # seconds that a decision waits for the one before it to take effect
+_MOST_ERRORS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    id: str
+    agent: str
+    identity: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    key: str  # a message's key, or the id of the call that was decided
+    text: str
+    error: str = ""  # why the workers gave up
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """What a desk knows of a conversation and its journal doesn't say."""
+
+    is_running: bool = False  # in this process
+    error: str = ""  # what stopped the latest turn
+    queued: tuple[Queued, ...] = ()
+
+
+class Desk(Protocol):
+    """A method returns once the request is stored, or raises. The turn goes on after that."""
+
+    @property
+    def agents(self) -> Collection[str]: ...
+
+    def send(self, to: Address, text: str, key: str) -> None: ...
+
+    def resume(self, to: Address, decision: Decision | None) -> None: ...
+
+    def cancel(self, to: Address) -> None: ...
+
+    def state(self, id: str, entries: int) -> State:
+        """`entries` is the conversation's length, which tells when an error is out of date."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class LocalDesk:
+    """Runs turns in this process, each on a thread of its own."""
+
+    def __init__(self, agents: Mapping[str, Agent]) -> None:
+        self.agents = agents
+        self._running: dict[str, Runtime] = {}
+        self._errors: dict[str, tuple[int | None, str]] = {}
+        self._changed = threading.Condition()
+
+    def send(self, to: Address, text: str, key: str) -> None:
+        self._start(to, self._open(to)._sending(text, key, {}))
+
+    def resume(self, to: Address, decision: Decision | None) -> None:
+        self._start(to, self._open(to)._resuming(decision, {}))
+
+    def cancel(self, to: Address) -> None:
+        self._open(to).cancel()
+
+    def state(self, id: str, entries: int) -> State:
+        with self._changed:
+            seen_at, error = self._errors.get(id, (entries, ""))
+            if seen_at is None:  # counted only now: at the time, the store may have been the fault
+                self._errors[id] = entries, error
+            return State(id in self._running, error if seen_at in (None, entries) else "")
+
+    def close(self) -> None:
+        """Leaves running turns to be resumed, once their running tools have finished."""
+        with self._changed:
+            runtimes = list(self._running.values())
+        for runtime in runtimes:
+            runtime.stop.trip("suspended", "The page was stopped.")
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running)
+
+    def _open(self, to: Address) -> Conversation:
+        return self.agents[to.agent].conversation(to.id, identity=to.identity)
+
+    def _start(self, to: Address, work: Callable[[Runtime], object]) -> None:
+        stored: Future[None] = Future()
+
+        def began(_: object = None) -> None:
+            if not stored.done():  # a turn's first event follows the write of what began it
+                stored.set_result(None)
+
+        def run() -> None:
+            try:
+                work(runtime)
+                began()
+            except BaseException as error:
+                if stored.done():
+                    self._keep_error(to.id, error)
+                else:
+                    stored.set_exception(error)
+            finally:
+                with self._changed:
+                    del self._running[to.id]
+                    self._changed.notify_all()
+
+        runtime = Runtime(listener=began)
+        with self._changed:
+            if not self._changed.wait_for(lambda: to.id not in self._running, _PATIENCE):
+                raise BusyError("A turn is running here. Try again when it pauses or ends.")
+            threading.Thread(target=run, name="legionpy-ui-turn", daemon=True).start()
+            self._running[to.id] = runtime
+            self._errors.pop(to.id, None)
+        stored.result()
+
+    def _keep_error(self, id: str, error: BaseException) -> None:
+        message = describe(error)
+        with self._changed:
+            self._errors[id] = None, message
+            if len(self._errors) > _MOST_ERRORS:
+                del self._errors[next(iter(self._errors))]
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, LegionError):
+        return str(error)
+    # Only our own errors are known to hold no key and no context.
+    logger.error("The page met an error.", exc_info=error)
+    return f"{type(error).__name__}. The terminal that runs `legionpy ui` has the details."

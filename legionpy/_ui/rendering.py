@@ -1,0 +1,82 @@
+"""Templates, in which whatever isn't our own markup stays text."""
+
+import time
+from datetime import datetime
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+
+from legionpy._cli.terminal import clean
+
+
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_environment().get_template(template).render(values))
+
+
+def link(page: str, /, **query: object) -> str:
+    """Relative, with ids in the query, where "/" and ".." mean nothing."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{page}?{given}" if given else page
+
+
+def from_script(request: Request) -> bool:
+    return "x-requested-with" in request.headers
+
+
+def refusal(request: Request, status: int, message: str, typed: str = "") -> Response:
+    """The script shows the message in place. Without it, a page does, with what was typed."""
+    if from_script(request):
+        return PlainTextResponse(clean(message), status)
+    home = request.scope.get("root_path")  # unknown to a request that the guard turned away
+    return HTMLResponse(render("refusal.html", message=message, typed=typed, home=home), status)
+
+
+def ago(moment: float) -> str:
+    minutes = int(time.time() - moment) // 60
+    if minutes < 1:
+        return "just now"
+    if minutes < 24 * 60:
+        return f"{minutes} min ago" if minutes < 60 else f"{minutes // 60} h ago"
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return "<1 ms"
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
+
+
+def _spelled_out(value: object) -> object:
+    """A bidirectional override could make a call read as another."""
+    return clean(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_spelled_out,
+        undefined=jinja2.StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["link"] = link
+    environment.filters |= {
+        "ago": ago,
+        "counted": counted,
+        "duration": _duration,
+        "clock": lambda moment: f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M:%S}",
+        "thousands": "{:,}".format,
+    }
+    return environment

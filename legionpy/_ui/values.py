@@ -1,0 +1,84 @@
+"""Stored values as text. It comes in pieces, so that showing the start of one costs little."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from legionpy._tools import plain
+from legionpy_sandbox.wire import WireError
+
+_LARGEST_DECODED = 1_000_000  # bytes; a larger value is decoded only when a person asks for it
+_WIDTH = 88
+
+
+@dataclass(frozen=True, slots=True)
+class Excerpt:
+    text: str
+    rest: str = ""  # where the whole is, if this isn't it
+
+
+def excerpt(pieces: Iterable[str], limit: int, whole: str) -> Excerpt:
+    kept, room = [], limit
+    for piece in pieces:
+        kept.append(piece[:room])
+        room -= len(piece)
+        if room < 0:
+            return Excerpt("".join(kept) + "…", whole)
+    return Excerpt("".join(kept))
+
+
+def too_large(data: bytes, whole: str) -> Excerpt | None:
+    if len(data) <= _LARGEST_DECODED:
+        return None
+    return Excerpt(f"{len(data) / 1e6:,.1f} MB of data", whole)
+
+
+def stored(data: bytes) -> Iterator[str]:
+    """Text as it is, and other data as Python, an item a line if it is long."""
+    try:
+        value = plain(data) if data else None
+    except (WireError, ImportError) as error:
+        yield f"(It can't be shown here: {error})"
+        return
+    if isinstance(value, str):
+        yield value
+    else:
+        yield from literal(value, spread=bool(excerpt(literal(value), _WIDTH, "long").rest))
+
+
+def arguments(given: Mapping[str, Any], separator: str = "\n") -> Iterator[str]:
+    for position, (name, value) in enumerate(given.items()):
+        yield separator if position else ""
+        yield f"{name if str(name).isidentifier() else repr(name)}="
+        yield from literal(value)
+
+
+def literal(value: Any, *, spread: bool = False) -> Iterator[str]:
+    """Like repr, but leaves nothing out of a table or array, and refuses no integer."""
+    if isinstance(value, dict | list | tuple | set | frozenset) and value:
+        yield from _container(value, spread)
+    elif isinstance(value, int) and value.bit_length() > 10_000:
+        yield hex(value)
+    elif hasattr(value, "to_csv"):
+        yield value.to_csv()
+    elif getattr(value, "ndim", 0):
+        yield from literal(value.tolist(), spread=spread)
+    else:
+        yield repr(value)
+
+
+def _container(value: Any, spread: bool) -> Iterator[str]:
+    opening, closing = {list: "[]", tuple: "()"}.get(type(value), "{}")
+    yield f"{opening}\n  " if spread else opening
+    for position, item in enumerate(value):
+        if position:
+            yield ",\n  " if spread else ", "
+        yield from literal(item)
+        if isinstance(value, dict):
+            yield ": "
+            yield from literal(value[item])
+    if spread:
+        yield ",\n"
+    elif isinstance(value, tuple) and len(value) == 1:
+        yield ","
+    yield closing

@@ -1,0 +1,109 @@
+import threading
+
+from legionpy import Agent, ModelError, RateLimit, tool
+from legionpy.testing import ScriptedModel
+from support.ui import addresses, obedient, served, until, words
+
+
+def test_an_approval_runs_the_call_once_however_often_it_is_pressed(visitor, till):
+    id = visitor.start("do final_answer(Till.pay(7, 'x' * 5000 + 'end'))", identity="ann")
+    page = visitor.sees(id, "Approve Till.pay?")
+    assert "x" * 5000 + "end" in words(page[page.index('class="pending"') :])
+    assert till.paid == []
+    assert visitor.press(page, "approve").status_code == 303
+    assert "approved" in visitor.sees(id, "Answer paid")
+    assert "already been decided" in visitor.press(page, "approve").text
+    assert till.paid == [7]
+
+
+def test_a_denial_gives_the_agent_its_reason(visitor, till):
+    id = visitor.start("do Till.pay(7)")
+    visitor.press(visitor.sees(id, "Approve"), "deny", text="Too much")
+    assert "Too much" in visitor.sees(id, "Answer Finished.")
+    assert till.paid == []
+
+
+def test_a_question_is_answered_and_the_conversation_goes_on(visitor):
+    id = visitor.start("do colour = Human.ask('Which colour?')")
+    page = visitor.sees(id, "The agent asks Which colour?")
+    assert "The answer is empty" in visitor.press(page, "answer", text=" ").text
+    visitor.press(page, "answer", text="Deep\r\nblue")
+    visitor.press(visitor.sees(id, "Answer Finished."), "send", text="do final_answer([colour])")
+    visitor.sees(id, r"Answer ['Deep\nblue']")
+
+
+def test_a_sub_agents_call_is_decided_in_its_parent(visitor, till):
+    id = visitor.start("do final_answer(Subagents.run('clerk', 'do final_answer(Till.pay(9))'))")
+    page = visitor.sees(id, "From a sub-agent")
+    nested = addresses(page, "data-src")[1]
+    assert "Till.pay(amount=9" in words(visitor.get(nested).text)
+    assert "<form" not in visitor.get(nested.partition("&")[0]).text
+    visitor.press(page, "approve")
+    visitor.sees(id, "Answer paid")
+    assert "Answer paid" in words(visitor.get(nested).text)
+    assert till.paid == [9]
+
+
+def test_a_form_that_is_sent_twice_makes_one_turn(visitor, agent):
+    id = visitor.start("Twice", key="same")
+    assert visitor.start("Twice", key="same") == id
+    page = visitor.sees(id, "Answer")
+    for text in ("Again", "Again", "Changed"):
+        assert visitor.press(page, "send", text=text).status_code == 303
+    tasks = [result.task for result in agent.conversation(id).results()]
+    assert tasks == ["Twice", "Again", "Changed"]
+
+
+def test_a_refused_message_comes_back_with_the_reason(visitor):
+    id = visitor.start("do Till.pay(1)")
+    page = visitor.sees(id, "Approve")
+    refused = visitor.press(page, "send", text="A long <letter>")
+    assert refused.status_code == 409
+    assert "unfinished turn" in refused.text and "A long &lt;letter&gt;" in refused.text
+    assert visitor.press(page, "send", text=" ").status_code == 400
+    assert visitor.press(page, "send", text="x" * 2**21).status_code == 413
+    visitor.press(page, "cancel")
+    assert "Approve Till" not in words(visitor.sees(id, "The turn was cancelled."))
+
+
+def test_a_running_turn_is_seen_and_cancelled(visitor, till):
+    id = visitor.start("do Till.wait()\nTill.echo('later')")
+    assert till.entered.wait(90)
+    page = visitor.sees(id, "Till.wait() running")
+    assert visitor.press(page, "cancel").status_code == 303
+    till.released.set()
+    assert "value='later'" not in words(visitor.sees(id, "The turn was cancelled."))
+
+
+def test_a_failed_turn_says_why_and_can_be_tried_again(agent):
+    model = ScriptedModel([ModelError("Overloaded."), RuntimeError("key=secret"), "Recovered."])
+    flaky = Agent(model, "flaky", store=agent.store, rate_limit=RateLimit(steps=1))
+    with flaky, served(agent.store, flaky) as visitor:
+        id = visitor.start("Go", "flaky", identity="bo")
+        visitor.sees(id, "Overloaded.")
+        visitor.press(visitor.sees(id, "Try again"), "resume")
+        assert "secret" not in visitor.sees(id, "has the details")
+        visitor.press(visitor.sees(id, "Try again"), "resume")
+        page = visitor.sees(id, "Answer Recovered.")
+        assert "has the details" not in page
+        limited = visitor.press(page, "send", text="One more")
+        assert limited.status_code == 429 and "One more" in limited.text
+
+
+def test_stopping_the_page_lets_a_tool_finish_and_leaves_the_turn_to_resume(agent, till):
+    offered = tool(till, only=["wait", "pay"])
+    with Agent(obedient(), "stopped", [offered], store=agent.store) as stopped:
+        with served(agent.store, stopped) as visitor:
+            id = visitor.start("do Till.pay(1)\nTill.wait()\nTill.pay(2)", "stopped")
+            assert till.entered.wait(90)
+            stop = stopped.conversation(id)._driver.custody.running
+            release = threading.Thread(
+                target=lambda: until(lambda: stop.kind) and till.released.set()
+            )
+            release.start()
+        release.join()
+        assert (agent.store.info(id).status, till.paid) == ("running", [1])
+        with served(agent.store, stopped) as visitor:
+            visitor.press(visitor.page(id), "resume")
+            assert "→ released" in visitor.sees(id, "Answer Finished.")
+    assert till.paid == [1, 2]
