@@ -2,12 +2,14 @@
 
 import ast
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from legionpy import Sandbox
 from legionpy_sandbox.language.policy import Policy
+from legionpy_sandbox.modules import SAFE_MODULES
 from support.programs import programs
 
 HERE = Path(__file__).parent
@@ -36,6 +38,12 @@ def test_a_program_prints_what_it_prints_on_cpython(box, unjailed, source):
     assert step.stdout == expected.stdout
 
 
+def test_await_works_at_the_top_level_and_on_plain_values(box):
+    assert box.run("async def double(n): return 2 * await n\nawait double(2)").value == 4
+    assert box.run("await double(3)").value == 6
+    assert box.run("total = 0\nasync for n in [1, 2]: total += n\ntotal + _").value == 9
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_workload_runs_as_it_was_written_with_no_check_inserted(name):
     tree = Policy().visit(ast.parse(WORKLOADS[name]))
@@ -52,3 +60,10 @@ def test_every_humaneval_solution_passes_its_tests():
             if error := box.run(source).error:
                 failures[name] = str(error)
     assert (len(problems), failures) == (164, {})
+
+
+def test_the_manual_lists_the_modules_that_can_be_imported(box):
+    manual = (HERE.parents[1] / "docs" / "language.md").read_text("utf-8")
+    listed = re.findall(r"`(.+?)`", manual.split("always be imported:")[1].split("\n\n")[1])
+    assert set(listed) == {*SAFE_MODULES, "asyncio"}
+    assert box.run(f"import {', '.join(listed)}").error is None

@@ -70,7 +70,7 @@ def read(obj: Any, name: str, fetch: Fetch = getattr) -> Any:
         return reader(obj, name, fetch)
     if is_harmless(name):
         return fetch(obj, name)
-    if not owns_attribute(obj, name):
+    if name in NEVER or not owns_attribute(obj, name):
         raise _unreadable(obj, name)
     if heritage(type(obj)).has_hook and not is_class(obj):
         return object.__getattribute__(obj, name)

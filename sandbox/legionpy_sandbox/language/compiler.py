@@ -10,7 +10,7 @@ from legionpy_sandbox.language import attributes, control, importer, patterns
 from legionpy_sandbox.language.ownership import STEP_PREFIX
 from legionpy_sandbox.language.policy import GUARDS_PLACEHOLDER, Policy, Refusal
 
-RESULT = "<result>"  # where a program leaves the value of its last expression
+RESULT = "<result>"  # where a program of several statements leaves the value of its last expression
 
 # Walking a tree takes three frames a level, and a chain of `elif` or `+` is as deep as it is long.
 _EXTRA_FRAMES = 2000
@@ -73,8 +73,10 @@ def _compile(source: str, filename: str, mode: str, is_step: bool) -> tuple[Code
         tree: Any = compile(source, filename, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
         policy = Policy()
         policy.visit(tree)
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if is_step else 0
-        final = _keeping_result(tree) if is_step else tree
+        final, flags = tree, 0
+        if is_step:
+            final, mode = _as_step(tree, policy)
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         code = compile(final, filename, mode, flags, dont_inherit=True, optimize=0)
         return (_linked(code), None) if policy.changed else (code, tree)
     except Refusal as refusal:
@@ -88,6 +90,31 @@ def _compile(source: str, filename: str, mode: str, is_step: bool) -> tuple[Code
     finally:
         if is_long:
             sys.setrecursionlimit(limit)
+
+
+def _as_step(tree: Any, policy: Policy) -> tuple[Any, str]:
+    """The tree to compile and its mode. The given tree stays as it is."""
+    if len(tree.body) == 1 and type(tree.body[0]) is ast.Expr:
+        return ast.Expression(tree.body[0].value), "eval"
+    final = _keeping_result(tree)
+    return _declaring_globals(final, policy) if policy.has_loop else final, "exec"
+
+
+def _declaring_globals(tree: Any, policy: Policy) -> ast.Module:
+    """At the top level this changes no meaning, but CPython caches the lookups of such names."""
+    # 3.12 inlines comprehensions, so their variables are better left alone.
+    inner = {
+        node.id
+        for target in policy.comprehension_targets
+        for node in ast.walk(target)
+        if type(node) is ast.Name
+    }
+    names = sorted(name for name in policy.names - inner if not name.startswith("__"))
+    start = int(ast.get_docstring(tree, clean=False) is not None)
+    while type(tree.body[start]) is ast.ImportFrom and tree.body[start].module == "__future__":
+        start += 1
+    declaration = [ast.copy_location(ast.Global(names), tree.body[start])] if names else []
+    return ast.Module([*tree.body[:start], *declaration, *tree.body[start:]], [])
 
 
 def _keeping_result(tree: Any) -> Any:

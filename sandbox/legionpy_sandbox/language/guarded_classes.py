@@ -14,7 +14,7 @@ from legionpy_sandbox.language.ownership import GENERATED, MAIN
 from legionpy_sandbox.language.scope import NAMESPACE
 
 _in_progress: list[type] = []
-_is_type_in_real_module = vars(dataclasses)["_is_type"]
+_is_type_in_real_module: Any = vars(dataclasses).get("_is_type")  # 3.15 needs no help
 
 
 def members() -> dict[str, object]:

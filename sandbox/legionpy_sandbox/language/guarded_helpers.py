@@ -8,7 +8,7 @@ import operator
 import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox.language import formatting
@@ -85,11 +85,12 @@ def update_wrapper(
 ) -> Any:
     if not is_own(wrapper):
         return _labelled(wrapper, wrapped)
-    for name in assigned:
-        name = "__annotations__" if name == "__annotate__" else name
-        with contextlib.suppress(NameError):  # an annotation that can't be evaluated yet
-            if (value := get_attribute(wrapped, name, _MISSING)) is not _MISSING:
-                set_attribute(wrapper, name, value)
+    for name in map(exact, assigned):
+        if name == "__annotate__":  # since 3.14; snippets can't read it, and needn't
+            if type(wrapper) is FunctionType and is_or_wraps_own(wrapped):
+                setattr(wrapper, name, getattr(wrapped, name, None))
+        elif (value := get_attribute(wrapped, name, _MISSING)) is not _MISSING:
+            set_attribute(wrapper, name, value)
     for name in updated:
         get_attribute(wrapper, name).update(get_attribute(wrapped, name, {}))
     wrapper.__wrapped__ = wrapped

@@ -131,8 +131,7 @@ class Interpreter:
             return self._execute_async(program)
         try:
             self._enter()
-            exec(program.code, NAMESPACE)
-            return self._result()
+            return self._result(eval(program.code, NAMESPACE))
         finally:
             self._leave()
 
@@ -142,9 +141,8 @@ class Interpreter:
     async def _execute_async(self, program: Program) -> object:
         try:
             self._enter()
-            body: Coroutine[Any, Any, None] = eval(program.code, NAMESPACE)
-            await body
-            return self._result()
+            body: Coroutine[Any, Any, object] = eval(program.code, NAMESPACE)
+            return self._result(await body)
         finally:
             self._leave()
 
@@ -158,8 +156,8 @@ class Interpreter:
                 del NAMESPACE[name]
         NAMESPACE["__name__"] = MAIN
 
-    def _result(self) -> object:
-        value = NAMESPACE.pop(RESULT, None)
+    def _result(self, returned: object) -> object:
+        value = NAMESPACE.pop(RESULT, returned)
         if value is not None:
             NAMESPACE["_"] = value
         return value

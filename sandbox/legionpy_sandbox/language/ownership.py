@@ -28,10 +28,9 @@ _class_of_super: Callable[[object], type | None] = vars(super)["__self_class__"]
 # These pass attribute access on to some other object.
 FORWARDERS: tuple[type, ...] = (GenericAlias, vars(typing)["_BaseGenericAlias"], super, ModuleType)
 
+_COLLECTION_BASES = [getattr(collections.abc, name) for name in vars(collections.abc)["__all__"]]
 _BASES_WITHOUT_SECRETS = frozenset(
-    id(base)
-    for base in (ABC, typing.Generic, typing.Protocol, *vars(collections.abc).values())
-    if isinstance(base, type)
+    map(id, (ABC, typing.Generic, typing.Protocol, *_COLLECTION_BASES))
 )
 _ENUM_API = words("""
     _name_ _value_ _missing_ _generate_next_value_ _member_names_ _member_map_ _value2member_map_

@@ -19,7 +19,7 @@ from legionpy_sandbox.language.attributes import get_attribute, read, require_ow
 from legionpy_sandbox.language.names import dunders, exact, is_dunder, is_harmless, is_private
 from legionpy_sandbox.language.ownership import FORWARDERS, is_class, is_own
 
-_LOOKUPS_OF_DATACLASSES = dunders("dataclass_params weakrefoffset dictoffset")
+_LOOKUPS_OF_DATACLASSES = dunders("annotate dataclass_params weakrefoffset dictoffset")
 
 
 def patch_standard_library() -> None:
@@ -50,9 +50,7 @@ def _refusing_forwarders(method: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: object, **kwargs: object) -> Any:
         for value in (*args[:2], *kwargs.values()):
             if issubclass(type(value), (GenericAlias, super)):
-                raise TypeError(
-                    f"{method.__qualname__} can't be used on an alias or a super object"
-                )
+                raise TypeError(f"{method.__qualname__} can't be used on an alias or on super()")
         return method(*args, **kwargs)
 
     return checked

@@ -33,7 +33,7 @@ _LEAF_FIELDS = frozenset({"ctx", "op", "ops", "type_comment", "type_ignores", "k
 # Allowed as they are, whether the stock policy refuses them or wraps them.
 _UNGUARDED = """
     Module Assign Delete Subscript Call Lambda Nonlocal Global Import alias arguments TypeAlias
-    TypeVar ParamSpec TypeVarTuple ListComp SetComp DictComp GeneratorExp For NamedExpr
+    TypeVar ParamSpec TypeVarTuple ListComp SetComp DictComp GeneratorExp NamedExpr
     match_case MatchSingleton MatchSequence MatchStar MatchAs MatchOr
 """
 
@@ -72,6 +72,9 @@ class Policy(RestrictingNodeTransformer):
     def __init__(self) -> None:
         # The base class's state serves only the methods that are replaced here.
         self.changed = False
+        self.has_loop = False
+        self.names: set[str] = set()
+        self.comprehension_targets: list[ast.expr] = []
         self._in_class_body = False
         self._annotations_are_text = False
 
@@ -134,6 +137,7 @@ class Policy(RestrictingNodeTransformer):
             if node.id == "__import__" and type(node.ctx) is ast.Load:
                 return self._guard(node, "import_module")
             self.check_name(node, node.id)
+        self.names.add(node.id)
         return node
 
     def visit_Attribute(self, node: ast.Attribute, augmented: bool = False) -> ast.expr:
@@ -215,6 +219,12 @@ class Policy(RestrictingNodeTransformer):
         self._in_class_body = outer
         return node
 
+    def visit_For(self, node: ast.For | ast.While) -> ast.stmt:
+        self.has_loop = True
+        return self.node_contents_visit(node)
+
+    visit_While = visit_For
+
     # Places where an exception could be swallowed
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
@@ -254,6 +264,7 @@ class Policy(RestrictingNodeTransformer):
         return node
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        self.comprehension_targets.append(node.target)
         return self.visit_AsyncFor(node) if node.is_async else self.node_contents_visit(node)
 
     def visit_AsyncWith(self, node: ast.AsyncWith) -> list[ast.stmt]:
