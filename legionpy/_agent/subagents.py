@@ -15,6 +15,8 @@ from legionpy._gate.scope import CallersError, Scope, Waiting
 from legionpy._journal.entries import CallHeld, ChildStarted, Spent
 from legionpy._journal.records import TurnRecord, derive_id
 from legionpy._models.protocol import Usage
+from legionpy._prompts import notice
+from legionpy._prompts.observation import describe_calls
 from legionpy._results import Result
 from legionpy._text import one_line
 
@@ -56,15 +58,24 @@ def delegate(
     finally:
         if conversation is None:
             child.close()
-            # Without a store, only this object can tell a repeated call what has been done.
-            if scope.store or not child.driver.custody.journal.turns:
+            if not child.driver.custody.journal.turns:
                 scope.children.pop(id, None)
-    if conversation is None and not scope.can_pause:
+    # Without a store, only this object can tell a repeated call that the work is done.
+    if conversation is None and (scope.store or not scope.can_pause):
         scope.children.pop(id, None)
     if result.status == "done":
         return result.output
     guess = "" if result.guess is None else f" Its last guess: {one_line(repr(result.guess), 500)}"
-    raise RuntimeError(f"{agent.name} gave no answer. {result.reason}{guess}")
+    effects = _effects(child.driver, key)
+    raise RuntimeError(f"{agent.name} gave no answer. {result.reason}{guess}{effects}")
+
+
+def _effects(child: Driver, key: str) -> str:
+    """So that the parent doesn't have them done again."""
+    turns = (turn for turn in child.custody.journal.turns if turn.started.key == key)
+    calls = (call for turn in turns for step in turn.steps for call in step.calls.values())
+    effects = [call for call in calls if call.started and not call.made.read_only]
+    return f"\n{notice('calls_happened', calls=describe_calls(effects))}" if effects else ""
 
 
 def _take_turn(current: CurrentCall, child: Driver, ask: Ask) -> Result:

@@ -1,6 +1,5 @@
 """`current_call()`: what a running tool may know of the call that it serves."""
 
-import asyncio
 import contextlib
 import contextvars
 from collections.abc import Mapping
@@ -98,6 +97,8 @@ class CurrentCall:
         return delegate(self, agent, task, inputs, conversation)
 
     def _check_use(self, method: str) -> None:
+        import asyncio  # here, to keep `import legionpy` light
+
         made = self._record.made
         with contextlib.suppress(RuntimeError):  # no loop runs on this thread
             if asyncio.get_running_loop() is self._scope.runtime._loop:

@@ -18,6 +18,8 @@ from legionpy._text import clip, storable
 from legionpy._tools import Operation
 from legionpy_sandbox.protocol import Failure
 
+_DATA = frozenset({type(None), bool, int, float, str, list, dict})  # quick to tell from awaitables
+
 
 class Admitted:
     __slots__ = ("_arguments", "_record", "_scope", "operation")
@@ -82,7 +84,7 @@ class Admitted:
             result = operation.invoke(self._arguments)
         else:
             result = runtime.on_caller(partial(operation.invoke, self._arguments))
-        if hasattr(type(result), "__await__") and inspect.isawaitable(result):
+        if type(result) not in _DATA and inspect.isawaitable(result):
             return runtime.wait(result, finish_if_suspended=True)
         return result
 

@@ -33,7 +33,11 @@ class CallRecord:
 
     @property
     def had_effect(self) -> bool:
-        return bool(self.finished and self.finished.how == "returned" and not self.made.read_only)
+        if self.finished is None or self.made.read_only:
+            return False
+        # A sub-agent that gave no answer may still have done most of its work.
+        how = self.finished.how
+        return how == "returned" or (how == "raised" and bool(self.children))
 
 
 @dataclass(slots=True, eq=False)

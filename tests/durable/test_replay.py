@@ -1,3 +1,6 @@
+import contextlib
+import platform
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -7,6 +10,13 @@ from legionpy import current_call as call
 from legionpy.testing import ScriptedModel
 from support.bank import Bank, crashing, follows, outcomes
 from support.scripts import py, writes
+
+
+def copy(store, id, old=b"", new=b""):
+    """Stores the conversation again as "ID copy", with some of its text replaced."""
+    with contextlib.closing(store.acquire(f"{id} copy", agent="agent", identity=None)) as writer:
+        writer.append([entry.replace(old, new) for entry in store.read(id)])
+    return f"{id} copy"
 
 
 def test_another_process_rebuilds_the_variables_without_calling_a_tool(start, bank):
@@ -26,6 +36,19 @@ def test_two_processes_can_take_turns_in_one_conversation(start):
     model = follows("n = 0\nfinal_answer(n)", *["n += 1\nfinal_answer(n)"] * 3)
     chats = [start(model).conversation("c") for _ in range(2)]
     assert [chats[turn % 2].send("Count.").output for turn in range(4)] == [0, 1, 2, 3]
+
+
+def test_a_replay_skips_sleeps(start, store):
+    agent = start(follows("import time\nx = time.sleep(0.001)\nfinal_answer(0)", "final_answer(x)"))
+    slow = copy(store, agent.run("Nap.").conversation_id, b"sleep(0.001)", b"sleep(86400)")
+    assert agent.conversation(slow).send("Again.").output is None
+
+
+def test_a_difference_names_the_python_that_the_steps_first_ran_on(start, store):
+    agent = start(follows("x = 1 + 1\nfinal_answer(0)", "x", "final_answer(0)"))
+    changed = copy(store, agent.run("Add.").conversation_id, b"1 + 1", b"1 + 2")
+    older = copy(store, changed, platform.python_version().encode(), b"3.0.1")
+    assert "on Python 3.0.1" in agent.conversation(older).send("Again.").steps[0].error.message
 
 
 def test_a_replay_skips_steps_that_were_killed(start):
@@ -87,11 +110,8 @@ def test_replayed_state_equals_live_state(start, store, steps):
     model, bank = follows(SETUP, *snippets, "final_answer(0)", PROBE), Bank()
     with start(model, bank, max_failures=9).conversation() as live:
         live.send("Work.")
-        copy = store.acquire(f"copy of {live.id}", agent="agent", identity=None)
-        copy.append(store.read(live.id))
-        copy.close()
         calls = len(bank.paid), bank.reads
-        with start(model, bank).conversation(f"copy of {live.id}") as replayed:
+        with start(model, bank).conversation(copy(store, live.id)) as replayed:
             assert replayed.send("Show.").output == live.send("Show.").output
     assert (len(bank.paid), bank.reads) == calls
 

@@ -72,11 +72,26 @@ def test_parallel_calls_to_one_conversation_take_turns(team):
     assert team([f"final_answer(sorted({code}))"], child).run("Go.").output == [1, 2, 3, 4]
 
 
-def test_the_model_is_told_of_a_wrong_name_and_of_a_child_without_an_answer(team):
+def test_the_model_is_told_of_a_wrong_name_and_of_a_child_without_an_answer(team, bank):
     parent = ["Subagents.run('nobody', 'Pay.')", ONE, "final_answer(0)"]
-    steps = team(parent, ["1 / 0"] * 4).run("Go.").steps
+    steps = team(parent, ["Bank.pay(n) / 0", *["1 / 0"] * 3], bank).run("Go.").steps
     assert "They are: clerk" in steps[0].error.message
     assert "clerk gave no answer" in steps[1].error.message
+    assert "Bank.pay(amount=1)" in steps[1].error.message
+
+
+def test_a_rolled_back_step_does_not_start_its_children_again(team, bank):
+    retry = MANY.replace("final_answer", "print") + "\nbytearray(2**30)", MANY
+    child = ["final_answer(Bank.pay(n) and 1 / (n - 1))", *["1 / 0"] * 3]
+    output = team(retry, child, bank).run("Go.").output
+    assert "gave no answer" in output[0] and output[1:] == ["1.0", "0.5"]
+    assert sorted(bank.paid) == [1, 2, 3]
+
+
+def test_a_paused_childs_handles_live_as_long_as_its_parent_is_open(team, bank):
+    guarded = tool(bank, needs_approval=["Account.close"])
+    chat = team([ONE], ["final_answer(Bank.account(n).close())"], guarded).conversation()
+    assert chat.approve(chat.send("Go.").pending[0].id).output == "receipt 1"
 
 
 def test_recovery_enters_the_same_child_again(team, store):

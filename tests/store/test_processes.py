@@ -133,6 +133,7 @@ def test_a_forked_child_has_its_own_connections_and_writers(store_url, spawn, op
     assert store.read("c") == store.read("child") == [b"1", b"2"]
 
 
+@pytest.mark.slow
 def test_processes_can_create_the_store_at_the_same_moment(store_url, spawn, opened):
     code = """
         import legionpy._store.sql_store

@@ -71,6 +71,7 @@ def test_concurrent_turns_are_those_of_open_writers(store, store_url, opened):
     first.close()
 
 
+@pytest.mark.slow
 def test_racing_processes_share_the_turns_and_the_dead_hold_none(store, store_url, spawn):
     code = """
         store = open_store(url)

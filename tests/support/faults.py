@@ -3,6 +3,7 @@
 As a program it reads one point per line, forks a host for it, and prints the host's exit code.
 """
 
+import importlib
 import itertools
 import json
 import os
@@ -143,16 +144,14 @@ def _victim(url, folder, point):
 
 
 if __name__ == "__main__":
-    import legionpy._agent.subagents
-    import legionpy._store.sql_store
-    import legionpy._store.sqlite  # noqa: F401
-
+    for lazy in ("_agent.subagents", "_store.sql_store", "_store.sqlite"):
+        importlib.import_module(f"legionpy.{lazy}")
     for kind in KINDS:
         agent_for(kind, None).system_prompt()
     for line in sys.stdin:
         arguments = json.loads(line)
         if arguments[0].startswith("postgres"):
-            import legionpy._store.postgres
+            importlib.import_module("legionpy._store.postgres")
         if (pid := os.fork()) == 0:
             try:
                 _victim(*arguments)
