@@ -171,7 +171,7 @@ def programs(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
 
 def call(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
     code = f"t = 0\nfor i in range({CALLS}):\n    t = add(t, i)\nt"
-    seconds = field.race(code, 2 * options.rounds, tools=TOOLS, names=options.names)
+    seconds = field.race(code, 3 * options.rounds, tools=TOOLS, names=options.names)
     yield against("Monty", 1.5, "Tool call", {name: s / CALLS for name, s in seconds.items()})
 
 

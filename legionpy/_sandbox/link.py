@@ -140,9 +140,10 @@ class Link:
         return Overrun(Problem("WorkerCrashed", message, hint=hint))
 
     def _timed_out(self) -> Overrun:
+        seconds = self._limits.seconds
         problem = Problem(
             "TimeoutError",
-            f"The step ran past its limit of {self._limits.seconds:g} seconds.",
+            f"The step ran past its limit of {seconds:g} second{'' if seconds == 1 else 's'}.",
             hint="Look for an endless loop, or do less in one step.",
         )
         self._worker.interrupt()

@@ -95,6 +95,19 @@ def test_a_rollback_brings_back_frames_and_random_arrays(box):
     pd.testing.assert_frame_equal(box.run("df").value, before)
 
 
+def test_a_library_that_opens_a_file_is_told_why_it_cannot(box):
+    for code in ("pd.read_csv('data.csv')", "sales().to_csv('data.csv')"):
+        assert "has no files" in box.run(code).error.hint
+
+
+def test_numpy_scalars_arrive_as_plain_values_where_numpy_is_not_allowed():
+    def summary() -> dict:
+        return {"n": np.int64(5), "mean": np.float32(0.5), "ok": np.bool_(True), "a": np.str_("b")}
+
+    with Sandbox([summary]) as box:
+        assert box.run("summary()").text == "{'n': 5, 'mean': 0.5, 'ok': True, 'a': 'b'}"
+
+
 def test_a_frame_needs_its_library_to_be_allowed():
     with Sandbox([sales]) as box:
         with pytest.raises(ConfigError, match=r'allow=\["pandas"\]'):

@@ -101,6 +101,26 @@ def test_a_record_reads_both_ways_and_comes_back_as_the_users_class(box):
     assert "Did you mean 'price'" in box.run("i.prise").error.message
 
 
+def test_the_functions_of_dataclasses_take_a_record(box):
+    code = """
+from dataclasses import *
+@dataclass
+class Line:
+    item: stock.Item
+i = stock.item('nut')
+changed = replace(i, price=1)
+i['__class__'] = 'not an attribute'
+asdict(Line(i)), astuple(changed), [f.name for f in fields(stock.Item)], is_dataclass(i)"""
+    step = box.run(code)
+    assert step.error is None
+    assert step.value == (
+        {"item": {"sku": "nut", "price": 2.5}},
+        ("nut", 1),
+        ["sku", "price"],
+        True,
+    )
+
+
 def test_an_argument_that_cannot_cross_names_its_type_and_the_fix(box):
     step = box.run("class Own: pass\nstock.echo([Own()])")
     assert (step.error.type, step.tool_calls) == ("TypeError", [])

@@ -81,7 +81,7 @@ def test_the_stored_format_does_not_change(data):
 
 def test_equal_sets_give_equal_bytes():
     items = [8, 0, (16, "a"), None, "b", frozenset({24, 32})]
-    assert encode(set(items)) == encode(set(items[::-1]))
+    assert encode(set(items)) == encode({*items[::-1]})
 
 
 def test_a_defaultdict_arrives_as_a_dict():

@@ -7,7 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 from gc import get_referents
 from itertools import chain, islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -134,7 +134,7 @@ class _Writer:
 
     def replace(self, value: Any) -> object:
         """Gives something of a known type for an object of an unknown one."""
-        library = str(type(value).__module__).partition(".")[0]
+        library = _library_of(type(value))
         if library == "numpy" and (parts := _numpy.split(value)):
             return _NumpyParts(parts)
         if library == "pandas" and (parts := _pandas.split(value)):
@@ -151,7 +151,9 @@ class _Writer:
         if len(items) >= _MANY and depth < MAX_DEPTH // 4:
             kinds = set(map(type, items))
             if kinds.isdisjoint(_KNOWN):
-                items = list(map(self.replace, items))
+                # Whatever `convert` gives back unchanged is refused when it is written.
+                is_direct = {"numpy", "pandas"}.isdisjoint(map(_library_of, kinds))
+                items = list(map((is_direct and self.convert) or self.replace, items))
                 kinds = set(map(type, items))
             if len(kinds) == 1 and self.write_columns(items, kinds.pop(), depth):
                 return
@@ -173,12 +175,20 @@ class _Writer:
             return False
         tag, split = _SPLITTERS[kind]
         self.tokens += _TOKENS[Tag.EACH], int(tag)
+        if kind is Record:
+            for operand in ("key", "fields", "is_tuple"):
+                self.write(list(map(attrgetter(operand), items)), depth)
+            return True
         # One flat list rather than a tuple per item, which would keep the collector busy.
         operands = list(chain.from_iterable(map(split, items)))
         count = len(operands) // len(items)
         for position in range(count):
             self.write(operands[position::count], depth)
         return True
+
+
+def _library_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
 
 
 def _is_table(names: list[Any], rows: list[dict[Any, Any]]) -> bool:

@@ -69,7 +69,7 @@ class WireError(ValueError):
     """A value can't be encoded, or bytes can't be decoded."""
 
 
-class Record(Struct, frozen=True):
+class Record(Struct, frozen=True, gc=False):  # never in a cycle, and often one of very many
     """The data of a dataclass, model or named tuple of the class that `key` names."""
 
     key: str

@@ -4,12 +4,14 @@ array    dtype, shape, bytes in C order
 objects  shape, items in C order
 strings  shape, items in C order (the variable-width string dtype)
 scalar   an array of no dimensions
+item     dtype, and a scalar as Python has it, which is what a side without numpy gets
 """
 
 import math
 import re
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +20,7 @@ from legionpy_sandbox.wire._format import WireError
 
 # No dtype that holds pointers, and none whose items take no space.
 _DTYPE = re.compile(r"[<>|]([biufcSU][1-9]\d{0,8}|[mM]8(\[\d{0,9}[A-Za-z]{1,2}\])?)", re.ASCII)
+_ITEM_DTYPE = re.compile(r"b1|[iu][1248]|f[248]|U")
 
 
 def library(name: str) -> Any:
@@ -30,9 +33,21 @@ def library(name: str) -> Any:
         ) from None
 
 
+@cache
+def _has_numpy() -> bool:
+    try:
+        library("numpy")
+    except WireError:
+        return False
+    return True
+
+
 def split(value: Any) -> tuple[str, list[Any]] | None:
     numpy = library("numpy")
     if isinstance(value, numpy.generic):
+        dtype = "U" if value.dtype.kind == "U" else value.dtype.str[1:]
+        if _ITEM_DTYPE.fullmatch(dtype):
+            return "item", [dtype, value.item()]
         return "scalar", [numpy.asarray(value)]
     if type(value) not in (numpy.ndarray, numpy.matrix, numpy.memmap):
         return None
@@ -47,6 +62,8 @@ def split(value: Any) -> tuple[str, list[Any]] | None:
 
 
 def build(kind: str, parts: list[Any], imply: Callable[[int], None]) -> object:
+    if kind == "item":
+        return _build_item(*parts)
     numpy = library("numpy")
     if kind == "scalar":
         [array] = parts
@@ -66,6 +83,12 @@ def build(kind: str, parts: list[Any], imply: Callable[[int], None]) -> object:
     if kind == "strings" and type(content) is list and set(map(type, content)) <= {str}:
         return numpy.array(content, dtype="T").reshape(shape)
     raise ValueError("unknown kind of array")
+
+
+def _build_item(dtype: str, item: object) -> object:
+    if not _ITEM_DTYPE.fullmatch(dtype) or type(item) not in (bool, int, float, str):
+        raise TypeError("expected a scalar")
+    return library("numpy").dtype(dtype).type(item) if _has_numpy() else item
 
 
 def _implied_items(shape: list[int]) -> int:

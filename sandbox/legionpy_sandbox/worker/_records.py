@@ -1,6 +1,7 @@
 """The objects that stand for a tool's records and handles."""
 
 import copy
+import dataclasses
 import json
 import sys
 from collections import namedtuple
@@ -58,11 +59,36 @@ class _MissingField(KeyError, AttributeError):
 _MissingField.__name__ = _MissingField.__qualname__ = "KeyError"
 
 
+_GO_BETWEENS = ("dataclasses", "legionpy_sandbox.language")
+
+
+class _DataclassFields:
+    """Lets asdict(), replace() and fields() take a record, as its class's source suggests."""
+
+    def __get__(self, record: "Fields | None", owner: Any) -> dict[str, Any]:
+        asker = sys._getframe(1)
+        while asker.f_back and str(asker.f_globals.get("__name__")).startswith(_GO_BETWEENS):
+            asker = asker.f_back
+        # pandas and pprint do better with it as the dict that it is.
+        if asker.f_globals.get("__name__") != MAIN:
+            raise AttributeError("__dataclass_fields__")
+        names = vars(owner).get("__match_args__", ()) if record is None else dict.keys(record)
+        # dataclasses reads these attributes unguarded, and a snippet can add any key.
+        return {name: _field(name) for name in names if type(name) is str and name[:1] != "_"}
+
+
+def _field(name: str) -> Any:
+    field: Any = dataclasses.field()
+    field.name, field.type, field._field_type = name, Any, vars(dataclasses)["_FIELD"]
+    return field
+
+
 class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     """A dataclass or model. It is a dict, so that json and pandas take it as it is."""
 
     __slots__ = ()
     _known: ClassVar[set[str]]
+    __dataclass_fields__ = _DataclassFields()
 
     def __missing__(self, name: object) -> NoReturn:
         owner, advice = type(self).__name__, suggest(str(name), map(str, self))
@@ -172,7 +198,10 @@ class _ShadowingField:
         if record is None:
             return getattr(dict, self._name)
         caller = sys._getframe(1).f_globals.get("__name__", "__main__")
-        if caller.startswith(("__main__", "legionpy_sandbox")) and self._name in record:
+        if (
+            caller.startswith(("__main__", "legionpy_sandbox", "dataclasses"))
+            and self._name in record
+        ):
             return record[self._name]
         return getattr(dict, self._name).__get__(record)
 

@@ -44,6 +44,12 @@ _read_manifest = Decoder(Manifest).decode
 _WORD = re.compile(r"\w+")
 _RESERVE_BYTES = 2**21  # address space to give back when memory runs out; it is never touched
 _LONGEST_SLEEP = 1e8
+_NO_FILES = "The sandbox has no files. Get data from a tool or a variable, or use io.StringIO."
+
+
+def _is_about_a_file(error: Any) -> bool:
+    """Whether a library tried to open one. A tool's errors arrive without `filename`."""
+    return type(error) in (FileNotFoundError, PermissionError) and error.filename is not None
 
 
 class Session:
@@ -137,6 +143,8 @@ class Session:
         except BaseException as error:
             if not done.finished:
                 done.problem = self._interpreter.explain(error)
+                if _is_about_a_file(error):
+                    done.problem.hint = done.problem.hint or _NO_FILES
         try:
             self._interpreter.namespace.pop(_provided.FINISHER, None)
             _asyncio.discard_unstarted()

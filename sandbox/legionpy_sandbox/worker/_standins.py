@@ -2,6 +2,7 @@
 
 import builtins
 import enum
+import gc
 import types
 from ast import literal_eval
 from collections.abc import Callable
@@ -27,6 +28,7 @@ Caller = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
 _STANDARD_ERRORS = {
     kind.__name__: kind for kind in (JSONDecodeError, InvalidOperation, DivisionByZero)
 }
+_LARGE_BYTES = 2**16
 _construct = type.__call__  # past StandInClass.__call__, which asks the host
 
 
@@ -81,7 +83,13 @@ class StandIns:
         return self._tools[spec.name]
 
     def decode(self, data: bytes) -> object:
-        return wire.decode(data, self._revive)
+        if len(data) < _LARGE_BYTES or not gc.isenabled():
+            return wire.decode(data, self._revive)
+        gc.disable()  # decoding makes no garbage, and the collector would walk all it has made
+        try:
+            return wire.decode(data, self._revive)
+        finally:
+            gc.enable()
 
     def _constants(self, data: bytes) -> Any:
         return self.decode(data) if data else {}
