@@ -70,6 +70,23 @@ class Stop:
         finally:
             self.wakers.discard(wake)
 
+    @contextlib.contextmanager
+    def after(self, seconds: float | None) -> Iterator[None]:
+        """Trips if the block outlasts a budget of time."""
+        if seconds is None:
+            yield
+            return
+        reason = f"The budget of {seconds:g} seconds is used up."
+        if seconds == 0:
+            self.trip("limit", reason)
+        timer = threading.Timer(seconds, self.trip, ("limit", reason))
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
 
 class Runtime:
     """Where a turn runs the user's code, and where it sends its events."""

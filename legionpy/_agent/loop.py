@@ -5,8 +5,7 @@ continuing after an approval and recovering from a crash are all the same code.
 """
 
 import contextlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -47,7 +46,7 @@ class Loop:
         """Takes the turn as far as it can go, and leaves all of it stored."""
         stop = self._scope.runtime.stop
         try:
-            with self._deadline():
+            with stop.after(self._scope.account.budget.seconds):
                 while self._turn.ended is None:
                     self._step()
         except Paused:
@@ -128,23 +127,6 @@ class Loop:
             self._scope.runtime.call(setup.on_max_steps, Response(self._scope, steps[-1]))
         else:
             logger.warning("Agent %a reached max_steps=%d.", setup.name, setup.max_steps)
-
-    @contextlib.contextmanager
-    def _deadline(self) -> Iterator[None]:
-        seconds, stop = self._scope.account.budget.seconds, self._scope.runtime.stop
-        if seconds is None:
-            yield
-            return
-        reason = f"The budget of {seconds:g} seconds is used up."
-        if seconds == 0:
-            stop.trip("limit", reason)
-        timer = threading.Timer(seconds, stop.trip, ("limit", reason))
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
 
     def _end(self, status: Literal["limit", "cancelled"], reason: str) -> None:
         if self._journal.failure or self._turn.ended:

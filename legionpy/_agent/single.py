@@ -1,10 +1,8 @@
 """Turns that skip the loop: one reply of the model, or one snippet of the caller's."""
 
-import contextlib
 import secrets
-import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -25,7 +23,7 @@ from legionpy._journal.log import Journal
 from legionpy._models.protocol import Message
 from legionpy._prompts import paragraphs
 from legionpy._results import Step
-from legionpy._runtime import Runtime, Stop, Stopped
+from legionpy._runtime import Runtime, Stopped
 from legionpy._sandbox.session import reset_variables
 from legionpy._text import clip, storable
 
@@ -72,7 +70,7 @@ def run_snippet(driver: Driver, code: str, context: Mapping[str, Any], runtime: 
         scope = driver.scope(setup.offering, context, runtime)
         scope.can_pause = False  # the caller can't be the one who approves
         try:
-            with _deadline(setup.budget.seconds, stop), driver.worker(stop) as session:
+            with driver.worker(stop.after(setup.budget.seconds, stop)) as session:
                 session().finish(scope, session().begin(scope, code))
         except Stopped:
             _end_early(journal, "limit" if stop.kind == "limit" else "cancelled", stop.reason)
@@ -95,20 +93,3 @@ def _end_early(
     if not journal.failure:
         abandon_step(journal, reason)
         journal.stage(TurnEnded(status, reason))
-
-
-@contextlib.contextmanager
-def _deadline(seconds: float | None, stop: Stop) -> Iterator[None]:
-    if seconds is None:
-        yield
-        return
-    reason = f"The budget of {seconds:g} seconds is used up."
-    if seconds == 0:
-        stop.trip("limit", reason)
-    timer = threading.Timer(seconds, stop.trip, ("limit", reason))
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()

@@ -23,7 +23,7 @@ PUBLIC = {
         ToolRequest ToolSchema model""",
     "legionpy.stores": "ConversationInfo Progress Store Writer open_store",
     "legionpy.testing": "ScriptedModel",
-    "legionpy.mcp": "",
+    "legionpy.mcp": "Connection app connect serve",
     "legionpy.temporal": "",
     "legionpy_tools": """
         Files Http Human Sql Subagents arun_parallel arun_pipeline run_parallel run_pipeline""",
