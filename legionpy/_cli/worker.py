@@ -51,7 +51,7 @@ def command(
     from legionpy._temporal.server import Server
     from legionpy._temporal.worker import serve
 
-    server = Server(address, namespace, task_queue)
+    server = Server(address, namespace, task_queue, is_worker=True)
     with reserved_stdout(), contextlib.ExitStack() as stack:
         agents = {name: stack.enter_context(agent) for name, agent in setup.agents().items()}
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

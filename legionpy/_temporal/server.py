@@ -1,14 +1,15 @@
 """The connection to Temporal, for clients and workers."""
 
 import hashlib
+import logging
 import os
 from datetime import timedelta
 from functools import cache
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
-from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
+from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
 from legionpy._agent.setup import optional
 from legionpy._errors import ConfigError, LegionError
@@ -16,6 +17,7 @@ from legionpy._temporal.workflow import WORKFLOW, Backlog, Signal
 from legionpy._text import one_line
 
 _TIMEOUT = timedelta(seconds=15)
+_RETRIES = RetryConfig(max_elapsed_time_millis=4000)  # a caller is waiting
 _NAME_BYTES = 400  # Temporal takes 1,000 for a workflow's id, which holds two names
 
 
@@ -26,7 +28,14 @@ class QueueError(LegionError):
 class Server:
     """What isn't given comes from Temporal's own TEMPORAL_* variables and profile."""
 
-    def __init__(self, address: str | None, namespace: str | None, task_queue: str) -> None:
+    def __init__(
+        self,
+        address: str | None,
+        namespace: str | None,
+        task_queue: str,
+        *,
+        is_worker: bool = False,
+    ) -> None:
         if not isinstance(task_queue, str) or not 0 < len(task_queue.strip()) <= 100:
             raise ConfigError(f"A task queue's name is 1 to 100 characters, not {task_queue!r}.")
         try:
@@ -44,6 +53,8 @@ class Server:
         if "/" in self.address or "@" in self.address:
             raise ConfigError("Temporal's address is a host and a port, such as localhost:7233.")
         options.update({"target_host": self.address, "namespace": self.namespace})
+        if not is_worker:
+            options["retry_config"] = _RETRIES
         self._clients: dict[int, Client] = {}  # by process, since none survives a fork
 
     async def client(self) -> Client:
@@ -88,4 +99,7 @@ class Server:
 
 @cache
 def _runtime(pid: int) -> Runtime:
-    return Runtime(telemetry=TelemetryConfig())
+    # Left alone, Temporal's core writes to the application's stdout.
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
+    logs = LoggingConfig(LoggingConfig.default.filter, forwarding)
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
