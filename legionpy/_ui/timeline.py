@@ -98,7 +98,7 @@ class Timeline:
             "brief": brief,
             "arguments": given,
             "result": result,
-            "preview": one_line(result.text, 120) if result else "",
+            "preview": one_line(result.text.replace("[\n  ", "[", 1), 120) if result else "",
             "failed": bool(finished and finished.failure),
             "state": _state(turn, call),
             "decision": decision and ("approved" if decision.approved else "denied"),
