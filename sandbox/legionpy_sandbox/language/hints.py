@@ -19,6 +19,10 @@ _MOST_LISTED = 20
 
 _NO_FILES = "There are no files here. Data comes from tools and variables; io.StringIO wraps text."
 _NO_EXIT = "Call final_answer(value) to finish."
+_DEFINE_IT = (
+    "Define it first. Variables from earlier steps remain, but not those after a failed line."
+)
+_NOT_TOOLS = ("help", "parallel", "final_answer")
 _MISSING_NAMES = {
     "open": _NO_FILES,
     "__file__": _NO_FILES,
@@ -228,9 +232,18 @@ def _for_name(name: str, scene: Scene) -> str:
             return did_you_mean(name, scene.provided) or f"Add `from {module} import {name}`."
     if name in sys.stdlib_module_names and re.search(rf"\b{name}\.", scene.source):
         return f"Define {name} first. The module of that name is not available here."
-    return did_you_mean(name, scene.variables()) or (
-        "Define it first. Variables from earlier steps remain, but not those after a failed line."
-    )
+    return did_you_mean(name, scene.variables()) or _for_unknown_tool(name, scene) or _DEFINE_IT
+
+
+def _for_unknown_tool(name: str, scene: Scene) -> str:
+    """Small models call the tools of the prompt's examples."""
+    call = re.search(rf"\b{re.escape(name)}\.(\w+)\(", scene.source)
+    tools = [known for known in scene.provided if known not in _NOT_TOOLS]
+    if call is None or not tools:
+        return ""
+    if tool := _tool_called(call[1], scene):
+        return f"There is no {name}. Use {tool}."
+    return f"Define {name} first, or use one of the tools: {_listed(tools)}."
 
 
 def _for_key(error: KeyError, scene: Scene) -> str:
@@ -303,7 +316,7 @@ def _for_type(message: str, scene: Scene) -> str:
 
 def _for_uncallable(node: ast.expr, scene: Scene) -> str:
     value, text = scene.value_of(node), ast.unparse(node)
-    if isinstance(value, ModuleType):
+    if isinstance(value, ModuleType) or any(value is tool for tool in scene.provided.values()):
         functions = [name for name in _public(value) if callable(getattr(value, name, None))]
         if value.__name__ in functions:
             return f"{text} is the module. Write {text}.{value.__name__}(...)."
