@@ -145,6 +145,18 @@ def test_an_owner_that_was_taken_over_makes_no_further_call(start, store_url):
     assert [turn.output for turn in chat(bank).results()] == ["in doubt"]
 
 
+def test_taking_over_a_parent_fences_its_running_child_too(start):
+    def chat(bank):
+        child = follows("Bank.pay(1)\nBank.pay(2)", "final_answer('in doubt')")
+        clerk = start(child, bank, name="clerk", store=None)
+        model = follows("final_answer(Subagents.run('clerk', 'Pay.'))")
+        return start(model, Subagents([clerk])).conversation("c")
+
+    with stalled(lambda bank: chat(bank).send("Go.")) as (bank, old):
+        assert chat(bank).resume(take_over=True).output == "in doubt"
+    assert isinstance(old.exception(), BusyError) and bank.paid == [1]
+
+
 @pytest.mark.parametrize(
     "limit", [RateLimit(tokens=20), RateLimit(steps=2)], ids=["tokens", "steps"]
 )
