@@ -108,10 +108,12 @@ def process_attempts(host, channel):
 
 def memory_attempts():
     return {
-        "raise the cap": lambda: resource.setrlimit(resource.RLIMIT_AS, (-1, -1)),
+        "raise the cap": lambda: resource.setrlimit(
+            resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2
+        ),
         "exceed the cap": lambda: mmap.mmap(-1, 100 << 20, mmap.MAP_PRIVATE),
         "shared memory": lambda: mmap.mmap(-1, 4096),
-        "memory file": lambda: os.memfd_create("ballast"),
+        "memory file": lambda: checked(LIBC.memfd_create(b"ballast", 0)),
     }
 
 
