@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 from datetime import timedelta
 from functools import cache
 
@@ -93,7 +94,9 @@ class Server:
         advice = "Check the address, and that the server is running."
         if isinstance(cause, RPCError) and cause.status is RPCStatusCode.NOT_FOUND:
             advice = f"Check that it has the namespace {self.namespace!r}."
-        detail = one_line(str(cause), 400).rstrip(".")
+        # A failure to connect comes as a dump of nested Rust values, with the reason innermost.
+        reasons = re.findall(r'message: "([^"]+)"|error: "([^"]+)"', str(cause))
+        detail = one_line("".join(reasons[-1]) if reasons else str(cause), 400).rstrip(".")
         return QueueError(f"Can't use Temporal at {self.address}: {detail}. {advice}")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -236,6 +237,25 @@ def test_a_failed_turn_raises_as_in_process_and_goes_on_when_submitted_again(ser
     again = served.client.submit(task, conversation="flaky", key="k")
     assert again.result(PATIENCE).output == "paid flaky!"
     assert served.effects()["flaky"] == 1
+
+
+@pytest.mark.parametrize("failing", ["model", "context"])
+def test_a_message_can_be_cancelled_between_two_attempts(served, model, failing):
+    worker, name = served.only_worker, f"retry-{failing}"
+    model.refuses = lambda snippet: name in snippet
+    try:
+        with served.flag("locked-retry-context"):
+            turn = served.client.submit(pays(name), conversation=name, identity=name)
+            until(lambda: f"'{name}' will be tried again" in worker.log(), "the first attempt")
+            worker.signal(signal.SIGSTOP)  # or a slow test would be overtaken by the last attempt
+            try:
+                turn.cancel()
+            finally:
+                worker.signal(signal.SIGCONT)
+            status = turn.result(PATIENCE).status
+    finally:
+        model.refuses = lambda snippet: False
+    assert (status, served.effects()[name]) == ("cancelled", 0)
 
 
 def test_a_rate_limit_reaches_the_caller(served):
