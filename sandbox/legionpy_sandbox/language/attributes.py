@@ -274,7 +274,7 @@ class Attributes(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
-    def __ior__(self, other: Any) -> Any:  # type: ignore[misc, override]
+    def __ior__(self, other: Any) -> Any:  # type: ignore[misc]
         self.update(other)
         return self
 
