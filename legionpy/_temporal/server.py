@@ -6,6 +6,7 @@ import os
 import re
 from datetime import timedelta
 from functools import cache
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
@@ -40,7 +41,7 @@ class Server:
         if not isinstance(task_queue, str) or not 0 < len(task_queue.strip()) <= 100:
             raise ConfigError(f"A task queue's name is 1 to 100 characters, not {task_queue!r}.")
         try:
-            self._options = ClientConfig.load_client_connect_config()
+            self._options: dict[str, Any] = dict(ClientConfig.load_client_connect_config())
         except (RuntimeError, OSError, ValueError) as error:
             raise ConfigError(f"Temporal's settings can't be read: {error}") from None
         options = self._options
