@@ -9,7 +9,7 @@ from legionpy_sandbox.wire import WireError
 
 _LARGEST_DECODED = 1_000_000  # bytes; a larger value is decoded only when a person asks for it
 _WIDTH = 88
-_BRACKETS: dict[type, str] = {list: "[]", tuple: "()"}
+_BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ def literal(value: Any, *, spread: bool = False) -> Iterator[str]:
 
 
 def _container(value: Any, spread: bool) -> Iterator[str]:
-    opening, closing = _BRACKETS.get(type(value), "{}")
+    opening, closing = _BRACKETS.get(type(value), ("{", "}"))
     yield f"{opening}\n  " if spread else opening
     for position, item in enumerate(value):
         if position:
