@@ -1,9 +1,12 @@
 """Every name here is kept for good. Add to these lists with care, and never take away."""
 
 import importlib
+import inspect
 import pkgutil
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +27,7 @@ PUBLIC = {
     "legionpy.stores": "ConversationInfo Progress Store Writer open_store",
     "legionpy.testing": "ScriptedModel",
     "legionpy.mcp": "Connection app connect serve",
-    "legionpy.temporal": "",
+    "legionpy.temporal": "Client QueueError Turn",
     "legionpy_tools": """
         Files Http Human Sql Subagents arun_parallel arun_pipeline run_parallel run_pipeline""",
 }
@@ -59,3 +62,16 @@ print(seen, sorted(heavy & sys.modules.keys()), threading.active_count())
     code = f"import sys; sys.dont_write_bytecode = True\n{program}"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert run.stdout == "[] [] 1\n"
+
+
+@pytest.mark.parametrize("name", legionpy.__all__)
+def test_the_reference_names_every_export_argument_and_member(name):
+    words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs/api.md").read_text("utf-8")))
+    expected = {name}
+    if name in ("Agent", "Conversation", "Sandbox", "Runs", "ToolSet", "Step", "Result", "Pending"):
+        cls = getattr(legionpy, name)
+        members = {member for member in dir(cls) if not member.startswith("_")}
+        expected |= members - {f"a{member}" for member in members}
+        if name in ("Agent", "Sandbox"):
+            expected |= inspect.signature(cls).parameters.keys()
+    assert expected - words == set()
