@@ -64,6 +64,7 @@ def from_headers(machine, *expressions):
     return values
 
 
+@pytest.mark.slow
 def test_the_numbers_are_those_of_the_kernel_headers(machine):
     expected = from_headers(machine, *(f"__NR_{name}" for name in ALLOWED))
     ours = {name: getattr(syscall, machine) for name, syscall in ALLOWED.items()}

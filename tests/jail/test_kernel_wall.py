@@ -50,17 +50,20 @@ def test_no_attempt_succeeds_inside_it(attempt):
 
 
 @pytest.mark.parametrize("feature", ["namespaces", "mount"])
+@pytest.mark.slow
 def test_without_namespaces_only_stat_of_a_known_path_gets_through(attempt, feature):
     walls, succeeded, _ = attempt("jailed", without=[feature])
     assert (walls["missing"], succeeded) == ([], {"stat"})
 
 
 @pytest.mark.parametrize("rights", ["[13, 0, 0]", "[60, 60, 60]"], ids=["first", "future"])
+@pytest.mark.slow
 def test_the_jail_holds_when_we_and_the_kernel_know_different_landlocks(attempt, rights):
     walls, succeeded, _ = attempt("jailed", rights, without=["namespaces"])
     assert (walls["missing"], succeeded) == ([], {"stat"})
 
 
+@pytest.mark.slow
 def test_seccomp_alone_leaves_only_reading(attempt):
     walls, succeeded, _ = attempt("jailed", without=["landlock", "namespaces"])
     assert (walls["landlock"], walls["seccomp"]) == (False, True)
@@ -69,6 +72,7 @@ def test_seccomp_alone_leaves_only_reading(attempt):
     assert not succeeded & {"host memory", "host limits", "host priority"}
 
 
+@pytest.mark.slow
 def test_landlock_alone_guards_files_and_the_hosts_secrets(attempt):
     walls, succeeded, failed = attempt("jailed", without=["seccomp", "namespaces"])
     assert (walls["landlock"], walls["seccomp"]) == (True, False)

@@ -82,6 +82,7 @@ def test_endless_recursion_is_an_ordinary_error(code):
         "large()",
     ],
 )
+@pytest.mark.slow
 def test_running_out_of_memory_rolls_the_step_back(code):
     def large() -> bytes:
         return bytes(20 << 20)
@@ -95,6 +96,7 @@ def test_running_out_of_memory_rolls_the_step_back(code):
 
 
 @linux_only
+@pytest.mark.slow
 def test_an_input_that_does_not_fit_in_memory_does_not_spoil_later_steps():
     with Sandbox(limits=Limits(memory_mb=16)) as box:
         box.run("x = 1")
@@ -190,6 +192,7 @@ def test_the_calls_of_a_killed_step_are_told_and_not_made_again():
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_replay_that_differs_is_told_and_keeps_all_inputs():
     with Sandbox([stock], allow=["os"], limits=Limits(memory_mb=64)) as box:
         box.run("import os\nstock.ship(str(os.getpid()))", inputs={"first": 1})
@@ -212,6 +215,7 @@ def test_past_the_journals_limit_variables_last_only_as_long_as_the_worker():
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_worker_that_dies_in_or_between_steps_is_replaced():
     def crash(pid: int) -> None:
         psutil.Process(pid).send_signal(11)

@@ -29,6 +29,7 @@ def test_every_value_comes_back_exactly_and_encodes_the_same_again(value):
     ids=ascii,
 )
 @pytest.mark.parametrize("position", [0, 600, 1999])
+@pytest.mark.slow
 def test_one_odd_value_among_plain_rows_keeps_its_type(odd, position):
     rows = [{"id": n, "tags": ["a"]} for n in range(2000)]
     rows[position]["tags"] = odd
