@@ -32,7 +32,7 @@ class Journal:
         self.stored = 0  # how many entries the store is known to hold
         self.last_stored = b""
         self.failure: BaseException | None = None  # once set, the records are ahead of the store
-        self._keeps_turns = keeps_turns
+        self.keeps_turns = keeps_turns
         self._unsaved: list[entries.Entry] = []
         self._unsaved_tokens = self._unsaved_steps = 0  # of sub-agents
         self._lock = threading.Lock()
@@ -114,13 +114,13 @@ class Journal:
         self._step = StepRecord(
             self.steps, f"{turn.started.id}/{self.steps}", replied, self.compaction
         )
-        if not self._keeps_turns:
+        if not self.keeps_turns:
             turn.steps.clear()
         turn.steps.append(self._step)
 
     def _turn_started(self, entry: entries.TurnStarted) -> None:
         system = self.turn.system if self.turns else ""
-        if not self._keeps_turns:
+        if not self.keeps_turns:
             self.turns.clear()
         self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
         if entry.mode != "repl":

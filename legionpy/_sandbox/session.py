@@ -179,11 +179,14 @@ class Session:
         then, now = journal.history.reset.python, platform.python_version()
         if then != now:
             reason += f" (it first ran on Python {then}, and this is {now})"
+        # A Sandbox has its earlier inputs only in the history.
+        lost_inputs = journal.history.forgotten and not journal.keeps_turns
+        kept = "The tools and the latest inputs" if lost_inputs else "Inputs and tools"
         problem = Problem(
             "VariablesLost",
             f"The variables of earlier steps are gone, because {reason}. This step was stopped, "
             "and no tool call was repeated.",
-            hint="Inputs and tools are still there. Define again what you need, without redoing "
+            hint=f"{kept} are still there. Define again what you need, without redoing "
             "anything that has already taken effect.",
         )
         journal.history.variables = ()
