@@ -4,17 +4,21 @@ The answer is checked against plain Python, and the exit status is 1 if they dif
 """
 
 import sys
+from collections import Counter
 
 import shop
 
 from legionpy import Agent, LegionError, Result, events
+from legionpy.models import Model
 
-QUESTION = "How many orders were placed by customers from Kenya?"
+QUESTION = "Which customer id has the highest sum of order totals?"
 
 
 def by_plain_python() -> int:
-    country = {customer["id"]: customer["country"] for customer in shop.customers()}
-    return sum(country[order["customer_id"]] == "Kenya" for order in shop.orders())
+    spent = Counter()
+    for order in shop.orders():
+        spent[order["customer_id"]] += order["total"]
+    return spent.most_common(1)[0][0]
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -42,11 +46,11 @@ def ask(agent: Agent, question: str) -> Result:
     return result
 
 
-def main(model: str = "local") -> int:
+def main(model: str | Model = "local") -> int:
     try:
         with Agent(model, tools=[shop], output=int, max_steps=5) as agent:
             show(f"Model: {agent.model.name}")
-            if model.partition(":")[0] == "local":
+            if str(model).partition(":")[0] == "local":
                 show("On a slow CPU, reading the prompt takes a few minutes.")
             answer = ask(agent, QUESTION).output
     except LegionError as error:

@@ -1,7 +1,7 @@
 """Worked examples: written into the system prompt, and read back out as turns for small models.
 
 A strong model learns from examples in its system prompt, and would take made-up turns for things
-that its user said. A small one ignores the former, and imitates the latter.
+that its user said. A small one works by imitating the turns before its own.
 """
 
 import re

@@ -63,7 +63,7 @@ def test_cancelling_stops_the_engine_partway_through_a_prompt(local):
     for thread in threading.enumerate():
         if thread.name == "legionpy-local":
             thread.join()
-    assert ask(local, long, max_tokens=1).usage.cached_tokens < 800
+    assert ask(local, long[:1000], max_tokens=1).usage.cached_tokens < 190  # of 200 words
 
 
 def test_tools_reach_the_model_and_its_call_comes_back_parsed():

@@ -1,0 +1,48 @@
+"""The demo: with a real model, and its verdict with a scripted one."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from legionpy import Agent
+from legionpy.models import model
+from support.scripts import writes
+
+sys.path.append(str(Path(__file__).parents[2] / "examples"))
+import demo
+import shop
+
+RIGHT = """
+orders = shop.orders()
+spent = lambda id: sum(o["total"] for o in orders if o["customer_id"] == id)
+final_answer(max({o["customer_id"] for o in orders}, key=spent))
+"""
+
+
+@pytest.mark.parametrize(("code", "status"), [(RIGHT, 0), ("final_answer(len(shop.orders()))", 1)])
+def test_the_demo_shows_the_steps_and_fails_on_a_wrong_answer(code, status, capsys):
+    assert demo.main(writes("print('\\x1b[2J')\n1 / 0", code)) == status
+    shown = capsys.readouterr().out
+    assert code.strip() in shown and "ZeroDivisionError" in shown and "\x1b" not in shown
+    assert "shop.orders: 3,000 rows" in shown
+    assert shown.endswith(f"Plain Python gives: {demo.by_plain_python()}\n")
+
+
+def test_the_demo_explains_a_bad_model_name(capsys):
+    assert demo.main("local:nonsense") == 1
+    assert "Hugging Face repo" in capsys.readouterr().out
+
+
+@pytest.mark.model
+def test_the_smallest_model_answers_by_writing_code_that_calls_the_shop():
+    smallest = model("local:HuggingFaceTB/SmolLM2-135M-Instruct", threads=1, max_tokens=80)
+    names = {product["id"]: product["name"] for product in shop.products()}
+    with Agent(smallest, tools=[shop], max_steps=1) as agent:
+        # Rounding differs between CPUs and can tip so small a model, so it has several tries.
+        for number in (12, 3, 20, 9, 16):
+            result = demo.ask(agent, f"What is product {number} called?")
+            if result.status == "done" and result.output == names[number]:
+                assert [call.name for call in result.steps[0].tool_calls] == ["shop.products"]
+                return
+    pytest.fail("It answered none of the questions.")
