@@ -101,6 +101,8 @@ def _serve_http(agent: "Agent", host: str, port: int, names: tuple[str, ...], au
         reason = os.strerror(error.errno or 0)
         raise ConfigError(f"Can't listen on {name}:{port}: {reason}. Try another --port.") from None
     with listener:
+        # asyncio sets it only on its own sockets. Without it, each reply waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         note(f"Serving MCP at http://{name}:{listener.getsockname()[1]}/mcp")
         settings = uvicorn.Config(
             served, log_level="warning", timeout_graceful_shutdown=5, ws="none"

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import json
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
 
 from mcp_types import Tool
 from pydantic_core import to_jsonable_python
@@ -151,6 +153,8 @@ class _Caller:
         repeatable = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
         try:
             sent = to_jsonable_python(arguments, bytes_mode="utf8")
+            # The SDK would send NaN as null, and drop the connection over a lone surrogate.
+            json.dumps(sent, allow_nan=False, ensure_ascii=False).encode()
         except ValueError as error:
             raise TypeError(f"{name} was not called: it takes only JSON data ({error}).") from None
 
@@ -158,7 +162,10 @@ class _Caller:
             result = await link.call(name, sent, repeatable)
             if result.is_error:
                 raise RuntimeError(link.scrub(results.error_of(result)))
-            return results.value_of(result, results.wrapped_schema(tool) is not None)
+            try:
+                return results.value_of(result, results.wrapped_schema(tool) is not None)
+            except ValueError as error:
+                raise link.unreadable(name, error) from None
 
         return await asyncio.wrap_future(self._remote.submit(call))
 
@@ -197,6 +204,10 @@ def _program(command: Any, env: Any, cwd: str | os.PathLike[str] | None) -> Prog
 def _endpoint(url: Any, headers: Any) -> Endpoint:
     if not isinstance(url, str) or not re.fullmatch(r"https?://[^\s/]\S*", url):
         raise ConfigError("url= takes an address that starts with http:// or https://.")
+    try:
+        urlsplit(url)
+    except ValueError:
+        raise ConfigError("url= has a host that can't be read. Check its brackets.") from None
     return Endpoint(url, _texts("headers", headers, r"[!-9;-~]+", r"([!-~]([ -~]*[!-~])?)?"))
 
 

@@ -8,7 +8,9 @@ import httpx2
 from mcp.client import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import CallToolResult, Tool
+from pydantic import ValidationError
 
+from legionpy._mcp.leniency import mend
 from legionpy._mcp.transports import Endpoint, Program, Watch
 from legionpy._text import clip
 
@@ -35,7 +37,12 @@ class _Session:
         try:
             with self._scope:
                 # A result that misses its schema is still the only news of an effect.
-                client = Client(target.open(self.watch), cache=None, validate_tool_results=False)
+                client = Client(
+                    target.open(self.watch),
+                    middleware=[mend],
+                    cache=None,
+                    validate_tool_results=False,
+                )
                 async with client:
                     self.client = client
                     self.settled.set()
@@ -133,6 +140,13 @@ class Link:
                 session.is_suspect = True  # some servers answer so when they have lost a session
                 said = session.watch.last_words if isinstance(self._target, Endpoint) else ()
                 raise RuntimeError(self.scrub(" ".join([error.message, *said]).strip())) from None
+            except ValidationError as error:
+                raise self.unreadable(name, error) from None
+
+    def unreadable(self, name: str, error: ValueError) -> RuntimeError:
+        """Passed on as it is, the error would read as a refusal of the call's arguments."""
+        problem = f"answered {name} with a result that can't be read: {_reason(error)}"
+        return RuntimeError(self.scrub(f"{self._label} {problem} {_IN_DOUBT}"))
 
     async def close(self) -> None:
         self._closed = True
@@ -188,4 +202,7 @@ def _reason(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         error = error.__cause__
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
     return f"{str(error).rstrip('.') or type(error).__name__}."

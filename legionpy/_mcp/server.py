@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import logging
+import threading
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
@@ -27,7 +28,7 @@ from legionpy._mcp import texts
 from legionpy._mcp.handles import Caller, Handles, Workspace, conversation_id, new_handle
 from legionpy._prompts import paragraphs
 from legionpy._results import Step
-from legionpy._runtime import Runtime, run_async
+from legionpy._runtime import Runtime, Stopped, run_async
 from legionpy._text import one_line, storable
 from legionpy._tools import ToolSet
 
@@ -181,11 +182,17 @@ class Repl:
         self._agent._check_open()
         identity = driver.custody.identity
         known = {} if identity is None else {"identity": identity}
-        context = {**known, **(driver.context(Ask(), runtime) or {})}
         try:
+            context = {**known, **(driver.context(Ask(), runtime) or {})}
             return run_snippet(driver, code, context, runtime)
-        except SystemExit as error:  # as argparse does, for arguments that a caller chose
-            raise RuntimeError("A tool tried to end the process.") from error
+        except Stopped:  # while the context was being built
+            raise BusyError(f"The code was not run. {runtime.stop.reason}") from None
+        except BaseException as error:
+            is_main = threading.current_thread() is threading.main_thread()
+            if isinstance(error, Exception) or (is_main and isinstance(error, KeyboardInterrupt)):
+                raise
+            # Such as argparse's SystemExit. It must end this call, and not the server.
+            raise RuntimeError(f"A tool or hook raised {type(error).__name__}.") from error
 
     def _new_driver(self, id: str, identity: str | None) -> Driver:
         agent = self._agent

@@ -1,6 +1,7 @@
 """`legionpy mcp` and the example, as the processes that a client starts."""
 
 import asyncio
+import contextlib
 import json
 import os
 import re
@@ -10,9 +11,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from mcp.client import Client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 
+from legionpy._cli import cli
+from legionpy_sandbox.isolation import Isolation
+from legionpy_sandbox.launch import start_worker
 from support.mcp_clients import TOKENS, handle_of, http_client, repl, text
 from support.processes import eventually
 
@@ -52,10 +57,8 @@ def project(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    ("mode", "era"),
-    [("auto", "2026-07-28"), pytest.param("legacy", "2025-11-25", marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("mode", "era"), [("auto", "2026-07-28"), ("legacy", "2025-11-25")])
 async def test_stdio_needs_no_key_and_no_handle_and_survives_noisy_tools(
     project, mode, era, caplog
 ):
@@ -123,7 +126,6 @@ async def test_http_is_on_loopback_and_takes_its_token_from_the_environment(proj
         assert "Traceback" not in server.communicate(timeout=60)[1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "token", "message"),
     [
@@ -132,30 +134,18 @@ async def test_http_is_on_loopback_and_takes_its_token_from_the_environment(proj
         (["--host", "0.0.0.0"], TOKENS["ann"], "needs the kernel jail"),
     ],
 )
-def test_other_addresses_need_a_token_and_the_jail(tmp_path, options, token, message):
-    program = """
-import socket, sys
-import legionpy._sandbox.settings as settings
-from legionpy._cli import main
-from legionpy_sandbox.isolation import Isolation
+def test_other_addresses_need_a_token_and_the_jail(monkeypatch, capfd, options, token, message):
+    def on_an_old_kernel(*args):
+        worker = start_worker(*args)
+        worker.isolation = Isolation(True, True, False, True, True, ("There is no Landlock.",))
+        return worker
 
-def on_an_old_kernel(*args, start=settings.start_worker):
-    worker = start(*args)
-    worker.isolation = Isolation(True, True, False, True, True, ("There is no Landlock.",))
-    return worker
-
-settings.start_worker = on_an_old_kernel
-socket.create_server = lambda *_, **__: sys.exit("It would have listened.")
-main()
-"""
-    ran = subprocess.run(
-        [sys.executable, "-c", program, "mcp", "--http", *options],
-        cwd=tmp_path,
-        env={**os.environ, **({"LEGIONPY_MCP_TOKEN": token} if token else {})},
-        capture_output=True,
-        text=True,
-    )
-    assert ran.returncode == 2 and message in ran.stderr, ran.stderr
+    monkeypatch.setattr("legionpy._sandbox.settings.start_worker", on_an_old_kernel)
+    monkeypatch.setattr("legionpy._cli.mcp.reserved_stdout", contextlib.nullcontext)
+    monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("It would listen."))
+    arguments = ["mcp", "--no-config", "--http", *options]
+    ran = CliRunner().invoke(cli, arguments, env={"LEGIONPY_MCP_TOKEN": token})
+    assert ran.exit_code == 2 and message in capfd.readouterr().err
 
 
 @pytest.mark.slow

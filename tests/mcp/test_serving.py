@@ -199,9 +199,18 @@ async def test_the_context_is_built_for_each_call_and_its_errors_stay_in_the_log
     assert "hunter2" in caplog.text
 
 
-async def test_a_tool_that_exits_does_not_end_the_server(serve):
+async def test_a_context_that_is_cancelled_while_it_is_built_ends_only_that_call(serve):
+    async def context_for(identity):
+        raise asyncio.CancelledError
+
+    async with http_client(serve(context_for=context_for), "ann") as client:
+        assert "The code was not run" in text(await repl(client, "1"))
+
+
+@pytest.mark.parametrize("error", [SystemExit, KeyboardInterrupt, asyncio.CancelledError])
+async def test_a_tool_that_exits_does_not_end_the_server(serve, error):
     def leave() -> None:
-        sys.exit(2)
+        raise error
 
     async with http_client(serve([leave]), "ann") as client:
         handle = handle_of(await repl(client, "x = 1"))

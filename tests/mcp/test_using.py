@@ -63,6 +63,27 @@ def test_every_page_of_tools_becomes_a_function_with_a_legal_name_of_its_own(stu
     assert "'small' or 'large'" in box.run("stub.import_('Peru', 'huge')").error.message
 
 
+def test_schemas_that_break_the_protocols_rules_work_too(box):
+    assert value(box, "stub.untyped(1)['arguments'], stub.bare(a=2)['arguments']") == (
+        {"x": 1},
+        {"a": 2},
+    )
+
+
+@pytest.mark.parametrize("argument", ["float('nan')", "chr(0xD800)", "10 ** 5000", "bytes([255])"])
+def test_what_json_cannot_hold_is_refused_before_it_is_sent(box, argument):
+    server = process_of(box)
+    assert "was not called" in box.run(f"stub.untyped({argument})").error.message
+    assert process_of(box) == server
+
+
+@pytest.mark.parametrize("content", ["text", [{"type": "image", "data": "a", "mimeType": "x"}]])
+def test_a_malformed_result_warns_that_the_call_may_have_happened(box, content):
+    error = box.run(f"stub.reply({{'content': {content!r}}})").error
+    assert error.type == "RuntimeError"
+    assert "can't be read" in error.message and "may or may not" in error.message
+
+
 def test_help_and_search_show_signatures_and_the_servers_instructions(box):
     assert "size: Literal['small', 'large']" in box.run("help('customs parcel')").stdout
     assert "Weights are in grams." in box.run("help(stub)").stdout
@@ -91,6 +112,8 @@ def said(*texts):
         (said("42", "true", "plain"), [42, True, "plain"]),
         (said("1.10", "12e4567", "NaN", "[" * 5000), ["1.10", "12e4567", "NaN", "[" * 5000]),
         (said(), None),
+        ({"structuredContent": {"a": 1}}, {"a": 1}),
+        ({"content": [{"type": "video", "url": "x"}]}, {"type": "video", "url": "x"}),
         (
             {"content": [{"type": "resource", "resource": {"uri": "x://a", "blob": "aGk="}}]},
             {"uri": "x://a", "media_type": None, "data": b"hi"},
@@ -160,6 +183,7 @@ def test_a_call_that_hangs_times_out_and_only_a_stuck_server_is_replaced(tmp_pat
         ({"command": STUB, "cwd": "no/such/folder"}, "folder that exists"),
         ({"command": STUB, "env": {"PORT": 1}}, "env= has an entry .*'PORT'"),
         ({"command": STUB, "headers": {"a": "b"}}, "headers= with url="),
+        ({"url": "http://[::1/mcp"}, "host that can't be read"),
         ({"url": "localhost:80"}, "starts with http"),
         ({"url": "http://localhost", "headers": {"Key": "a\nb"}}, "headers= has an entry"),
     ],

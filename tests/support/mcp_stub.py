@@ -32,6 +32,8 @@ TOOLS = [
         for name in ("about", "hang", "ignore", "spawn", "die")
     ),
     {"name": "die_once", "inputSchema": NOTHING, "annotations": {"readOnlyHint": True}},
+    {"name": "untyped", "inputSchema": {"properties": {"x": "string"}, "required": None}},
+    {"name": "bare", "outputSchema": {"type": "array"}},
 ]
 
 
