@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     "--port",
     type=click.IntRange(0, 65535),
     metavar="N",
-    help="On 127.0.0.1. Default: 8765, or a free one if that is taken.",
+    help="On 127.0.0.1. Default: 8764, or a free one if that is taken.",
 )
 @click.option("--read-only", is_flag=True, help="Load no agent, and offer no buttons.")
 @click.option(

@@ -75,6 +75,9 @@ class Actions:
         info = self._shelf.info(fields.get("id", ""))
         if info.parent:
             raise ConfigError("This is a sub-agent's conversation. Continue its parent.")
+        with self._shelf.open(info) as reading:
+            if reading.is_over_mcp:
+                raise ConfigError("This is an MCP client's conversation. Start another.")
         return Address(info.id, info.agent, info.identity)
 
 

@@ -77,7 +77,9 @@ class Pages:
                 status=last.status if last else None,
                 pending=timeline.pending(),
                 waiting=len(last.holds) if last else 0,
-                can_act=info.agent in self._desk.agents and not info.parent,
+                can_act=info.agent in self._desk.agents
+                and not (info.parent or reading.is_over_mcp),
+                is_over_mcp=reading.is_over_mcp,
                 is_running=state.is_running,
                 error="" if is_told else state.error,
                 queued=queued,

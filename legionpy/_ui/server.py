@@ -19,7 +19,7 @@ from legionpy._ui.guard import Guard
 from legionpy._ui.pages import Pages
 from legionpy._ui.shelf import Shelf
 
-_USUAL_PORT = 8765
+_USUAL_PORT = 8764  # not that of `legionpy mcp --http`, whose clients can't follow a move
 
 
 class Server:

@@ -1,5 +1,6 @@
 """Stored values as text. It comes in pieces, so that showing the start of one costs little."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,11 @@ from legionpy_sandbox.wire import WireError
 
 _LARGEST_DECODED = 1_000_000  # bytes; a larger value is decoded only when a person asks for it
 _WIDTH = 88
-_BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")")}
+_BRACKETS: dict[type, tuple[str, str]] = {
+    list: ("[", "]"),
+    deque: ("deque([", "])"),
+    tuple: ("(", ")"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,16 +61,17 @@ def arguments(given: Mapping[str, Any], separator: str = "\n") -> Iterator[str]:
 
 def literal(value: Any, *, spread: bool = False) -> Iterator[str]:
     """Like repr, but leaves nothing out of a table or array, and refuses no integer."""
-    if isinstance(value, dict | list | tuple | set | frozenset) and value:
+    if isinstance(value, dict | list | deque | tuple | set | frozenset) and value:
         yield from _container(value, spread)
     elif isinstance(value, int) and value.bit_length() > 10_000:
         yield hex(value)
-    elif hasattr(value, "to_csv"):
-        yield value.to_csv()
-    elif getattr(value, "ndim", 0):
+    elif getattr(value, "ndim", 0) and not hasattr(value, "to_csv"):
         yield from literal(value.tolist(), spread=spread)
     else:
-        yield repr(value)
+        try:
+            yield value.to_csv() if hasattr(value, "to_csv") else repr(value)
+        except ValueError:  # one value must not take the whole conversation's page with it
+            yield f"<a {type(value).__name__} with a number too long to show>"
 
 
 def _container(value: Any, spread: bool) -> Iterator[str]:

@@ -1,6 +1,8 @@
 import threading
 
 from legionpy import Agent, ModelError, RateLimit, tool
+from legionpy._agent.single import run_snippet
+from legionpy._runtime import Runtime
 from legionpy.testing import ScriptedModel
 from support.ui import addresses, obedient, served, until, words
 
@@ -107,3 +109,23 @@ def test_stopping_the_page_lets_a_tool_finish_and_leaves_the_turn_to_resume(agen
             visitor.press(visitor.page(id), "resume")
             assert "→ released" in visitor.sees(id, "Answer Finished.")
     assert till.paid == [1, 2]
+
+
+def test_an_mcp_clients_conversation_can_only_be_read(visitor, agent):
+    # As the MCP server does it, without the time that its SDK takes to import.
+    run_snippet(agent._new_driver("over-mcp", None), "x = 1", {}, Runtime())
+    page = visitor.page("over-mcp")
+    assert "An MCP client wrote this" in page and not addresses(page, "action")
+    form = '<form action="act?verb=send&id=over-mcp">'
+    assert "MCP client's" in words(visitor.press(form, "send", text="Hello", key="k").text)
+    assert len(agent.conversation("over-mcp").results()) == 1
+
+
+def test_a_number_too_long_for_repr_does_not_break_the_page(visitor, agent, till):
+    values = "[collections.deque([16**4000]), fractions.Fraction(16**4000, 3)]"
+    agent.conversation("long").send(f"do import collections, fractions\nTill.echo({values})")
+    page = (
+        words(visitor.page("long"))
+        + visitor.get("text", id="long", step=1, call=0, part="result").text
+    )
+    assert "0x1000" in page and "a Fraction with a number too long to show" in page
