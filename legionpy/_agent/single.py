@@ -70,7 +70,7 @@ def run_snippet(driver: Driver, code: str, context: Mapping[str, Any], runtime: 
         scope = driver.scope(setup.offering, context, runtime)
         scope.can_pause = False  # the caller can't be the one who approves
         try:
-            with driver.worker(stop.after(setup.budget.seconds, stop)) as session:
+            with stop.after(setup.budget.seconds), driver.worker(stop) as session:
                 session().finish(scope, session().begin(scope, code))
         except Stopped:
             _end_early(journal, "limit" if stop.kind == "limit" else "cancelled", stop.reason)
