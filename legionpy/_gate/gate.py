@@ -8,7 +8,7 @@ from legionpy._errors import NotFoundError
 from legionpy._gate.hooks import run_hooks
 from legionpy._gate.people import decide, hold_id
 from legionpy._gate.perform import Admitted
-from legionpy._gate.retries import Retries, canonical
+from legionpy._gate.retries import Retries
 from legionpy._gate.scope import Scope
 from legionpy._journal.entries import CallFinished, CallHeld, CallMade, CallReleased, Hold
 from legionpy._journal.log import Journal
@@ -16,6 +16,7 @@ from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._results import ToolCall, call_of
 from legionpy._text import clip, storable
 from legionpy._tools import Operation
+from legionpy._tools.canonical import canonical
 from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import HELP, Call, Failure
 

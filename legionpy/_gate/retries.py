@@ -8,29 +8,8 @@ from legionpy._gate.scope import Scope
 from legionpy._journal.entries import CallMade
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._tools import Operation
+from legionpy._tools.canonical import canonical
 from legionpy_sandbox import wire
-
-
-def canonical(value: Any, handles: list[str] | None = None) -> Any:
-    """A hashable form in which the order of a dict or a set doesn't count.
-
-    With `handles`, their ids go to that list, and only their classes count.
-    """
-    if isinstance(value, wire.Record):
-        value = value.fields
-    if isinstance(value, wire.Handle) and handles is not None:
-        handles.append(value.id)
-        return "handle", value.key
-    if isinstance(value, dict):
-        pairs = ((canonical(k, handles), canonical(v, handles)) for k, v in value.items())
-        return "dict", frozenset(pairs)
-    if isinstance(value, set | frozenset):
-        return "set", frozenset(canonical(item, handles) for item in value)
-    if isinstance(value, list | tuple):
-        return "list", *(canonical(item, handles) for item in value)
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return wire.encode(value)
 
 
 class _Forms:

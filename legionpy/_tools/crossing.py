@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from legionpy._tools import records
+from legionpy._tools.canonical import canonical
 from legionpy._tools.discovery import enum_value
 from legionpy._tools.masking import is_secret_object
 from legionpy._tools.operation import Operation, drain, is_plain_iterator
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from legionpy._tools.offering import Offering
 
 MASKED = "**********"  # as pydantic prints a secret
-_SCALARS = (str, int, float, bool, type(None))
 _AMBIGUOUS: dict[str, Any] = {}
 
 # For subclasses and close relatives of what crosses by copy. The first match is used.
@@ -66,16 +66,23 @@ class Crossing:
         self._handles: dict[int, Handle] = {}  # by id(), which is safe while _objects holds them
         self._classes: dict[str, type] = {}  # of records and enums that no tool offers
         # The secret fields of the records that have crossed, to put back when they return.
-        self._withheld: dict[tuple[type, str], dict[str, Any]] = {}
+        self._withheld: dict[type, dict[object, dict[str, Any]]] = {}
 
-    def encode(self, value: Any, offering: "Offering", operation: Operation | None = None) -> bytes:
+    def encode(
+        self,
+        value: Any,
+        offering: "Offering",
+        operation: Operation | None = None,
+        *,
+        keeps_secrets: bool = True,
+    ) -> bytes:
         """Raises TypeError for a value that can't cross."""
         converters: dict[type, Callable[[Any], Any]] = {}
 
         def convert(item: Any) -> Any:
             kind = type(item)
             if kind not in converters:
-                converters[kind] = self._converter(item, offering, operation)
+                converters[kind] = self._converter(item, offering, operation, keeps_secrets)
             return converters[kind](item)
 
         try:
@@ -84,7 +91,7 @@ class Crossing:
             raise TypeError(str(error)) from None
 
     def _converter(
-        self, item: Any, offering: "Offering", operation: Operation | None
+        self, item: Any, offering: "Offering", operation: Operation | None, keeps_secrets: bool
     ) -> Callable[[Any], Any]:
         cls = type(item)
         if is_secret_object(item):
@@ -104,7 +111,8 @@ class Crossing:
                 self._classes.setdefault(name, cls)
             if kind == "enum":
                 return lambda member: Member(name, member.name or "", enum_value(member))
-            return self._record_converter(name, cls)
+            keep = partial(self._withhold, cls, offering, operation) if keeps_secrets else None
+            return _record_converter(name, cls, keep)
         for kinds, copy in _COPIES:
             if isinstance(item, kinds):
                 return copy
@@ -139,36 +147,28 @@ class Crossing:
                 self._objects[handle.id] = item
         return handle
 
-    def _record_converter(self, key: str, cls: Any) -> Callable[[Any], Record]:
-        shown, hidden = records.field_names(cls)
-        is_tuple, is_model = records.is_named_tuple(cls), records.is_model(cls)
-        computed = tuple(cls.model_computed_fields) if is_model else ()
-        names = (*shown, *computed)
-        harmless: set[type] = set()
-
-        def convert(item: Any) -> Record:
-            fields = {name: getattr(item, name, None) for name in names}
-            if is_model and item.model_extra:
-                fields.update(item.model_extra)
-            if hidden or not harmless.issuperset(map(type, fields.values())):
-                withheld = {name: getattr(item, name, None) for name in hidden}
-                for name, value in fields.items():
-                    if is_secret_object(value):
-                        withheld[name], fields[name] = value, MASKED
-                    else:
-                        harmless.add(type(value))
-                if withheld:
-                    self._withhold(cls, fields, withheld)
-            return Record(key, fields, is_tuple)
-
-        return convert
-
-    def _withhold(self, cls: type, fields: dict[str, Any], withheld: dict[str, Any]) -> None:
+    def _withhold(
+        self,
+        cls: type,
+        offering: "Offering",
+        operation: Operation | None,
+        fields: dict[str, Any],
+        withheld: dict[str, Any],
+    ) -> None:
+        # They are about to be read twice.
+        fields.update({name: drain(v) for name, v in fields.items() if is_plain_iterator(v)})
+        mark = self._fingerprint(fields, offering, operation)
         with self._lock:
-            mark = cls, _fingerprint(fields)
-            known = self._withheld.setdefault(mark, withheld)
+            of_class = self._withheld.setdefault(cls, {})
+            known = of_class.setdefault(mark, withheld)
             if known is not withheld and not is_same(known, withheld):
-                self._withheld[mark] = _AMBIGUOUS  # better none than another record's
+                of_class[mark] = _AMBIGUOUS  # better none than another record's
+
+    def _fingerprint(
+        self, fields: dict[str, Any], offering: "Offering", operation: Operation | None = None
+    ) -> object:
+        """Covers every value, so that a snippet can't pair a secret with an address of its own."""
+        return canonical(wire.decode(self.encode(fields, offering, operation, keeps_secrets=False)))
 
     def decode(self, data: bytes, offering: "Offering") -> Any:
         """Raises LookupError for a dead handle, and WireError for what isn't a value."""
@@ -190,9 +190,8 @@ class Crossing:
             return _member(cls, carrier)
         if cls is None or records.kind_of(cls) != "record":
             return _record_as_data(carrier)
-        withheld = (
-            self._withheld.get((cls, _fingerprint(carrier.fields)), {}) if self._withheld else {}
-        )
+        of_class = self._withheld.get(cls)
+        withheld = of_class.get(self._fingerprint(carrier.fields, offering), {}) if of_class else {}
         # A mask must never be taken for the secret, or a tool might save it as one.
         fields = {
             name: value
@@ -219,8 +218,31 @@ def _classify(cls: type, tools: "Iterable[ToolDefinition]") -> tuple[str | None,
     return None, kind
 
 
-def _fingerprint(fields: dict[str, Any]) -> str:
-    return repr(sorted((name, v) for name, v in fields.items() if type(v) in _SCALARS))
+def _record_converter(
+    key: str, cls: Any, keep: Callable[..., None] | None
+) -> Callable[[Any], Record]:
+    shown, hidden = records.field_names(cls)
+    is_tuple, is_model = records.is_named_tuple(cls), records.is_model(cls)
+    computed = tuple(cls.model_computed_fields) if is_model else ()
+    names = (*shown, *computed)
+    harmless: set[type] = set()
+
+    def convert(item: Any) -> Record:
+        fields = {name: getattr(item, name, None) for name in names}
+        if is_model and item.model_extra:
+            fields.update(item.model_extra)
+        if hidden or not harmless.issuperset(map(type, fields.values())):
+            withheld = {name: getattr(item, name, None) for name in hidden}
+            for name, value in fields.items():
+                if is_secret_object(value):
+                    withheld[name], fields[name] = value, MASKED
+                else:
+                    harmless.add(type(value))
+            if withheld and keep:
+                keep(fields, withheld)
+        return Record(key, fields, is_tuple)
+
+    return convert
 
 
 def _member(cls: type | None, carrier: Member) -> Any:

@@ -249,7 +249,7 @@ def _is_os_detail(error: Exception, name: str) -> bool:
 
 
 def _error_args(cls: type | None, message: str) -> tuple[object, ...]:
-    if cls is KeyError and len(message) < 1000:  # its message is the repr of its argument
+    if cls and issubclass(cls, KeyError) and len(message) < 1000:  # the message is a repr
         try:
             return (literal_eval(message),)
         except (ValueError, SyntaxError, TypeError):
