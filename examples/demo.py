@@ -3,22 +3,23 @@
 The answer is checked against plain Python, and the exit status is 1 if they differ.
 """
 
+import re
 import sys
-from collections import Counter
 
 import shop
 
 from legionpy import Agent, LegionError, Result, events
 from legionpy.models import Model
 
-QUESTION = "Which customer id has the highest sum of order totals?"
+QUESTION = "How many orders have a total of more than 500?"
 
 
 def by_plain_python() -> int:
-    spent = Counter()
-    for order in shop.orders():
-        spent[order["customer_id"]] += order["total"]
-    return spent.most_common(1)[0][0]
+    return sum(order["total"] > 500 for order in shop.orders())
+
+
+def numbers_in(text: str) -> set[str]:
+    return set(re.findall(r"-?\d+(?:\.\d+)?", text.replace(",", "")))
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -48,7 +49,7 @@ def ask(agent: Agent, question: str) -> Result:
 
 def main(model: str | Model = "local") -> int:
     try:
-        with Agent(model, tools=[shop], output=int, max_steps=5) as agent:
+        with Agent(model, tools=[shop], max_steps=5) as agent:
             show(f"Model: {agent.model.name}")
             if str(model).partition(":")[0] == "local":
                 show("On a slow CPU, reading the prompt takes a few minutes.")
@@ -58,7 +59,8 @@ def main(model: str | Model = "local") -> int:
         return 1
     expected = by_plain_python()
     show(f"\nThe agent's answer: {answer}\nPlain Python gives: {expected}")
-    return 0 if answer == expected else 1
+    # A model may answer in a sentence, which may repeat the question's number.
+    return 0 if numbers_in(str(answer)) - numbers_in(QUESTION) == {str(expected)} else 1
 
 
 if __name__ == "__main__":

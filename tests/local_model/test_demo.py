@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from legionpy import Agent
+from legionpy import Agent, tool
 from legionpy.models import model
 from support.scripts import writes
 
@@ -13,11 +13,7 @@ sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import demo
 import shop
 
-RIGHT = """
-orders = shop.orders()
-spent = lambda id: sum(o["total"] for o in orders if o["customer_id"] == id)
-final_answer(max({o["customer_id"] for o in orders}, key=spent))
-"""
+RIGHT = 'final_answer(len([o for o in shop.orders() if o["total"] > 500]))'
 
 
 @pytest.mark.parametrize(("code", "status"), [(RIGHT, 0), ("final_answer(len(shop.orders()))", 1)])
@@ -36,11 +32,13 @@ def test_the_demo_explains_a_bad_model_name(capsys):
 
 @pytest.mark.model
 def test_the_smallest_model_answers_by_writing_code_that_calls_the_shop():
-    smallest = model("local:HuggingFaceTB/SmolLM2-135M-Instruct", threads=1, max_tokens=80)
+    smallest = model("local:HuggingFaceTB/SmolLM2-135M-Instruct", threads=1, max_tokens=60)
     names = {product["id"]: product["name"] for product in shop.products()}
-    with Agent(smallest, tools=[shop], max_steps=1) as agent:
+    # Shown the functions' bodies, a model this small copies them.
+    catalogue = tool(shop, only=["customers", "products"], show="signatures")
+    with Agent(smallest, tools=[catalogue], max_steps=1) as agent:
         # Rounding differs between CPUs and can tip so small a model, so it has several tries.
-        for number in (12, 3, 20, 9, 16):
+        for number in (12, 3, 20):
             result = demo.ask(agent, f"What is product {number} called?")
             if result.status == "done" and result.output == names[number]:
                 assert [call.name for call in result.steps[0].tool_calls] == ["shop.products"]

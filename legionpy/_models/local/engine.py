@@ -89,6 +89,10 @@ def _keep_inherited_engines() -> None:
     """Freeing one, even at exit, would wait for ever on threads that a forked child lacks."""
     for engine in list(_engines.values()):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    # So would one of llama.cpp's static destructors. This runs after Python has shut down, and
+    # before them.
+    if _engines and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 if hasattr(os, "register_at_fork"):
