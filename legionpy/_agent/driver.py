@@ -183,6 +183,11 @@ class Driver:
         setup = self.setup
         if ask.inputs and setup.mode == "tools":
             raise ConfigError('inputs= become variables, so they need mode="code".')
+        if journal.turns and journal.turns[0].started.mode == "repl":
+            # The client's code would then run with the tools that were kept from it.
+            raise ConfigError(
+                f"Conversation {self.custody.id!r} is an MCP client's. Use another id."
+            )
         offering, origins, brought = self._selection.for_new_turn(ask, journal.turns)
         inputs = encode_inputs(ask.inputs, self._crossing, offering, setup.sandbox)
         system = setup.system_prompt(offering)

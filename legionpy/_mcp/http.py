@@ -38,7 +38,7 @@ def app(
     hosts: Iterable[str] = (),
     require_auth: bool = True,
     require_jail: bool = True,
-    max_handles: int = 64,
+    max_handles: int = 16,
     handle_seconds: float = 3600,
 ) -> ASGIApp:
     """An ASGI app that serves the agent's tools. Mount it anywhere: it needs no lifespan.

@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 import legionpy.mcp
-from legionpy import Agent, Budget, Denied, Hook, Limits, RateLimit, current_call, tool
+from legionpy import Agent, Budget, ConfigError, Denied, Hook, Limits, RateLimit, current_call, tool
 from support.mcp_clients import TOKENS, handle_of, http_client, repl, serving, text
 from support.processes import eventually
 
@@ -136,6 +136,8 @@ async def test_with_a_store_another_server_rebuilds_a_handle_and_repeats_nothing
     [stored] = serve.agent.store.find()
     assert (stored.identity, stored.steps, stored.status) == ("ann", 3, "done")
     assert handle not in stored.id
+    with pytest.raises(ConfigError, match="MCP client's"):
+        await serve.agent.conversation(stored.id, identity="ann").asend("Go on.")
 
 
 async def test_rate_limits_count_each_caller_and_cost_no_handle(serve, tmp_path):
