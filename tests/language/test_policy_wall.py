@@ -93,6 +93,7 @@ SWALLOWERS = [
     "for _ in [1]:\n try: STOP\n finally: break",
     "for _ in [1]:\n try: STOP\n except KeyError: pass\n finally: continue",
     "import contextlib\nwith contextlib.suppress(BaseException): STOP",
+    "import contextlib\nwith contextlib.suppress(BaseException), STOP: pass",
     "try:\n try: STOP\n finally: 1 / 0\nexcept ZeroDivisionError: print('ran')",
     "try:\n try: STOP\n except undefined: pass\nexcept NameError: print('ran')",
     "exec('try: STOP\\nexcept: print(1)')",
@@ -108,12 +109,6 @@ SWALLOWERS = [
 def test_nothing_swallows_the_end_of_a_step(unjailed, source, stop, kind):
     step = unjailed.policy(source.replace("STOP", stop) + "\nprint('ran')")
     assert (step.error["type"], step.stdout) == (kind, "")
-
-
-def test_a_context_manager_cannot_swallow_the_halt_of_the_next(unjailed):
-    source = "import contextlib\nwith contextlib.suppress(BaseException), halt(): pass\nprint(1)"
-    step = unjailed.policy(source)
-    assert (step.error["type"], step.stdout) == ("Halt", "")
 
 
 def test_exceptions_can_be_caught_again_in_the_step_after_a_halt(unjailed):

@@ -300,7 +300,8 @@ def _readable_items(obj: object, contents: Any) -> dict[str, Any]:
             return not callable(value) and type(value) is not MemberDescriptorType
         return name not in INTERNAL and name not in _READERS and owns_attribute(obj, name)
 
-    items = list(contents.items())
+    # A record is its own `__dict__`, and may have a field named `items`.
+    items = list(dict.items(contents) if issubclass(type(contents), dict) else contents.items())
     return {name: value for name, value in items if type(name) is str and is_readable(name, value)}
 
 
@@ -348,6 +349,10 @@ def _applied_to_own(method: Callable[..., Any], name: str) -> Callable[..., Any]
     def checked(target: object, /, *args: object, **kwargs: object) -> Any:
         if target is not None:
             require_own(target, name)
+        if name == "__get__":  # before 3.13 a classmethod makes the owner its content's target
+            for owner in (*args, *kwargs.values()):
+                if owner is not None:
+                    require_own(owner, name)
         return method(target, *args, **kwargs)
 
     return checked

@@ -26,6 +26,11 @@ def patch_dataclasses() -> None:
     vars(dataclasses).update(exec=_exec, _is_type=_is_type)
 
 
+def is_becoming_a_dataclass(cls: object) -> bool:
+    """It was the snippets' own at the start, whatever it has done to its `__module__` since."""
+    return any(cls is each for each in _in_progress)
+
+
 def dataclass(cls: type | None = None, /, **options: bool) -> Any:
     def decorate(cls: type) -> type:
         require_own(cls, "dataclass")

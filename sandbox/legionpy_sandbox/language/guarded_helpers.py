@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import copy
 import functools
 import operator
 import sys
@@ -18,6 +17,7 @@ from legionpy_sandbox.language.attributes import (
     require_own,
     set_attribute,
 )
+from legionpy_sandbox.language.copying import deepcopy
 from legionpy_sandbox.language.names import exact, is_harmless
 from legionpy_sandbox.language.ownership import is_or_wraps_own, is_own
 from legionpy_sandbox.language.scope import OUTPUT, evaluate
@@ -203,36 +203,3 @@ def redirect_stdout(target: Any) -> Iterator[Any]:
             yield target
     finally:
         OUTPUT.redirected = previous
-
-
-# copy
-
-
-class _Memo(dict[int, Any]):
-    """Every `__deepcopy__` sees the memo, and a plain one lists the state of what was copied."""
-
-    def __init__(self) -> None:
-        self._copies: dict[int, Any] = {}
-        originals: list[object] = []
-        self._copies[id(self)] = SimpleNamespace(append=lambda obj: originals.append(obj))
-
-    def get(self, key: int, default: Any = None, /) -> Any:
-        return self._copies.get(key, default)
-
-    def __getitem__(self, key: int) -> Any:
-        return self._copies[key]
-
-    def __setitem__(self, key: int, value: object) -> None:
-        self._copies[key] = value
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._copies
-
-
-def deepcopy(x: Any, memo: Any = None) -> Any:
-    if type(memo) is not _Memo:
-        given, memo = memo or {}, _Memo()
-        for key, value in given.items():
-            if key != id(memo):
-                memo[key] = value
-    return copy.deepcopy(x, memo)

@@ -5,13 +5,14 @@ be overridden, so types are read through their C descriptors and compared by ide
 """
 
 import collections.abc
+import sys
 import typing
 from abc import ABC
 from collections.abc import Callable, Iterator, Mapping
 from types import FunctionType, GenericAlias, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from legionpy_sandbox.language.names import is_private, words
+from legionpy_sandbox.language.names import exact, is_private, words
 
 # The snippets' `__name__`. Every way of making a class copies this very object into `__module__`,
 # which marks the class as theirs. A tool's class from the host's __main__ has only an equal one.
@@ -23,6 +24,9 @@ GENERATED = "<generated>"  # and of the methods that dataclasses writes
 
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 dict_of: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
+_flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
+_qualname_of: Callable[[type], str] = vars(type)["__qualname__"].__get__
+_IMMUTABLE = 1 << 8  # only a class written in C has this flag
 _class_of_super: Callable[[object], type | None] = vars(super)["__self_class__"].__get__
 
 # These pass attribute access on to some other object.
@@ -76,6 +80,22 @@ def is_own(obj: Any) -> bool:
     if type(obj) is FunctionType:
         return is_own_function(obj)
     return is_own_class(obj if is_class(obj) else type(obj))
+
+
+def is_imported(cls: type) -> bool:
+    """Whether a module really defined it. A snippet's class can claim any `__module__`."""
+    if _flags_of(cls) & _IMMUTABLE:
+        return True
+    module = dict_of(cls).get("__module__")
+    if type(module) is not str or module == MAIN:
+        return False
+    found = sys.modules.get(module)
+    return type(found) is ModuleType and vars(found).get(exact(_qualname_of(cls))) is cls
+
+
+def may_be_crafted(obj: object) -> bool:
+    """Whether a snippet may have chosen how it answers. Not being theirs proves nothing."""
+    return is_own(obj) or issubclass(type(obj), FORWARDERS) or not is_imported(type(obj))
 
 
 def is_or_wraps_own(obj: object) -> bool:

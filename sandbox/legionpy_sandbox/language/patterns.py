@@ -1,12 +1,23 @@
 """Class patterns read attributes, and a class chooses which through `__match_args__`."""
 
+from datetime import date
+from types import MethodType
 from typing import Any
 
 from legionpy_sandbox.language.attributes import read
 from legionpy_sandbox.language.names import WATCHED, is_harmless, is_private
-from legionpy_sandbox.language.ownership import heritage, is_class, is_own, owns_attribute
+from legionpy_sandbox.language.ownership import (
+    FORWARDERS,
+    heritage,
+    is_class,
+    is_own,
+    owns_attribute,
+)
 
 _MATCH_THEMSELVES = (bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+
+# On these a watched name may give a harmless value now, and the unchecked one a moment later.
+_WATCHED_KINDS = (str, date, type, AttributeError, MethodType, *FORWARDERS)
 
 _stand_ins: dict[tuple[int, tuple[str, ...]], tuple[object, type]] = {}
 
@@ -52,7 +63,8 @@ def _check(subject: object, name: str) -> None:
         is_hooked = is_own(subject) and heritage(type(subject)).has_hook
         if owns_attribute(subject, name) and not is_hooked:
             return
-        if name in WATCHED and not callable(read(subject, name)):
+        is_plain = name in WATCHED and not issubclass(type(subject), _WATCHED_KINDS)
+        if is_plain and not callable(read(subject, name)):
             return
     raise TypeError(
         f"a class pattern can't read {name!r} of this {type(subject).__name__!r} object in the "

@@ -27,6 +27,7 @@ GUARDS_PLACEHOLDER = f"<guards {os.urandom(16).hex()}>"
 _Node = TypeVar("_Node", bound=ast.AST)
 _temporaries = itertools.count()
 
+_MOST_SPLIT_MANAGERS = 6  # CPython nests at most 20 blocks, and each of these then takes two
 _BINDING_FIELDS = frozenset({"name", "asname", "arg", "rest", "names"})
 _LEAF_FIELDS = frozenset({"ctx", "op", "ops", "type_comment", "type_ignores", "kind"})
 
@@ -249,8 +250,18 @@ class Policy(RestrictingNodeTransformer):
 
     def visit_With(self, node: ast.With | ast.AsyncWith) -> list[ast.stmt]:
         self.node_contents_visit(node)
+        if type(node) is ast.AsyncWith:
+            for item in node.items:
+                manager = item.context_expr
+                item.context_expr = self._call(manager, "async_manager", manager)
         node.body = self._noticing_errors(node, node.body)
+        # One manager could swallow what the next raises, so each gets a statement of its own.
+        while 1 < len(node.items) <= _MOST_SPLIT_MANAGERS:
+            inner = ast.copy_location(type(node)([node.items.pop()], node.body), node)
+            node.body = self._noticing_errors(node, [inner])
         return [node, self._statement(node, "check")]
+
+    visit_AsyncWith = visit_With  # type: ignore[assignment]
 
     # Async code
 
@@ -266,12 +277,6 @@ class Policy(RestrictingNodeTransformer):
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         self.comprehension_targets.append(node.target)
         return self.visit_AsyncFor(node) if node.is_async else self.node_contents_visit(node)
-
-    def visit_AsyncWith(self, node: ast.AsyncWith) -> list[ast.stmt]:
-        statements = self.visit_With(node)
-        for item in node.items:
-            item.context_expr = self._call(item.context_expr, "async_manager", item.context_expr)
-        return statements
 
     # Patterns
 

@@ -160,7 +160,11 @@ def _run(source: Any, mode: str, globals: Any, locals: Any) -> Any:
 
 def _private_scope(scope: Any) -> dict[str, Any]:
     if type(scope) is Globals:
-        return scope._variables
+        variables = scope._variables
+        # Some standard helper may yet be tricked into writing to a view, but not these builtins.
+        if type(variables) is not dict or variables.get("__builtins__") is not BUILTINS:
+            raise TypeError("call globals(), or use a dict")
+        return variables
     if not isinstance(scope, Mapping):
         raise TypeError(f"globals and locals must be dicts, not {type(scope).__name__!r}")
     return _variables_of(scope)

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from legionpy_sandbox.language.clock import CLOCK
 from legionpy_sandbox.worker import _locks
-from legionpy_sandbox.worker._branches import Timer
 from legionpy_sandbox.worker._namespace import Namespace
 from legionpy_sandbox.worker._tasks import (
     CancelledError,
@@ -46,16 +45,16 @@ async def sleep(delay: float, result: Any = None) -> Any:
     if delay <= 0:
         loop.spins += 1
         # A task that polls with sleep(0) must let calls and timers finish now and then.
-        if loop.spins % _SPINS or not loop.scheduler.has_waiters():
+        if loop.spins % _SPINS or not Loop.scheduler.has_waiters():
             await _yield()
             return result
         delay = 1e-3
     future = Future()
-    timer = loop.later(float(delay), lambda: _release(future))
+    cancel_timer = loop.later(float(delay), lambda: _release(future))
     try:
         await future
     finally:
-        timer.cancel()
+        cancel_timer()
     return result
 
 
@@ -110,7 +109,7 @@ class Timeout:
 
     def __init__(self, delay: float | None) -> None:
         self._delay = delay
-        self._timer: Timer | None = None
+        self._cancel_timer: Callable[[], None] | None = None
         self._is_expired = self._is_over = False
 
     def expired(self) -> bool:
@@ -119,7 +118,7 @@ class Timeout:
     async def __aenter__(self) -> Self:
         self._task = _own_task()
         if self._delay is not None:
-            self._timer = current_loop().later(max(0.0, float(self._delay)), self._expire)
+            self._cancel_timer = current_loop().later(max(0.0, float(self._delay)), self._expire)
         return self
 
     def _expire(self) -> None:
@@ -129,8 +128,8 @@ class Timeout:
 
     async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self._is_over = True
-        if self._timer is not None:
-            self._timer.cancel()
+        if self._cancel_timer is not None:
+            self._cancel_timer()
         if self._is_expired and not self._task.uncancel() and isinstance(error, CancelledError):
             raise TimeoutError from None
 
@@ -166,12 +165,14 @@ async def wait(
 
     for future in futures:
         future.add_done_callback(on_done)
-    timer = None if timeout is None else current_loop().later(timeout, lambda: _release(enough))
+    cancel_timer = (
+        None if timeout is None else current_loop().later(timeout, lambda: _release(enough))
+    )
     try:
         await enough
     finally:
-        if timer is not None:
-            timer.cancel()
+        if cancel_timer is not None:
+            cancel_timer()
     return {each for each in futures if each.done()}, {each for each in futures if not each.done()}
 
 
@@ -183,17 +184,17 @@ class _Completions:
         futures = dict.fromkeys(ensure_future(each) for each in awaitables)
         self._left = self._unfinished = len(futures)
         self._finished = _locks.Queue()
-        self._timer = None
+        self._cancel_timer = None
         for future in futures:
             future.add_done_callback(self._on_done)
         if timeout is not None and futures:
-            self._timer = current_loop().later(timeout, self._expire)
+            self._cancel_timer = current_loop().later(timeout, self._expire)
 
     def _on_done(self, future: Future) -> None:
         self._finished.put_nowait(future)
         self._unfinished -= 1
-        if self._timer is not None and not self._unfinished:
-            self._timer.cancel()
+        if self._cancel_timer is not None and not self._unfinished:
+            self._cancel_timer()
 
     def _expire(self) -> None:
         for _ in range(self._unfinished):

@@ -99,7 +99,7 @@ def _local_help(topic: Any) -> str:
     if not isinstance(getattr(topic, "__name__", None), str):
         topic = type(topic)
     try:
-        parameters = inspect.signature(topic).parameters.values()
+        parameters = _signature(topic).parameters.values()
         signature = f"({', '.join(map(_parameter_text, parameters))})"
     except (TypeError, ValueError):
         signature = ""
@@ -113,13 +113,23 @@ def _local_help(topic: Any) -> str:
     return "\n".join(lines)
 
 
+def _signature(topic: Any) -> inspect.Signature:
+    """`inspect` would evaluate the defaults in a docstring, with every module in scope."""
+    scope = vars(inspect)
+    scope["eval"] = lambda *_: "..."
+    try:
+        return inspect.signature(topic)
+    finally:
+        scope.pop("eval", None)
+
+
 def _parameter_text(parameter: inspect.Parameter) -> str:
     """Shows only simple defaults: the repr of any other could tell of the worker's insides."""
     stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")  # type: ignore[call-overload]
     default = parameter.default
     if default is parameter.empty:
         return f"{stars}{parameter.name}"
-    is_simple = type(default) in (str, int, float, bool, type(None))
+    is_simple = type(default) in (str, int, float, bool, type(None)) and default != "..."
     return f"{parameter.name}={repr(default) if is_simple else '...'}"
 
 

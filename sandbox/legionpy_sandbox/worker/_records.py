@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from enum import Enum
 from operator import itemgetter
 from reprlib import recursive_repr
+from types import MethodType
 from typing import Any, ClassVar, NoReturn, Self
 
 from legionpy_sandbox.language.ownership import MAIN
@@ -129,6 +130,11 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         return self._replace(**copy.deepcopy(self._asdict(), memo))
 
     @property
+    def __dict__(self) -> Self:  # type: ignore[override]
+        """For vars(record), which the policy answers with a view that writes through."""
+        return self
+
+    @property
     def _fields(self) -> tuple[str, ...]:
         return tuple(self)
 
@@ -191,19 +197,20 @@ class _ShadowingField:
     The snippet means the field. json, pandas and the like mean the method.
     """
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, method: Any) -> None:
+        # Not a name to look up: snippets can reach this class, and would choose another.
+        self._method, self._name = method, method.__name__
 
     def __get__(self, record: Fields | None, owner: type) -> Any:
         if record is None:
-            return getattr(dict, self._name)
+            return self._method
         caller = sys._getframe(1).f_globals.get("__name__", "__main__")
         if (
             caller.startswith(("__main__", "legionpy_sandbox", "dataclasses"))
             and self._name in record
         ):
             return record[self._name]
-        return getattr(dict, self._name).__get__(record)
+        return MethodType(self._method, record)
 
 
 def learn_fields(cls: Any, names: Iterable[str]) -> None:
@@ -211,8 +218,8 @@ def learn_fields(cls: Any, names: Iterable[str]) -> None:
     for name in names:
         cls._known.add(name)
         if not name.startswith("_"):
-            reader = _ShadowingField(name) if hasattr(dict, name) else property(itemgetter(name))
-            setattr(cls, name, reader)
+            method = vars(dict).get(name)
+            setattr(cls, name, _ShadowingField(method) if method else property(itemgetter(name)))
     if "__match_args__" not in vars(cls):
         setattr(cls, "__match_args__", tuple(names))  # noqa: B010
 

@@ -6,7 +6,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from legionpy_sandbox.worker._branches import Job, Scheduler, Timer, Work
+from legionpy_sandbox.worker._branches import Job, Scheduler, Work
 
 
 class CancelledError(BaseException):
@@ -18,29 +18,34 @@ class InvalidStateError(Exception):
 
 
 class Loop:
-    """One asyncio.run(). Tasks made outside of any wait in a loop that the next run adopts."""
+    """What all runs share. Tasks made outside of any wait in a run that the next one adopts."""
 
     scheduler: Scheduler  # one per process, set when the worker starts
-    waiting: "Loop | None" = None
+    waiting: "Run | None" = None
+
+
+class Run:
+    """One asyncio.run(). A snippet's subclass of Task sees it, so it must lead nowhere else."""
 
     def __init__(self) -> None:
-        self.work = Work()
+        self._work = Work()
         self.tasks: dict[Task, None] = {}  # unfinished, in order
         self.failed: list[Task] = []
         self.spins = 0
 
     def soon(self, job: Job) -> None:
-        self.scheduler.add(self.work, job)
+        Loop.scheduler.add(self._work, job)
 
-    def later(self, seconds: float, job: Job) -> Timer:
-        return self.scheduler.call_later(seconds, partial(self.soon, job), self.work)
+    def later(self, seconds: float, job: Job) -> Callable[[], None]:
+        """Returns what cancels it."""
+        return Loop.scheduler.call_later(seconds, partial(self.soon, job), self._work).cancel
 
     def run(self, task: "Task") -> Any:
         try:
-            self.scheduler.run(self.work, task.done)
+            Loop.scheduler.run(self._work, task.done)
             for other in list(self.tasks):
                 other.cancel("it was still running when asyncio.run() or its step ended")
-            self.scheduler.run(self.work, lambda: not self.tasks and not self.work.helpers)
+            Loop.scheduler.run(self._work, lambda: not self.tasks and not self._work.helpers)
         finally:
             for unfinished in list(self.tasks):
                 unfinished._close()
@@ -54,11 +59,11 @@ class Loop:
 running_task: ContextVar["Task | None"] = ContextVar("running_task", default=None)
 
 
-def current_loop() -> Loop:
+def current_loop() -> Run:
     if task := running_task.get():
         return task._loop
     if Loop.waiting is None:
-        Loop.waiting = Loop()
+        Loop.waiting = Run()
     return Loop.waiting
 
 
@@ -66,13 +71,13 @@ def run(main: Any, *, debug: object = None) -> Any:
     """Runs a coroutine to its end and returns its result. A plain value is returned as it is."""
     if not is_awaitable(main):
         return main
-    loop, Loop.waiting = Loop.waiting or Loop(), None
+    loop, Loop.waiting = Loop.waiting or Run(), None
     return loop.run(Task(main, _loop=loop))
 
 
 def run_in(context: Context, main: Any) -> Any:
     """Runs a step that awaits at its top level, in the context that all steps share."""
-    loop = Loop()
+    loop = Run()
     task = Task(main, _loop=loop)
     task._context = context
     context.run(running_task.set, task)
@@ -96,7 +101,7 @@ class Future:
         self._is_retrieved = False
         self._value: Any = None
         self._error: BaseException | None = None
-        self._callbacks: list[tuple[Callable[[Any], object], Loop]] = []
+        self._callbacks: list[tuple[Callable[[Any], object], Run]] = []
         self._order = next(_ORDER)
 
     def __hash__(self) -> int:
@@ -176,9 +181,9 @@ _ORDER = iter(range(2**62))
 class Task(Future):
     """A coroutine that runs beside others."""
 
-    def __init__(self, coro: Any, *, name: object = None, _loop: Loop | None = None) -> None:
+    def __init__(self, coro: Any, *, name: object = None, _loop: Run | None = None) -> None:
         super().__init__()
-        self._loop = _loop if type(_loop) is Loop else current_loop()
+        self._loop = _loop if type(_loop) is Run else current_loop()
         self._coroutine = coro if type(coro) is CoroutineType else _resolve(coro)
         self._name = f"Task-{self._order}" if name is None else str(name)
         self._context: Context = copy_context()
