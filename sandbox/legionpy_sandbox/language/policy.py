@@ -261,7 +261,7 @@ class Policy(RestrictingNodeTransformer):
             node.body = self._noticing_errors(node, [inner])
         return [node, self._statement(node, "check")]
 
-    visit_AsyncWith = visit_With  # type: ignore[assignment]
+    visit_AsyncWith = visit_With
 
     # Async code
 
