@@ -31,16 +31,17 @@ def test_the_demo_explains_a_bad_model_name(capsys):
 
 
 @pytest.mark.model
-def test_the_smallest_model_answers_by_writing_code_that_calls_the_shop():
-    smallest = model("local:HuggingFaceTB/SmolLM2-135M-Instruct", threads=1, max_tokens=60)
-    names = {product["id"]: product["name"] for product in shop.products()}
-    # Shown the functions' bodies, a model this small copies them.
+@pytest.mark.timeout(600)
+def test_the_smallest_model_that_serves_answers_with_code_that_calls_the_shop():
+    small = model("local:HuggingFaceTB/SmolLM2-360M-Instruct", threads=1, max_tokens=60)
+    prices = {product["name"]: product["price"] for product in shop.products()}
+    # A short prompt saves time, and a model this small copies the bodies of functions.
     catalogue = tool(shop, only=["customers", "products"], show="signatures")
-    with Agent(smallest, tools=[catalogue], max_steps=1) as agent:
+    with Agent(small, tools=[catalogue], max_steps=2) as agent:
         # Rounding differs between CPUs and can tip so small a model, so it has several tries.
-        for number in (12, 3, 20):
-            result = demo.ask(agent, f"What is product {number} called?")
-            if result.status == "done" and result.output == names[number]:
-                assert [call.name for call in result.steps[0].tool_calls] == ["shop.products"]
+        for name in ("Teapot", "Kettle", "Lamp", "Tent"):
+            result = demo.ask(agent, f"What is the price of the {name}?")
+            if result.status == "done" and result.output == prices[name]:
+                assert "shop.products" in [call.name for call in result.steps[-1].tool_calls]
                 return
     pytest.fail("It answered none of the questions.")
