@@ -1,4 +1,5 @@
 import os
+import signal
 
 pytest_plugins = ["support.postgres"]
 
@@ -11,3 +12,5 @@ def pytest_configure(config):
     for provider in _KEYS:
         os.environ.pop(f"{provider}_API_KEY", None)
         os.environ.pop(f"{provider}_BASE_URL", None)
+    # A shell's background job ignores SIGINT, and so would every process that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)

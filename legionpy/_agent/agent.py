@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import secrets
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
@@ -22,6 +21,7 @@ from legionpy._agent.setup import Setup, check_examples, optional
 from legionpy._errors import ConfigError
 from legionpy._gate.hooks import Hook, check_hooks
 from legionpy._gate.scope import Approver
+from legionpy._journal.records import random_id
 from legionpy._limits import Budget, Limits
 from legionpy._models.protocol import Message, Model
 from legionpy._results import Result
@@ -233,7 +233,7 @@ class Agent:
         optional("identity", identity, str)
         if optional("id", id, str) == "":
             raise ConfigError("A conversation's id can't be empty. Leave it out to get a new one.")
-        driver = self._new_driver(id or secrets.token_hex(16), identity, can_pause)
+        driver = self._new_driver(id or random_id(), identity, can_pause)
         if id:
             driver.custody.check_stored_owner()
         with self._lock:

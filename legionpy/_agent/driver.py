@@ -1,7 +1,6 @@
 """One conversation in this process: starts, resumes and cancels its turns. Everything blocks."""
 
 import contextlib
-import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -19,7 +18,7 @@ from legionpy._errors import BusyError, ConfigError, NotFoundError
 from legionpy._gate.scope import Scope
 from legionpy._journal.entries import TurnEnded, TurnReopened, TurnStarted
 from legionpy._journal.log import Journal
-from legionpy._journal.records import TurnRecord
+from legionpy._journal.records import TurnRecord, random_id
 from legionpy._limits import Account
 from legionpy._prompts import paragraphs
 from legionpy._prompts.observation import describe_inputs
@@ -196,7 +195,7 @@ class Driver:
         def start(had_context: bool) -> Offering:
             self._close_last_turn(journal)
             started = TurnStarted(
-                id=secrets.token_hex(16),
+                id=random_id(),
                 time=time.time(),
                 mode=setup.mode,
                 task=ask.task,

@@ -1,4 +1,4 @@
-"""The messages that a model is sent: a view of the journal, with no state of its own."""
+"""The messages that a model is sent, as a view of the journal."""
 
 from collections.abc import Iterable, Iterator
 
@@ -33,7 +33,12 @@ def messages_of(
                 return messages
             if step.number >= first_step:
                 cut = compaction.clip if compaction and step.number <= compaction.until else None
-                messages += step_messages(step, same_start and step.compaction is compaction, cut)
+                is_native = same_start and step.compaction is compaction
+                if is_native and step.observed:  # the usual case, and the same at every request
+                    step.messages = step.messages or tuple(step_messages(step, native=True))
+                    messages += step.messages
+                else:
+                    messages += step_messages(step, is_native, cut)
         if turn.last_request and len(turn.steps) == turn.steps_before_last_request:
             messages.append(Message("user", turn.last_request.text))
     return messages

@@ -1,6 +1,5 @@
 """Turns that skip the loop: one reply of the model, or one snippet of the caller's."""
 
-import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from legionpy._errors import BusyError, ConfigError, ModelError
 from legionpy._gate.scope import CallersError
 from legionpy._journal.entries import ModelReplied, TurnEnded, TurnStarted
 from legionpy._journal.log import Journal
+from legionpy._journal.records import random_id
 from legionpy._models.protocol import Message
 from legionpy._prompts import paragraphs
 from legionpy._results import Step
@@ -32,9 +32,7 @@ def respond(setup: Setup, ask: Ask, history: Sequence[Message], runtime: Runtime
     """`setup` is in JSON mode. Nothing is stored."""
     if ask.inputs:
         raise ConfigError("respond runs no code, so it takes no inputs=. Put them in the task.")
-    custody = Custody(
-        secrets.token_hex(16), agent=setup.name, identity=None, parent=None, store=None
-    )
+    custody = Custody(random_id(), agent=setup.name, identity=None, parent=None, store=None)
     offering, _, _ = Selection(setup).for_new_turn(ask, [])
     system = setup.system_prompt(offering)
     journal = custody.journal
@@ -64,7 +62,7 @@ def run_snippet(driver: Driver, code: str, context: Mapping[str, Any], runtime: 
         if journal.turns and not journal.turn.ended:  # its process died
             _end_early(journal, "cancelled", "It was interrupted.")
         title = storable(clip(code, 200))
-        journal.stage(TurnStarted(secrets.token_hex(16), time.time(), "repl", title))
+        journal.stage(TurnStarted(random_id(), time.time(), "repl", title))
         if journal.history is None:
             reset_variables(journal)
         scope = driver.scope(setup.offering, context, runtime)

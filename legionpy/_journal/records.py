@@ -1,12 +1,17 @@
 """Turns, steps and calls, as far as the log has told of them."""
 
+import os
 import uuid
 from dataclasses import dataclass, field
 
 from legionpy._journal import entries
-from legionpy._models.protocol import Usage
+from legionpy._models.protocol import Message, Usage
 from legionpy._store.protocol import Status
 from legionpy_sandbox.protocol import Variable
+
+
+def random_id() -> str:
+    return os.urandom(16).hex()
 
 
 def derive_id(*parts: object) -> str:
@@ -52,6 +57,7 @@ class StepRecord:
     size: int = 0  # bytes recorded for its calls
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None
+    messages: tuple[Message, ...] = ()  # a cache of what the model is sent of it
 
     @property
     def code(self) -> str | None:

@@ -1,7 +1,6 @@
 """`Sandbox`: snippets and tools, with no model."""
 
 import os
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +16,7 @@ from legionpy._gate.hooks import Hook, check_hooks
 from legionpy._gate.scope import Approver, CallersError, Scope
 from legionpy._journal.entries import TurnStarted
 from legionpy._journal.log import Journal
+from legionpy._journal.records import random_id
 from legionpy._limits import Account, Budget, Limits
 from legionpy._results import Step
 from legionpy._runtime import Runtime, Stop, Stopped, run_async, run_sync
@@ -55,7 +55,7 @@ class Sandbox:
         self._approver = approver
         self._crossing = Crossing()
         self._decode = partial(decode_value, crossing=self._crossing, offering=self._offering)
-        self._id = secrets.token_hex(16)
+        self._id = random_id()
         self._children: dict[str, Any] = {}
         self._lock, self._pid = threading.Lock(), os.getpid()
         self._running: Stop | None = None
@@ -158,7 +158,7 @@ class Sandbox:
         self._lock, self._pid = threading.Lock(), os.getpid()
         if step := self._journal.turn.open_step:
             roll_back(self._journal, step, Problem("Cancelled", "The host forked."))
-        self._journal.stage(TurnStarted(secrets.token_hex(16), time.time(), "repl"))
+        self._journal.stage(TurnStarted(random_id(), time.time(), "repl"))
 
     def _step(self, code: str, context: Mapping[str, Any] | None, runtime: Runtime) -> Step:
         scope = Scope(

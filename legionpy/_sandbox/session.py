@@ -1,7 +1,7 @@
 """Keeps a worker in step with a journal: runs new snippets, and replays old ones when it must."""
 
-import platform
-import secrets
+import os
+import sys
 from time import perf_counter
 
 import msgspec
@@ -24,9 +24,11 @@ from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.protocol import Problem
 
+_PYTHON = sys.version.split()[0]
+
 
 def reset_variables(journal: Journal, *, keep_earlier_inputs: bool = False) -> None:
-    seed, python = secrets.token_bytes(32), platform.python_version()
+    seed, python = os.urandom(32), _PYTHON
     journal.stage(entries.VariablesReset(seed, python, keep_earlier_inputs))
 
 
@@ -176,7 +178,7 @@ class Session:
 
     def _lose_variables(self, journal: Journal, step: StepRecord, reason: str) -> None:
         assert journal.history
-        then, now = journal.history.reset.python, platform.python_version()
+        then, now = journal.history.reset.python, _PYTHON
         if then != now:
             reason += f" (it first ran on Python {then}, and this is {now})"
         # A Sandbox has its earlier inputs only in the history.

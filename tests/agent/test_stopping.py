@@ -107,14 +107,12 @@ def test_cancelling_the_task_cancels_the_turn():
 @pytest.mark.parametrize("streamed", [False, True])
 def test_ctrl_c_cancels_the_turn_and_is_raised(streamed):
     started = Signal()
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with Agent(writes(SPIN), tools=[started.tool], limits=PATIENT) as agent:
         chat = agent.conversation()
         started.then(lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             list(chat.stream("Go.")) if streamed else chat.send("Go.")
         assert chat.results()[0].status == "cancelled"
-    signal.signal(signal.SIGINT, previous)
 
 
 def test_leaving_a_stream_cancels_the_request():

@@ -1,6 +1,7 @@
 """The demo: with a real model, and its verdict with a scripted one."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -33,15 +34,36 @@ def test_the_demo_explains_a_bad_model_name(capsys):
 @pytest.mark.model
 @pytest.mark.timeout(600)
 def test_the_smallest_model_that_serves_answers_with_code_that_calls_the_shop():
-    small = model("local:HuggingFaceTB/SmolLM2-360M-Instruct", threads=1, max_tokens=60)
+    # 135M can't even adapt an example, and 360M needs examples with the very same tools.
+    examples = [
+        (
+            "What is the price of the Teapot?",
+            'final_answer([p["price"] for p in shop.products() if p["name"] == "Teapot"][0])',
+        ),
+        ("How many customers are there?", "final_answer(len(shop.customers()))"),
+        (
+            "How many customers are from Japan?",
+            'final_answer(len([c for c in shop.customers() if c["country"] == "Japan"]))',
+        ),
+    ]
+    countries = Counter(customer["country"] for customer in shop.customers())
     prices = {product["name"]: product["price"] for product in shop.products()}
-    # A short prompt saves time, and a model this small copies the bodies of functions.
-    catalogue = tool(shop, only=["customers", "products"], show="signatures")
-    with Agent(small, tools=[catalogue], max_steps=2) as agent:
+    questions = {
+        "How many customers are from Kenya?": countries["Kenya"],
+        "What is the price of the Lamp?": prices["Lamp"],
+        "What is the price of the Tent?": prices["Tent"],
+    }
+    with Agent(
+        model("local:HuggingFaceTB/SmolLM2-360M-Instruct", max_tokens=50),
+        tools=[tool(shop, only=["customers", "products", "orders"], show="signatures")],
+        system_prompt="Answer with one Python block that calls final_answer.",
+        examples=examples,
+        max_steps=1,
+    ) as agent:
         # Rounding differs between CPUs and can tip so small a model, so it has several tries.
-        for name in ("Teapot", "Kettle", "Lamp", "Tent"):
-            result = demo.ask(agent, f"What is the price of the {name}?")
-            if result.status == "done" and result.output == prices[name]:
-                assert "shop.products" in [call.name for call in result.steps[-1].tool_calls]
+        for question, expected in questions.items():
+            result = demo.ask(agent, question)
+            if result.status == "done" and result.output == expected:
+                assert result.steps[-1].tool_calls[0].name.startswith("shop.")
                 return
     pytest.fail("It answered none of the questions.")

@@ -74,14 +74,22 @@ def test_a_budget_lowers_the_cap_and_never_raises_it(provider, api):
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
-def test_a_budget_beyond_what_the_model_can_write_is_not_an_error(provider, api):
+@pytest.mark.parametrize(
+    ("why", "caps"),
+    [
+        ("This model writes at most 8192 tokens.", [100_000, None, None, 300]),
+        # That depends on the prompt, so it is not remembered.
+        ("This model's maximum context length is 8192.", [100_000, None, 99_000, None, 300]),
+    ],
+)
+def test_a_budget_beyond_what_the_model_can_write_is_not_an_error(provider, api, why, caps):
     cap = CAPS[api]
-    refusal = Fail(400, f"'{cap}' is too large. This model's maximum context length is 8192.")
+    refusal = Fail(400, f"'{cap}' is too large. {why}")
     provider.replies = lambda sent: refusal if sent.body.get(cap, 0) > 8192 else "ok"
     model = provider.model(api)
     for budget in (100_000, 99_000, 300):
         ask(model, max_tokens=budget)
-    assert [sent.body.get(cap) for sent in provider.requests] == [100_000, None, None, 300]
+    assert [sent.body.get(cap) for sent in provider.requests] == caps
 
 
 def test_chat_learns_which_name_the_cap_has(provider):

@@ -18,7 +18,9 @@ def load(tmp_path, monkeypatch):
             name = name.replace("__", "/").replace("/init", "/__init__")
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / f"{name}.py").write_bytes(textwrap.dedent(source).encode(encoding))
-            roots.add(root := name.partition("/")[0])
+            if (root := name.partition("/")[0]) not in roots:
+                monkeypatch.delitem(sys.modules, root, raising=False)  # another test's
+            roots.add(root)
         importlib.invalidate_caches()
         return importlib.import_module(root)
 

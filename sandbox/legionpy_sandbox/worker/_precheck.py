@@ -6,7 +6,7 @@ Wherever there is doubt, it says nothing and leaves the error to the run.
 
 import ast
 import builtins
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -92,9 +92,16 @@ class _Walker:
     ) -> None:
         self.scope = scope
         modules, shared = scope.modules, scope.shared
-        self.bindings = Counter(shared) + Counter(shared)  # twice: never "bound only once"
-        for node in ast.walk(tree):
-            self.bindings.update(_names_bound_by(node, known, modules))
+        self.bindings = defaultdict(int, dict.fromkeys(shared, 2))  # never "bound only once"
+        nodes = [tree]
+        for node in nodes:
+            if type(node) is ast.Name:
+                self.bindings[node.id] += type(node.ctx) is not ast.Load
+                continue
+            nodes += _children(node)
+            if type(node) not in _PLAIN:
+                for name in _names_bound_by(node, known, modules):
+                    self.bindings[name] += 1
         self.known = (
             {}
             if self.bindings["*"]
@@ -120,7 +127,26 @@ class _Walker:
         return isinstance(statement, ast.Raise | ast.Return | ast.Break | ast.Continue)
 
     def visit(self, node: ast.AST) -> None:
+        kind = type(node)
+        if kind in _PLAIN:  # most nodes, which would try every case below in vain
+            for child in _children(node):
+                self.visit(child)
+        elif kind is not ast.Name:
+            self.visit_other(node)
+
+    def visit_other(self, node: ast.AST) -> None:
         match node:
+            case ast.Call(ast.Name(name), [ast.GeneratorExp(item, loops)], []) if (
+                name in _CONSUMERS and self.is_builtin(name)
+            ):
+                self.visit(ast.ListComp(item, loops))
+            case ast.Call():
+                for child in _children(node):
+                    self.visit(child)
+                self.visit_call(node)
+            case ast.Attribute(value, name, ast.Load()):
+                self.visit(value)
+                _require_member(self.resolve(value), name, node.lineno, "AttributeError")
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 if self.bindings[node.name] == 1 and not node.decorator_list:
                     self.functions[node.name] = node
@@ -128,10 +154,6 @@ class _Walker:
                 self.block(body)
             case ast.Try(body) if not self.may_catch(node):
                 self.block(body)
-            case ast.Call(ast.Name(name), [ast.GeneratorExp(item, loops)], []) if (
-                name in _CONSUMERS and self.is_builtin(name)
-            ):
-                self.visit(ast.ListComp(item, loops))
             case ast.If(test) | ast.While(test) | ast.IfExp(test) if _is_flag(test):
                 pass
             case ast.BoolOp(values=[first, *_]) if _is_flag(first):
@@ -151,14 +173,9 @@ class _Walker:
                     self.visit(value)
             case ast.Import() | ast.ImportFrom():
                 self.visit_import(node)
-            case ast.Attribute(value, name, ast.Load()):
-                self.visit(value)
-                _require_member(self.resolve(value), name, node.lineno, "AttributeError")
             case _ if not isinstance(node, _OPAQUE) and type(node).__name__ != "TypeAlias":
-                for child in ast.iter_child_nodes(node):
+                for child in _children(node):
                     self.visit(child)
-                if isinstance(node, ast.Call):
-                    self.visit_call(node)
 
     def is_builtin(self, name: str) -> bool:
         is_bound = self.bindings[name] or self.bindings["*"]
@@ -224,6 +241,23 @@ _OPAQUE = (
     *(ast.Try, ast.TryStar, ast.With, ast.AsyncWith),
     *(ast.Lambda, ast.ClassDef, ast.GeneratorExp, ast.Match, ast.Assert),
 )
+# They bind no name themselves, and all their parts run.
+_PLAIN = frozenset(
+    {ast.Module, ast.Expr, ast.Assign, ast.AugAssign, ast.BinOp, ast.Compare, ast.Subscript}
+    | {ast.List, ast.Tuple, ast.Dict, ast.keyword, ast.JoinedStr, ast.FormattedValue}
+)
+
+
+def _children(node: ast.AST) -> list[ast.AST]:
+    """As `ast.iter_child_nodes`, without the leaves that say nothing, and several times as fast."""
+    children = []
+    for field in node._fields:
+        if field not in ("ctx", "op", "ops"):
+            value = getattr(node, field, None)
+            children += value if type(value) is list else [value]
+    return [
+        each for each in children if type(each) is not ast.Constant and isinstance(each, ast.AST)
+    ]
 
 
 def _is_flag(test: ast.expr) -> bool:
@@ -253,7 +287,7 @@ def _names_bound_by(
     node: ast.AST, known: dict[str, Any], modules: Mapping[str, object]
 ) -> list[str]:
     match node:
-        case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name):
+        case ast.arg(name):
             return [name]
         case ast.Import() | ast.ImportFrom():
             imports = [_imported(node, alias, modules) for alias in node.names]
