@@ -14,6 +14,11 @@ import smolagents
 import legionpy
 from legionpy.models import Reply
 
+IMPORTS = [
+    ("import legionpy", "import smolagents"),
+    ("from legionpy import Agent", "from smolagents import CodeAgent"),
+]
+
 
 def add(a: int, b: int) -> int:
     """Adds two numbers.
@@ -70,10 +75,8 @@ def seconds_for_a_step(contestant):
     return elapsed / contestant.steps
 
 
-def seconds_to_import(module):
-    program = (
-        f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    )
+def seconds_to_import(statement):
+    program = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
     return float(subprocess.check_output([sys.executable, "-c", program]))
 
 
@@ -90,7 +93,8 @@ def main(rounds):
     for steps in (3, 10, 50):
         label = f"A step, in a run of {steps}"
         row(label, 0.5, seconds_for_a_step, Ours(steps), Theirs(steps), rounds)
-    row("Import", 0.25, seconds_to_import, "legionpy", "smolagents", 1 + rounds // 4)
+    for ours, theirs in IMPORTS:
+        row(f"`{ours}`", 0.25, seconds_to_import, ours, theirs, 1 + rounds // 2)
 
 
 if __name__ == "__main__":

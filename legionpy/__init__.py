@@ -1,8 +1,8 @@
 """Agents that act by writing Python: real CPython, held by the kernel, safe across crashes."""
 
-from legionpy._agent.agent import Agent
-from legionpy._agent.conversation import Conversation
-from legionpy._agent.response import Response
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
+
 from legionpy._errors import (
     BusyError,
     ConfigError,
@@ -16,15 +16,20 @@ from legionpy._errors import (
     StoreError,
     ToolError,
 )
-from legionpy._gate.current import current_call
-from legionpy._gate.hooks import Hook
-from legionpy._limits import Budget, Limits
-from legionpy._models.protocol import Image, Usage
-from legionpy._results import Pending, Result, Step, ToolCall
-from legionpy._runs import Runs
-from legionpy._sandbox.sandbox import Sandbox
-from legionpy._store.protocol import RateLimit
-from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, override, tool
+
+if TYPE_CHECKING:
+    from legionpy._agent.agent import Agent
+    from legionpy._agent.conversation import Conversation
+    from legionpy._agent.response import Response
+    from legionpy._gate.current import current_call
+    from legionpy._gate.hooks import Hook
+    from legionpy._limits import Budget, Limits
+    from legionpy._models.protocol import Image, Usage
+    from legionpy._results import Pending, Result, Step, ToolCall
+    from legionpy._runs import Runs
+    from legionpy._sandbox.sandbox import Sandbox
+    from legionpy._store.protocol import RateLimit
+    from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, override, tool
 
 __all__ = [
     "Agent",
@@ -61,3 +66,31 @@ __all__ = [
     "override",
     "tool",
 ]
+
+# Loaded on first use, so that a command's --help or a module of tools doesn't load the agent.
+_HOMES = {
+    "_agent.agent": ("Agent",),
+    "_agent.conversation": ("Conversation",),
+    "_agent.response": ("Response",),
+    "_gate.current": ("current_call",),
+    "_gate.hooks": ("Hook",),
+    "_limits": ("Budget", "Limits"),
+    "_models.protocol": ("Image", "Usage"),
+    "_results": ("Pending", "Result", "Step", "ToolCall"),
+    "_runs": ("Runs",),
+    "_sandbox.sandbox": ("Sandbox",),
+    "_store.protocol": ("RateLimit",),
+    "_tools": ("Component", "SandboxInfo", "Tool", "ToolSet", "override", "tool"),
+}
+
+if not TYPE_CHECKING:  # a type checker would take any name for valid
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(_import(f"legionpy.{home}"), name)
+                return value
+        raise AttributeError(f"module 'legionpy' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -113,17 +113,22 @@ asyncio.run(local.complete(story))
     assert (done.returncode, done.stdout, done.stderr) == (7, "", "")
 
 
-def test_a_forked_child_loads_its_own_engine_and_exits():
+def test_a_forked_child_is_told_that_it_cannot_use_the_engine_and_exits():
     program = f"""
 import asyncio, os, signal, sys
+from legionpy import ModelError
 from legionpy._models.protocol import Message, Request
 from legionpy.models import model
 local = model("local:{gguf_path(SMALLEST)}", context_window=256, threads=1)
 hello = Request("", [Message("user", "Hi")], max_tokens=2)
-parents = asyncio.run(local.complete(hello)).text
+asyncio.run(local.complete(hello))
 if os.fork() == 0:
-    signal.alarm(120)
-    sys.exit(7 if asyncio.run(local.complete(hello)).text == parents else 1)
+    signal.alarm(30)
+    try:
+        asyncio.run(local.complete(hello))
+    except ModelError as error:
+        sys.exit(7 if "before the fork" in str(error) else 1)
+    sys.exit(2)
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 7

@@ -55,7 +55,8 @@ def audit(event, args):
     elif event.startswith(("socket.", "subprocess.", "os.fork", "os.posix_spawn", "sqlite3.")):
         seen.append(event)
 sys.addaudithook(audit)
-import legionpy, legionpy_tools
+from legionpy import *
+import legionpy_tools
 heavy = {"openai", "anthropic", "mcp", "httpx2", "temporalio", "psycopg", "xllamacpp", "pydantic"}
 print(seen, sorted(heavy & sys.modules.keys()), threading.active_count())
 """
@@ -75,3 +76,19 @@ def test_the_reference_names_every_export_argument_and_member(name):
         if name in ("Agent", "Sandbox"):
             expected |= inspect.signature(cls).parameters.keys()
     assert expected - words == set()
+
+
+@pytest.mark.slow
+def test_any_name_can_be_the_first_that_is_imported():
+    """The root loads its names lazily, so a circular import would show for only some of them."""
+    program = """
+import os, sys, legionpy
+for name in [*(names[0] for names in legionpy._HOMES.values()), *sys.argv[1:]]:
+    if os.fork() == 0:
+        exec(f"from legionpy import {name}")
+        os._exit(0)
+    if os.wait()[1]:
+        sys.exit(name)
+"""
+    modules = ["events", "models", "stores", "testing", "mcp", "temporal"]
+    subprocess.run([sys.executable, "-c", program, *modules], check=True)

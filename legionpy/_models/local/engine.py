@@ -20,7 +20,8 @@ SILENT = -1
 CPU_BATCH = 32
 
 _engines: WeakValueDictionary[object, "Engine"] = WeakValueDictionary()
-_locks: dict[int, threading.Lock] = {}
+_lock = threading.Lock()
+_loaded_by: list[int] = []  # the process that first loaded a model
 _streaming: set[threading.Thread] = set()
 _exiting = threading.Event()
 
@@ -91,7 +92,7 @@ def _keep_inherited_engines() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     # So would one of llama.cpp's static destructors. This runs after Python has shut down, and
     # before them.
-    if _engines and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+    if _loaded_by and hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc._exit, None)
 
 
@@ -104,9 +105,14 @@ def shared_engine(
 ) -> Engine:
     """Agents that name the same model share its memory, which is freed with the last of them."""
     settings = (path, context_window, threads, chat_template)
-    with _locks.setdefault(os.getpid(), threading.Lock()):
-        engine = _engines.get((os.getpid(), settings)) or Engine(*settings)
-        _engines[os.getpid(), settings] = engine
+    _loaded_by[:] = _loaded_by or [os.getpid()]
+    if _loaded_by != [os.getpid()]:  # it would hang, now and then, on a lock of a lost thread
+        raise ModelError(
+            "llama.cpp can't run in a process that was forked after a local model had been "
+            "loaded. Make no request to it before the fork, or run it as a server of its own."
+        )
+    with _lock:
+        engine = _engines[settings] = _engines.get(settings) or Engine(*settings)
         return engine
 
 
