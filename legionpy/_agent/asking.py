@@ -9,7 +9,13 @@ import msgspec
 
 from legionpy import events
 from legionpy._agent.compaction import compact
-from legionpy._agent.messages import CHARS_PER_TOKEN, fixed_size_of, messages_of, size_of
+from legionpy._agent.messages import (
+    CHARS_PER_TOKEN,
+    fixed_size_of,
+    messages_of,
+    size_of,
+    task_message,
+)
 from legionpy._agent.setup import Setup
 from legionpy._errors import ContextOverflow, ModelError
 from legionpy._gate.scope import Scope
@@ -31,9 +37,10 @@ def ask_model(setup: Setup, scope: Scope) -> StepRecord:
     """Opens the next step."""
     journal = scope.journal
     started = perf_counter()
+    task = size_of([task_message(journal.turn)])  # never compacted, like the system prompt
     while True:
         request = request_for(setup, scope, messages_of(journal.turns, journal.compaction))
-        fixed, variable = fixed_size_of(request), size_of(request.messages)
+        fixed, variable = fixed_size_of(request) + task, size_of(request.messages) - task
         tokens = max((fixed + variable) // CHARS_PER_TOKEN, _tokens_by_last_count(scope))
         if tokens > setup.window * _FULL:
             # Well below the limit, so that the cached prefix changes seldom.

@@ -1,6 +1,6 @@
 """Shortens the model's view of a long conversation. It asks no model, so it can't fail or lie."""
 
-from legionpy._agent.messages import messages_of, size_of, step_messages
+from legionpy._agent.messages import messages_of, size_of, step_messages, task_message
 from legionpy._journal.entries import Compacted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
@@ -13,7 +13,7 @@ _SHORTEST_CUT = 200
 
 
 def compact(journal: Journal, room: int) -> bool:
-    """Keeps the task, and the latest steps that fit in `room` characters. False if none can go."""
+    """Keeps the task, and the latest steps that fit in `room` more characters. False if none go."""
     turns, earlier = journal.turns, journal.compaction
     turn, step, cut = _first_kept(turns, earlier, room * 3 // 4)
     summary = clip(_summary(journal, turn, step), max(room // 4, 1000))
@@ -34,7 +34,8 @@ def _first_kept(
         turn = turns[position]
         if turn.started.mode == "repl":
             continue
-        room -= len(turn.started.prompt or turn.started.task)
+        if position != last:
+            room -= size_of([task_message(turn)])
         for step in reversed(turn.steps):
             if earlier and step.number < earlier.step:
                 return *kept, None

@@ -18,10 +18,9 @@ def messages_of(
     messages: list[Message] = []
     first_turn, first_step = (compaction.turn, compaction.step) if compaction else (0, 0)
     for turn in turns[first_turn:]:
-        started = turn.started
-        if started.mode == "repl":
+        if turn.started.mode == "repl":
             continue
-        messages.append(Message("user", started.prompt or started.task, started.images))
+        messages.append(task_message(turn))
         if compaction and turn is turns[first_turn]:
             messages.append(Message("user", compaction.summary))
         # Providers sign reasoning against all that came before it, and refuse it once that changes.
@@ -42,6 +41,10 @@ def messages_of(
         if turn.last_request and len(turn.steps) == turn.steps_before_last_request:
             messages.append(Message("user", turn.last_request.text))
     return messages
+
+
+def task_message(turn: TurnRecord) -> Message:
+    return Message("user", turn.started.prompt or turn.started.task, turn.started.images)
 
 
 def _prefix_of(turn: TurnRecord) -> object:

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from legionpy import Agent, BusyError, ConfigError, Usage, current_call
+from legionpy import Agent, BusyError, ConfigError, Image, Usage, current_call
 from legionpy.models import ContextOverflow, Reply
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
@@ -150,6 +150,28 @@ def test_earlier_turns_are_compacted_but_their_inputs_stay():
     assert results[-1].output == 5
     assert max(len(text_of(request)) for request in model.requests) <= 3000 * 4
     assert "Question 19" in text_of(model.requests[-1])
+
+
+def test_the_images_of_earlier_tasks_are_compacted_too():
+    def reply(request):
+        images = sum(len(message.images) for message in request.messages)
+        return ContextOverflow("Too long.") if images > 4 else "A cat."
+
+    chat = Agent(ScriptedModel(reply)).conversation()
+    assert {chat.send("What is it?", images=[Image(b"png")]).output for _ in range(12)} == {
+        "A cat."
+    }
+
+
+def test_a_long_task_does_not_squeeze_out_the_latest_result():
+    def page(n: int) -> str:
+        return str(n) * 1500
+
+    pages = [ScriptedModel.call("page", n=n) for n in range(9)]
+    model = ScriptedModel([*pages, "Read."], context_window=8000)
+    Agent(model, tools=[page], mode="tools").run("word " * 2800)
+    assert len(model.requests[-1].messages) < 19
+    assert [r.messages[-1].text for r in model.requests[1:]] == [page(n) for n in range(9)]
 
 
 @pytest.mark.slow
