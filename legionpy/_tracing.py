@@ -12,7 +12,7 @@ from typing import Any
 from legionpy import events
 from legionpy._models.protocol import Message, Model, Reply, Request, Usage
 from legionpy._results import ToolCall
-from legionpy._text import clip
+from legionpy._text import clip, safe_repr
 
 logger = logging.getLogger("legionpy")
 _CONTENT_CHARS = 100_000
@@ -110,7 +110,8 @@ class Tracing:
                 line = f"status={result.status} tokens={result.usage.total_tokens}"
             case _:
                 return None
-        return f"{line} content={_json(content)}" if self._content and content else line
+        is_shown = self._content and content is not None  # an array has no truth value
+        return f"{line} content={_json(content)}" if is_shown else line
 
     @contextlib.contextmanager
     def span(self, operation: str, subject: str, attributes: Mapping[str, Any]) -> Iterator[Span]:
@@ -176,7 +177,7 @@ def _json(value: object) -> str:
     try:
         return clip(json.dumps(value, default=str), _CONTENT_CHARS)
     except (TypeError, ValueError):
-        return json.dumps(clip(str(value), _CONTENT_CHARS))
+        return json.dumps(clip(safe_repr(value), _CONTENT_CHARS))
 
 
 def _text(content: str) -> dict[str, Any]:

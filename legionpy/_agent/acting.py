@@ -17,7 +17,7 @@ from legionpy._prompts.observation import describe_snippet
 from legionpy._replies import read_reply
 from legionpy._sandbox.inputs import decode_value
 from legionpy._sandbox.session import Session, reset_variables, roll_back
-from legionpy._text import clip, one_line, storable
+from legionpy._text import clip, one_line, safe_repr, storable
 from legionpy._tools import plain
 from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import Call, Problem
@@ -126,7 +126,7 @@ def result_text(outcome: CallFinished | None) -> str:
     try:
         text = value if isinstance(value, str) else _json(value)
     except (TypeError, ValueError):
-        text = repr(value)
+        text = safe_repr(value)
     reused = "[This call had already been made. Its recorded result follows.]\n"
     return storable(reused + text if outcome.how == "reused" else text)
 

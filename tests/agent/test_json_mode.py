@@ -1,6 +1,7 @@
 """JSON tool calling, as a loop and one response at a time."""
 
 import asyncio
+import logging
 import threading
 
 import pytest
@@ -110,3 +111,13 @@ def test_a_call_that_you_run_yourself_still_passes_the_gate():
         with pytest.raises(ToolError, match=message):
             asyncio.run(each.acall())
     assert web._asked == ["boom"]
+
+
+def test_a_number_too_long_to_print_does_not_fail_the_turn(caplog):
+    def power(n: int) -> int:
+        return 10**n
+
+    model = ScriptedModel([call("power", n=5000), "It is large."])
+    with caplog.at_level(logging.INFO, "legionpy"):
+        result = Agent(model, tools=[power], mode="tools", trace_content=True).run("Go.")
+    assert result.output == "It is large." and "too many digits" in result.steps[0].observation

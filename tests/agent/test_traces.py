@@ -87,3 +87,15 @@ def test_a_failed_request_leaves_only_its_type_on_the_spans(spans):
         Agent(ScriptedModel([ModelError("private-error")])).run("Go.")
     assert [span.attributes["error.type"] for span in spans()] == ["ModelError"] * 2
     assert all("private" not in span.to_json() for span in spans())
+
+
+def test_a_result_with_no_truth_value_is_logged(caplog):
+    numpy = pytest.importorskip("numpy")
+
+    def measure():
+        return numpy.array([41, 42])
+
+    model = ScriptedModel([ScriptedModel.call("measure"), "Done."])
+    with caplog.at_level(logging.INFO, "legionpy"):
+        result = Agent(model, tools=[measure], mode="tools", trace_content=True).run("Go.")
+    assert result.output == "Done." and "[41 42]" in caplog.text
