@@ -44,6 +44,7 @@ class Driver:
         )
         self._decode = partial(decode_value, crossing=self._crossing, offering=setup.offering)
         self._closing = False
+        self._cancellations = 0  # one may come before a turn has the conversation
 
     def send(
         self, ask: Ask, runtime: Runtime, parent: Scope | None = None, *, take_over: bool = False
@@ -52,6 +53,7 @@ class Driver:
         return self._report(self._send(ask, runtime, parent, take_over), runtime)
 
     def _send(self, ask: Ask, runtime: Runtime, parent: Scope | None, take_over: bool) -> Result:
+        cancellations = self._cancellations
         with self.custody.reading() as journal:
             repeated = self._turn_with_key(journal, ask)
             if repeated is None:  # bad input is refused before anything is stored or counted
@@ -61,6 +63,8 @@ class Driver:
         context = self.context(ask, runtime)
         limit = None if repeated or parent else self.setup.rate_limit
         with self.custody.writing(runtime.stop, limit, take_over=take_over) as journal:
+            if self._cancellations != cancellations:
+                runtime.stop.trip()
             if turn := self._turn_with_key(journal, ask):
                 if turn is not journal.turn:
                     return self._recalled(turn, parent)
@@ -87,6 +91,7 @@ class Driver:
 
     def cancel(self) -> None:
         """Stops the turn that is running here, or ends one that waits or has lost its process."""
+        self._cancellations += 1
         if self.custody.interrupt("The turn was cancelled."):
             return
         with self.custody.reading() as journal:
@@ -109,6 +114,7 @@ class Driver:
     def close(self) -> None:
         """Gives up the worker. A later turn would rebuild it."""
         self._closing = True
+        self._cancellations += 1
         if not self.custody.interrupt("The conversation was closed."):
             self._drop_workers()
 

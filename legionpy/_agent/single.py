@@ -44,7 +44,8 @@ def respond(setup: Setup, ask: Ask, history: Sequence[Message], runtime: Runtime
     request = request_for(setup, scope, messages)
     tokens = (fixed_size_of(request) + size_of(messages)) // CHARS_PER_TOKEN
     try:
-        reply = complete(setup, scope, request, tokens)
+        with runtime.stop.after(scope.account.budget.seconds):
+            reply = complete(setup, scope, request, tokens)
     except OutOfTokens:
         raise ConfigError(f"The request needs about {tokens:,} tokens, over its budget.") from None
     except Stopped:

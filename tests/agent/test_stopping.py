@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from legionpy import Agent, Budget, Limits, Usage, events
+from legionpy import Agent, Budget, Limits, ModelError, Usage, events
 from legionpy.models import Reply
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
@@ -142,3 +142,19 @@ def test_closing_the_agent_cancels_its_runs():
     agent = Agent(writes(SPIN), tools=[started.tool], limits=PATIENT)
     started.then(agent.close)
     assert agent.run("Go.").status == "cancelled"
+
+
+def test_the_time_budget_stops_a_single_response():
+    with pytest.raises(ModelError, match="seconds is used up"):
+        Agent(ScriptedModel([never])).respond("Go.", budget=Budget(seconds=0.05))
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_cancelling_while_the_context_is_fetched_is_not_lost(how):
+    def context_for(identity):
+        getattr(chat, how)()
+        return {"user": identity}
+
+    model = ScriptedModel(["Hello."])
+    chat = Agent(model, context_for=context_for).conversation(identity="ann")
+    assert chat.send("Go.").status == "cancelled" and not model.requests
