@@ -113,10 +113,14 @@ class Runtime:
     def on_caller(self, function: Callable[[], T]) -> T:
         return function()
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+    def call(
+        self, function: Callable[..., Any], *args: Any, finish_if_suspended: bool = False
+    ) -> Any:
         """Calls a hook or callback of the user's, sync or async."""
         result = self.on_caller(partial(function, *args))
-        return self.wait(result) if inspect.isawaitable(result) else result
+        if not inspect.isawaitable(result):
+            return result
+        return self.wait(result, finish_if_suspended=finish_if_suspended)
 
     def wait(self, awaitable: Awaitable[T], *, finish_if_suspended: bool = False) -> T:
         """Blocks on a coroutine. Tripping the stop cancels it."""

@@ -25,8 +25,8 @@ class Hook:
         return None
 
 
-def check_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
-    checked = (hooks,) if isinstance(hooks, Hook) else tuple(hooks)
+def check_hooks(hooks: Iterable[Hook] | Hook) -> tuple[Hook, ...]:
+    checked = tuple(hooks) if isinstance(hooks, Iterable) else (hooks,)
     for hook in checked:
         if not isinstance(hook, Hook):
             raise ConfigError(
@@ -38,10 +38,12 @@ def check_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
 
 def run_hooks(hooks: Iterable[Hook], name: str, subject: object, runtime: Runtime) -> str | None:
     """Returns the reason if one of them refuses."""
+    # The others run again when a suspended turn goes on, but a result would be lost for good.
+    finish = name == "after_call"
     for hook in hooks:
         label = f"{type(hook).__name__}.{name}"
         try:
-            returned = runtime.call(getattr(hook, name), subject)
+            returned = runtime.call(getattr(hook, name), subject, finish_if_suspended=finish)
         except Denied as denial:
             return str(denial) or "The application refused it."
         except Exception:

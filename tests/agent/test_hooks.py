@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from legionpy import Agent, Denied, Hook
+from legionpy import Agent, Denied, Hook, current_call
 from legionpy.testing import ScriptedModel
 from support.scripts import writes
 
@@ -89,3 +91,18 @@ def test_a_snippet_can_be_refused_before_any_of_it_runs():
     model = writes("x = 1\nwhile x: pass", "final_answer('x' in dir())")
     result = Agent(model, hooks=[NoLoops()]).run("Go.")
     assert result.output is False and "No loops, please." in result.steps[0].observation
+
+
+def test_a_draining_worker_lets_an_async_hook_pass_the_result_on():
+    class Audit(Hook):
+        async def after_call(self, call):
+            await asyncio.sleep(0.01)
+
+    def pay() -> str:
+        current_call()._scope.runtime.stop.trip("suspended")  # as a worker does on SIGTERM
+        return "receipt"
+
+    model = ScriptedModel([ScriptedModel.call("pay"), "Paid."])
+    chat = Agent(model, tools=[pay], hooks=[Audit()], mode="tools").conversation()
+    assert chat.send("Go.").status == "running"
+    assert chat.resume().steps[0].observation == "receipt"
