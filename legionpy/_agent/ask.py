@@ -9,7 +9,7 @@ from legionpy._agent.setup import optional
 from legionpy._errors import ConfigError
 from legionpy._limits import Budget
 from legionpy._models.protocol import Image
-from legionpy._sandbox.inputs import check_context
+from legionpy._sandbox.inputs import check_context, check_inputs
 from legionpy._sandbox.settings import names_in
 from legionpy._text import storable
 from legionpy._tools import Component, ToolSet
@@ -51,7 +51,9 @@ def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> A
     ask = _checked(options, TurnOptions.__optional_keys__)
     if not task.strip() and not ask.images:
         raise ConfigError("The task is empty. Say what the agent should do.")
-    ask.task, ask.key = storable(task), optional("key", key, str) and storable(key or "")
+    if optional("key", key, str) == "":
+        raise ConfigError("A message's key can't be empty. Leave it out instead.")
+    ask.task, ask.key = storable(task), key and storable(key)
     return ask
 
 
@@ -64,6 +66,7 @@ def _checked(options: Mapping[str, Any], known: frozenset[str]) -> Ask:
         raise TypeError(f"Unexpected option {name!r}. The options: {', '.join(sorted(known))}.")
     given = {name: value for name, value in options.items() if value is not None}
     check_context(given.get("context"))
+    check_inputs(given.get("inputs"))
     return Ask(
         inputs=given.get("inputs"),
         context=given.get("context"),

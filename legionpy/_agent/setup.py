@@ -108,9 +108,9 @@ def optional(option: str, value: T | None, kind: type[T]) -> T | None:
     return value
 
 
-def check_examples(examples: Iterable[Any]) -> tuple[tuple[str, str], ...]:
+def check_examples(examples: object) -> tuple[tuple[str, str], ...]:
     pairs = []
-    for example in examples:
+    for example in examples if isinstance(examples, Iterable) else [examples]:
         match example:
             case (str(task), str(code)):
                 pairs.append((task, code))

@@ -18,14 +18,18 @@ def check_context(context: object) -> None:
         raise ConfigError(f'context= takes a dict, such as {{"user": user}}, not a {kind}.')
 
 
+def check_inputs(inputs: object) -> None:
+    if inputs is not None and not isinstance(inputs, Mapping):
+        kind = type(inputs).__name__
+        raise ConfigError(f'inputs= takes a dict, such as {{"rows": rows}}, not a {kind}.')
+
+
 def encode_inputs(
     inputs: Mapping[str, Any] | None, crossing: Crossing, offering: Offering, settings: Settings
 ) -> bytes:
     if inputs is None:
         return b""
-    if not isinstance(inputs, Mapping):
-        kind = type(inputs).__name__
-        raise ConfigError(f'inputs= takes a dict, such as {{"rows": rows}}, not a {kind}.')
+    check_inputs(inputs)
     for name, value in inputs.items():
         _check_name(name, offering)
         library = type(value).__module__.partition(".")[0]

@@ -28,8 +28,7 @@ def pack(
         if options.get(name) is not None:
             raise ConfigError(f"{name}= can't be sent to a worker. {advice}")
     ask = new_turn(task, options, key)
-    if not ask.key:
-        raise ConfigError("A message's key can't be empty. Leave it out to get a new one.")
+    assert ask.key
     if ask.inputs and setup.mode == "tools":
         raise ConfigError('inputs= become variables, so they need mode="code".')
     offering = setup.offer(setup.tools.exclude(ask.without)) if ask.without else setup.offering

@@ -230,3 +230,19 @@ def test_a_bad_request_is_refused_and_nothing_is_stored(tmp_path, task, options,
         with pytest.raises(ConfigError, match=message):
             agent.run(task, **options)
         assert agent.store.find() == []
+
+
+def test_mistaken_hooks_examples_keys_and_inputs_get_a_clear_error():
+    class Table:  # as a DataFrame does
+        def __bool__(self):
+            raise ValueError("The truth value is ambiguous.")
+
+    model = ScriptedModel([])
+    with pytest.raises(ConfigError, match="instances of a legionpy"):
+        Agent(model, hooks=print)
+    with pytest.raises(ConfigError, match="pairs"):
+        Agent(model, examples=5)
+    with pytest.raises(ConfigError, match="key can't be empty"):
+        Agent(model).conversation().send("Go.", key="")
+    with pytest.raises(ConfigError, match="inputs= takes a dict"):
+        Agent(model).run("Go.", inputs=Table())
