@@ -79,7 +79,7 @@ class Stop:
         reason = f"The budget of {seconds:g} seconds is used up."
         if seconds == 0:
             self.trip("limit", reason)
-        timer = threading.Timer(seconds, self.trip, ("limit", reason))
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self.trip, ("limit", reason))
         timer.daemon = True
         timer.start()
         try:

@@ -1,5 +1,6 @@
 """One request to the model: fitted to its window, within the budget, and recorded."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -81,7 +82,10 @@ def complete(setup: Setup, scope: Scope, request: Request, prompt_tokens: int) -
     tracing.emit(events.ModelStarted, scope.journal.steps + 1)
     started = perf_counter()
     with tracing.model_span(setup.model) as span:
-        reply = _storable(scope.runtime.wait(setup.model.complete(request)))
+        completion = setup.model.complete(request)
+        if not inspect.isawaitable(completion):
+            raise ModelError("A model's complete() must be async: `async def complete(request)`.")
+        reply = _storable(scope.runtime.wait(completion))
         usage = reply.usage or _estimate(reply, prompt_tokens)
         reply = reply if reply.usage else replace(reply, usage=usage)
         tracing.record_reply(span, request, reply)
@@ -122,7 +126,9 @@ def _storable(reply: Reply) -> Reply:
     if not isinstance(reply, Reply):
         raise ModelError(f"complete() must return a models.Reply, not a {type(reply).__name__}.")
     try:
-        msgspec.json.encode(reply)
+        msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
+    except msgspec.ValidationError as error:  # once stored, it could never be read again
+        raise ModelError(f"complete() returned a malformed Reply: {error}.") from None
     except (TypeError, ValueError):  # half a surrogate pair, or native data that isn't JSON
         requests = tuple(
             ToolRequest(storable(r.id), storable(r.name), storable(r.arguments))

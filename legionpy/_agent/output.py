@@ -1,12 +1,15 @@
 """Checks answers against `output=`."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from legionpy._errors import ConfigError
 from legionpy._text import one_line
+from legionpy._tracing import logger
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
@@ -17,6 +20,23 @@ _MOST_PROBLEMS = 10
 
 class WrongAnswer(Exception):
     """Its message is the reason, written for the model."""
+
+
+@contextlib.contextmanager
+def _blaming_the_answer() -> Iterator[None]:
+    """Pydantic passes on most errors of a validator, such as one that met the wrong type."""
+    try:
+        yield
+    except WrongAnswer:
+        raise
+    except Exception as error:
+        from pydantic import PydanticUserError
+
+        if isinstance(error, PydanticUserError):  # such as a name in the type that is undefined
+            raise ConfigError(f"output= can't be used. {error.message}") from None
+        logger.exception("A validator of output= raised, so the answer is refused.")
+        # Its message wasn't written for the model.
+        raise WrongAnswer(f"- the answer: could not be checked ({type(error).__name__})") from None
 
 
 class Output:
@@ -37,6 +57,7 @@ class Output:
             schema = {"description": f"a {getattr(self._kind, '__name__', self._kind)}"}
         return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
 
+    @_blaming_the_answer()
     def from_value(self, value: Any) -> Any:
         if self._adapter is None:
             return value
@@ -52,6 +73,7 @@ class Output:
         except (TypeError, ValueError):
             raise WrongAnswer(reason) from None
 
+    @_blaming_the_answer()
     def from_text(self, text: str) -> Any:
         if self._adapter is None:
             return text

@@ -246,3 +246,24 @@ def test_mistaken_hooks_examples_keys_and_inputs_get_a_clear_error():
         Agent(model).conversation().send("Go.", key="")
     with pytest.raises(ConfigError, match="inputs= takes a dict"):
         Agent(model).run("Go.", inputs=Table())
+
+
+@pytest.mark.parametrize("reply", [Reply(None), Reply("Hi.", finish="end_turn")])
+def test_a_malformed_reply_is_refused_and_leaves_the_conversation_readable(tmp_path, reply):
+    model = ScriptedModel([reply, "Hello."])
+    first = Agent(model, store=tmp_path / "runs.db")
+    with first, pytest.raises(ModelError, match="malformed Reply"):
+        first.conversation("c").send("Go.")
+    with Agent(model, store=tmp_path / "runs.db") as agent:
+        assert agent.conversation("c").resume().output == "Hello."
+
+
+def test_a_model_that_is_not_async_gets_a_clear_error():
+    class Blocking:
+        name = "blocking"
+
+        def complete(self, request):
+            return Reply("Hi.")
+
+    with pytest.raises(ModelError, match="must be async"):
+        Agent(Blocking()).run("Go.")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from legionpy import Agent
+from legionpy import Agent, ConfigError
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
 
@@ -78,3 +78,16 @@ def test_a_stored_answer_comes_back_as_its_type(tmp_path):
         agent.conversation("c").send("Go.")
     with Agent(model, output=Report, store=tmp_path / "runs.db") as agent:
         assert agent.conversation("c").results()[0].output == Report(name="a", total=2)
+
+
+@pytest.mark.parametrize("wrong", [py("final_answer(7)"), "7"])
+def test_an_answer_that_trips_a_validator_goes_back_to_the_model(wrong, caplog):
+    kind = Annotated[str, BeforeValidator(lambda value: value.strip())]
+    result = Agent(ScriptedModel([wrong, py("final_answer(' a ')")]), output=kind).run("Go.")
+    assert result.output == "a" and "AttributeError" in result.steps[0].observation
+    assert "has no attribute" in caplog.text
+
+
+def test_an_undefined_type_is_the_callers_error():
+    with pytest.raises(ConfigError, match="not fully defined"):
+        Agent(ScriptedModel(["[1]"]), output=list["Nowhere"]).run("Go.")  # noqa: F821
