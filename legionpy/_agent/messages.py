@@ -17,10 +17,14 @@ def messages_of(
     """With `before`, what the model saw when it wrote the step of that number."""
     messages: list[Message] = []
     first_turn, first_step = (compaction.turn, compaction.step) if compaction else (0, 0)
-    for turn in turns[first_turn:]:
+    for number, turn in enumerate(turns[first_turn:], first_turn):
         if turn.started.mode == "repl":
             continue
-        messages.append(task_message(turn))
+        task = task_message(turn)
+        # An image that the provider rejects would fail every later turn too. It gets two tries.
+        if task.images and all(map(_got_no_reply, turns[number : number + 2])):
+            task = task if turn is turns[-1] else Message("user", task.text)
+        messages.append(task)
         if compaction and turn is turns[first_turn]:
             messages.append(Message("user", compaction.summary))
         # Providers sign reasoning against all that came before it, and refuse it once that changes.
@@ -45,6 +49,10 @@ def messages_of(
 
 def task_message(turn: TurnRecord) -> Message:
     return Message("user", turn.started.prompt or turn.started.task, turn.started.images)
+
+
+def _got_no_reply(turn: TurnRecord) -> bool:
+    return not turn.steps and turn.status == "failed"
 
 
 def _prefix_of(turn: TurnRecord) -> object:

@@ -91,7 +91,8 @@ def _from_path(source: str, folder: Path) -> ModuleType:
     file = path / "__init__.py" if path.is_dir() else path
     if not file.is_file():
         others = [other.name for other in file.parent.glob("*.py")]
-        raise ConfigError(f"There is no file {file}. {nearest(file.name, others)}")
+        advice = nearest(file.name, others) if others else "Check the path."
+        raise ConfigError(f"There is no file {file}. {advice}")
     if file.suffix != ".py":
         raise ConfigError(f"{file} is not a .py file.")
     # A file inside a package is imported through it, so that its relative imports work.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from legionpy import Agent, BusyError, ConfigError, Image, Usage, current_call
+from legionpy import Agent, BusyError, ConfigError, Image, ModelError, Usage, current_call
 from legionpy.models import ContextOverflow, Reply
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
@@ -194,3 +194,15 @@ def test_200_concurrent_runs_have_no_cross_talk():
 
     names = [f"user-{n}" for n in range(200)]
     assert asyncio.run(main()) == [[name] * 3 for name in names]
+
+
+def test_an_image_that_the_provider_rejects_does_not_end_the_conversation():
+    def reply(request):
+        has_image = any(message.images for message in request.messages)
+        return ModelError("Bad image.") if has_image else "Hello."
+
+    chat = Agent(ScriptedModel(reply)).conversation()
+    for options in ({"images": [Image(b"junk")]}, {}):
+        with pytest.raises(ModelError):
+            chat.send("Look.", **options)
+    assert chat.send("Never mind.").output == "Hello."
