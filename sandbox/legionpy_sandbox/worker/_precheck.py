@@ -250,7 +250,7 @@ _PLAIN = frozenset(
 
 def _children(node: ast.AST) -> list[ast.AST]:
     """As `ast.iter_child_nodes`, without the leaves that say nothing, and several times as fast."""
-    children = []
+    children: list[object] = []
     for field in node._fields:
         if field not in ("ctx", "op", "ops"):
             value = getattr(node, field, None)
