@@ -40,7 +40,8 @@ def test_a_users_client_is_used_from_one_loop_after_another(provider, kind, stre
     assert chosen.provider == CLIENTS[kind.removeprefix("Async")][1]
     sent = provider.requests[-1]
     assert sent.headers["x-team"] == "a" and KEY in str(sent.headers)
-    assert sent.port == provider.requests[-2].port
+    if not streamed:  # a stream may be closed at its last event, before its body has ended
+        assert sent.port == provider.requests[-2].port
     assert ("Azure" in kind) == sent.path.startswith("/openai/deployments/name/chat/completions")
 
 

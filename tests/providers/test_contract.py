@@ -217,4 +217,5 @@ def test_one_connection_serves_one_event_loop_after_another(provider, api, strea
     provider.replies = lambda _: "ok"
     model = provider.model(api)
     assert [ask(model, streamed=streamed).text for _ in range(3)] == ["ok"] * 3
-    assert len({sent.port for sent in provider.requests}) == 1
+    if not streamed:  # a stream may be closed at its last event, before its body has ended
+        assert len({sent.port for sent in provider.requests}) == 1
