@@ -12,6 +12,7 @@ from typing import Any, Literal
 from legionpy import events
 from legionpy._agent import acting
 from legionpy._agent.asking import OutOfTokens, ask_model
+from legionpy._agent.messages import messages_of
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
 from legionpy._errors import LegionError
@@ -124,7 +125,9 @@ class Loop:
         if len(steps) < setup.max_steps:
             return
         if setup.on_max_steps:
-            self._scope.runtime.call(setup.on_max_steps, Response(self._scope, steps[-1]))
+            last = steps[-1]
+            history = messages_of(self._journal.turns, last.compaction, before=last.number)
+            self._scope.runtime.call(setup.on_max_steps, Response(self._scope, last, history))
         else:
             logger.warning("Agent %a reached max_steps=%d.", setup.name, setup.max_steps)
 

@@ -74,6 +74,7 @@ def test_on_max_steps_gets_the_last_response_and_no_call_runs_after_it():
     agent = Agent(model, tools=[web], mode="tools", max_steps=2, on_max_steps=seen.append)
     assert agent.run("Go.").status == "limit" and model.requests[2].must_answer
     [response] = seen
+    assert response.messages == list(model.requests[2].messages[:-1])
     assert response.tool_calls["search"].call() == ["b 0"] and web._asked == ["a", "b"]
 
 
