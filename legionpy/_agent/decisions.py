@@ -74,8 +74,13 @@ def _cancel_stored(store: Store, id: str) -> None:
     if info is None or info.status not in ("running", "paused"):
         return
     custody = Custody(id, agent=info.agent, identity=info.identity, parent=info.parent, store=store)
-    with custody.writing(Stop(), take_over=True) as journal:
+    cancel_turn(custody, "Its parent's turn has ended.", take_over=True)
+
+
+def cancel_turn(custody: Custody, reason: str, *, take_over: bool = False) -> None:
+    """Ends an unfinished turn that isn't running here, and those of its sub-agents."""
+    with custody.writing(Stop(), take_over=take_over) as journal:
         if journal.turns and not journal.turn.ended:
-            abandon_step(journal, "Its parent's turn has ended.")
-            journal.append(TurnEnded("cancelled", "Its parent's turn has ended."))
-            cancel_children(journal.turn, store)
+            abandon_step(journal, reason)
+            journal.append(TurnEnded("cancelled", reason))
+            cancel_children(journal.turn, custody.store)

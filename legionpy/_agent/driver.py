@@ -10,13 +10,13 @@ from legionpy import events
 from legionpy._agent.acting import Answer, abandon_step
 from legionpy._agent.ask import Ask
 from legionpy._agent.custody import Custody
-from legionpy._agent.decisions import Decision, cancel_children, record_decisions
+from legionpy._agent.decisions import Decision, cancel_children, cancel_turn, record_decisions
 from legionpy._agent.loop import Loop
 from legionpy._agent.selection import Selection
 from legionpy._agent.setup import Setup
 from legionpy._errors import BusyError, ConfigError, NotFoundError
 from legionpy._gate.scope import Scope
-from legionpy._journal.entries import TurnEnded, TurnReopened, TurnStarted
+from legionpy._journal.entries import TurnReopened, TurnStarted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord, random_id
 from legionpy._limits import Account
@@ -97,11 +97,7 @@ class Driver:
         with self.custody.reading() as journal:
             if not journal.turns or journal.turn.ended:
                 return
-        with self.custody.writing(Stop()) as journal:
-            if journal.turns and not journal.turn.ended:
-                abandon_step(journal, "The turn was cancelled.")
-                journal.append(TurnEnded("cancelled", "The turn was cancelled."))
-                cancel_children(journal.turn, self.custody.store)
+        cancel_turn(self.custody, "The turn was cancelled.")
 
     def results(self) -> list[Result]:
         with self.custody.reading() as journal:

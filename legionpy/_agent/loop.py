@@ -20,7 +20,7 @@ from legionpy._gate.scope import CallersError, Paused, Scope
 from legionpy._journal.entries import LastRequested, TurnEnded
 from legionpy._journal.records import StepRecord
 from legionpy._prompts import notice
-from legionpy._results import Step, error_of
+from legionpy._results import Step
 from legionpy._runtime import Stopped
 from legionpy._sandbox.session import Session
 from legionpy._text import one_line, storable
@@ -157,4 +157,4 @@ class Loop:
 
 def _error_line(step: StepRecord) -> str:
     problem = (step.finished and step.finished.problem) or (step.observed and step.observed.problem)
-    return one_line(f"{error_of(problem).type}: {problem.message}", 300) if problem else "unknown"
+    return one_line(f"{problem.type}: {problem.message}", 300) if problem else "unknown"

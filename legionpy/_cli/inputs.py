@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from legionpy._cli.terminal import note
-from legionpy._config.files import encoding_of
+from legionpy._config.files import encoding_of, normalised, read_at_most
 from legionpy._config.sources import identifier
 from legionpy._errors import ConfigError
 
@@ -36,11 +36,7 @@ def read_inputs(given: Iterable[str]) -> dict[str, Any]:
 
 
 def read_file(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
+    data = read_at_most(path, _MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is over 128 MB. Offer it through a tool that reads parts of it.")
     return data
@@ -73,7 +69,7 @@ def _decode(data: bytes, source: object) -> str:
     except UnicodeDecodeError:
         note(f"{source} is not UTF-8, so it is read as Windows-1252.")
         text = data.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+    return normalised(text)
 
 
 def _json(text: str, path: Path, lines_before: int) -> Any:

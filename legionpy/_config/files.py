@@ -108,12 +108,16 @@ def _refuse_if_planted(path: Path) -> None:
         )
 
 
-def _read_text(path: Path) -> str:
+def read_at_most(path: Path, size: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+            return file.read(size)
     except OSError as error:
         raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
+
+
+def _read_text(path: Path) -> str:
+    data = read_at_most(path, _MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a settings file.")
     try:
@@ -124,6 +128,10 @@ def _read_text(path: Path) -> str:
             f"{path} is not UTF-8 text (byte 0x{error.object[error.start]:02x} on line {line}). "
             "Save it again with the encoding UTF-8."
         ) from None
+    return normalised(text)
+
+
+def normalised(text: str) -> str:
     # Ctrl-Z is what old Windows tools end a file with.
     return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from legionpy._models.protocol import Image, Message, Request, ToolRequest
+from legionpy._text import storable
 
 Json = dict[str, Any]
 
@@ -32,14 +33,14 @@ def prepared(request: Request, signature: str) -> Request:
     filled = [
         m if m.text or m.images or m.tool_requests else replace(m, text="(empty)") for m in messages
     ]
-    return replace(request, system=_encodable(request.system), messages=filled)
+    return replace(request, system=storable(request.system), messages=filled)
 
 
 def _prepared(message: Message, signature: str) -> Message:
     ours = isinstance(message.native, dict) and message.native.get("from") == signature
     return Message(
         message.role,
-        "" if message.text.isspace() else _encodable(message.text),
+        "" if message.text.isspace() else storable(message.text),
         tuple(message.images),
         tuple(map(_legal, message.tool_requests)),
         message.native if ours else None,
@@ -50,7 +51,7 @@ def _prepared(message: Message, signature: str) -> Message:
 
 def _legal(call: ToolRequest) -> ToolRequest:
     """Servers parse the calls in a history, and one bad call would fail every later request."""
-    arguments = _encodable(call.arguments).strip() or "{}"
+    arguments = storable(call.arguments).strip() or "{}"
     try:
         parsed = json.loads(arguments)
         json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
@@ -59,11 +60,6 @@ def _legal(call: ToolRequest) -> ToolRequest:
     if not isinstance(parsed, dict):
         arguments = json.dumps({"invalid_arguments": arguments})
     return ToolRequest(call.id, identifier(call.name)[:64], arguments)
-
-
-def _encodable(text: str) -> str:
-    """A snippet can print half a surrogate pair, which UTF-8 has no way to write."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def identifier(text: str) -> str:

@@ -8,8 +8,7 @@ from legionpy._errors import ConfigError
 from legionpy._limits import MEGABYTE
 from legionpy._sandbox.settings import Settings
 from legionpy._tools import Crossing, Offering, plain
-
-_RESERVED = ("final_answer", "help", "parallel")
+from legionpy._tools.offering import RESERVED_NAMES
 
 
 def check_context(context: object) -> None:
@@ -57,7 +56,7 @@ def _check_name(name: object, offering: Offering) -> None:
         raise ConfigError(f"The input {name!r} needs a name that a Python variable can have.")
     if name.startswith("_"):
         raise ConfigError(f"The name of the input {name!r} must not start with an underscore.")
-    if name in _RESERVED or name in offering.names:
+    if name in RESERVED_NAMES or name in offering.names:
         raise ConfigError(f"The input {name!r} would hide the tool of that name. Rename it.")
 
 

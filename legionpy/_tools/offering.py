@@ -22,7 +22,7 @@ from legionpy_sandbox.manifest import ToolSpec
 if TYPE_CHECKING:
     from legionpy._tools.manual import Manual
 
-_RESERVED = ("final_answer", "help", "parallel")
+RESERVED_NAMES = ("final_answer", "help", "parallel")
 
 
 class Offering:
@@ -99,7 +99,7 @@ def _not_offered(name: str, choices: Iterable[str]) -> NotFoundError:
 
 
 def _check_name(name: str, allowed_modules: Iterable[str]) -> None:
-    if name in _RESERVED:
+    if name in RESERVED_NAMES:
         clash = f"the sandbox's own {name}()"
     elif name in {module.partition(".")[0] for module in allowed_modules}:
         clash = f"the module {name}, which snippets can import"

@@ -11,8 +11,9 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from legionpy_sandbox.language.importer import IMPORTER
-from legionpy_sandbox.language.names import SAFE_MODULES, is_harmless, is_variable
+from legionpy_sandbox.language.names import is_harmless, is_variable
 from legionpy_sandbox.language.suggestions import did_you_mean
+from legionpy_sandbox.modules import SAFE_MODULES
 
 _UNKNOWN = object()
 _MOST_LISTED = 20

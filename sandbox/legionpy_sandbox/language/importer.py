@@ -7,8 +7,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox.language.attributes import read
-from legionpy_sandbox.language.names import SAFE_MODULES, exact, is_harmless
+from legionpy_sandbox.language.names import exact, is_harmless
 from legionpy_sandbox.language.suggestions import did_you_mean
+from legionpy_sandbox.modules import SAFE_MODULES
 
 _INSTEAD = {
     "sys": "Use print() for sys.stdout, and math.inf for sys.maxsize. ",

@@ -4,8 +4,6 @@ import sys
 
 from RestrictedPython.transformer import INSPECT_ATTRIBUTES
 
-from legionpy_sandbox.modules import SAFE_MODULES as SAFE_MODULES
-
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import ModuleType
 
 from legionpy_sandbox.language import clock, entropy, guarded_classes, guarded_helpers
-from legionpy_sandbox.language.names import SAFE_MODULES
+from legionpy_sandbox.modules import SAFE_MODULES
 
 # Modules in which some members reach files, attributes or code. Only what is named here or has a
 # guarded version is offered, so whatever a new Python adds to them stays out. The other modules
