@@ -3,8 +3,10 @@ import pty
 import select
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 from support.provider import Provider
@@ -14,6 +16,7 @@ BANK = '''
 
 import os
 import sys
+import time
 import time
 from pathlib import Path
 
@@ -63,7 +66,18 @@ class Terminal:
         self._position = found + len(text.encode())
 
     def type(self, text):
+        if text == "\x03":
+            self._let_it_wait()
         os.write(self._master, text.encode())
+
+    def _let_it_wait(self):
+        """Python's readline misses a signal that comes between its prompt and its wait for keys."""
+        process, asleep = psutil.Process(self.process.pid), 0
+        for _ in range(100):
+            asleep = asleep + 1 if process.status() == psutil.STATUS_SLEEPING else 0
+            if asleep == 5:
+                return
+            time.sleep(0.02)
 
     def finish(self):
         while self._read():
