@@ -153,7 +153,8 @@ class Attempt:
         if driver and not _is_someone_elses(driver) and (turn := self._turn(driver)):
             started, custody = turn.started, driver.custody
             message = Message(started.key or "", started.task, custody.agent, custody.identity)
-            if not turn.ended:
+            unapplied = items.keys() - {MESSAGE, CANCEL, *turn.decisions}
+            if not turn.ended or unapplied:
                 self._record_failure(driver, items, why)
         if message:
             self._inbox.fail(message, why)
@@ -161,13 +162,17 @@ class Attempt:
             self._inbox.remove(item)
 
     def _record_failure(self, driver: Driver, items: dict[str, Item], why: Failure) -> None:
-        """Left unfinished, the turn would hold up every later message."""
+        """Ends the turn, which would hold up later ones, and keeps its decisions for a retry."""
         with driver.custody.writing(Stop()) as journal:
             turn = turn_of(journal, self._work.message)
-            if turn and not turn.ended:
-                while decision := self._next_decision(turn, items):
-                    journal.stage(decision.entry())  # for when it is tried again
-                journal.append(TurnEnded("failed", f"{why.kind}: {why.message}"))
+            if turn is None or turn is not journal.turn or (turn.ended and turn.status != "failed"):
+                return
+            ended = turn.ended or TurnEnded("failed", f"{why.kind}: {why.message}")
+            if turn.ended:
+                journal.stage(TurnReopened())  # only an open turn has calls to decide
+            while decision := self._next_decision(turn, items):
+                journal.stage(decision.entry())
+            journal.append(ended)
 
     def _turn(self, driver: Driver) -> TurnRecord | None:
         with driver.custody.reading() as journal:

@@ -239,6 +239,29 @@ def test_a_failed_turn_raises_as_in_process_and_goes_on_when_submitted_again(ser
     assert served.effects()["flaky"] == 1
 
 
+def test_a_decision_that_a_failed_turn_never_reached_holds_when_it_goes_on(served):
+    calls = "till.refund('fatal'), till.refund('spared')"
+    task = script(
+        f"import asyncio\nfinal_answer(str(await asyncio.gather({calls}, return_exceptions=True)))"
+    )
+    turn = served.client.submit(task, conversation="spared", key="k")
+    fatal, spared = turn.result(PATIENCE).pending
+    served.wait_until_resting("spared")
+    with served.flag("exit-fatal"):
+        served.only_worker.signal(signal.SIGSTOP)  # so that its one attempt finds both
+        try:
+            turn.approve(fatal.id)
+            turn.approve(spared.id)
+        finally:
+            served.only_worker.signal(signal.SIGCONT)
+        with pytest.raises(LegionError, match="SystemExit"):
+            turn.result(PATIENCE)
+    served.on_workflow("spared", lambda workflow: workflow.result())
+    again = served.client.submit(task, conversation="spared", key="k")
+    assert "refunded spared" in again.result(PATIENCE).output
+    assert (served.effects()["fatal"], served.effects()["spared"]) == (1, 1)
+
+
 @pytest.mark.parametrize("failing", ["model", "context"])
 def test_a_message_can_be_cancelled_between_two_attempts(served, model, failing):
     worker, name = served.only_worker, f"retry-{failing}"

@@ -36,6 +36,8 @@ def pay(name: str) -> str:
 
 def refund(name: str) -> str:
     _write("effects", name)
+    if (_FOLDER / f"exit-{name}").exists():
+        leave()
     return f"refunded {name}"
 
 
