@@ -14,6 +14,7 @@ from legionpy._limits import require_number
 from legionpy._store.protocol import Store
 
 MAX_IN_ALL = 4096
+MAX_CALLS = 32  # on one handle; each that waits holds its request in memory
 
 
 @dataclass(frozen=True)
@@ -75,12 +76,17 @@ class Handles:
         if id not in self._live and self._store and id not in self._displaced:
             # It may be from another process of this server, or from before a restart.
             info = await asyncio.to_thread(self._store.info, id)
-            if info and time.time() - info.updated < self._seconds:
-                return self._live.get(id) or self.add(id, caller)
+            if info and time.time() - info.updated < self._seconds and id not in self._live:
+                self.add(id, caller)
         if id not in self._live:
             raise NotFoundError(
                 "That handle is unknown or has expired, so the code was not run. Leave handle out "
                 "to start afresh, and define again the variables that you need."
+            )
+        if self._live[id].calls >= MAX_CALLS:
+            raise BusyError(
+                f"That handle already has {MAX_CALLS} calls running or waiting, so the code was "
+                "not run. Wait for their results, and send it again."
             )
         return self._live[id]
 

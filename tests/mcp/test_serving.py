@@ -96,6 +96,25 @@ async def test_calls_on_one_handle_run_in_order_and_others_do_not_wait(serve):
         assert "[0, 1, 2]" in text(await repl(client, "seen", handle))
 
 
+async def test_a_call_past_a_handles_queue_is_refused_and_not_run(serve):
+    entered, release = threading.Event(), threading.Event()
+
+    def block() -> None:
+        entered.set()
+        assert release.wait(60)
+
+    async with http_client(serve([block]), "ann") as client:
+        handle = handle_of(await repl(client, "n = 0"))
+        blocking = asyncio.create_task(repl(client, "block()", handle))
+        assert await asyncio.to_thread(entered.wait, 60)
+        calls = [asyncio.create_task(repl(client, "n += 1", handle)) for _ in range(32)]
+        [refused], _ = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+        release.set()
+        await asyncio.gather(blocking, *calls)
+        assert refused.result().is_error and "already has 32 calls" in text(refused.result())
+        assert "Value: 31" in text(await repl(client, "n", handle))
+
+
 @pytest.mark.parametrize("stored", [False, True])
 async def test_one_handle_too_many_displaces_only_that_callers_stalest(serve, tmp_path, stored):
     app = serve(app={"max_handles": 2}, store=tmp_path / "runs.db" if stored else None)
