@@ -1,1 +1,1 @@
-"""MCP. Using a server: connection, link, transports, keeper, results. Serving: the rest."""
+"""MCP. Serving: server, handles, texts, http and stdio. The rest is for using a server."""

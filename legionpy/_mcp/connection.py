@@ -41,7 +41,7 @@ def connect(
     headers: Mapping[str, str] | None = None,
     timeout: float = 60,
 ) -> "Connection":
-    """Starts or reaches an MCP server, and gives a tool: a module with a function for each of its.
+    """Starts or reaches an MCP server, and gives its tools as the functions of one module.
 
     Args:
         name: What snippets call the module.

@@ -221,10 +221,10 @@ def _served(setup: Setup, require_jail: bool) -> Setup:
     return replace(setup, tools=tools, sandbox=sandbox, mode="code", variables="conversation")
 
 
-def _schema(texts: Mapping[str, str], required: list[str]) -> dict[str, Any]:
+def _schema(about: Mapping[str, str], required: list[str]) -> dict[str, Any]:
     return {
         "type": "object",
-        "properties": {name: {"type": "string", "description": texts[name]} for name in texts},
+        "properties": {name: {"type": "string", "description": about[name]} for name in about},
         "required": required,
         "additionalProperties": False,
     }

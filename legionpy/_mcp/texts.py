@@ -20,9 +20,9 @@ HANDLE = (
 
 
 def instructions(role: str, offering: Offering) -> str:
-    room = max(LIMIT - _size(_listing(_USAGE, offering, LIMIT)) - 2, _ROLE_WITH_MANY_TOOLS)
+    room = max(LIMIT - _size(_listing(_USAGE, offering)) - 2, _ROLE_WITH_MANY_TOOLS)
     role = _cut(role.strip(), room, "... (`help` with no topic has the rest.)")
-    return _listing(paragraphs(role, _USAGE), offering, LIMIT)
+    return _listing(paragraphs(role, _USAGE), offering)
 
 
 def repl(offering: Offering, *, inline: bool) -> str:
@@ -30,17 +30,17 @@ def repl(offering: Offering, *, inline: bool) -> str:
     if inline and _size(whole := repl_description(offering)) <= LIMIT:
         return whole
     rules = repl_description(Offering((), offering.info))
-    return _listing(_cut(rules, LIMIT - 200, "..."), offering, LIMIT)
+    return _listing(_cut(rules, LIMIT - 200, "..."), offering)
 
 
-def _listing(head: str, offering: Offering, limit: int) -> str:
+def _listing(head: str, offering: Offering) -> str:
     lines = [
         one_line(f"- {tool.name}: {tool.summary(offering.info)}", 200) for tool in offering.toolset
     ]
     text = paragraphs(head, "\n".join(lines))
-    if _size(text) <= limit:
+    if _size(text) <= LIMIT:
         return text
-    room, kept = limit - _size(head) - _size(_more(len(lines))) - 2, 0
+    room, kept = LIMIT - _size(head) - _size(_more(len(lines))) - 2, 0
     while (room := room - _size(lines[kept]) - 1) >= 0:
         kept += 1
     return paragraphs(head, "\n".join([*lines[:kept], _more(len(lines) - kept)]))
