@@ -1,11 +1,11 @@
 """Where conversations are kept. The database drivers are imported when a store is opened."""
 
-import math
 import os
 import re
 from typing import TYPE_CHECKING
 
 from legionpy._errors import ConfigError, missing_extra
+from legionpy._limits import require_number
 from legionpy._store.protocol import Store
 
 if TYPE_CHECKING:
@@ -22,9 +22,7 @@ def open_store(
     """Opens a store. Without `create`, one that doesn't exist yet is a `StoreError`."""
     from legionpy._store.sql_store import SqlStore
 
-    is_number = isinstance(lease_seconds, int | float) and not isinstance(lease_seconds, bool)
-    if not is_number or not 0 < lease_seconds < math.inf:
-        raise ConfigError(f"lease_seconds must be a positive number, not {lease_seconds!r}.")
+    require_number("lease_seconds", lease_seconds, whole=False)
     database = _database(url_or_path)
     try:
         database.prepare(create=create)

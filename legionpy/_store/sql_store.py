@@ -5,6 +5,7 @@ import weakref
 from typing import get_args
 
 from legionpy._errors import BusyError, ConfigError, RateLimitError, StoreError
+from legionpy._limits import require_number
 from legionpy._store import text, usage
 from legionpy._store.database import Database, Session
 from legionpy._store.lease import Lease
@@ -87,20 +88,20 @@ class SqlStore:
         kept_seconds = usage.kept_seconds(limit) if account else None
         writer = SqlWriter(self._database, self._lease, id, kept_seconds)
         search = text.searchable(id, agent, identity)
-        claim = _Claim(id, agent, identity, parent, account, writer.token, self._lease.id, search)
+        claim = _Claim(id, agent, identity, parent, account, writer._token, self._lease.id, search)
         lock = account if limit and limit.concurrent_turns is not None else None
         try:
-            self._lease.add(writer.token, writer)
+            self._lease.add(writer._token, writer)
             with self._database.writing(lock=lock, durable=False) as session:
                 # A lost race means that another process got further, so look again.
                 if not any(self._claim(session, claim, limit, take_over) for _ in range(10)):
                     raise _busy(id)
                 # Only now, when an earlier writer can add no more.
                 for (entries,) in session.rows(_LENGTH, {"id": id}):
-                    writer.position = entries
+                    writer._position = entries
         except BaseException as error:
             refused = isinstance(error, BusyError | ConfigError | RateLimitError)
-            self._lease.discard(writer.token, released=refused)
+            self._lease.discard(writer._token, released=refused)
             raise
         return writer
 
@@ -187,23 +188,28 @@ class SqlStore:
     def delete(self, id: str) -> bool:
         if not text.is_name(id):
             return False
+        with self._database.writing(lock="delete") as session:
+            deleted = self._delete(session, id)
+        if deleted:
+            self._open_database.erase_deleted()
+        return deleted
+
+    def _delete(self, session: Session, id: str) -> bool:
         root = {"id": id}
         in_family = f"WHERE id IN {_FAMILY}"
-        with self._database.writing(lock="delete") as session:
-            # Changes nothing, but locks the rows against a claim between the check and the delete.
-            lock_rows = f"UPDATE legionpy_conversations SET steps = steps {in_family}"
-            if not session.change(lock_rows, root):
-                return session.change(_EMPTY_INBOX, root) > 0  # its first message never started
-            held = f"SELECT lease, writer FROM legionpy_conversations {in_family} AND writer <> ''"
-            if self._lease.count_living(session, session.rows(held, root)):
-                raise BusyError(
-                    f"Conversation {id!r} can't be deleted while a turn is running in it or in "
-                    "one of its sub-agents. Wait for the turn, or cancel it."
-                )
-            session.change(_EMPTY_INBOX, root)
-            session.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
-            session.change(f"DELETE FROM legionpy_conversations {in_family}", root)
-        self._open_database.erase_deleted()
+        # Changes nothing, but locks the rows against a claim between the check and the delete.
+        lock_rows = f"UPDATE legionpy_conversations SET steps = steps {in_family}"
+        if not session.change(lock_rows, root):
+            return session.change(_EMPTY_INBOX, root) > 0  # its first message never started
+        held = f"SELECT lease, writer FROM legionpy_conversations {in_family} AND writer <> ''"
+        if self._lease.count_living(session, session.rows(held, root)):
+            raise BusyError(
+                f"Conversation {id!r} can't be deleted while a turn is running in it or in "
+                "one of its sub-agents. Wait for the turn, or cancel it."
+            )
+        session.change(_EMPTY_INBOX, root)
+        session.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
+        session.change(f"DELETE FROM legionpy_conversations {in_family}", root)
         return True
 
     def close(self) -> None:
@@ -225,8 +231,7 @@ def _check_names(id: str, agent: str, identity: str | None, parent: str | None) 
 
 
 def _count(name: str, value: int) -> int:
-    if not isinstance(value, int) or value < 0:
-        raise ConfigError(f"{name} must be a whole number, 0 or more, not {value!r}.")
+    require_number(name, value, zero=True)
     return min(int(value), _LARGEST // 2)  # a limit and an offset are added together
 
 

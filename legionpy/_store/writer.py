@@ -27,8 +27,8 @@ class SqlWriter:
     def __init__(self, database: Database, lease: Lease, id: str, kept_seconds: float | None):
         """`kept_seconds` is how long its usage is remembered; None if it doesn't count."""
         # Random rather than a counter, which would start again with a deleted and recreated id.
-        self.token = secrets.token_hex(16)
-        self.position = 0
+        self._token = secrets.token_hex(16)
+        self._position = 0
         self._database = database
         self._lease = lease
         self._id = id
@@ -37,7 +37,7 @@ class SqlWriter:
         self._refusal: tuple[type[StoreError], str] | None = None
 
     def append(self, entries: Sequence[bytes], progress: Progress | None = None) -> None:
-        if not self._lease.covers(self.token):
+        if not self._lease.covers(self._token):
             raise StoreError(
                 f"The writer of conversation {self._id!r} is closed, or was opened before this "
                 "process forked. Open the conversation again."
@@ -60,15 +60,15 @@ class SqlWriter:
                 )
                 self._refusal = (BusyError, message)
                 raise BusyError(message)
-            self.position += len(entries)
+            self._position += len(entries)
             self._refusal = None
 
     def _store(self, bodies: list[str], progress: Progress) -> bool:
         title = text.title(progress.title or "")
         parameters = {
             "id": self._id,
-            "token": self.token,
-            "position": self.position,
+            "token": self._token,
+            "position": self._position,
             "count": len(bodies),
             "tokens": progress.tokens,
             "steps": progress.steps,
@@ -82,13 +82,13 @@ class SqlWriter:
         return self._database.append(_FENCE, inserts, parameters, bodies)
 
     def close(self) -> None:
-        if not self._lease.covers(self.token):
+        if not self._lease.covers(self._token):
             return
         released = False
         try:
-            self._lease.release(self._id, self.token)
+            self._lease.release(self._id, self._token)
             released = True
         except StoreError:
             pass
         finally:
-            self._lease.discard(self.token, released=released)
+            self._lease.discard(self._token, released=released)

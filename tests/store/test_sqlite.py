@@ -110,6 +110,14 @@ def test_deleted_content_is_gone_from_the_files(path, store):
     assert on_disk() == set(range(100)) - {first, *rest}
 
 
+def test_a_deleted_message_that_never_started_is_gone_from_the_files(path, store, store_url):
+    row = "('c', 'key', 'message', 'waiting', 'secret task', NULL, 0)"
+    sql(store_url, f"INSERT INTO legionpy_inbox VALUES {row}")
+    assert store.delete("c")
+    assert b"secret task" not in subprocess.check_output(["cat", *path.parent.iterdir()])
+    assert not store.delete("c")
+
+
 def test_a_full_disk_is_an_error_that_loses_nothing(store_url, spawn, opened):
     child = spawn(
         """
