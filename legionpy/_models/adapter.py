@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from legionpy._errors import ConfigError, missing_extra
+from legionpy._limits import require_number
 from legionpy._models.connection import Connection, Sdk
 from legionpy._models.failures import Failure
 from legionpy._models.history import Json, prepared
@@ -79,10 +80,10 @@ class Adapter(ABC):
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ConfigError(f"The name of a model must be a non-empty string, not {name!r}.")
-        _check_number("temperature", temperature, float, 0)
-        _check_number("timeout", timeout, float, 0.001)
-        _check_number("max_retries", max_retries, int, 0)
-        _check_number("context_window", context_window, int, 1)
+        _check_number("temperature", temperature, whole=False, zero=True)
+        _check_number("timeout", timeout, whole=False)
+        _check_number("max_retries", max_retries, zero=True)
+        _check_number("context_window", context_window)
         self.name = name.strip()
         self.provider = self._service.provider
         self.context_window = context_window
@@ -91,7 +92,7 @@ class Adapter(ABC):
         # Each API has its own name for the cap, and a budget must be able to lower any of them.
         caps = [max_tokens, *(self._settings.pop(name, None) for name in _CAP_NAMES)]
         self._max_tokens: int | None = next((cap for cap in caps if cap is not None), None)
-        _check_number("max_tokens", self._max_tokens, int, 1)
+        _check_number("max_tokens", self._max_tokens)
         self._retries = getattr(client, "max_retries", 3) if max_retries is None else max_retries
         self._quirks = Quirks()
         source = self._locate(base_url, api_key) if client is None else client
@@ -253,12 +254,9 @@ def _reading() -> Iterator[None]:
         raise Failure.malformed() from None
 
 
-def _check_number(name: str, value: object, kind: type[float], least: float) -> None:
-    if value is None:
-        return
-    if type(value) is bool or not isinstance(value, int | kind) or not least <= value < math.inf:
-        wanted = "a whole number" if kind is int else "a number"
-        raise ConfigError(f"{name} must be {wanted}, {least} or more, not {value!r}.")
+def _check_number(name: str, value: object, *, whole: bool = True, zero: bool = False) -> None:
+    if value is not None:
+        require_number(name, value, whole=whole, zero=zero)
 
 
 def _checked(settings: Json) -> Json:

@@ -47,14 +47,8 @@ class Image:
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Image":
         data = Path(path).read_bytes()
-        if data.startswith(b"\x89PNG"):
-            return cls(data)
-        if data.startswith(b"\xff\xd8"):
-            return cls(data, "image/jpeg")
-        if data.startswith(b"GIF8"):
-            return cls(data, "image/gif")
-        if data[8:12] == b"WEBP":
-            return cls(data, "image/webp")
+        if media_type := image_type(data):
+            return cls(data, media_type)
         raise ConfigError(f"{path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -62,6 +56,17 @@ class Image:
 
     def __repr__(self) -> str:
         return f"<Image {self.media_type}, {len(self.data):,} bytes>"
+
+
+def image_type(data: bytes) -> str | None:
+    """The media type that the bytes themselves show."""
+    if data.startswith(b"\x89PNG"):
+        return "image/png"
+    if data.startswith(b"\xff\xd8"):
+        return "image/jpeg"
+    if data.startswith(b"GIF8"):
+        return "image/gif"
+    return "image/webp" if data.startswith(b"RIFF") and data[8:12] == b"WEBP" else None
 
 
 @dataclass(frozen=True, slots=True)

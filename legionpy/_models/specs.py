@@ -26,8 +26,9 @@ _PROVIDERS: dict[str, tuple[type[Adapter], str]] = {
 def model(spec: str, **settings: Any) -> Model:
     """The model that "PROVIDER:NAME" or "local" names.
 
-    The settings are api_key, base_url, client, temperature, max_tokens, timeout, max_retries and
-    context_window. Any other is sent as a field of each request.
+    The settings are api_key, base_url, client, temperature, max_tokens, timeout, max_retries,
+    context_window, extra_headers, extra_query and extra_body. Any other is sent as a field of
+    each request.
     """
     if not isinstance(spec, str):
         raise ConfigError(f'Name a model as "PROVIDER:NAME", not with a {type(spec).__name__}.')

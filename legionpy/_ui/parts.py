@@ -8,11 +8,9 @@ from legionpy._errors import NotFoundError
 from legionpy._journal.entries import Hold
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
-from legionpy._models.protocol import Message
+from legionpy._models.protocol import Message, image_type
 from legionpy._results import Step, arguments_of, pending_of
 from legionpy._ui import values
-
-_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
 
 
 def find_step(journal: Journal, number: int) -> tuple[TurnRecord, StepRecord]:
@@ -81,10 +79,9 @@ def image_name(data: bytes) -> str:
 def find_image(journal: Journal, name: str) -> tuple[bytes, str]:
     """With a type read from its bytes. The stored one might be SVG or HTML, which can run."""
     for data in _images(journal):
-        if name.startswith(f"{len(data)}-") and image_name(data) == name:
-            for signature, kind in _SIGNATURES.items():
-                if data.startswith(signature):
-                    return data, f"image/{kind}"
+        is_named = name.startswith(f"{len(data)}-") and image_name(data) == name
+        if is_named and (media_type := image_type(data)):
+            return data, media_type
     raise NotFoundError("This conversation has no such PNG, JPEG, GIF or WebP image.")
 
 

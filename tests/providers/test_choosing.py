@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from legionpy._errors import ConfigError, ModelError
-from legionpy._models import default_spec, resolve
+from legionpy._models.specs import default_spec, resolve
 from legionpy.models import Anthropic, Model, OpenAIChat, OpenAIResponses, model
 from legionpy.testing import ScriptedModel
 from support.asking import ask
@@ -88,7 +88,7 @@ def test_ollama_needs_no_key_and_follows_its_own_variable(monkeypatch, host, url
         ("openai:", {}, "names no model"),
         ("openai:name", {"api_key": "a\u200bb"}, "Copy the key again"),
         ("openai:name", {"base_url": "localhost:8080"}, "http or https URL"),
-        ("ollama:name", {"max_tokens": 0}, "max_tokens must be a whole number, 1 or more"),
+        ("ollama:name", {"max_tokens": 0}, "max_tokens must be a whole number, above 0"),
         ("ollama:name", {"timeout": "5"}, "timeout must be a number"),
         ("ollama:name", {"stream": True}, "set by the agent"),
         ("ollama:name", {"http_client": object()}, "pass it as client="),
