@@ -128,6 +128,35 @@ def test_an_argument_that_cannot_cross_names_its_type_and_the_fix(box):
     assert "dataclass" in step.error.message
 
 
+@pytest.mark.parametrize("count", [1, 20])
+def test_iterators_keep_their_items_beside_a_giant_int_or_a_lone_surrogate(box, count):
+    for odd in (2**70, "\ud800"):
+        step = box.run(f"stock.echo([iter([n, {odd!r}]) for n in range({count})])")
+        assert (step.error, step.value) == (None, [[n, odd] for n in range(count)])
+
+
+def test_a_tools_iterator_keeps_its_giant_ints():
+    def powers():
+        return {"of_two": (2**n for n in (1, 70))}
+
+    with Sandbox([powers]) as box:
+        assert box.run("powers()").value == {"of_two": [2, 2**70]}
+
+
+def test_an_overflow_inside_an_argument_stops_the_call(box):
+    step = box.run("import math\nstock.echo(math.exp(n) for n in (1, 1000))")
+    assert step.tool_calls == []
+    assert step.error.type == "OverflowError"
+
+
+def test_the_views_of_any_mapping_cross_as_lists(box):
+    step = box.run(
+        "from collections import UserDict\nd = UserDict(b=[1], a=[2])\n"
+        "stock.echo([d.keys(), d.values(), d.items()])"
+    )
+    assert (step.error, step.value) == (None, [["b", "a"], [[1], [2]], [("b", [1]), ("a", [2])]])
+
+
 def test_a_finaliser_cannot_call_a_tool_between_steps(box):
     box.run("class A:\n    def __del__(self): stock.ship('ghost')\na = A()\na.me = a\ndel a")
     step = box.run("x = [[] for _ in range(50_000)]")

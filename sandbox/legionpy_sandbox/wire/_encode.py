@@ -34,17 +34,18 @@ _TOKENS = {tag: Ext(int(tag), b"") for tag in Tag}
 _MANY = 16  # from here on it pays to treat a list as a whole rather than item by item
 _BATCH = 512  # few enough items to stay in the processor's cache over several passes
 _TOO_DEEP = "the value contains itself or is nested too deeply; flatten it first"
+# From packing a giant int or a lone surrogate, which are too rare to look for in the first attempt.
+_MISFITS = (OverflowError, UnicodeEncodeError)
 
 
 def encode(value: object, convert: Callable[[Any], object] | None = None) -> bytes:
     """Encodes `value`. `convert` replaces an object of any other type, or raises."""
     try:
-        try:
-            if type(value) in _SCALARS or _is_plain(value, PLAIN_DEPTH):
-                return _pack(value)
+        if type(value) not in _SCALARS and not _is_plain(value, PLAIN_DEPTH):
             return _Writer(convert, careful=False).message(value)
-        except (OverflowError, UnicodeEncodeError):
-            # Giant ints and lone surrogates are too rare to look for in the first attempt.
+        try:
+            return _pack(value)
+        except _MISFITS:
             return _Writer(convert, careful=True).message(value)
     except RecursionError:
         raise WireError(_TOO_DEEP) from None
@@ -105,12 +106,26 @@ class _Writer:
         self.convert = convert
         self.careful = careful
         self.tokens: list[object] = []
+        # What `convert` was given and what it gave, in step.
+        self.originals: list[object] = []
+        self.replacements: list[object] = []
 
     def message(self, value: object) -> bytes:
         self.write(value, 0)
-        if len(self.tokens) == 1 and type(self.tokens[0]) is not Ext:
-            return _pack(self.tokens[0])
-        return TAGGED + _pack(self.tokens)
+        try:
+            if len(self.tokens) == 1 and type(self.tokens[0]) is not Ext:
+                return _pack(self.tokens[0])
+            return TAGGED + _pack(self.tokens)
+        except _MISFITS:
+            return _Writer(self.second_convert(), careful=True).message(value)
+
+    def second_convert(self) -> Callable[[Any], object] | None:
+        """Repeats what `convert` gave, since it may have used an iterator up."""
+        if (convert := self.convert) is None:
+            return None
+        ids = map(id, reversed(self.originals))  # so that an object's first replacement stays
+        known = dict(zip(ids, reversed(self.replacements), strict=True))
+        return lambda value: known[id(value)] if id(value) in known else convert(value)
 
     def write(self, value: Any, depth: int) -> None:
         kind = type(value)
@@ -145,15 +160,24 @@ class _Writer:
                 f"a value of type {type(value).__name__} can't cross the sandbox's boundary;"
                 " turn it into plain data (str, int, list, dict...) first"
             )
+        self.originals.append(value)
+        self.replacements.append(replacement)
         return replacement
+
+    def replace_all(self, items: list[Any], kinds: set[type]) -> list[Any]:
+        if self.convert is None or not {"numpy", "pandas"}.isdisjoint(map(_library_of, kinds)):
+            return list(map(self.replace, items))
+        # Whatever `convert` gives back unchanged is refused when it is written.
+        replacements = list(map(self.convert, items))
+        self.originals += items
+        self.replacements += replacements
+        return replacements
 
     def write_list(self, items: list[Any], depth: int) -> None:
         if len(items) >= _MANY and depth < MAX_DEPTH // 4:
             kinds = set(map(type, items))
             if kinds.isdisjoint(_KNOWN):
-                # Whatever `convert` gives back unchanged is refused when it is written.
-                is_direct = {"numpy", "pandas"}.isdisjoint(map(_library_of, kinds))
-                items = list(map((is_direct and self.convert) or self.replace, items))
+                items = self.replace_all(items, kinds)
                 kinds = set(map(type, items))
             if len(kinds) == 1 and self.write_columns(items, kinds.pop(), depth):
                 return
@@ -203,7 +227,7 @@ def _is_table(names: list[Any], rows: list[dict[Any, Any]]) -> bool:
 def _fits(scalar: object) -> bool:
     try:
         _pack(scalar)
-    except (OverflowError, UnicodeEncodeError):
+    except _MISFITS:
         return False
     return True
 

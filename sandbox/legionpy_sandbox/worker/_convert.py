@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections import Counter, OrderedDict, UserString, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -83,7 +83,7 @@ def convert_argument(value: Any) -> object:
             raise
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, Set) and not isinstance(value, ValuesView):
+    if isinstance(value, Set) and not isinstance(value, MappingView):
         return set(value)
     return drain(iter(value))
 
