@@ -21,3 +21,8 @@ def test_recorded_readings_of_the_clock_are_served_again(unjailed):
     again = unjailed.policy(TIMES, readings=first.readings)
     assert (first.error, again.text, again.readings) == (None, first.text, "")
     assert unjailed.policy(TIMES).text != first.text
+
+
+def test_another_method_kept_under_the_name_of_a_clock_stays_as_it_is(unjailed):
+    source = "from datetime import date\nclass C:\n    now = date.fromordinal\nC.now(1)"
+    assert unjailed.policy(source).text == "datetime.date(1, 1, 1)"

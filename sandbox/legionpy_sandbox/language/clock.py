@@ -96,7 +96,7 @@ CLOCK = Clock()
 
 def recorded(method: Any) -> Any:
     """`now`, `utcnow` or `today` on the recorded clock. Any other callable stays as it is."""
-    if type(method) is not BuiltinMethodType:
+    if type(method) is not BuiltinMethodType or method.__name__ not in ("now", "utcnow", "today"):
         return method
     cls: Any = method.__self__
     if not (isinstance(cls, type) and issubclass(cls, date)):
