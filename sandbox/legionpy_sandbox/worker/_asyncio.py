@@ -16,7 +16,7 @@ from legionpy_sandbox.worker._tasks import (
     CancelledError,
     Future,
     InvalidStateError,
-    Loop,
+    Shared,
     Task,
     current_loop,
     ensure_future,
@@ -45,7 +45,7 @@ async def sleep(delay: float, result: Any = None) -> Any:
     if delay <= 0:
         loop.spins += 1
         # A task that polls with sleep(0) must let calls and timers finish now and then.
-        if loop.spins % _SPINS or not Loop.scheduler.has_waiters():
+        if loop.spins % _SPINS or not Shared.scheduler.has_waiters():
             await _yield()
             return result
         delay = 1e-3
@@ -349,7 +349,7 @@ def get_running_loop() -> EventLoop:
 
 def discard_unstarted() -> None:
     """Tasks that no run has adopted don't outlive their step."""
-    loop, Loop.waiting = Loop.waiting, None
+    loop, Shared.waiting = Shared.waiting, None
     if loop is not None and loop.tasks:
         print(
             f"[{len(loop.tasks)} asyncio tasks never ran: await them in the step that makes them]"

@@ -61,7 +61,7 @@ class Session:
         self._limits = start
         self._interpreter = Interpreter(seed=start.seed, write=self.output.write, sleep=self._sleep)
         self._scheduler = Scheduler(self._exchange, self._sleep, start)
-        _tasks.Loop.scheduler = self._scheduler
+        _tasks.Shared.scheduler = self._scheduler
         self._stand_ins = StandIns(self._call)
         self._precheck = Precheck(self._interpreter.namespace)
         self._handovers = Handovers()

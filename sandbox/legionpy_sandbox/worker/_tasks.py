@@ -17,14 +17,14 @@ class InvalidStateError(Exception):
     """The future is not in a state that allows this."""
 
 
-class Loop:
-    """What all runs share. Tasks made outside of any wait in a run that the next one adopts."""
+class Shared:
+    """What all loops share. Tasks made outside of any loop wait in one that the next run adopts."""
 
     scheduler: Scheduler  # one per process, set when the worker starts
-    waiting: "Run | None" = None
+    waiting: "Loop | None" = None
 
 
-class Run:
+class Loop:
     """One asyncio.run(). A snippet's subclass of Task sees it, so it must lead nowhere else."""
 
     def __init__(self) -> None:
@@ -34,18 +34,18 @@ class Run:
         self.spins = 0
 
     def soon(self, job: Job) -> None:
-        Loop.scheduler.add(self._work, job)
+        Shared.scheduler.add(self._work, job)
 
     def later(self, seconds: float, job: Job) -> Callable[[], None]:
         """Returns what cancels it."""
-        return Loop.scheduler.call_later(seconds, partial(self.soon, job), self._work).cancel
+        return Shared.scheduler.call_later(seconds, partial(self.soon, job), self._work).cancel
 
     def run(self, task: "Task") -> Any:
         try:
-            Loop.scheduler.run(self._work, task.done)
+            Shared.scheduler.run(self._work, task.done)
             for other in list(self.tasks):
                 other.cancel("it was still running when asyncio.run() or its step ended")
-            Loop.scheduler.run(self._work, lambda: not self.tasks and not self._work.helpers)
+            Shared.scheduler.run(self._work, lambda: not self.tasks and not self._work.helpers)
         finally:
             for unfinished in list(self.tasks):
                 unfinished._close()
@@ -59,25 +59,25 @@ class Run:
 running_task: ContextVar["Task | None"] = ContextVar("running_task", default=None)
 
 
-def current_loop() -> Run:
+def current_loop() -> Loop:
     if task := running_task.get():
         return task._loop
-    if Loop.waiting is None:
-        Loop.waiting = Run()
-    return Loop.waiting
+    if Shared.waiting is None:
+        Shared.waiting = Loop()
+    return Shared.waiting
 
 
 def run(main: Any, *, debug: object = None) -> Any:
     """Runs a coroutine to its end and returns its result. A plain value is returned as it is."""
     if not is_awaitable(main):
         return main
-    loop, Loop.waiting = Loop.waiting or Run(), None
+    loop, Shared.waiting = Shared.waiting or Loop(), None
     return loop.run(Task(main, _loop=loop))
 
 
 def run_in(context: Context, main: Any) -> Any:
     """Runs a step that awaits at its top level, in the context that all steps share."""
-    loop = Run()
+    loop = Loop()
     task = Task(main, _loop=loop)
     task._context = context
     context.run(running_task.set, task)
@@ -101,7 +101,7 @@ class Future:
         self._is_retrieved = False
         self._value: Any = None
         self._error: BaseException | None = None
-        self._callbacks: list[tuple[Callable[[Any], object], Run]] = []
+        self._callbacks: list[tuple[Callable[[Any], object], Loop]] = []
         self._order = next(_ORDER)
 
     def __hash__(self) -> int:
@@ -181,9 +181,9 @@ _ORDER = iter(range(2**62))
 class Task(Future):
     """A coroutine that runs beside others."""
 
-    def __init__(self, coro: Any, *, name: object = None, _loop: Run | None = None) -> None:
+    def __init__(self, coro: Any, *, name: object = None, _loop: Loop | None = None) -> None:
         super().__init__()
-        self._loop = _loop if type(_loop) is Run else current_loop()
+        self._loop = _loop if type(_loop) is Loop else current_loop()
         self._coroutine = coro if type(coro) is CoroutineType else _resolve(coro)
         self._name = f"Task-{self._order}" if name is None else str(name)
         self._context: Context = copy_context()
