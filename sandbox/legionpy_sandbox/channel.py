@@ -15,6 +15,7 @@ _HEADER = 4
 _TAG_END = _HEADER + 8  # a message starts with the name of its class
 _CHUNK = 65_536  # larger buffers would come from mmap, at two more system calls for each read
 _LONGEST_WAIT = 86_400.0  # poll() takes milliseconds in a C int
+_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a host may have restored the default action
 
 _pack = Encoder().encode
 _from_worker = Decoder(WorkerMessage).decode
@@ -119,9 +120,6 @@ class HostChannel:
             poll = select.poll()
             poll.register(self._socket, select.POLLOUT)
             poll.poll(timeout * 1000)
-
-
-_NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a host may have restored the default action
 
 
 def _parse(body: bytes | memoryview) -> WorkerMessage:

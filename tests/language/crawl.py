@@ -11,8 +11,9 @@ import string
 import sys
 import types
 
-from legionpy_sandbox.language import SAFE_MODULES, Interpreter
+from legionpy_sandbox.language import Interpreter
 from legionpy_sandbox.language.attributes import get_attribute
+from legionpy_sandbox.modules import SAFE_MODULES
 
 SAMPLES = """
 import collections, dataclasses, decimal, enum, functools, io, json, re, typing, uuid

@@ -111,7 +111,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "policy":
         from legionpy_sandbox.language import prepare
 
-        prepare(())
+        prepare()
         _serve(_under_policy)
     else:
         from legionpy_sandbox.modules import SAFE_MODULES

@@ -5,7 +5,7 @@ import gc
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any, NoReturn
 
 from legionpy_sandbox.language import (
@@ -18,7 +18,7 @@ from legionpy_sandbox.language import (
 )
 from legionpy_sandbox.language.clock import CLOCK
 from legionpy_sandbox.language.compiler import RESULT, Program, compile_step, step_filename
-from legionpy_sandbox.language.control import STOP, Halt
+from legionpy_sandbox.language.control import STOP
 from legionpy_sandbox.language.importer import IMPORTER
 from legionpy_sandbox.language.names import is_dunder, is_variable
 from legionpy_sandbox.language.ownership import MAIN
@@ -33,7 +33,7 @@ _BASE_BUILTINS: dict[str, object] = {}
 _replaced_modules: list[object] = []  # the process's own __main__ is still running
 
 
-def prepare(libraries: Sequence[str]) -> None:
+def prepare() -> None:
     """Builds all that workers can share. Call it before forking, with the libraries imported."""
     if "numpy" in sys.modules:  # it loads this lazily, and each worker has to seed it
         importlib.import_module("numpy.random")
@@ -59,7 +59,7 @@ class Interpreter:
         self, *, seed: bytes, write: Callable[[str], None], sleep: Callable[[float], None]
     ) -> None:
         if not _BASE_BUILTINS:
-            prepare(())
+            prepare()
         self.namespace = NAMESPACE
         self.clock = CLOCK
         self._provided: dict[str, object] = {}
@@ -74,10 +74,6 @@ class Interpreter:
         OUTPUT.write = write
         CLOCK.wait = sleep
         entropy.install(seed)
-
-    @property
-    def halted(self) -> bool:
-        return type(STOP.reason) is Halt
 
     def halt(self) -> NoReturn:
         STOP.halt()

@@ -24,6 +24,7 @@ GENERATED = "<generated>"  # and of the methods that dataclasses writes
 
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 dict_of: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
+name_of: Callable[[type], str] = vars(type)["__name__"].__get__
 _flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
 _qualname_of: Callable[[type], str] = vars(type)["__qualname__"].__get__
 _IMMUTABLE = 1 << 8  # only a class written in C has this flag

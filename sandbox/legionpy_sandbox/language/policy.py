@@ -33,7 +33,7 @@ _LEAF_FIELDS = frozenset({"ctx", "op", "ops", "type_comment", "type_ignores", "k
 
 # Allowed as they are, whether the stock policy refuses them or wraps them.
 _UNGUARDED = """
-    Module Assign Delete Subscript Call Lambda Nonlocal Global Import alias arguments TypeAlias
+    Module Assign Delete Subscript Call Lambda Nonlocal Global alias arguments TypeAlias
     TypeVar ParamSpec TypeVarTuple ListComp SetComp DictComp GeneratorExp NamedExpr
     match_case MatchSingleton MatchSequence MatchStar MatchAs MatchOr
 """

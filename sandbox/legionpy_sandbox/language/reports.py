@@ -7,6 +7,7 @@ from types import TracebackType
 
 from legionpy_sandbox.language.hints import Scene, hint_for
 from legionpy_sandbox.language.names import exact
+from legionpy_sandbox.language.ownership import name_of
 from legionpy_sandbox.protocol import Problem
 
 _MESSAGE_CHARS = 2000
@@ -15,7 +16,6 @@ _FRAMES_AT_EACH_END = 4
 _RELATED_ERRORS = 5
 
 _traceback_of = vars(BaseException)["__traceback__"].__get__
-_name_of = vars(type)["__name__"].__get__
 
 
 def explain(
@@ -24,7 +24,7 @@ def explain(
     """Never raises: an exception's text and attributes may be snippet code that fails."""
     entries = [entry for entry in _entries(error) if _filename(entry) in sources]
     places = [(_filename(e), e.tb_lineno or 1, e.tb_frame.f_code.co_name) for e in entries]
-    problem = Problem(_shorten(_name_of(type(error)), _LINE_CHARS), _message(error))
+    problem = Problem(_shorten(name_of(type(error)), _LINE_CHARS), _message(error))
     try:
         if isinstance(error, SyntaxError) and not entries and error.filename == filename:
             problem.message = _shorten(error.msg, _MESSAGE_CHARS)
@@ -70,7 +70,7 @@ def _related(error: BaseException) -> str:
 
 
 def _summary(error: BaseException) -> str:
-    return f"{_name_of(type(error))}: {_message(error)}"
+    return f"{name_of(type(error))}: {_message(error)}"
 
 
 def _render(places: list[tuple[str, int, str]], sources: Mapping[str, str]) -> str:

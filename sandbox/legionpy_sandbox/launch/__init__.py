@@ -1,18 +1,17 @@
 """Starts workers and ends them.
 
-In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher), `handle` and `command`.
-In the processes that it starts: `child`, `template` and `keeper`. `messages` is what they share.
+In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher), `windows` and `handle`.
+In the processes that it starts: `child`, `template` and `keeper`. In both: `command`, `messages`.
 """
 
 import sys
 
-from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch import forked, spawned
 from legionpy_sandbox.launch.handle import Worker
 from legionpy_sandbox.launch.messages import LaunchError
 from legionpy_sandbox.launch.spawned import Launcher
 
-__all__ = ["Isolation", "LaunchError", "Launcher", "Worker", "start_worker"]
+__all__ = ["LaunchError", "Launcher", "Worker", "start_worker"]
 
 
 def start_worker(libraries: tuple[str, ...] = (), launcher: Launcher | None = None) -> Worker:

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-MAX_IMAGES = 16
+_MAX_IMAGES = 16
 _MAX_PIXELS = 2400  # on the longer side
 
 
@@ -66,7 +66,7 @@ class Gallery:
             return ()
         self._capture_open()
         if self._left_out:
-            print(f"[{self._left_out} more figures were left out: a step shows {MAX_IMAGES}]")
+            print(f"[{self._left_out} more figures were left out: a step shows {_MAX_IMAGES}]")
         images, self._images, self._left_out = tuple(self._images), [], 0
         self._saved.clear()
         return images
@@ -76,7 +76,7 @@ class Gallery:
             self._capture(self._pyplot.figure(number))
 
     def _attach(self, figure: Any) -> None:
-        if len(self._images) >= MAX_IMAGES:
+        if len(self._images) >= _MAX_IMAGES:
             self._left_out += 1
         elif figure.axes or figure.images or figure.texts or figure.artists:
             image = _png(figure)

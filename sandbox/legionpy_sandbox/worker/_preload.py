@@ -1,7 +1,6 @@
 """Work done once in the template, so that each forked worker need not repeat or copy it."""
 
 import contextlib
-import os
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -17,7 +16,6 @@ _WARM_UPS = 10
 
 def preload(libraries: Sequence[str]) -> None:
     """Imports `libraries` before the jail closes. Raises ImportError for a missing one."""
-    os.environ["MPLBACKEND"] = "Agg"
     for name in libraries:
         import_module(name)
     _figures.prepare()
@@ -25,7 +23,7 @@ def preload(libraries: Sequence[str]) -> None:
         for lazy in _LAZY_MODULES.get(name, ()):
             with contextlib.suppress(ImportError):  # they move between versions
                 import_module(lazy)
-    language.prepare(libraries)
+    language.prepare()
     wire.decode(wire.encode({1: (2,)}))
     msgpack.decode(msgpack.encode(Manifest()), type=Manifest)
     # The interpreter rewrites code that it has run a few times, which would cost each worker

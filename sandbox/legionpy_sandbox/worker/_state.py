@@ -19,7 +19,7 @@ from types import GetSetDescriptorType
 from typing import Any
 from uuid import UUID
 
-from legionpy_sandbox.language.ownership import dict_of, is_own_class, mro_of
+from legionpy_sandbox.language.ownership import dict_of, is_own_class, mro_of, name_of
 from legionpy_sandbox.protocol import Variable
 from legionpy_sandbox.worker._output import clean
 from legionpy_sandbox.worker._records import Fields
@@ -29,8 +29,6 @@ _MAX_DIGESTED = 64  # variables
 _VALUES_PER_STEP = 512
 _VALUES_PER_VARIABLE = 64
 _ENDS = 4  # items sampled at each end of a container
-
-_name_of: Callable[[type], str] = type.__dict__["__name__"].__get__
 
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict, Counter, OrderedDict, defaultdict)
 _UNITS = {id(kind): "item" for kind in _CONTAINERS}
@@ -43,7 +41,7 @@ _PRINTED_SET = re.compile(r"\{([^{}:]*)\}")
 def summarise(variables: dict[str, Any]) -> tuple[Variable, ...]:
     """The latest ones, if there are very many."""
     latest = list(variables.items())[-_MAX_SUMMARIES:]
-    return tuple([Variable(name, _name_of(type(value)), _size(value)) for name, value in latest])
+    return tuple([Variable(name, name_of(type(value)), _size(value)) for name, value in latest])
 
 
 def _size(value: Any) -> str:
@@ -67,7 +65,7 @@ def _count(number: int, unit: str) -> str:
 
 
 def _library_kind(kind: type) -> str | None:
-    name = _name_of(kind)
+    name = name_of(kind)
     if name not in ("ndarray", "DataFrame", "Series"):
         return None
     library = sys.modules.get("numpy" if name == "ndarray" else "pandas")
@@ -100,7 +98,7 @@ def _sample(value: Any, budget: int) -> str:
     kind = type(value)
     if atom := _ATOMS.get(id(kind)):
         return atom(value)
-    name = _name_of(kind)
+    name = name_of(kind)
     if id(kind) in _UNITS or issubclass(kind, Fields):
         name += str(len(value))
     if budget < 2:
