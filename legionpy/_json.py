@@ -5,9 +5,14 @@ import dataclasses
 import datetime
 import enum
 import math
-import sys
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
+
+from legionpy._text import safe_repr
+
+# Python neither writes nor reads a longer integer in JSON, so its digits are given as text.
+_TOO_LONG = 10**4300
 
 
 def jsonable(value: Any) -> Any:
@@ -17,9 +22,7 @@ def jsonable(value: Any) -> Any:
         case None | bool() | str():
             return value
         case int():
-            if value.bit_length() > 10_000:
-                sys.set_int_max_str_digits(0)  # it is the answer, so it is printed in full
-            return value
+            return value if abs(value) < _TOO_LONG else str(Decimal(value))
         case float():
             return value if math.isfinite(value) else None
         case bytes() | bytearray():
@@ -46,7 +49,14 @@ def _object(value: Any) -> Any:
         if not hasattr(value, "columns"):
             return jsonable(value.to_dict())
         return jsonable((value.reset_index() if has_labels(value) else value).to_dict("records"))
-    return jsonable(value.tolist()) if hasattr(value, "tolist") else str(value)
+    return jsonable(value.tolist()) if hasattr(value, "tolist") else _text(value)
+
+
+def _text(value: Any) -> str:
+    try:
+        return str(value)
+    except ValueError:  # it holds an integer that is too long
+        return safe_repr(value)
 
 
 def has_labels(frame: Any) -> bool:
@@ -55,4 +65,4 @@ def has_labels(frame: Any) -> bool:
 
 def _key(key: Any) -> str:
     plain = jsonable(key)
-    return plain if isinstance(plain, str) else str(key)
+    return plain if isinstance(plain, str) else _text(key)

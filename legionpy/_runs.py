@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -51,11 +50,7 @@ class Runs:
 
     def export(self, id: str) -> str:
         """JSON: its turns in readable form, its whole log, and the same for its sub-agents."""
-        most_digits = sys.get_int_max_str_digits()
-        try:
-            return json.dumps(self._export(id), indent=2)
-        finally:  # writing out a huge integer lifts this guard of the whole process
-            sys.set_int_max_str_digits(most_digits)
+        return json.dumps(self._export(id), indent=2)
 
     def delete(self, id: str) -> None:
         """For good, with its sub-agents' conversations."""
