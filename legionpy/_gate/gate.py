@@ -7,27 +7,27 @@ from legionpy import events
 from legionpy._errors import NotFoundError
 from legionpy._gate.hooks import run_hooks
 from legionpy._gate.people import decide, hold_id
-from legionpy._gate.perform import Admitted
+from legionpy._gate.perform import Admitted, failure_of
 from legionpy._gate.retries import Retries
 from legionpy._gate.scope import Scope
 from legionpy._journal.entries import CallFinished, CallHeld, CallMade, CallReleased, Hold
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._results import ToolCall, call_of
-from legionpy._text import clip, storable
 from legionpy._tools import Operation
 from legionpy._tools.canonical import canonical
 from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import HELP, Call, Failure
 
 NAME_CHARS = 300
+_NO_CALLS_LEFT = "This run has used all its tool calls. It was not run."
 _IN_DOUBT = "An identical call was interrupted, and may already have taken effect."
 _SAME_OBJECT = "An interrupted step made this call on what may be the same object, fetched earlier."
 
 
 class Refusal(Exception):
     def __init__(self, kind: str, message: str) -> None:
-        self.failure = Failure(kind, storable(clip(message, 4000)), (kind,))
+        self.failure = failure_of(kind, message)
 
 
 def unknown_outcome(made: CallMade) -> CallFinished:
@@ -44,8 +44,8 @@ def close_open_calls(journal: Journal, step: StepRecord) -> None:
         if call.finished is None and call.started:
             journal.stage(unknown_outcome(call.made))
         elif call.finished is None:
-            refusal = Refusal("PermissionError", "It was not run: the step ended first.")
-            journal.stage(CallFinished(index, "refused", failure=refusal.failure))
+            failure = failure_of("PermissionError", "It was not run: the step ended first.")
+            journal.stage(CallFinished(index, "refused", failure=failure))
 
 
 class Gate:
@@ -84,7 +84,7 @@ class Gate:
             raise Refusal(
                 "RuntimeError",
                 f"A step may make at most {scope.limits.tool_calls:,} tool calls, and this one was "
-                "not run. Fetch more in each call, or continue in the next step.",
+                f"not run. {self._how_to_call_less(made)}",
             )
         if call.name == HELP and self.step.snippet:
             return self._help(made)
@@ -122,11 +122,13 @@ class Gate:
                 warning = _SAME_OBJECT
         # A call that was held stays held, even if the rule has since been dropped.
         needs_person = record or warning or self._needs_approval(operation, arguments)
+        if needs_person and not scope.account.has_tool_call():  # so nobody is asked in vain
+            raise Refusal("RuntimeError", _NO_CALLS_LEFT)
         if needs_person and not self._approved(made, warning):
             return None
 
         if not scope.account.take_tool_call():
-            raise Refusal("RuntimeError", "This run has used all its tool calls. It was not run.")
+            raise Refusal("RuntimeError", _NO_CALLS_LEFT)
         if record is None:
             made.started = True
             journal.append(made)
@@ -224,6 +226,15 @@ class Gate:
             raise Refusal("PermissionError", " ".join(filter(None, parts)))
         scope.runtime.stop.check()  # the person may have taken a while
         return True
+
+    def _how_to_call_less(self, made: CallMade) -> str:
+        earlier = (each.made for each in self.step.calls.values())
+        if sum((each.name, each.raw) == (made.name, made.raw) for each in earlier) > 1:
+            return (
+                f"{made.name} is called again and again with the same arguments. Change them, "
+                "or call it once before the loop and keep its result in a variable."
+            )
+        return "Fetch more in each call, or continue in the next step."
 
     def _help(self, made: CallMade) -> CallFinished:
         try:

@@ -99,10 +99,10 @@ class Admitted:
             reason = "The turn was stopped."  # the tool did run, and that must be recorded
         if reason is not None:
             message = f"{self.operation.name} ran, but its result is withheld. {reason}"
-            return None, _failure("PermissionError", message)
+            return None, failure_of("PermissionError", message)
         if call.error is None:
             return call.result, None
-        return None, failure if call.error == error else _failure("RuntimeError", str(call.error))
+        return None, failure if call.error == error else failure_of("RuntimeError", str(call.error))
 
     def _encode(self, result: Any) -> tuple[bytes, Failure | None]:
         scope, name = self._scope, self.operation.name
@@ -110,9 +110,11 @@ class Admitted:
             value = scope.crossing.encode(result, scope.offering, self.operation)
         except Exception as error:
             reason = self.operation.failure(error).message
-            return b"", _failure("TypeError", f"{name} ran, but its result can't be used. {reason}")
+            return b"", failure_of(
+                "TypeError", f"{name} ran, but its result can't be used. {reason}"
+            )
         if len(value) > scope.limits.message_mb * MEGABYTE:
-            return b"", _failure(
+            return b"", failure_of(
                 "ValueError",
                 f"{name} ran, but its result of {len(value) / MEGABYTE:,.1f} MB is over the limit "
                 f"of {scope.limits.message_mb} MB. Ask for less at a time.",
@@ -120,5 +122,5 @@ class Admitted:
         return value, None
 
 
-def _failure(kind: str, message: str) -> Failure:
+def failure_of(kind: str, message: str) -> Failure:
     return Failure(kind, storable(clip(message, 4000)), (kind,))

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from legionpy import Agent, Budget, Limits, ModelError, Usage, events
+from legionpy import Agent, Budget, Limits, ModelError, Usage, events, tool
 from legionpy.models import Reply
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
@@ -158,3 +158,32 @@ def test_cancelling_while_the_context_is_fetched_is_not_lost(how):
     model = ScriptedModel(["Hello."])
     chat = Agent(model, context_for=context_for).conversation(identity="ann")
     assert chat.send("Go.").status == "cancelled" and not model.requests
+
+
+def test_nobody_is_asked_about_a_call_that_the_budget_would_refuse():
+    asked = []
+
+    def pay(amount: int) -> None:
+        "Pays."
+
+    agent = Agent(
+        writes("pay(1)\npay(2)", "final_answer(0)"),
+        tools=[tool(pay, needs_approval=True)],
+        approver=lambda pending: not asked.append(pending.arguments),
+        budget=Budget(tool_calls=1),
+    )
+    result = agent.run("Go.")
+    assert [call.outcome for call in result.steps[0].tool_calls] == ["returned", "refused"]
+    assert (asked, result.status) == ([{"amount": 1}], "limit")
+
+
+def test_a_cancellation_inside_an_async_tool_fails_its_call_and_not_the_turn():
+    async def fetch() -> None:
+        "Waits for something that is called off."
+        future = asyncio.get_running_loop().create_future()
+        future.cancel()
+        await future
+
+    result = Agent(writes("fetch()", "final_answer(1)"), tools=[fetch]).run("Go.")
+    assert "was cancelled" in result.steps[0].error.message
+    assert result.output == 1
