@@ -104,6 +104,17 @@ def test_gather_can_return_the_exception_of_a_tool_called_in_its_arguments(box, 
     assert box.run(f"await asyncio.gather({arguments})").error.type == "KeyError"
 
 
+@pytest.mark.parametrize(
+    ("imports", "gather"),
+    [("from asyncio import gather", "gather"), ("import asyncio as aio", "aio.gather")],
+)
+def test_gather_is_recognised_by_the_name_that_an_earlier_step_gave_it(box, imports, gather):
+    box.run(imports)
+    step = box.run(f"repr(await {gather}(stock.price('bolt'), return_exceptions=True))")
+    assert (step.error, step.value) == (None, "[KeyError('bolt')]")
+    assert box.run("def gather(n):\n    return n + 1\ngather(stock.double(1))").value == 3
+
+
 def test_results_that_the_snippet_also_looks_at_are_values_at_once(box):
     code = "import asyncio\nr = [stock.double(n) for n in (1, 2)]\nsum(r), await asyncio.gather(*r)"
     assert box.run(code).value == (6, [2, 4])

@@ -21,9 +21,16 @@ class Handovers:
     def __init__(self) -> None:
         # By file and the place of the call's closing bracket: the name of what is called.
         self.sites: dict[tuple[str, int | None, int | None], str] = {}
+        self._names = _Names()  # an import lasts into later steps
+
+    def may_be_in(self, words: set[str]) -> bool:
+        """Whether code of these words is worth the walk through its tree."""
+        return not (words.isdisjoint(self._names.owners) and words.isdisjoint(self._names.imported))
 
     def learn(self, program: Program) -> None:
-        for call in _Finder(program.tree).calls():
+        nodes = list(ast.walk(program.tree))
+        self._names.learn(nodes)
+        for call in _Finder(nodes, self._names).calls():
             place = program.code.co_filename, call.end_lineno, call.end_col_offset
             self.sites[place] = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
@@ -34,12 +41,21 @@ class Handovers:
         return self.sites.get((caller.f_code.co_filename, line, column)) == name.rpartition(".")[2]
 
 
-class _Finder:
-    def __init__(self, tree: ast.AST) -> None:
-        self.nodes = list(ast.walk(tree))
+class _Names:
+    """What snippets call asyncio and its functions."""
+
+    def __init__(self) -> None:
         self.owners = {"asyncio"}  # the module's names, and those of task groups
         self.imported: dict[str, str] = {}
-        for node in self.nodes:
+
+    def learn(self, nodes: list[ast.AST]) -> None:
+        for node in nodes:
+            match node:
+                case (
+                    ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.Name(name, ast.Store())
+                ):
+                    self.imported.pop(name, None)  # the name now means something else
+        for node in nodes:
             match node:
                 case ast.alias("asyncio", str(name)):
                     self.owners.add(name)
@@ -57,11 +73,17 @@ class _Finder:
                 return self.imported.get(name)
         return None
 
+
+class _Finder:
+    def __init__(self, nodes: list[ast.AST], names: _Names) -> None:
+        self.nodes = nodes
+        self.names = names
+
     def calls(self) -> Iterator[ast.Call]:
         single: list[ast.expr] = []
         lists: list[ast.expr] = []
         for node in self.nodes:
-            if isinstance(node, ast.Call) and (member := self.member(node.func)):
+            if isinstance(node, ast.Call) and (member := self.names.member(node.func)):
                 if member in _TAKE_EACH:
                     single += node.args
                     lists += [each.value for each in node.args if isinstance(each, ast.Starred)]

@@ -161,7 +161,7 @@ class Session:
         if may_define_it and (code := _provided.redirect_own_final_answer(run.code, program.tree)):
             self._interpreter.namespace[_provided.FINISHER] = _provided.make_finisher(self._finish)
             program = self._interpreter.compile(code, run.number)
-        if "asyncio" in words:
+        if self._handovers.may_be_in(words):
             self._handovers.learn(program)
         return program
 
