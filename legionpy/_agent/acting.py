@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 from legionpy._agent.output import WrongAnswer
@@ -73,16 +74,22 @@ def _failed_as_before(turn: TurnRecord, step: StepRecord) -> bool:
     return len(turn.steps) > 1 and bool(failure(step)) and failure(step) == failure(turn.steps[-2])
 
 
+def _without_plan(code: str) -> str:
+    """The examples open with a comment, and a model may reword its own without meaning to."""
+    lines = dropwhile(lambda line: line.strip()[:1] in ("", "#"), code.splitlines())
+    return "\n".join(lines).strip()
+
+
 def refuse_repeat(setup: Setup, turn: TurnRecord, step: StepRecord) -> Verdict | None:
     """Small models often send their last reply again, and tools must not act twice for that."""
     if step.snippet or turn.last_request:
         return None
-    code = (step.code or "").strip()
+    code = _without_plan(step.code or "")
     ran = [each for each in turn.steps if each.snippet and each.finished]
     for earlier in reversed(ran):
         assert earlier.snippet and earlier.finished
         # The gate answers the calls of an undone step from the record.
-        if earlier.snippet.code.strip() != code or earlier.finished.rolled_back:
+        if _without_plan(earlier.snippet.code) != code or earlier.finished.rolled_back:
             continue
         acted = any(call.had_effect for call in earlier.calls.values())
         # Code that failed before it did anything may well work now.

@@ -7,7 +7,8 @@ from string import Template
 from typing import Literal
 
 from legionpy._prompts.examples import exchange, section
-from legionpy._tools import Offering
+from legionpy._tools import Offering, Operation
+from legionpy._tools.manual import HOW_TO_READ
 from legionpy_sandbox.modules import SAFE_MODULES
 
 _MOST_NAMES = 30  # a model that copes with more tools than this needs no reminder
@@ -48,7 +49,7 @@ def system_prompt(
     tools = _tools_section(offering, tool_docs)
     if base is None and by_code:
         rules = _template("code").substitute(sandbox=_sandbox(offering))
-        base = paragraphs(rules, _default_examples(bool(tools) and tool_docs == "on_demand"))
+        base = paragraphs(rules, _default_examples(offering, tool_docs))
     elif base is None:
         base = _template("tools").substitute()
     return paragraphs(
@@ -67,9 +68,24 @@ def repl_description(offering: Offering) -> str:
     return paragraphs(rules, _tools_section(offering, "inline"))
 
 
-def _default_examples(with_help: bool) -> str:
-    names = ["examples", "help_example"] if with_help else ["examples"]
-    return f"{notice('examples')}\n{section([_template(name).substitute() for name in names])}"
+def _default_examples(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> str:
+    """Those that these tools call for come last, where a small model heeds them most."""
+    if not offering.tools:  # shown made-up tools, a small model would call them
+        return section([_template("plain_examples").substitute()])
+    names = ["examples"]
+    if any(
+        each.name == "page" for function in _functions(offering) for each in function.parameters
+    ):
+        names.append("paging_example")
+    if tool_docs == "on_demand":
+        names.append("help_example")
+    examples = [_template(name).substitute(how=HOW_TO_READ) for name in names]
+    return f"{notice('examples')}\n{section(examples)}"
+
+
+def _functions(offering: Offering) -> list[Operation]:
+    operations = (each for tool in offering.toolset for each in tool.operations.values())
+    return [each for each in operations if each.entry.kind == "function"]
 
 
 def _sandbox(offering: Offering) -> str:
@@ -86,8 +102,7 @@ def _tools_section(offering: Offering, tool_docs: Literal["inline", "on_demand"]
 
 def _call_names(offering: Offering) -> str:
     """Source shows `orders`, not `shop.orders`, and a small model copies what it saw last."""
-    operations = (each for tool in offering.toolset for each in tool.operations.values())
-    names = [each.name for each in operations if each.entry.kind == "function"]
+    names = [each.name for each in _functions(offering)]
     return notice("call_names", names=", ".join(names)) if 0 < len(names) <= _MOST_NAMES else ""
 
 

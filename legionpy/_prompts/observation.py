@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from itertools import groupby
 from typing import Any
 
 from legionpy._journal.records import CallRecord, StepRecord
@@ -55,10 +56,18 @@ def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:
 
 
 def describe_calls(calls: Sequence[CallRecord]) -> str:
-    lines = [f"- {_call(call)}" for call in calls[-_MOST_CALLS:]]
-    if len(calls) > _MOST_CALLS:
-        lines.insert(0, f"- ({len(calls) - _MOST_CALLS:,} earlier calls)")
+    runs = [list(same) for _, same in groupby(calls, _identity)]
+    lines = [
+        f"- {_call(run[0])}" + (f", {len(run):,} times" if len(run) > 1 else "")
+        for run in runs[-_MOST_CALLS:]
+    ]
+    if earlier := sum(map(len, runs[:-_MOST_CALLS])):
+        lines.insert(0, f"- ({earlier:,} earlier calls)")
     return "\n".join(lines)
+
+
+def _identity(call: CallRecord) -> object:
+    return call.made.name, call.made.raw, call.made.arguments, call.finished and call.finished.how
 
 
 def _call(call: CallRecord) -> str:

@@ -12,7 +12,7 @@ from legionpy._tools.prose import fenced, first_sentence
 from legionpy._tools.search import Index
 
 _MATCHES = 5
-_HOW = (
+HOW_TO_READ = (
     'Before you use a tool, read about it: help("name") shows a tool, help("name.function") one '
     'function, and help("any other words") searches them all.'
 )
@@ -42,7 +42,7 @@ class Manual:
             f"- {tool.name}: {tool.summary(self._info)} {_extras(tool)}".rstrip()
             for tool in self._listed
         ]
-        return "\n".join([*lines, "", _HOW]) if lines else "No tools are on offer."
+        return "\n".join([*lines, "", HOW_TO_READ]) if lines else "No tools are on offer."
 
     def _page(self, tool: ToolDefinition) -> str:
         if tool.name not in self._pages:

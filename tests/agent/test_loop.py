@@ -115,7 +115,8 @@ def test_ten_steps_and_three_failures_are_the_defaults():
 def test_a_repeated_snippet_does_not_call_its_tools_again():
     mailer = Mailer()
     send = "print('sent', Mailer.send('a'))"
-    model = writes(send, send, "x = 1", send, f"# one more, on purpose\n{send}", "final_answer(0)")
+    reworded, on_purpose = f"# Send it.\n{send}", f"{send}\n# one more, on purpose"
+    model = writes(send, send, "x = 1", reworded, on_purpose, "final_answer(0)")
     result = Agent(model, tools=[mailer]).run("Go.")
     assert mailer._sent == ["a", "a"]
     assert [s.error.type for s in result.steps if s.error] == ["RepeatedCode"] * 2

@@ -3,7 +3,7 @@
 import re
 from types import SimpleNamespace
 
-from legionpy import Agent
+from legionpy import Agent, Limits
 from legionpy._prompts.examples import as_turns
 from legionpy.models import Message, Request
 from legionpy.testing import ScriptedModel
@@ -13,6 +13,11 @@ from support.scripts import py, writes
 def double(n: int) -> int:
     """Twice n."""
     return 2 * n
+
+
+def rows(page: int) -> list[int]:
+    """One page."""
+    return []
 
 
 def prompt(**options):
@@ -58,6 +63,23 @@ def test_help_is_demonstrated_only_where_it_is_needed():
     assert '```python\nhelp("' not in prompt(tools=[double])
 
 
+def test_paging_is_demonstrated_only_to_an_agent_with_pages():
+    assert "page += 1" in prompt(tools=[double, rows])
+    assert "page += 1" not in prompt(tools=[double])
+
+
+def answers_of_the_examples(system, **names):
+    answers = []
+    for reply in unfolded(system).messages[1::2]:
+        code = reply.text.removeprefix("```python").removesuffix("```")
+        exec(code, {"final_answer": answers.append, **names})
+    return answers
+
+
+def test_an_agent_without_tools_is_shown_none():
+    assert answers_of_the_examples(prompt()) == [67, "eirrv", 14]
+
+
 def test_the_code_in_every_example_is_right():
     sales = [
         [{"crop": "rye", "tons": 2}, {"crop": "oats", "tons": 9}],
@@ -65,20 +87,40 @@ def test_the_code_in_every_example_is_right():
     ]
     trips = [{"train_id": 7, "day": "Mon", "km": 90}, {"train_id": 8, "day": "Tue", "km": 50}]
     trains = [{"id": 8, "name": "Elk", "depot": "York"}, {"id": 7, "name": "Fox", "depot": "Leeds"}]
-    answers = []
-    names = {
-        "final_answer": answers.append,
-        "spell": lambda number, language: (number, language),
-        "farm": SimpleNamespace(
-            get_field=lambda code: {"crop": "rye"},
-            get_yields=lambda code: [1, 6],
-            list_sales=lambda page: [*sales, []][page - 1],
-        ),
-        "railway": SimpleNamespace(trains=lambda: trains, trips=lambda: trips),
-    }
-    for reply in unfolded(prompt()).messages[1::2]:
-        exec(reply.text.removeprefix("```python").removesuffix("```"), names)
-    assert answers == [(41, "de"), "rye", "rye", 5, 7, 1, 90, "Mon", "Fox"]
+    pupils = [{"id": 8, "name": "Ann", "house": "red"}, {"id": 7, "name": "Bo", "house": "blue"}]
+    awards = [
+        {"pupil_id": 7, "subject": "art", "points": 5},
+        {"pupil_id": 8, "subject": "law", "points": 3},
+        {"pupil_id": 8, "subject": "law", "points": 3},
+    ]
+    answers = answers_of_the_examples(
+        prompt(tools=[rows], tool_docs="on_demand"),
+        help=lambda topic: None,
+        spell=lambda number, language: (number, language),
+        farm=SimpleNamespace(get_field=lambda code: {"crop": "rye"}, get_yields=lambda _: [1, 6]),
+        railway=SimpleNamespace(trains=lambda: trains, trips=lambda: trips),
+        school=SimpleNamespace(pupils=lambda: pupils, awards=lambda: awards),
+        mill=SimpleNamespace(list_sales=lambda page: [*sales, []][page - 1]),
+        paint=SimpleNamespace(litres_for=lambda area: area / 10),
+        oven=SimpleNamespace(minutes_for=lambda meat, pounds: 20 * pounds),
+    )
+    assert answers == [
+        (41, "de"),
+        "rye",
+        "rye",
+        7,
+        1,
+        "Mon",
+        90,
+        "Bo",
+        "Ann",
+        2,
+        "law",
+        5,
+        2,
+        3,
+        80,
+    ]
 
 
 def test_a_model_that_repeats_itself_is_told_what_to_do_instead():
@@ -86,3 +128,27 @@ def test_a_model_that_repeats_itself_is_told_what_to_do_instead():
     steps = Agent(model, max_failures=4).run("Go.").steps
     assert "42" in steps[1].observation and "pass it to final_answer" in steps[1].observation
     assert ["same way twice" in step.observation for step in steps[2:4]] == [False, True]
+
+
+def test_a_call_inside_a_loop_is_named_as_the_cause_and_listed_once():
+    model = writes(
+        "[double(1) for _ in range(9)]", "[double(n) for n in range(9)]", "final_answer(0)"
+    )
+    same, varied, _ = Agent(model, tools=[double], limits=Limits(tool_calls=4)).run("Go.").steps
+    assert "double is called again and again" in same.observation
+    assert same.observation.endswith(":\n- double(n=1), 4 times")
+    assert same.observation.count("File ") == 1
+    assert "Fetch more in each call" in varied.observation
+    assert varied.observation.count("\n- double(") == 4
+
+
+def test_a_guessed_function_is_answered_with_those_that_exist():
+    class Maths:
+        def half(self, n: int) -> float:
+            return n / 2
+
+        def root(self, n: int) -> float:
+            return n**0.5
+
+    step = Agent(writes("Maths.halve(4)", "final_answer(0)"), tools=[Maths()]).run("Go.").steps[0]
+    assert "Maths.half(n: int) -> float\nMaths.root(n: int) -> float" in step.observation

@@ -46,7 +46,7 @@ def test_a_step_shows_its_code_calls_output_and_error(visitor, agent):
 def test_the_prompt_of_every_step_is_what_the_model_was_sent(visitor, agent):
     steps = [py(f"print('{letter}' * 3000)") for letter in "abcdef"]
     model = ScriptedModel([*steps, "One.", "Two."])
-    with Agent(model, "brief", store=agent.store, context_window=1500) as brief:
+    with Agent(model, "brief", store=agent.store, context_window=1100) as brief:
         chat = brief.conversation()
         chat.send("First")
         chat.send("Second")

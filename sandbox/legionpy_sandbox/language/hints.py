@@ -129,8 +129,8 @@ class Scene:
             container, key = self.value_of(node.value), self.value_of(node.slice)
             if isinstance(container, dict) and type(key) in (str, int):
                 return dict.get(container, key, _UNKNOWN)
-            if type(container) in (list, tuple) and type(key) is int and key < len(container):
-                return container[key]
+            if type(container) in (list, tuple) and type(key) is int:
+                return container[key] if -len(container) <= key < len(container) else _UNKNOWN
         return _UNKNOWN
 
 
@@ -226,7 +226,7 @@ def _for_name(name: str, scene: Scene) -> str:
         return "Add `import urllib.parse`."
     if name == "datetime" and not re.search(r"\bdatetime\.(date|time|UTC)", scene.source):
         return "Add `from datetime import datetime`."
-    if name in SAFE_MODULES or IMPORTER.allows(name):
+    if IMPORTER.allows(name):
         return f"Add `import {name}`."
     for module in _USUAL_SOURCES.split():
         if len(name) > 2 and name in vars(IMPORTER.standard[module]):
@@ -269,7 +269,7 @@ def _for_attribute(obj: Any, name: str, scene: Scene) -> str:
     if not isinstance(node, ast.Attribute) or obj is None:
         return ""  # it failed inside a library, on an object that the snippet never held
     text = ast.unparse(node.value)
-    if isinstance(obj, dict) and name in obj:
+    if _has_key(obj, name):
         return f"{text} is a dict: write {text}[{name!r}]."
     if type(obj) in (list, tuple) and obj and (hasattr(obj[0], name) or _has_key(obj[0], name)):
         return f"{text} is a list. Loop over it, or pick an item first: {text}[0]."

@@ -14,6 +14,7 @@ _MESSAGE_CHARS = 2000
 _LINE_CHARS = 200
 _FRAMES_AT_EACH_END = 4
 _RELATED_ERRORS = 5
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 _traceback_of = vars(BaseException)["__traceback__"].__get__
 
@@ -74,6 +75,12 @@ def _summary(error: BaseException) -> str:
 
 
 def _render(places: list[tuple[str, int, str]], sources: Mapping[str, str]) -> str:
+    # A comprehension has a frame of its own, which would show its line a second time.
+    places = [
+        place
+        for before, place in zip([("", 0, ""), *places], places, strict=False)
+        if place[2] not in _COMPREHENSIONS or place[:2] != before[:2]
+    ]
     runs = [(place, len(list(same))) for place, same in itertools.groupby(places)]
     omitted = runs[_FRAMES_AT_EACH_END:-_FRAMES_AT_EACH_END]
     blocks = [

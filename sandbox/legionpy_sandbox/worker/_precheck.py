@@ -22,7 +22,8 @@ _REFLECTIVE = frozenset({"hasattr", "getattr", "dir", "vars", "globals", "locals
 _BINDERS = frozenset({"vars", "globals", "locals", "eval", "exec"})
 _CONSUMERS = frozenset({"sum", "list", "tuple", "set", "dict", "sorted", "min", "max"})
 _RAISED = (TypeError, AttributeError, NameError, ImportError)  # by the mistakes that it finds
-_NOTHING_RAN = "Nothing in this snippet has run."
+_NOTHING_RAN = "Nothing in this snippet has run. Correct it, and send all of it again."
+_MOST_SIGNATURES = 10
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -66,12 +67,12 @@ class Precheck:
             pass
         return None
 
-    def is_variable(self, name: str) -> bool:
+    def may_be_bound(self, name: str) -> bool:
         return name in self._namespace or not self._sees_all_names
 
     def require_name(self, name: str, line: int) -> None:
         """Refuses an undefined name that was surely meant for a tool or one of its functions."""
-        if self.is_variable(name) or name in self._namespace["__builtins__"]:
+        if self.may_be_bound(name) or name in self._namespace["__builtins__"]:
             return
         spellings = {
             member: f"{tool}.{member}"
@@ -179,7 +180,7 @@ class _Walker:
 
     def is_builtin(self, name: str) -> bool:
         is_bound = self.bindings[name] or self.bindings["*"]
-        return not (is_bound or self.scope.is_variable(name) or name in self.scope.tools)
+        return not (is_bound or self.scope.may_be_bound(name) or name in self.scope.tools)
 
     def may_catch(self, statement: ast.Try) -> bool:
         """Whether the error that a mistake in its body raises might go no further."""
@@ -303,7 +304,16 @@ def _names_bound_by(
 def _require_member(owner: Any, name: str, line: int, kind: str) -> None:
     if issubclass(type(owner), Namespace) and name not in vars(owner) and name[0] != "_":
         message = f"{owner.__name__} has no attribute {name!r}. {suggest(name, owner.__all__)}"
-        raise _Mistake(kind, message, line, f"help({owner.__name__}) shows what it offers.")
+        raise _Mistake(kind, message, line, _what_it_offers(owner))
+
+
+def _what_it_offers(owner: Namespace) -> str:
+    """The nearest name may be the wrong function, so a small tool's are all listed."""
+    specs = [spec for name in owner.__all__ if (spec := spec_of(vars(owner)[name]))]
+    if not 0 < len(specs) <= _MOST_SIGNATURES:
+        return f"help({owner.__name__}) shows what it offers."
+    lines = (f"{owner.__name__}.{spec.signature}\n" for spec in specs)
+    return f"It offers:\n{''.join(lines)}help({owner.__name__}) explains them."
 
 
 def _mismatch(spec: FunctionSpec, call: ast.Call) -> str | None:
