@@ -17,7 +17,7 @@ def require_number(name: str, value: object, *, whole: bool = True, zero: bool =
     if (
         isinstance(value, bool)
         or not isinstance(value, int if whole else int | float)
-        or not math.isfinite(value)
+        or not -math.inf < value < math.inf
         or (value < 0 if zero else value <= 0)
     ):
         kind = "a whole number" if whole else "a number"
@@ -97,13 +97,18 @@ class Account:
             default=None,
         )
 
+    def has_tool_call(self) -> bool:
+        for account in self._chain:
+            cap = account.budget.tool_calls
+            if cap is not None and account.tool_calls >= cap:
+                self.out_of_calls = True
+                return False
+        return True
+
     def take_tool_call(self) -> bool:
         with self._lock:
-            for account in self._chain:
-                cap = account.budget.tool_calls
-                if cap is not None and account.tool_calls >= cap:
-                    self.out_of_calls = True
-                    return False
+            if not self.has_tool_call():
+                return False
             for account in self._chain:
                 account.tool_calls += 1
             return True

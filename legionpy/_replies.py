@@ -31,7 +31,6 @@ _TRIPLE_END = {quote: re.compile(rf"\\[\s\S]|{quote}") for quote in ('"""', "'''
 _OTHER = re.compile(rf"(?P<fence>`{{3,}}+|~{{3,}}+)|{_TAG.pattern}", re.I | re.A)
 _LABEL = re.compile(r"[ \t]*+\{?\.?([\w+#-]{0,32})", re.A)
 _PYTHON_LABEL = re.compile(r"i?py(thon)?3?|pycon3?|python-(repl|console)|tool_code")
-_OUTPUT_LABELS = frozenset(["", "text", "txt", "plain", "plaintext", "output", "stdout"])
 _OUTPUT_HEADING = re.compile(
     r"^[ \t#*<]*+(?:observation|output|execution logs|tool_response)\**+[:>]", re.I | re.M
 )
@@ -58,14 +57,12 @@ class Reading:
     reasoning: str = ""
     dropped: bool = False  # further blocks or invented output followed the code
     unfinished: bool = False  # nothing runs, and the text is no answer
-    other_language: str | None = None  # without code: the label of the first other block
 
 
 @dataclass(frozen=True, slots=True)
 class _Block:
     start: int
     end: int
-    label: str
     code: str | None = None  # None unless it is Python
     missing_closer: str = ""
     truncated: bool = False  # it was never closed, and stops within a statement
@@ -81,10 +78,7 @@ def read_reply(text: str, *, cut_off: bool = False) -> Reading:
     first = next((block for block in reader.blocks if block.code), None)
     unfinished = cut_off or reader.still_thinking or bool(first and first.truncated)
     if first is None:
-        labels = (b.label for b in reader.blocks if b.code is None)
-        other = next((label for label in labels if label not in _OUTPUT_LABELS), None)
-        return Reading(None, visible, visible, reasoning, False, unfinished, other)
-
+        return Reading(None, visible, visible, reasoning, unfinished=unfinished)
     kept = reader.visible(0, first.end).strip()
     if unfinished:
         return Reading(None, visible, kept, reasoning, unfinished=True)
@@ -184,7 +178,7 @@ class _Reader:
             if not _reads_as_python(block.code or ""):
                 block = replace(block, code=None)
         else:
-            block = _Block(opener.start(), self._end_of_other(body, fence), label)
+            block = _Block(opener.start(), self._end_of_other(body, fence))
             if not label and not self.text[body : block.end].strip():
                 return block.end  # a stray closer
         self.blocks.append(block)
@@ -219,7 +213,7 @@ class _Reader:
             depth += bool(token["opening"]) - bool(token["closing"])
         code, has_output = _without_prompts(_dedented(self.text[body:inner_end]))
         truncated = bool(closer) and (open_string or depth > 0 or code.endswith((":", "\\")))
-        return _Block(start, end, "", code, closer, truncated, has_output)
+        return _Block(start, end, code, closer, truncated, has_output)
 
     def _end_of_string(self, quote: str, body: int) -> int:
         """A string that never ends is skipped: the model then learns of its syntax error."""

@@ -36,8 +36,7 @@ class WorkerPool:
 
     def take(self, tenant: Tenant, stop: Stop) -> Callable[[], None]:
         """Waits, in order, for a place. Returns the function that gives it back."""
-        if self._pid != os.getpid():
-            self._start_afresh()
+        self._notice_fork()
         level = nesting.get()
         with self._lock:
             is_free = len(self._busy[level]) < self._size
@@ -57,21 +56,23 @@ class WorkerPool:
 
     def drop(self, tenant: Tenant) -> None:
         """Ends its worker, unless another thread has just started a turn with it."""
-        if self._pid != os.getpid():
-            self._start_afresh()
+        self._notice_fork()
         with self._lock:
             if not any(tenant in busy for busy in self._busy.values()):
                 self._idle.pop(tenant, None)
                 tenant.discard_worker()
 
     def close(self) -> None:
-        if self._pid != os.getpid():
-            self._start_afresh()
+        self._notice_fork()
         with self._lock:
             self._idle_seconds = 0
             self._evict()
             if self._timer:
                 self._timer.cancel()
+
+    def _notice_fork(self) -> None:
+        if self._pid != os.getpid():
+            self._start_afresh()
 
     def _seat(self, tenant: Tenant, level: int) -> None:
         self._idle.pop(tenant, None)

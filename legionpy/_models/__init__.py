@@ -2,7 +2,7 @@
 
 from legionpy._models.protocol import Model
 
-__all__ = ["default_spec", "resolve"]
+__all__ = ["resolve"]
 
 # The adapters are imported on first use, since much code needs only the protocol.
 
@@ -12,10 +12,3 @@ def resolve(spec: str | Model | None) -> Model:
     from legionpy._models import specs
 
     return specs.resolve(spec)
-
-
-def default_spec() -> tuple[str, str]:
-    """The model to use when none is named, and why."""
-    from legionpy._models import specs
-
-    return specs.default_spec()

@@ -16,9 +16,10 @@ from legionpy._journal.log import Journal
 from legionpy._journal.records import History, StepRecord
 from legionpy._limits import MEGABYTE
 from legionpy._sandbox.link import Diverged, Link, Overrun
-from legionpy._sandbox.settings import Settings, is_installed
+from legionpy._sandbox.settings import Settings
 from legionpy._text import clip, storable
 from legionpy._tools import Offering
+from legionpy._tools.provenance import is_installed
 from legionpy_sandbox import protocol
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.manifest import Manifest

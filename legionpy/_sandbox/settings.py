@@ -1,6 +1,5 @@
 """How workers are started, and what they are offered."""
 
-import importlib.util
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,16 +8,10 @@ import msgspec
 from legionpy._errors import ConfigError, SandboxError
 from legionpy._limits import Limits
 from legionpy._tools import Offering, SandboxInfo
+from legionpy._tools.provenance import is_installed
 from legionpy_sandbox.launch import Launcher, LaunchError, Worker, start_worker
 from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.modules import SAFE_MODULES
-
-
-def is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module.partition(".")[0]) is not None
-    except (ImportError, ValueError):
-        return False
 
 
 def names_in(option: str, names: Iterable[str]) -> tuple[str, ...]:

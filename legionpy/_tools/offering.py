@@ -35,7 +35,6 @@ class Offering:
         self.info = replace(info, allowed_modules=allowed)
         for each in self.tools:
             _check_name(each.name, allowed)
-        self.origins = {each.name: each.origin for each in self.tools}
         self.classes = {
             each.key(offered): cls
             for each in self.tools

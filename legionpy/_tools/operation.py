@@ -237,7 +237,16 @@ class Operation:
         return self._drained(result)
 
     async def _invoke_async(self, arguments: Mapping[str, Any]) -> Any:
-        return await self._awaited(self._call(arguments))
+        import asyncio
+
+        try:
+            return await self._awaited(self._call(arguments))
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            # Passed on, it would read as a request to cancel the whole turn.
+            raise RuntimeError("Something that the tool waited for was cancelled.") from None
 
     async def _awaited(self, result: Any) -> Any:
         if inspect.isawaitable(result):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from legionpy import Agent, Budget, ConfigError, Limits, RateLimit, tool
-from legionpy._config import agent_arguments, schema, store_url
+from legionpy._config import Config, agent_arguments, schema
 
 TEXT = '# réglages\ninstructions = """\nSois brève.\nMerci."""\nallow = "numpy"\n'
 
@@ -139,7 +139,8 @@ def test_a_strangers_file_in_a_shared_folder_is_used_only_by_name(write, monkeyp
 def test_the_store_is_relative_to_the_file_and_read_without_the_tools(write, written, meant):
     write("raise SystemExit", "broken.py")
     path = write(f'store = "{written}"\n[tools.broken]\nbind.key = "${{UNSET_IN_TEST}}"')
-    assert store_url(path) == meant.format(here=path.parent)
+    store = Config.read(path).arguments(None, {}, only=["store"])["store"]
+    assert store == meant.format(here=path.parent)
 
 
 def test_the_keys_keep_step_with_the_python_api():

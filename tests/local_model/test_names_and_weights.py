@@ -158,6 +158,7 @@ def test_what_cannot_be_fetched_is_explained_before_any_weights_are_downloaded(h
         ("local:missing.gguf", {}, "no model file at"),
         ("local", {"base_url": "http://127.0.0.1"}, "takes no base_url"),
         ("local", {"threads": 0}, "threads must be"),
+        ("local", {"context_window": None}, "needs a context_window"),
         ("local", {"context_window": "big"}, "context_window must be"),
     ],
 )

@@ -159,11 +159,6 @@ def test_reasoning_is_taken_out_of_an_answer():
     assert (reading.text, reading.reasoning) == ("It is 4.", "first\n\nsecond")
 
 
-def test_another_language_is_named_and_output_is_not():
-    assert read_reply("```Bash\nls\n```").other_language == "bash"
-    assert read_reply("```text\n3\n```").other_language is None
-
-
 MARKS = ["```", "```python\n", "~~~", "<code>", "</code>", "<think>", "</think>", '"""', "'''"]
 MARKS += [
     "'",

@@ -55,6 +55,8 @@ class LocalModel(OpenAIChat):
                 )
         if threads is not None and (type(threads) is not int or not 1 <= threads <= 512):
             raise ConfigError(f"threads must be a whole number from 1 to 512, not {threads!r}.")
+        if context_window is None:
+            raise ConfigError("A local model needs a context_window. Give it a number of tokens.")
         if not isinstance(chat_template, str | None):
             raise ConfigError("chat_template must be the text of a Jinja template.")
         super().__init__(
