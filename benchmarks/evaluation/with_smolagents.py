@@ -90,7 +90,11 @@ def _tools(toolset: str) -> list:
         for name, function in vars(TOOLSETS[toolset]).items()
         if inspect.isfunction(function) and not name.startswith("_")
     ]
-    return [tool(function) for function in functions]
+    tools = [tool(function) for function in functions]
+    if toolset == "freight":  # nouns too
+        for each in tools:
+            each.name = f"get_{each.name}"
+    return tools
 
 
 class _CountingModel(OpenAIModel):

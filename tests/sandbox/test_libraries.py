@@ -97,7 +97,7 @@ def test_a_rollback_brings_back_frames_and_random_arrays(box):
 
 def test_a_library_that_opens_a_file_is_told_why_it_cannot(box):
     for code in ("pd.read_csv('data.csv')", "sales().to_csv('data.csv')"):
-        assert "has no files" in box.run(code).error.hint
+        assert "no files here" in box.run(code).error.hint
 
 
 def test_numpy_scalars_arrive_as_plain_values_where_numpy_is_not_allowed():

@@ -18,15 +18,15 @@ from legionpy_sandbox.modules import SAFE_MODULES
 _UNKNOWN = object()
 _MOST_LISTED = 20
 
-_NO_FILES = "There are no files here. Data comes from tools and variables; io.StringIO wraps text."
+NO_FILES = "There are no files here. Data comes from tools and variables; io.StringIO wraps text."
 _NO_EXIT = "Call final_answer(value) to finish."
 _DEFINE_IT = (
     "Define it first. Variables from earlier steps remain, but not those after a failed line."
 )
 _NOT_TOOLS = ("help", "parallel", "final_answer")
 _MISSING_NAMES = {
-    "open": _NO_FILES,
-    "__file__": _NO_FILES,
+    "open": NO_FILES,
+    "__file__": NO_FILES,
     "input": "Nobody can type here. Take the value from the task, a variable or a tool.",
     "exit": _NO_EXIT,
     "quit": _NO_EXIT,

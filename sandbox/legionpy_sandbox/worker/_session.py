@@ -16,6 +16,7 @@ from msgspec.msgpack import Decoder
 from legionpy_sandbox import wire
 from legionpy_sandbox.channel import WorkerChannel
 from legionpy_sandbox.language import Halt, Interpreter, Program
+from legionpy_sandbox.language.hints import NO_FILES
 from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.protocol import (
     HELP,
@@ -44,7 +45,6 @@ _read_manifest = Decoder(Manifest).decode
 _WORD = re.compile(r"\w+")
 _RESERVE_BYTES = 2**21  # address space to give back when memory runs out; it is never touched
 _LONGEST_SLEEP = 1e8
-_NO_FILES = "The sandbox has no files. Get data from a tool or a variable, or use io.StringIO."
 
 
 def _is_about_a_file(error: Any) -> bool:
@@ -144,7 +144,7 @@ class Session:
             if not done.finished:
                 done.problem = self._interpreter.explain(error)
                 if _is_about_a_file(error):
-                    done.problem.hint = done.problem.hint or _NO_FILES
+                    done.problem.hint = done.problem.hint or NO_FILES
         try:
             self._interpreter.namespace.pop(_provided.FINISHER, None)
             _asyncio.discard_unstarted()
