@@ -15,7 +15,7 @@ from huggingface_hub.utils.tqdm import tqdm
 from legionpy._errors import ConfigError, ModelError
 
 # Part of every cached file's path. Raise it when the converter's output or a template changes.
-CACHE_VERSION = "1"
+CACHE_VERSION = "2"
 PREFERRED_QUANTISATIONS = ["Q4_K_M", "Q8_0"]
 SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 USE_GGUF = "Name a repo that holds GGUF files (local:OWNER/MODEL-GGUF) or a .gguf file."
