@@ -58,3 +58,21 @@ def missing_extra(extra: str, purpose: str) -> ConfigError:
         f"{purpose} needs the '{extra}' extra. "
         f'Install it with: pip install ".[{extra}]" (in the legionpy checkout)'
     )
+
+
+def other_agent(id: str, owner: str, asking: str) -> ConfigError:
+    return ConfigError(
+        f"Conversation {id!r} belongs to agent {owner!r}, not {asking!r}. "
+        "Open it with that agent, or use another id."
+    )
+
+
+def other_identity(id: str, asking: str | None) -> ConfigError:
+    return ConfigError(  # without saying whose it is: the caller may be another user
+        f"Conversation {id!r} belongs to another identity than {asking!r}. "
+        "Open it with the identity that started it, or use another id."
+    )
+
+
+def key_taken(key: str) -> ConfigError:
+    return ConfigError(f"The key {key!r} was used for another message. Use a new key.")

@@ -12,13 +12,13 @@ from legionpy import _models
 from legionpy._agent import single
 from legionpy._agent.ask import TurnOptions, new_turn
 from legionpy._agent.conversation import Conversation
-from legionpy._agent.custody import Custody, other_identity
+from legionpy._agent.custody import Custody
 from legionpy._agent.driver import Driver
 from legionpy._agent.output import Output
 from legionpy._agent.pool import WorkerPool
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup, check_examples, optional
-from legionpy._errors import ConfigError
+from legionpy._errors import ConfigError, other_identity
 from legionpy._gate.hooks import Hook, check_hooks
 from legionpy._gate.scope import Approver
 from legionpy._journal.records import random_id

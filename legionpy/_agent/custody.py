@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from legionpy._errors import BusyError, ConfigError, LegionError
+from legionpy._errors import BusyError, ConfigError, LegionError, other_agent, other_identity
 from legionpy._journal.log import Journal
 from legionpy._runtime import Stop
 from legionpy._store.protocol import RateLimit, Store
@@ -32,10 +32,7 @@ class Custody:
     def check_owner(self, agent: str, identity: str | None, parent: str | None) -> None:
         """Compares whose it is with who is asking."""
         if agent != self.agent:
-            raise ConfigError(
-                f"Conversation {self.id!r} belongs to agent {agent!r}, not {self.agent!r}. "
-                "Open it with that agent, or use another id."
-            )
+            raise other_agent(self.id, agent, self.agent)
         if identity != self.identity:
             raise other_identity(self.id, self.identity)
         if parent != self.parent:
@@ -121,10 +118,3 @@ class Custody:
         if journal.stored or journal.failure:
             self.journal = Journal()
         self.journal.load(documents)
-
-
-def other_identity(id: str, asking: str | None) -> ConfigError:
-    return ConfigError(  # without saying whose it is: the caller may be another user
-        f"Conversation {id!r} belongs to another identity than {asking!r}. "
-        "Open it with the identity that started it, or use another id."
-    )

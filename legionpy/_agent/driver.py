@@ -14,7 +14,7 @@ from legionpy._agent.decisions import Decision, cancel_children, cancel_turn, re
 from legionpy._agent.loop import Loop
 from legionpy._agent.selection import Selection
 from legionpy._agent.setup import Setup
-from legionpy._errors import BusyError, ConfigError, NotFoundError
+from legionpy._errors import BusyError, ConfigError, NotFoundError, key_taken
 from legionpy._gate.scope import Scope
 from legionpy._journal.entries import TurnReopened, TurnStarted
 from legionpy._journal.log import Journal
@@ -309,7 +309,7 @@ class Driver:
             return None
         turn = next((turn for turn in journal.turns if turn.started.key == ask.key), None)
         if turn and turn.started.task != ask.task:
-            raise ConfigError(f"The key {ask.key!r} was used for another message. Use a new key.")
+            raise key_taken(ask.key)
         return turn
 
     def _stored_answer(self, turn: TurnRecord) -> Any:

@@ -4,7 +4,14 @@ import dataclasses
 import weakref
 from typing import get_args
 
-from legionpy._errors import BusyError, ConfigError, RateLimitError, StoreError
+from legionpy._errors import (
+    BusyError,
+    ConfigError,
+    RateLimitError,
+    StoreError,
+    other_agent,
+    other_identity,
+)
 from legionpy._limits import require_number
 from legionpy._store import text, usage
 from legionpy._store.database import Database, Session
@@ -115,15 +122,9 @@ class SqlStore:
             return session.change(_CREATE, parameters) == 1
         agent, identity, created, lease, token = rows[0]
         if agent != claim.agent:
-            raise ConfigError(
-                f"Conversation {claim.id!r} belongs to agent {agent!r}, not {claim.agent!r}. "
-                "Open it with that agent, or use another id."
-            )
+            raise other_agent(claim.id, agent, claim.agent)
         if identity != claim.identity:
-            raise ConfigError(  # without saying whose it is: the caller may be another user
-                f"Conversation {claim.id!r} belongs to another identity than {claim.identity!r}. "
-                "Open it with the identity that started it, or use another id."
-            )
+            raise other_identity(claim.id, claim.identity)
         self._check_limit(session, claim, limit)
         if token and not take_over and self._lease.count_living(session, [(lease, token)]):
             raise _busy(claim.id)

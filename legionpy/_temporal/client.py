@@ -11,7 +11,7 @@ from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
 from legionpy._agent.driver import Driver
 from legionpy._agent.setup import optional
-from legionpy._errors import ConfigError, NotFoundError
+from legionpy._errors import ConfigError, NotFoundError, key_taken
 from legionpy._journal.records import TurnRecord
 from legionpy._limits import Budget, require_number
 from legionpy._models.protocol import Image, Usage
@@ -209,7 +209,7 @@ class Turn:
     def _submit(self, message: Message) -> None:
         turn = self._stored_turn()
         if turn and turn.started.task != message.task:
-            raise _key_taken(self.key)
+            raise key_taken(self.key)
         self._task = message.task
         if turn and turn.ended and turn.status != "failed":
             return
@@ -219,7 +219,7 @@ class Turn:
         if not is_under_way and not self._inbox.add(MESSAGE, message):
             earlier = self._own_message()
             if earlier and earlier.task != message.task:
-                raise _key_taken(self.key)
+                raise key_taken(self.key)
             self._inbox.move("failed", "waiting")
         self._signal(
             "continued" if is_under_way else "submitted",
@@ -285,7 +285,3 @@ class Turn:
                 yield min(max(waited / 10, 0.02), 1.0, left)  # late by a tenth, at most
 
         return pauses()
-
-
-def _key_taken(key: str) -> ConfigError:
-    return ConfigError(f"The key {key!r} was used for another message. Use a new key.")
