@@ -69,16 +69,15 @@ def repl_description(offering: Offering) -> str:
 
 
 def _default_examples(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> str:
-    """Those that these tools call for come last, where a small model heeds them most."""
-    if not offering.tools:  # shown made-up tools, a small model would call them
+    """A small model imitates them, so they show tools the way that its own are shown."""
+    if not offering.tools:
         return section([_template("plain_examples").substitute()])
-    names = ["examples"]
-    if any(
-        each.name == "page" for function in _functions(offering) for each in function.parameters
-    ):
-        names.append("paging_example")
     if tool_docs == "on_demand":
-        names.append("help_example")
+        names = ["help_example"]
+    elif any(each.name == "page" for call in _functions(offering) for each in call.parameters):
+        names = ["examples", "paging_example"]
+    else:
+        names = ["examples"]
     examples = [_template(name).substitute(how=HOW_TO_READ) for name in names]
     return f"{notice('examples')}\n{section(examples)}"
 

@@ -94,33 +94,20 @@ def test_the_code_in_every_example_is_right():
         {"pupil_id": 8, "subject": "law", "points": 3},
     ]
     answers = answers_of_the_examples(
-        prompt(tools=[rows], tool_docs="on_demand"),
-        help=lambda topic: None,
+        prompt(tools=[rows]),
         spell=lambda number, language: (number, language),
         farm=SimpleNamespace(get_field=lambda code: {"crop": "rye"}, get_yields=lambda _: [1, 6]),
         railway=SimpleNamespace(trains=lambda: trains, trips=lambda: trips),
         school=SimpleNamespace(pupils=lambda: pupils, awards=lambda: awards),
         mill=SimpleNamespace(list_sales=lambda page: [*sales, []][page - 1]),
+    )
+    assert answers == [(41, "de"), "rye", "rye", 7, 1, "Mon", 90, "Bo", "Ann", 2, "law", 5, 2]
+    assert answers_of_the_examples(
+        prompt(tools=[rows], tool_docs="on_demand"),
+        help=lambda topic: None,
         paint=SimpleNamespace(litres_for=lambda area: area / 10),
         oven=SimpleNamespace(minutes_for=lambda meat, pounds: 20 * pounds),
-    )
-    assert answers == [
-        (41, "de"),
-        "rye",
-        "rye",
-        7,
-        1,
-        "Mon",
-        90,
-        "Bo",
-        "Ann",
-        2,
-        "law",
-        5,
-        2,
-        3,
-        80,
-    ]
+    ) == [3, 80]
 
 
 def test_a_model_that_repeats_itself_is_told_what_to_do_instead():
