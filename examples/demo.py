@@ -8,7 +8,7 @@ import sys
 
 import shop
 
-from legionpy import Agent, LegionError, Result, events
+from legionpy import Agent, LegionError, Result, events, tool
 from legionpy.models import Model
 
 QUESTION = "How many orders have a total of more than 500?"
@@ -49,7 +49,9 @@ def ask(agent: Agent, question: str) -> Result:
 
 def main(model: str | Model = "local") -> int:
     try:
-        with Agent(model, tools=[shop], max_steps=5) as agent:
+        # A small model may call any function that it is shown, so it isn't shown `refund`.
+        reading = tool(shop, only=["customers", "products", "orders"])
+        with Agent(model, tools=[reading], max_steps=5) as agent:
             show(f"Model: {agent.model.name}")
             if str(model).partition(":")[0] == "local":
                 show("On a slow CPU, reading the prompt takes a few minutes.")
