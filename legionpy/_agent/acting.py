@@ -69,7 +69,7 @@ def run_code(setup: Setup, scope: Scope, session: Session, step: StepRecord) -> 
 def _failed_as_before(turn: TurnRecord, step: StepRecord) -> bool:
     def failure(each: StepRecord) -> object:
         problem = each.finished and each.finished.problem
-        return problem and (each.code, problem.type, problem.message)
+        return problem and (_without_plan(each.code or ""), problem.type, problem.message)
 
     return len(turn.steps) > 1 and bool(failure(step)) and failure(step) == failure(turn.steps[-2])
 

@@ -122,7 +122,9 @@ class Gate:
                 warning = _SAME_OBJECT
         # A call that was held stays held, even if the rule has since been dropped.
         needs_person = record or warning or self._needs_approval(operation, arguments)
-        if needs_person and not scope.account.has_tool_call():  # so nobody is asked in vain
+        is_decided = record and any(hold.id in journal.turn.decisions for hold in record.holds)
+        if needs_person and not is_decided and not scope.account.has_tool_call():
+            # Before the question, so that nobody is asked in vain.
             raise Refusal("RuntimeError", _NO_CALLS_LEFT)
         if needs_person and not self._approved(made, warning):
             return None

@@ -177,6 +177,19 @@ def test_nobody_is_asked_about_a_call_that_the_budget_would_refuse():
     assert (asked, result.status) == ([{"amount": 1}], "limit")
 
 
+def test_a_denial_keeps_its_reason_once_the_budget_is_spent():
+    def pay(amount: int) -> None:
+        "Pays."
+
+    model = writes("print(parallel(pay, [1, 2]))", "final_answer(0)")
+    agent = Agent(model, tools=[tool(pay, needs_approval=True)], budget=Budget(tool_calls=1))
+    chat = agent.conversation()
+    first, second = chat.send("Go.").pending
+    chat.approve(first.id)
+    result = chat.deny(second.id, "Wrong account.")
+    assert result.status == "done" and "Wrong account." in result.steps[0].observation
+
+
 def test_a_cancellation_inside_an_async_tool_fails_its_call_and_not_the_turn():
     async def fetch() -> None:
         "Waits for something that is called off."

@@ -111,7 +111,7 @@ def test_the_code_in_every_example_is_right():
 
 
 def test_a_model_that_repeats_itself_is_told_what_to_do_instead():
-    model = writes("print(6 * 7)", "print(6 * 7)", "1 / 0", "1 / 0", "final_answer(42)")
+    model = writes("print(6 * 7)", "print(6 * 7)", "1 / 0", "# Again.\n1 / 0", "final_answer(42)")
     steps = Agent(model, max_failures=4).run("Go.").steps
     assert "42" in steps[1].observation and "pass it to final_answer" in steps[1].observation
     assert ["same way twice" in step.observation for step in steps[2:4]] == [False, True]
