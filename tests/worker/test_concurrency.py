@@ -110,9 +110,31 @@ def test_gather_can_return_the_exception_of_a_tool_called_in_its_arguments(box, 
 )
 def test_gather_is_recognised_by_the_name_that_an_earlier_step_gave_it(box, imports, gather):
     box.run(imports)
+    box.run("class Unrelated:\n    def gather(self): pass")
     step = box.run(f"repr(await {gather}(stock.price('bolt'), return_exceptions=True))")
     assert (step.error, step.value) == (None, "[KeyError('bolt')]")
     assert box.run("def gather(n):\n    return n + 1\ngather(stock.double(1))").value == 3
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["from asyncio import gather", "(lambda gather: gather(stock.double(1)))(abs)"],
+        ["from asyncio import gather", "from math import floor as gather\ngather(stock.double(1))"],
+        ["gather = abs", "from asyncio import gather\nstock.nothing()", "gather(stock.double(1))"],
+    ],
+)
+def test_a_name_that_no_longer_means_gather_is_given_values(box, steps):
+    assert [box.run(code) for code in steps][-1].value == 2
+
+
+def test_a_tool_that_an_asyncio_import_once_hid_is_given_values():
+    def create_task(number: int) -> int:
+        return number + 1
+
+    with Sandbox([create_task]) as box:
+        box.run("from asyncio import create_task")
+        assert box.run("create_task(create_task(1))").value == 3
 
 
 def test_results_that_the_snippet_also_looks_at_are_values_at_once(box):

@@ -114,6 +114,10 @@ class Interpreter:
             and not (name == "_" or name in self._provided or (name[0] == "_" and is_dunder(name)))
         }
 
+    def variable(self, name: str) -> object:
+        """What the next step will find there, or None. By then no variable hides a tool."""
+        return None if name in self._provided else NAMESPACE.get(name)
+
     def compile(self, source: str, number: int) -> Program:
         """Raises SyntaxError for invalid code, and for what the policy refuses outright."""
         self._filename = step_filename(number)

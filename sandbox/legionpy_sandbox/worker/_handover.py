@@ -7,30 +7,31 @@ only there, a call gives a coroutine instead.
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from types import FrameType
 
 from legionpy_sandbox.language import Program
+from legionpy_sandbox.worker._asyncio import MODULE
 
 _TAKE_EACH = ("gather", "create_task", "ensure_future")
 _TAKE_A_LIST = ("wait", "as_completed")
+_NAMES_BY_ID = {id(MODULE): "asyncio"} | {
+    id(vars(MODULE)[name]): name for name in (*_TAKE_EACH, *_TAKE_A_LIST, "TaskGroup")
+}
 
 
 class Handovers:
     def __init__(self) -> None:
         # By file and the place of the call's closing bracket: the name of what is called.
         self.sites: dict[tuple[str, int | None, int | None], str] = {}
-        self._names = _Names()  # an import lasts into later steps
 
-    def may_be_in(self, words: set[str]) -> bool:
-        """Whether code of these words is worth the walk through its tree."""
-        return not (words.isdisjoint(self._names.owners) and words.isdisjoint(self._names.imported))
-
-    def learn(self, program: Program) -> None:
-        nodes = list(ast.walk(program.tree))
-        self._names.learn(nodes)
-        for call in _Finder(nodes, self._names).calls():
+    def learn(self, program: Program, words: set[str], variable: Callable[[str], object]) -> None:
+        # Earlier steps may have imported it, under any name.
+        known = {word: name for word in words if (name := _NAMES_BY_ID.get(id(variable(word))))}
+        if not known and "asyncio" not in words:
+            return
+        for call in _Finder(program.tree, known).calls():
             place = program.code.co_filename, call.end_lineno, call.end_col_offset
             self.sites[place] = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
@@ -41,21 +42,23 @@ class Handovers:
         return self.sites.get((caller.f_code.co_filename, line, column)) == name.rpartition(".")[2]
 
 
-class _Names:
-    """What snippets call asyncio and its functions."""
+def _name_bound_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(name, ast.Store()) | ast.arg(name):
+            return name
+        case ast.alias(name, alias):
+            return alias or name
+    return getattr(node, "name", None)  # definitions, `except ... as` and captures in patterns
 
-    def __init__(self) -> None:
-        self.owners = {"asyncio"}  # the module's names, and those of task groups
-        self.imported: dict[str, str] = {}
 
-    def learn(self, nodes: list[ast.AST]) -> None:
-        for node in nodes:
-            match node:
-                case (
-                    ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.Name(name, ast.Store())
-                ):
-                    self.imported.pop(name, None)  # the name now means something else
-        for node in nodes:
+class _Finder:
+    def __init__(self, tree: ast.AST, known: Mapping[str, str]) -> None:
+        self.nodes = list(ast.walk(tree))
+        rebound = set(map(_name_bound_by, self.nodes))
+        self.imported = {word: name for word, name in known.items() if word not in rebound}
+        # The module's names, and those of task groups.
+        self.owners = {"asyncio"} | {w for w, name in self.imported.items() if name == "asyncio"}
+        for node in self.nodes:
             match node:
                 case ast.alias("asyncio", str(name)):
                     self.owners.add(name)
@@ -73,17 +76,11 @@ class _Names:
                 return self.imported.get(name)
         return None
 
-
-class _Finder:
-    def __init__(self, nodes: list[ast.AST], names: _Names) -> None:
-        self.nodes = nodes
-        self.names = names
-
     def calls(self) -> Iterator[ast.Call]:
         single: list[ast.expr] = []
         lists: list[ast.expr] = []
         for node in self.nodes:
-            if isinstance(node, ast.Call) and (member := self.names.member(node.func)):
+            if isinstance(node, ast.Call) and (member := self.member(node.func)):
                 if member in _TAKE_EACH:
                     single += node.args
                     lists += [each.value for each in node.args if isinstance(each, ast.Starred)]

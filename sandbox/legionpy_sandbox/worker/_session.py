@@ -161,8 +161,7 @@ class Session:
         if may_define_it and (code := _provided.redirect_own_final_answer(run.code, program.tree)):
             self._interpreter.namespace[_provided.FINISHER] = _provided.make_finisher(self._finish)
             program = self._interpreter.compile(code, run.number)
-        if self._handovers.may_be_in(words):
-            self._handovers.learn(program)
+        self._handovers.learn(program, words, self._interpreter.variable)
         return program
 
     def _input_problem(self) -> Problem:
