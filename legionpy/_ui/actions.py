@@ -1,6 +1,7 @@
 """What the page's forms do."""
 
 import hashlib
+import time
 from collections.abc import Mapping
 from urllib.parse import parse_qsl
 
@@ -16,6 +17,7 @@ from legionpy._ui.rendering import from_script, link, refusal
 from legionpy._ui.shelf import Shelf
 
 _LARGEST_FORM = 2 * 2**20
+_REST = 1.2  # seconds, as in settle.js and page.css
 _STATUSES = (
     (NotFoundError, 404),
     (ConfigError, 400),
@@ -33,6 +35,11 @@ class Actions:
     async def post(self, request: Request) -> Response:
         fields = {**await _form(request), **request.query_params}
         try:
+            if not from_script(request) and _is_too_soon(fields):
+                raise BusyError(
+                    "That press was ignored: the page had only just loaded, so it may have been "
+                    "meant for the one before. Go back, check the button, and press it again."
+                )
             id = await run_in_threadpool(self._act, fields)
         except Exception as error:
             return failure(request, error, typed=fields.get("text", ""))
@@ -78,6 +85,8 @@ class Actions:
         with self._shelf.open(info) as reading:
             if reading.is_over_mcp:
                 raise ConfigError("This is an MCP client's conversation. Start another.")
+            if fields.get("turn") not in (None, str(len(reading.journal.turns))):
+                raise BusyError("That was for an earlier turn, so nothing was done. Look again.")
         return Address(info.id, info.agent, info.identity)
 
 
@@ -86,6 +95,14 @@ def failure(request: Request, error: Exception, typed: str = "") -> Response:
         return refusal(request, error.status_code, error.detail)
     status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
     return refusal(request, status, describe(error), typed)
+
+
+def _is_too_soon(fields: Mapping[str, str]) -> bool:
+    """With no script, the second click of a double click lands on the page that the first loads."""
+    try:
+        return not fields.get("text") and time.monotonic() - float(fields["shown"]) < _REST
+    except (KeyError, ValueError):
+        return False
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -75,6 +75,7 @@ class Pages:
                 window=window,
                 source=link("conversation", id=info.id, start=window.start, end=end),
                 status=last.status if last else None,
+                turn=len(turns),
                 pending=timeline.pending(),
                 waiting=len(last.holds) if last else 0,
                 can_act=info.agent in self._desk.agents

@@ -71,7 +71,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["link"] = link
+    environment.globals |= {"link": link, "now": time.monotonic}
     environment.filters |= {
         "ago": ago,
         "counted": counted,

@@ -68,6 +68,16 @@ def test_a_refused_message_comes_back_with_the_reason(visitor):
     assert "Approve Till" not in words(visitor.sees(id, "The turn was cancelled."))
 
 
+def test_cancel_on_an_old_page_leaves_a_later_turn_alone(visitor, agent):
+    chat = agent.conversation()
+    chat.send("do Till.pay(1)")
+    old = visitor.page(chat.id)
+    chat.cancel()
+    chat.send("do Till.pay(2)")
+    assert "for an earlier turn" in visitor.press(old, "cancel").text
+    assert agent.store.info(chat.id).status == "paused"
+
+
 def test_a_running_turn_is_seen_and_cancelled(visitor, till):
     id = visitor.start("do Till.wait()\nTill.echo('later')")
     assert till.entered.wait(90)

@@ -1,12 +1,13 @@
 import os
 import shutil
-from contextlib import closing
+import time
+from contextlib import closing, contextmanager
 
 import pytest
 
 from legionpy import Agent
 from legionpy.stores import Progress
-from support.ui import HOSTILE, obedient, served
+from support.ui import HOSTILE, obedient, served, until
 
 pytestmark = pytest.mark.browser
 
@@ -33,7 +34,7 @@ def expect():
 
 
 @pytest.fixture(scope="module")
-def tab(expect):
+def browser(expect):
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
@@ -42,13 +43,11 @@ def tab(expect):
         sync_playwright() as playwright,
         closing(playwright.chromium.launch(executable_path=chromium, args=QUIET)) as browser,
     ):
-        tab = browser.new_page()
-        tab.set_default_timeout(60_000)
-        yield tab
+        yield browser
 
 
-@pytest.fixture
-def page(tab):
+@contextmanager
+def opened(browser, height=700, **options):
     """Fails a test in which the script threw, or the page broke its own policy."""
     faults = []
 
@@ -59,13 +58,18 @@ def page(tab):
         if "Content Security Policy" in message.text:
             faults.append(message.text)
 
-    tab.on("pageerror", threw)
-    tab.on("console", logged)
-    tab.set_viewport_size({"width": 1000, "height": 700})
-    yield tab
-    tab.remove_listener("pageerror", threw)
-    tab.remove_listener("console", logged)
+    with closing(browser.new_page(viewport={"width": 1000, "height": height}, **options)) as tab:
+        tab.set_default_timeout(60_000)
+        tab.on("pageerror", threw)
+        tab.on("console", logged)
+        yield tab
     assert faults == []
+
+
+@pytest.fixture
+def page(browser):
+    with opened(browser) as page:
+        yield page
 
 
 def test_a_run_is_started_watched_and_approved_by_keyboard(page, expect, visitor, till):
@@ -87,9 +91,9 @@ def test_a_run_is_started_watched_and_approved_by_keyboard(page, expect, visitor
     expect(box).to_have_value("Half a thought")
     assert page.title().startswith("(1)") and till.paid == []
 
-    expect(page.locator(".pending[inert]")).to_have_count(0)
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     page.get_by_role("button", name="Approve").press("Enter")
-    expect(page.locator(".pending:not([inert])")).to_contain_text("amount=6")
+    expect(page.locator(".pending")).to_contain_text("amount=6")
     page.get_by_label("Reason").fill("Once is enough")
     page.keyboard.press("Enter")
     expect(page.locator(".ending")).to_contain_text("Finished.")
@@ -180,3 +184,203 @@ def test_a_figure_is_drawn(page, expect, visitor, agent):
     figure = page.get_by_alt_text("Figure 1")
     figure.scroll_into_view_if_needed()
     expect(figure).not_to_have_js_property("naturalWidth", 0)
+
+
+# Presses that were meant for another button
+
+THREE = "do parallel(Till.pay, [1, 2, 3])"
+
+
+class Hand:
+    """Presses where it points, on a page whose time passes only when told, whatever the load."""
+
+    def __init__(self, page, expect, visitor, agent):
+        self.page, self.expect, self.visitor = page, expect, visitor
+        self.chat = agent.conversation()
+        page.add_init_script("sent = 0; addEventListener('submit', () => sent++)")
+        page.clock.install(time=0)
+        page.clock.pause_at(3600)
+        self.wait = page.clock.run_for
+
+    def open(self, task=THREE, rest=2000):
+        pending = self.chat.send(task).pending
+        self.page.goto(f"{self.visitor.url}&id={self.chat.id}")
+        self.wait(rest)
+        return pending
+
+    @property
+    def sent(self):
+        return self.page.evaluate("sent")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name).first
+
+    def point_at(self, name):
+        box = self.button(name).bounding_box()
+        self.page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+    def click(self, count=1):
+        self.page.mouse.down(click_count=count)
+        self.page.mouse.up(click_count=count)
+
+    def sees(self, text):
+        """Lets the page ask for news, and stops the time as soon as it has them."""
+        main = self.page.locator("main")
+        until(lambda: text in main.inner_text() or self.wait(100))
+
+    def was_ignored(self, sent):
+        assert self.sent == sent
+        self.expect(self.page.get_by_text("was ignored")).to_be_in_viewport()
+
+
+@pytest.fixture
+def hand(browser, expect, visitor, agent, till):
+    with opened(browser, height=1300) as page:
+        yield Hand(page, expect, visitor, agent)
+
+
+def test_no_click_of_a_burst_lands_on_the_card_that_slides_in(hand, agent, expect):
+    for gap in (50, 350, 1000):
+        for name in ("Approve", "Deny"):
+            hand.chat = agent.conversation()
+            hand.open()
+            hand.point_at(name)
+            hand.click()
+            hand.sees("2 waiting")
+            for _ in range(2):
+                hand.wait(gap)
+                hand.point_at(name)
+                hand.click()
+                hand.was_ignored(sent=1)
+            expect(hand.button(name)).to_be_disabled()
+
+
+def test_a_deliberate_click_works_after_an_ignored_one(hand, expect):
+    hand.open(rest=0)  # the click before this one may have loaded the page
+    hand.point_at("Approve")
+    hand.click()
+    hand.was_ignored(sent=0)
+    hand.wait(1100)
+    hand.page.mouse.down()  # on a button that wakes before it is let go
+    hand.wait(500)
+    hand.page.mouse.up()
+    hand.was_ignored(sent=0)
+    hand.wait(1300)
+    hand.click(count=2)  # a double click, by a system that is set to allow slow ones
+    hand.was_ignored(sent=0)
+    hand.wait(1300)
+    expect(hand.button("Approve")).to_be_enabled()
+    hand.click()
+    hand.sees("2 waiting")
+    assert hand.sent == 1 and hand.page.get_by_text("was ignored").count() == 0
+
+
+def test_a_card_that_moves_up_when_another_person_decides_takes_no_press(hand):
+    first, *_ = hand.open()
+    hand.point_at("Approve")
+    hand.chat.deny(first.id)
+    hand.sees("2 waiting")
+    hand.wait(800)
+    hand.click()
+    hand.was_ignored(sent=0)
+    hand.button("Approve").press("Enter")
+    hand.was_ignored(sent=0)
+    hand.page.get_by_label("Reason").first.fill("Typed for this very card")
+    hand.page.keyboard.press("Enter")
+    assert hand.sent == 1
+
+
+@pytest.mark.parametrize("name", ["Approve", "Cancel the turn"])
+def test_a_page_that_grows_takes_no_click_on_what_it_pushed_aside(hand, name):
+    hand.open()
+    hand.page.evaluate("document.querySelector('h1').style.height = '6rem'")  # as an image loads
+    hand.point_at(name)
+    hand.click()
+    hand.was_ignored(sent=0)
+
+
+def test_a_jump_is_waited_out_but_not_the_readers_own_scrolling(hand):
+    hand.page.set_viewport_size({"width": 1000, "height": 400})
+    hand.open()
+    hand.page.get_by_text("3 waiting for you").click()
+    hand.point_at("Approve")
+    hand.click()
+    hand.was_ignored(sent=0)
+    hand.wait(1300)
+    hand.page.evaluate("scrollBy(0, -50)")
+    hand.point_at("Approve")
+    hand.click()
+    assert hand.sent == 1
+
+
+def test_cancel_stays_usable_while_the_page_scrolls_to_keep_it_in_place(hand, visitor, till):
+    id = visitor.start("do Till.wait()\nTill.pay(1)")
+    visitor.sees(id, "Till.wait() running")
+    hand.page.set_viewport_size({"width": 1000, "height": 450})
+    hand.page.goto(f"{visitor.url}&id={id}")
+    hand.page.evaluate("scrollTo(0, document.documentElement.scrollHeight)")
+    hand.wait(2000)
+    till.released.set()
+    hand.sees("1 waiting")
+    hand.point_at("Approve")
+    hand.click()
+    hand.was_ignored(sent=0)
+    hand.point_at("Cancel the turn")
+    hand.click()
+    assert hand.sent == 1
+    hand.sees("The turn was cancelled.")
+
+
+def test_a_double_click_on_answer_does_not_decline_or_answer_the_next_question(hand):
+    hand.open("do Human.ask('First?')\nHuman.ask('Sec' + 'ond?')")
+    hand.page.get_by_label("Your answer").fill("One\nTwo\nThree\nFour")  # which moves the button
+    hand.point_at("Answer")
+    hand.click()
+    hand.sees("The agent asks\nSecond?")
+    hand.wait(1000)
+    for name in ("Answer", "Decline"):
+        hand.point_at(name)
+        hand.click()
+        hand.was_ignored(sent=1)
+
+
+def test_enter_pressed_twice_or_held_acts_once(hand):
+    hand.open()
+    hand.button("Approve").focus()
+    hand.page.keyboard.down("Enter")
+    hand.sees("→ paid")
+    hand.wait(2000)
+    hand.button("Approve").focus()  # as Tab would, with Enter still down
+    hand.page.keyboard.down("Enter")
+    hand.was_ignored(sent=1)
+    hand.page.keyboard.up("Enter")
+    hand.wait(1300)
+    hand.page.keyboard.press("Enter")
+    hand.sees("1 waiting")
+    hand.wait(1000)
+    hand.page.keyboard.press("Enter")
+    assert hand.sent == 2
+
+
+def test_with_no_script_a_second_click_is_refused(browser, expect, visitor, agent, monkeypatch):
+    chat = agent.conversation()
+    chat.send(THREE)
+    with opened(browser, java_script_enabled=False) as page:
+
+        def approve():
+            page.get_by_role("button", name="Approve").first.click()
+
+        page.goto(f"{visitor.url}&id={chat.id}")
+        time.sleep(1.3)
+        approve()
+        expect(page.locator(".pending")).to_have_count(2)
+        with monkeypatch.context() as patch:  # however long a busy machine takes over the click
+            patch.setattr("legionpy._ui.actions._REST", 600, raising=False)
+            approve()
+            expect(page.locator("main")).to_contain_text("was ignored")
+        assert page.get_by_role("button").count() == 0  # for a third click to land on
+        page.go_back()
+        expect(page.locator(".pending")).to_have_count(2)
+        time.sleep(1.3)
+        approve()
+        expect(page.locator(".pending")).to_have_count(1)

@@ -1,6 +1,7 @@
 // Keeps the page live and sends its forms in place. Without it, all works by reloading.
 
 import { patchChildren } from "./patch.js";
+import { measure } from "./settle.js";
 
 const HEADERS = { "X-Requested-With": "fetch" };
 const UNREACHABLE = "Can't reach legionpy ui. Is it still running?";
@@ -34,14 +35,7 @@ function restoreDrafts(root) {
 // Staying live
 
 const hooks = {
-  added(element) {
-    restoreDrafts(element);
-    // A click that was meant for the previous call must not land on this one.
-    if (element.matches(".pending")) {
-      element.inert = true;
-      setTimeout(() => (element.inert = false), 700);
-    }
-  },
+  added: restoreDrafts,
   mayRemove(element) {
     const typed = [...element.querySelectorAll("[data-draft]")].find((field) => field.value);
     if (!typed || element.querySelector("[aria-busy]")) return true;
@@ -76,6 +70,7 @@ async function refresh(region) {
   }
   if (follows && !region.dataset.opened) scrollTo(scrollX, root.scrollHeight);
   delete region.dataset.opened;
+  measure({ scrolledItself: follows });
 }
 
 function report(text) {
