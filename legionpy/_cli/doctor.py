@@ -1,6 +1,7 @@
 """`legionpy doctor`."""
 
 import platform
+import re
 import sys
 from dataclasses import asdict, dataclass
 from importlib import metadata
@@ -19,14 +20,6 @@ _WALLS = {
     "landlock": "the kernel lets them read only Python and the allowed libraries",
     "seccomp": "the kernel refuses writing, sockets, processes and signals",
     "memory_limit": "their memory is capped",
-}
-_EXTRAS = {
-    "anthropic": ["anthropic"],
-    "local": ["xllamacpp", "huggingface-hub", "gguf", "numpy"],
-    "mcp": ["mcp"],
-    "postgres": ["psycopg", "psycopg-pool"],
-    "temporal": ["temporalio", "psycopg", "psycopg-pool"],
-    "ui": ["starlette", "uvicorn", "jinja2", "python-multipart"],
 }
 _COLORS = {"yes": "green", "no": "yellow", "error": "red"}
 
@@ -53,7 +46,7 @@ def command(setup: Setup, as_json: bool) -> None:
             "sandbox": _sandbox(setup),
             "settings": _settings(setup),
             "models": _models(),
-            "extras": [_extra(name, packages) for name, packages in _EXTRAS.items()],
+            "extras": _extras(),
         }
         if as_json:
             print(to_json({k: [*map(asdict, v)] for k, v in sections.items()}), file=stdout)
@@ -111,12 +104,20 @@ def _models() -> list[Check]:
     return [*checks, Check("default", "yes", f"{spec}, since {why}")]
 
 
+def _extras() -> list[Check]:
+    extras: dict[str, list[str]] = {}
+    for requirement in metadata.requires("legionpy") or ():
+        # One with a further condition, such as a platform, may rightly be absent.
+        if found := re.fullmatch(r"""([\w.-]+)[^;]*; *extra == ["']([\w.-]+)["']""", requirement):
+            extras.setdefault(found[2], []).append(found[1])
+    return [_extra(name, packages) for name, packages in extras.items()]
+
+
 def _extra(name: str, packages: list[str]) -> Check:
-    try:
-        versions = [metadata.version(package) for package in packages]
-    except metadata.PackageNotFoundError:
-        return Check(name, "no", f'pip install ".[{name}]" (in the legionpy checkout)')
-    return Check(name, "yes", f"{packages[0]} {versions[0]}")
+    if missing := [p for p in packages if not any(metadata.distributions(name=p))]:
+        fix = f'pip install ".[{name}]" (in the legionpy checkout)'
+        return Check(name, "no", f"lacks {', '.join(missing)}: {fix}")
+    return Check(name, "yes", f"{packages[0]} {metadata.version(packages[0])}")
 
 
 def _text(sections: dict[str, list[Check]]) -> str:

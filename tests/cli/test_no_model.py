@@ -58,6 +58,30 @@ def test_doctor_reports_the_walls_that_stand_and_never_a_key(cli):
     assert KEY not in ran.stdout
 
 
+def test_doctor_finds_the_extras_that_are_installed(cli):
+    extras = json.loads(cli("doctor", "--json").stdout)["extras"]
+    installed = {check["name"] for check in extras if check["state"] == "yes"}
+    assert installed >= {"anthropic", "local", "mcp", "postgres", "temporal", "ui"}
+
+
+def test_doctor_takes_the_extras_from_the_metadata_and_names_what_one_lacks(cli):
+    (cli.folder / "legionpy-9.dist-info").mkdir()  # found before the real one
+    cli.write(
+        "legionpy-9.dist-info/METADATA",
+        """Name: legionpy
+Version: 9
+Requires-Dist: rich>=14
+Requires-Dist: Click[more]<99,>=8; extra == "whole"
+Requires-Dist: absent; sys_platform == "other" and extra == "whole"
+Requires-Dist: click; extra == "half"
+Requires-Dist: absent>=1; extra == "half"
+""",
+    )
+    whole, half = json.loads(cli("doctor", "--json").stdout)["extras"]
+    assert (whole["name"], whole["state"], half["state"]) == ("whole", "yes", "no")
+    assert half["detail"].startswith('lacks absent: pip install ".[half]"')
+
+
 def test_doctor_fails_on_broken_settings_and_still_checks_the_rest(cli):
     cli.write("legionpy.toml", "max_step = 1")
     ran = cli("doctor")

@@ -1,16 +1,19 @@
 """Built and installed outside the checkout, as users get it."""
 
+import ast
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
-
-pytestmark = pytest.mark.slow
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = ("legionpy", "sandbox/legionpy_sandbox", "tools/legionpy_tools")
@@ -54,6 +57,47 @@ def sources(tmp_path_factory):
     }
 
 
+def declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    requirements = [Requirement(line) for group in groups for line in group]
+    return [(canonicalize_name(each.name), each) for each in requirements]
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    names, providers = dict(declared()), metadata.packages_distributions()
+    ours = [Path(package).name for package in PACKAGES]
+    given = {*ours, *sys.stdlib_module_names, "annotationlib"}  # which came with Python 3.14
+    assert not {
+        module: str(path.relative_to(ROOT))
+        for package in PACKAGES
+        for path in (ROOT / package).rglob("*.py")
+        for module in set(imported(path)) - given
+        if not any(canonicalize_name(name) in names for name in providers.get(module, [module]))
+    }
+
+
+def test_windows_is_given_the_time_zones_that_it_lacks():
+    marker = dict(declared())["tzdata"].marker
+    assert marker.evaluate({"sys_platform": "win32"})
+
+
+def test_every_requirement_is_pinned_to_a_version_that_it_allows():
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for name, requirement in declared():
+        assert pins[name] in requirement.specifier, name
+
+
+@pytest.mark.slow
 def test_each_way_to_install_runs_an_agent_beside_the_users_own_modules(sources, tmp_path):
     work, environment = tmp_path / "work", tmp_path / "venv"
     work.mkdir()
