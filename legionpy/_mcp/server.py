@@ -30,7 +30,6 @@ from legionpy._prompts import paragraphs
 from legionpy._results import Step
 from legionpy._runtime import Runtime, Stopped, run_async
 from legionpy._text import one_line, storable
-from legionpy._tools import ToolSet
 
 logger = logging.getLogger("legionpy.mcp")
 
@@ -205,18 +204,7 @@ class Repl:
 
 def _served(setup: Setup, require_jail: bool) -> Setup:
     """The agent's settings, without the tools that are not for MCP."""
-    hidden = {tool.target.__name__ for tool in setup.tools if not tool.mcp and tool.is_module}
-    tools = ToolSet(
-        # A hidden module must not come back, whole, as the extra module of another tool.
-        replace(
-            tool,
-            extra_modules=tuple(
-                each for each in tool.extra_modules if getattr(each, "__name__", each) not in hidden
-            ),
-        )
-        for tool in setup.tools
-        if tool.mcp
-    )
+    tools = setup.tools.exclude([tool.name for tool in setup.tools if not tool.mcp])
     sandbox = replace(setup.sandbox, require_jail=require_jail or setup.sandbox.require_jail)
     return replace(setup, tools=tools, sandbox=sandbox, mode="code", variables="conversation")
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -36,6 +36,8 @@ class ToolDefinition:
     written_description: Text | None = None
     written_summary: Text | None = None
     extra_modules: tuple[str | ModuleType, ...] = ()
+    # Tools that were switched off beside it. Its extra modules must not bring them back.
+    withdrawn: tuple[Surface, ...] = ()
     mcp: bool = True
     threads: bool = True
     show: str = "source"
@@ -56,6 +58,9 @@ class ToolDefinition:
         """By their names at the gate."""
         operations = (Operation(self, entry) for entry in self.surface.entries.values())
         return {operation.name: operation for operation in operations}
+
+    def with_surface(self, surface: Surface) -> "ToolDefinition":
+        return self if surface is self.surface else replace(self, surface=surface)
 
     def key(self, offered: OfferedClass) -> str:
         return f"{self.name}.{offered.name}"

@@ -13,7 +13,7 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any
 
-from legionpy._tools import records, syntax
+from legionpy._tools import frameworks, records, syntax
 from legionpy._tools.base import Component, Tool, is_method
 from legionpy._tools.callee import EMPTY, Callee
 from legionpy._tools.masking import holds_secret, is_secret_name
@@ -74,8 +74,38 @@ def discover(
         if entry.kind == "function" and entry.callee.inner is entry.callee.function:
             finder.entries[key] = replace(entry, callee=Callee(entry.callee.function, key))
     finder.add_reachable()
-    finder.mark_active_constructors()
-    return Surface(home, _with_aliases(finder.entries), finder.classes, constants)
+    for entry in acting_constructors(finder.entries.values()):
+        finder.entries[entry.path] = replace(entry, is_passive=False, read_only=False)
+    entries = _with_aliases(finder.entries)
+    return Surface(home, entries, finder.classes, constants, frozenset(handles))
+
+
+def acting_constructors(entries: Collection[Entry]) -> list[Entry]:
+    """A record that runs code when it is made, and is no function's argument, is an action."""
+    suspects = [
+        entry
+        for entry in entries
+        if entry.owner and entry.kind == "constructor" and entry.is_passive
+        if records.runs_own_code(entry.owner)
+    ]
+    arguments = _argument_classes(entries) if suspects else set()
+    return [entry for entry in suspects if entry.owner not in arguments]
+
+
+def _argument_classes(entries: Collection[Entry]) -> set[type]:
+    pending = [
+        entry.callee.hint(parameter.annotation)
+        for entry in entries
+        if not entry.is_passive
+        for parameter in entry.callee.signature.parameters.values()
+    ]
+    offered = {entry.owner for entry in entries}
+    found: set[type] = set()
+    while pending:
+        for cls in set(classes_in(pending.pop())) - found:
+            found.add(cls)
+            pending += records.field_hints(cls).values() if cls in offered else ()
+    return found
 
 
 def _exported(module: ModuleType) -> list[str] | None:
@@ -147,7 +177,15 @@ def _attributes(cls: type, bases: Collection[type]) -> dict[str, Any]:
     found: dict[str, tuple[type, Any]] = {}
     for base in reversed(cls.__mro__):
         found.update({name: (base, value) for name, value in vars(base).items()})
-    return {name: value for name, (base, value) in found.items() if base in bases}
+    attributes = {name: value for name, (base, value) in found.items() if base in bases}
+    if not frameworks.framework_of(cls):
+        return attributes
+    # A framework may also plant methods in the user's subclass, as pydantic does.
+    return {
+        name: value
+        for name, value in attributes.items()
+        if not frameworks.is_framework(found[name][0].__module__) and name != "model_post_init"
+    }
 
 
 def _is_property(attribute: object) -> bool:
@@ -199,35 +237,10 @@ class _Finder:
             if is_ours or cls in self.handles:
                 self.add_class(cls, None)
 
-    def mark_active_constructors(self) -> None:
-        """A record that runs code when it is made, and is no function's argument, is an action."""
-        suspects = [
-            entry
-            for entry in self.entries.values()
-            if entry.owner and entry.kind == "constructor" and entry.is_passive
-            if records.runs_own_code(entry.owner)
-        ]
-        arguments = self._argument_classes() if suspects else set()
-        for entry in suspects:
-            if entry.owner not in arguments:
-                self.entries[entry.path] = replace(entry, is_passive=False, read_only=False)
-
-    def _argument_classes(self) -> set[type]:
-        pending = [
-            entry.callee.hint(parameter.annotation)
-            for entry in self.entries.values()
-            if not entry.is_passive
-            for parameter in entry.callee.signature.parameters.values()
-        ]
-        found: set[type] = set()
-        while pending:
-            for cls in set(classes_in(pending.pop())) - found:
-                found.add(cls)
-                pending += records.field_hints(cls).values() if cls in self.classes else ()
-        return found
-
     def add_class(self, cls: Any, exported_as: str | None) -> None:
         if cls in self.classes or issubclass(cls, Tool | Component) or _is_only_a_type(cls):
+            return
+        if frameworks.is_frameworks_own(cls):
             return
         taken = {*self.entries, *(offered.name for offered in self.classes.values())}
         name = exported_as or distinct(cls.__name__.lstrip("_").partition("[")[0], taken)

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from legionpy._errors import ConfigError, NotFoundError
 from legionpy._models.protocol import ToolSchema
+from legionpy._tools import rules
 from legionpy._tools.base import SandboxInfo
+from legionpy._tools.callee import Callee
 from legionpy._tools.definition import ToolDefinition
 from legionpy._tools.names import suggestion
 from legionpy._tools.operation import Operation
 from legionpy._tools.provenance import is_installed, is_library
 from legionpy._tools.specs import tool_spec
-from legionpy._tools.toolset import ToolSet
+from legionpy._tools.surface import Surface
+from legionpy._tools.toolset import ToolSet, under_shared_rules
 from legionpy._tools.wrap import tool
 from legionpy_sandbox.manifest import ToolSpec
 
@@ -30,7 +33,8 @@ class Offering:
         self.toolset = tools if isinstance(tools, ToolSet) else ToolSet(tools)
         self.names = self.toolset.names
         self.libraries, modules = _extra_modules(self.toolset)
-        self.tools = (*self.toolset, *modules)  # all that is reached through the gate
+        # All that is reached through the gate.
+        self.tools = (*under_shared_rules(self.toolset), *modules)
         allowed = tuple(dict.fromkeys((*info.allowed_modules, *self.libraries)))
         self.info = replace(info, allowed_modules=allowed)
         for each in self.tools:
@@ -47,7 +51,7 @@ class Offering:
 
     @cached_property
     def specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(map(tool_spec, self.tools))
+        return tuple(tool_spec(_with_stubs(each)) for each in self.tools)
 
     @cached_property
     def _manual(self) -> "Manual":
@@ -93,6 +97,22 @@ class Offering:
             raise _not_offered(legal_name, self._json_operations) from None
 
 
+def _with_stubs(each: ToolDefinition) -> ToolDefinition:
+    """Tells the worker of some methods that were cut, so that the gate gets to refuse them.
+
+    In a snippet a record is a dict or a tuple, whose own `update` or `+` would answer in silence.
+    """
+    surface = each.surface
+    stubs = {
+        entry.path: replace(entry, callee=Callee(lambda *args, **kwargs: None, entry.name))
+        for entry in surface.cut
+        if (cls := entry.owner) and cls in surface.classes and surface.classes[cls].kind == "record"
+        if hasattr(tuple if issubclass(cls, tuple) else dict, entry.name)
+    }
+    entries = {**surface.entries, **stubs}
+    return each.with_surface(replace(surface, entries=entries)) if stubs else each
+
+
 def _not_offered(name: str, choices: Iterable[str]) -> NotFoundError:
     return NotFoundError(f"{name[:100]!r} is not on offer. {suggestion(name, choices)}")
 
@@ -113,6 +133,7 @@ def _extra_modules(toolset: ToolSet) -> tuple[tuple[str, ...], list[ToolDefiniti
     """Sorts the tools' extra modules into libraries, for the worker, and the user's own."""
     libraries: dict[str, None] = {}
     own: dict[str, ToolDefinition] = {}
+    owners: dict[str, list[Surface]] = {}
     taken = {each.name: each for each in toolset}
     for owner in toolset:
         for module in owner.extra_modules:
@@ -121,6 +142,7 @@ def _extra_modules(toolset: ToolSet) -> tuple[tuple[str, ...], list[ToolDefiniti
                 libraries[path] = None
                 continue
             module = module if isinstance(module, ModuleType) else _import(path, owner)
+            owners.setdefault(path, []).append(owner.surface)
             if any(each.target is module for each in taken.values()):
                 continue  # offered already, and any limits on that must hold
             extra = tool(module)
@@ -130,7 +152,12 @@ def _extra_modules(toolset: ToolSet) -> tuple[tuple[str, ...], list[ToolDefiniti
                     f"{extra.name!r}. Rename that one with tool(..., name=...)."
                 )
             taken[extra.name] = own[path] = extra
-    return tuple(libraries), list(own.values())
+    surfaces = (surface for each in toolset for surface in (each.surface, *each.withdrawn))
+    guards = rules.guards_of(surfaces) if own else []
+    return tuple(libraries), [
+        extra.with_surface(rules.as_extra(extra.surface, guards, owners[path]))
+        for path, extra in own.items()
+    ]
 
 
 def _import(path: str, owner: ToolDefinition) -> ModuleType:

@@ -6,9 +6,11 @@ from inspect import Parameter
 from typing import Any
 
 from legionpy._errors import ConfigError
+from legionpy._tools import rules
 from legionpy._tools.callee import VARIADIC
 from legionpy._tools.masking import documentation_scrubber
 from legionpy._tools.names import suggestion
+from legionpy._tools.provenance import is_library
 from legionpy._tools.surface import ApprovalRule, Entry, Surface
 
 _NAMES = (str, list, tuple, set, frozenset)
@@ -74,29 +76,30 @@ def paths_of(surface: Surface) -> dict[str, str]:
 
 def narrow(surface: Surface, options: Mapping[str, Any], label: str) -> Surface:
     """Applies the options that filter, bind or mark. None of them can add to a surface."""
-    rules = _Rules(surface, options, label)
-    entries = {
-        path: rules.mark(entry) for path, entry in surface.entries.items() if rules.keeps(entry)
-    }
-    excluded = rules.names["exclude"]
-    narrowed = Surface(
-        surface.home,
-        entries,
-        {cls: offered for cls, offered in surface.classes.items() if offered.name not in excluded},
-        {name: value for name, value in surface.constants.items() if name not in excluded},
-        surface.is_filtered or "only" in options or len(entries) < len(surface.entries),
-        surface.excluded | excluded,
+    given = _Options(surface, options, label)
+    excluded = given.names["exclude"]
+    gone = {cls for cls, offered in surface.classes.items() if offered.name in excluded}
+    marked = replace(
+        surface,
+        entries={path: given.mark(entry) for path, entry in surface.entries.items()},
+        classes={cls: offered for cls, offered in surface.classes.items() if cls not in gone},
+        constants={name: each for name, each in surface.constants.items() if name not in excluded},
+        is_filtered=surface.is_filtered or "only" in options,
+        excluded=surface.excluded | excluded,
+        is_guarded=surface.is_guarded or "only" in options or bool(excluded or given.approval),
+        excluded_classes=surface.excluded_classes | gone,
     )
+    narrowed = rules.keeping(marked, given.keeps)
+    if excluded or given.approval:
+        narrowed = rules.within(narrowed)
     return _bind(narrowed, surface, options["bind"], label) if options.get("bind") else narrowed
 
 
-def read_only(surface: Surface) -> Surface:
-    entries = {path: entry for path, entry in surface.entries.items() if entry.read_only}
-    return replace(surface, entries=entries, is_filtered=True)
+class _Options:
+    """One set of options, read for what it says about each entry."""
 
-
-class _Rules:
     def __init__(self, surface: Surface, options: Mapping[str, Any], label: str) -> None:
+        self.surface = surface
         self.options = options
         self.paths = paths_of(surface)
         self.names = {
@@ -117,6 +120,11 @@ class _Rules:
             raise ConfigError(
                 f"{label}: `{option}` takes names as text, not {type(name).__name__}s."
             )
+        if name not in self.paths and any(entry.path == name for entry in self.surface.cut):
+            raise ConfigError(
+                f"{label}: `{option}` names {name!r}, which the tool doesn't offer: an earlier "
+                "rule left it out. Name it where that rule is set, or not at all."
+            )
         if name not in self.paths:
             raise ConfigError(
                 f"{label}: `{option}` names {name!r}, which the tool doesn't offer. "
@@ -132,45 +140,59 @@ class _Rules:
         return owner in names and not any(name.startswith(f"{owner}.") for name in names)
 
     def _restricts(self, option: str, entry: Entry) -> set[str]:
-        owners = {entry.path.partition(".")[0]}
-        return self.names[option] & {entry.path, *entry.aliases, *owners}
+        """The names by which an option reaches this entry: also those of what it inherits."""
+        paths = {entry.path, *entry.aliases}
+        owners = {path.partition(".")[0] for path in ([entry.path] if entry.is_passive else paths)}
+        return self.names[option] & (paths | owners)
 
     def _lists(self, entry: Entry) -> bool:
-        owner = entry.path.partition(".")[0]
-        return (
-            entry.is_listed
-            or any(self._names(key, entry) for key in ("only", "read_only", "idempotent"))
-            or bool(self._restricts("needs_approval", entry))
-            or entry.owner in self.options.get("handles", ())
-            # Whoever excludes one method of a class has looked at the others.
-            or any(name.startswith(f"{owner}.") for name in self.names["exclude"])
-        )
+        paths = {entry.path, *entry.aliases, entry.path.partition(".")[0]}
+        is_listed = any(self._names(key, entry) for key in ("only", "read_only", "idempotent"))
+        return is_listed or bool(paths & self.names["needs_approval"]) or self._singles_out(entry)
+
+    def _singles_out(self, entry: Entry) -> bool:
+        keys = ("only", "read_only", "idempotent", "needs_approval")
+        paths = (entry.path, entry.partner) if entry.owner else ()
+        return any(path in self.names[key] for key in keys for path in paths)
+
+    def _demands_listing(self, entry: Entry) -> bool:
+        if self.approval and self.approval is not True:  # True leaves nothing to get round
+            return True
+        excluded, cls = self.names["exclude"], entry.owner
+        if not excluded or cls is None:
+            return False
+        # exclude=["Cart.clear"] alone means the rest of Cart. Not so for a library's class in
+        # `handles`, where excluding delete() would leave adelete() and update().
+        prefix = f"{entry.path.partition('.')[0]}."
+        is_trimmed = any(name.startswith(prefix) for name in excluded | self.surface.excluded)
+        is_known = self.surface.home.owns(cls) or not is_library(cls.__module__)
+        return not (is_trimmed and is_known and all("." in name for name in excluded))
 
     def keeps(self, entry: Entry) -> bool:
-        if self._restricts("exclude", entry):
-            return False
-        if entry.is_passive:
-            return True
-        if "only" in self.options:
-            return self._names("only", entry)
-        # A rule about refund() would be worth little if order.refund() got around it.
-        is_guarded = self.names["exclude"] or (self.approval and self.approval is not True)
-        return entry.kind == "function" or not is_guarded or self._lists(entry)
+        if "only" in self.options and not entry.is_passive:
+            is_chosen = self._names("only", entry) or entry.partner in self.names["only"]
+            return is_chosen and not entry.is_excluded
+        return rules.is_callable(entry, must_be_listed=self._demands_listing(entry))
 
     def mark(self, entry: Entry) -> Entry:
-        def is_marked(option: str) -> bool:
-            is_all = self.options.get(option) is True and (
-                entry.kind == "function" or self._lists(entry)
-            )
-            return is_all or self._names(option, entry)
-
-        is_read_only = entry.read_only or is_marked("read_only")
-        return replace(
+        entry = replace(
             entry,
             approval_rules=(*entry.approval_rules, *self._approval_rules(entry)),
-            read_only=is_read_only,
-            idempotent=entry.idempotent or is_marked("idempotent"),
-            is_listed=self._lists(entry),
+            namesake_rules=(*entry.namesake_rules, *self._namesake_rules(entry)),
+            read_only=entry.read_only or self._names("read_only", entry),
+            idempotent=entry.idempotent or self._names("idempotent", entry),
+            is_listed=entry.is_listed or self._lists(entry),
+            is_named=entry.is_named or self._singles_out(entry),
+            is_excluded=bool(self._restricts("exclude", entry)),
+        )
+        # True is about functions, and the methods that were listed with nothing else said of them.
+        is_plain = entry.is_listed and not (entry.idempotent or entry.approval_rules)
+        if entry.kind != "function" and not is_plain:
+            return entry
+        return replace(
+            entry,
+            read_only=entry.read_only or self.options.get("read_only") is True,
+            idempotent=entry.idempotent or self.options.get("idempotent") is True,
         )
 
     def _approval_rules(self, entry: Entry) -> list[ApprovalRule]:
@@ -181,7 +203,18 @@ class _Rules:
             return [_on_arguments(self.approval[name]) for name in sorted(names)]
         if callable(self.approval):
             return [_on_any_name(self.approval, sorted({entry.path, *entry.aliases}))]
-        return [_on_arguments(True)] if names or self.approval is True else []
+        return [_always] if names or self.approval is True else []
+
+    def _namesake_rules(self, entry: Entry) -> list[ApprovalRule]:
+        if not isinstance(self.approval, Mapping):
+            return self._approval_rules(entry)
+        # A test of the function's arguments can't judge a method's, so a person does.
+        names = self._restricts("needs_approval", entry)
+        return [_always] if any(self.approval[name] for name in names) else []
+
+
+def _always(arguments: Mapping[str, Any]) -> bool:
+    return True
 
 
 def _on_arguments(rule: Any) -> ApprovalRule:

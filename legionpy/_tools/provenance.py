@@ -4,6 +4,7 @@ import os
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
+from types import FunctionType, ModuleType
 
 from legionpy._tools.prose import words
 
@@ -43,6 +44,24 @@ def is_library(module_name: str) -> bool:
 def is_installed(module_name: str) -> bool:
     root = _root(module_name)
     return root in sys.modules or (root.isidentifier() and find_spec(root) is not None)
+
+
+def imported_by(module_name: str) -> set[str]:
+    """A module, and those that it draws on, directly or through others of the user's own."""
+    found: set[str] = set()
+    pending = {module_name}
+    while pending:
+        found.add(name := pending.pop())
+        if name in sys.modules and not is_library(name) and _root(name) != "legionpy":
+            pending |= set(map(_module_of, list(vars(sys.modules[name]).values()))) - found
+    return found
+
+
+def _module_of(value: object) -> str:
+    kind = type(value)  # isinstance() would wake a lazy proxy
+    if issubclass(kind, ModuleType):
+        return str(vars(value).get("__name__"))
+    return str((value if issubclass(kind, type | FunctionType) else kind).__module__)
 
 
 def _root(module_name: str) -> str:

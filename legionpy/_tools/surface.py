@@ -13,6 +13,7 @@ ApprovalRule = Callable[[dict[str, Any]], object]
 
 COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
 OPERATORS = COMPARISONS | {"__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__truediv__"}
+_PARTNERS = {"__enter__": "__exit__", "__exit__": "__enter__"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,14 +29,23 @@ class Entry:
     bound: Mapping[str, Any] = field(default_factory=dict)
     reserved: frozenset[str] = frozenset()  # bound somewhere in the tool, so never the model's
     approval_rules: tuple[ApprovalRule, ...] = ()
+    namesake_rules: tuple[ApprovalRule, ...] = ()  # for a method that has this function's name
     read_only: bool = False
     idempotent: bool = False
     is_passive: bool = False  # it only builds or reads data, so no filter needs to list it
-    is_listed: bool = False
+    is_listed: bool = False  # an option names it, or its class
+    is_named: bool = False  # an option names this very member
+    is_excluded: bool = False
 
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    @property
+    def partner(self) -> str | None:
+        """The path of the other half of a `with`."""
+        owner, _, name = self.path.rpartition(".")
+        return f"{owner}.{_PARTNERS[name]}" if name in _PARTNERS else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,8 +63,12 @@ class Surface:
     entries: Mapping[str, Entry]
     classes: Mapping[type, OfferedClass]
     constants: Mapping[str, Any]
+    handles: frozenset[type] = frozenset()  # the option of that name
     is_filtered: bool = False
     excluded: frozenset[str] = frozenset()
+    is_guarded: bool = False  # by `only`, `exclude`, an approval rule or a read-only set
+    cut: tuple[Entry, ...] = ()  # what the rules took out of `entries`
+    excluded_classes: frozenset[type] = frozenset()
 
     @cached_property
     def functions(self) -> list[Entry]:
@@ -81,4 +95,8 @@ class Surface:
 
     def nearest(self, cls: type) -> OfferedClass | None:
         """The offered class that instances of `cls` are shown as."""
-        return next((self.classes[base] for base in cls.__mro__ if base in self.classes), None)
+        if cls in self.classes:
+            return self.classes[cls]
+        # An excluded class must not pass for its base, whose methods it may override.
+        known = (b for b in cls.__mro__ if b in self.classes or b in self.excluded_classes)
+        return self.classes.get(next(known, cls))

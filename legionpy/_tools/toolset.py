@@ -1,14 +1,15 @@
 """Sets of tools: choosing from them, and converting them to and from JSON definitions."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from legionpy._errors import ConfigError, NotFoundError
-from legionpy._tools import options
+from legionpy._tools import options, rules
 from legionpy._tools.definition import ToolDefinition
 from legionpy._tools.names import suggestion
 from legionpy._tools.provenance import is_library
+from legionpy._tools.surface import Surface
 from legionpy._tools.wrap import Names, definitions, tool
 
 _Choice = tuple[str, str | None]  # a tool's name, and a path in it or None for all of it
@@ -62,7 +63,7 @@ class ToolSet:
         """The full name of every function and method that can be called."""
         return tuple(
             name
-            for each in self
+            for each in under_shared_rules(self)
             for name, operation in each.operations.items()
             if not operation.entry.is_passive
         )
@@ -96,15 +97,14 @@ class ToolSet:
     def exclude(self, names: Names) -> "ToolSet":
         """All but these tools and functions. Raises NotFoundError for an unknown name."""
         chosen = _by_tool(self._find(name) for name in _as_list(names))
+        off = {name for name, paths in chosen.items() if paths is None}
         return self._derive(
-            tool(each, exclude=chosen[each.name]) if each.name in chosen else each
-            for each in self
-            if chosen.get(each.name, ()) is not None
+            (tool(t, exclude=chosen[t.name]) if chosen.get(t.name) else t for t in self), off
         )
 
     def read_only(self) -> "ToolSet":
         """Only what was marked as read-only."""
-        marked = (replace(each, surface=options.read_only(each.surface)) for each in self)
+        marked = (replace(each, surface=rules.read_only(each.surface)) for each in self)
         # The user's own extra modules run in the host, and nothing marks their functions.
         return self._derive(_without_extras(each, lambda n: not is_library(n)) for each in marked)
 
@@ -154,18 +154,42 @@ class ToolSet:
                 kept.append(each if paths is None else tool(each, only=left.keys() & paths))
         return self._derive(kept)
 
-    def _derive(self, tools: Iterable[ToolDefinition]) -> "ToolSet":
+    def _derive(self, tools: Iterable[ToolDefinition], off: Collection[str] = ()) -> "ToolSet":
+        """A set of these, less those that are `off` or were narrowed to nothing."""
+        narrowed = {each.name: each for each in tools}
         kept = [
             each
-            for each in tools
-            if not each.surface.is_filtered
-            or not all(entry.is_passive for entry in each.surface.entries.values())
+            for name, each in narrowed.items()
+            if name not in off and (each is self._tools[name] or not _is_emptied(each.surface))
         ]
         # A module that was dropped would otherwise return, whole, as another tool's extra.
         dropped = _own_modules(self) - _own_modules(kept)
-        derived = ToolSet(_without_extras(each, dropped.__contains__) for each in kept)
+        names = {each.name for each in kept}
+        gone = [
+            rules.switched_off(each.surface) if name in off else each.surface
+            for name, each in (self._tools | narrowed).items()
+            if name not in names
+        ]
+        derived = ToolSet(_outliving(_without_extras(t, dropped.__contains__), gone) for t in kept)
         derived._subsets = self._subsets
         return derived
+
+
+def under_shared_rules(tools: ToolSet) -> list[ToolDefinition]:
+    """The tools, each bound by the others' rules about the classes that they share."""
+    guards = rules.guards_of(each.surface for each in tools) if len(tools) > 1 else []
+    return [each.with_surface(rules.beside(each.surface, guards)) for each in tools]
+
+
+def _is_emptied(surface: Surface) -> bool:
+    return surface.is_filtered and all(entry.is_passive for entry in surface.entries.values())
+
+
+def _outliving(each: ToolDefinition, gone: list[Surface]) -> ToolDefinition:
+    """Dropping a tool must not lift its rules from what is left."""
+    if gone and each.extra_modules:
+        each = replace(each, withdrawn=(*each.withdrawn, *map(rules.withdrawn, gone)))
+    return each.with_surface(rules.beside(each.surface, rules.guards_of(gone)))
 
 
 def _own_modules(tools: Iterable[ToolDefinition]) -> set[str]:

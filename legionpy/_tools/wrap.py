@@ -1,18 +1,21 @@
 """Turning whatever a user passes as a tool into a ToolDefinition."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal
 
 from legionpy._errors import ConfigError
+from legionpy._tools import frameworks
 from legionpy._tools.base import HOOKS, Component, Tool, is_method
 from legionpy._tools.definition import ToolDefinition
 from legionpy._tools.discovery import discover, is_function
 from legionpy._tools.names import is_legal
 from legionpy._tools.options import OPTIONS, checked, listed, narrow
 from legionpy._tools.provenance import is_library, is_shell_like
+from legionpy._tools.surface import Surface
 from legionpy._tools.syntax import locate
 
 Names = str | Iterable[str]
@@ -60,7 +63,8 @@ def tool(
         extra_allowed_modules: Modules that snippets may use while this tool is on offer.
         mcp: False leaves the tool out when an agent is served over MCP.
         threads: False keeps its calls off the thread pool.
-        handles: Further classes whose instances stay in the host, with their methods callable.
+        handles: Further classes whose instances stay in the host. Under `only`, `exclude` or an
+            approval rule their methods must be listed, as any others must.
         show: "signatures" shows signatures and docstrings instead of the source.
     """
     options = {key: value for key, value in locals().items() if key in OPTIONS}
@@ -135,7 +139,11 @@ def _instance(target: Any) -> Any:
             callable(target) or isinstance(target, ModuleType)
         ):
             raise ConfigError(f"A tool is {_ACCEPTED}, not a {type(target).__name__}.")
+        if frameworks.is_ready_made(target) and not is_function(target):
+            raise frameworks.refusal(target)
         return target
+    if frameworks.framework_of(target):
+        raise frameworks.refusal(target)
     advice = f"Pass an instance: tools=[{target.__name__}(...)]."
     if not issubclass(target, Tool):
         raise ConfigError(f"{target.__name__} is a class, but not a subclass of Tool. {advice}")
@@ -175,7 +183,10 @@ def _define(target: Any, options: dict[str, Any]) -> ToolDefinition:
     if isinstance(target, ModuleType):
         _refuse_decorated(target)
     handles = (*own.get("handles", ()), *options.get("handles", ()))
+    for cls in filter(frameworks.is_frameworks_own, handles):
+        raise frameworks.refusal(cls)
     surface = discover(target, name, handles, hidden)
+    _report_frameworks(target, surface)
     if not (surface.entries or surface.classes or surface.constants):
         raise ConfigError(
             f"{default_name} offers nothing. A tool offers the public functions or methods that "
@@ -185,6 +196,29 @@ def _define(target: Any, options: dict[str, Any]) -> ToolDefinition:
     definition = _refine(_refine(definition, own | {"name": name}), options)
     _require_something_to_read(definition, insists=(own | options).get("show") == "source")
     return definition
+
+
+def _report_frameworks(target: Any, surface: Surface) -> None:
+    """Says which tools of other frameworks were passed over: as an error, if they were all."""
+    is_idle = all(entry.is_passive for entry in surface.entries.values())
+    if is_idle and frameworks.framework_of(type(target)):
+        raise frameworks.refusal(target)
+    if not isinstance(target, ModuleType) or surface.home.is_library:
+        return
+    exported = vars(target).get("__all__")
+    for name, value in list(vars(target).items()):
+        is_class = issubclass(type(value), type)
+        if exported is None:
+            is_meant = is_legal(name) and (not is_class or surface.home.owns(value))
+        else:
+            is_meant = name in exported
+        if is_meant and frameworks.framework_of(value if is_class else type(value)):
+            entry = surface.entries.get(name)
+            error = frameworks.refusal(value, f"{target.__name__}.{name}")
+            if is_idle:
+                raise error
+            if entry is None or entry.is_passive:
+                logging.getLogger("legionpy").warning("Left out: %s", error)
 
 
 def _require_something_to_read(definition: ToolDefinition, *, insists: bool) -> None:
