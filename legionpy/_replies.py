@@ -1,4 +1,4 @@
-"""Finds the code, the answer and the reasoning in a model's Markdown reply.
+"""Finds the code, the answer, the reasoning and any call markup in a model's Markdown reply.
 
 The text is untrusted and is read in the host, so it never meets Python's parser, and the time
 taken is linear in its length. Keep every pattern here free of backtracking.
@@ -8,13 +8,30 @@ import keyword
 import re
 from dataclasses import dataclass, replace
 
+from legionpy._markup import RECIPIENT, Fence, Tools, find_call
+from legionpy._written_calls import VALUE_START, tagged_value
+
 _TAGS = "think|thinking|thought|reasoning"
 _TAG = re.compile(rf"<(?P<slash>/?)(?P<tag>{_TAGS})>", re.I | re.A)
+# The channels of gpt-oss's Harmony format. A server may have stripped the special tokens.
+_NEXT_MESSAGE = r"(?:<\|end\|>\s?)?(?:<\|start\|>assistant)?"
+_FINAL = (
+    rf"{_NEXT_MESSAGE}<\|channel\|>final(?: ?<\|constrain\|>\w++)?<\|message\|>"
+    r"|(?-i:assistantfinal)"
+)
+_ANALYSIS = rf"{_NEXT_MESSAGE}<\|channel\|>analysis<\|message\|>|\A(?-i:analysis(?=[A-Z][a-z ]))"
+_ANALYSIS_END = re.compile(
+    r"<\|end\|>|(?=<\|(?:start|channel)\|>|assistant(?:final|comm|analysis| to=))"
+)
+_RECIPIENT = re.compile(RECIPIENT)
 _PROSE = re.compile(
-    r"^[ \t]*+(?P<fence>`{3,}+|~{3,}+)"
+    r"(?:^|(?<=</think>))[ \t]*+(?P<fence>`{3,}+|~{3,}+)"
     r"|(?<!`)(?P<late_fence>`{3,}+)(?=py(?:thon)?3?[ \t]*+\n)"
     r"|(?P<span>(?<!`)`{1,2}+[^`\n]++`{1,2}+(?!`))"
     r"|(?<!<pre>)(?P<code><code>)"
+    rf"|(?P<final>{_FINAL})|(?P<analysis>{_ANALYSIS})"
+    r"|(?P<stop><\|(?:return|end)\|>\s*+\Z)"
+    rf"|(?P<value>{VALUE_START})"
     rf"|{_TAG.pattern}",
     re.I | re.M | re.A,
 )
@@ -46,7 +63,17 @@ _LITERAL = re.compile(rf"\"\"\"[\s\S]*?(?:\"\"\"|\Z)|'''[\s\S]*?(?:'''|\Z)|{_SHO
 _WORD_PAIR = re.compile(r"\b(\w++) ++(?=(\w++)(?![\"']))")
 _KEYWORDS = frozenset([*keyword.kwlist, *keyword.softkwlist, "type"])
 _SPACES = re.compile(r"[ \t]*+")
+_FENCE_PARTS = re.compile(r"[ \t]*+[`~]{3,}+[ \t]*+([\w+#-]*+)[^\n]*+(.*)", re.S)
 _FENCE_AHEAD = re.compile(r"\s*+(?:```|~~~)")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A tool call that was written as text."""
+
+    preamble: str
+    markup: str  # from its start to the end of the reply
+    is_certain: bool  # it can't be a quotation, so it may be run
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +84,7 @@ class Reading:
     reasoning: str = ""
     dropped: bool = False  # further blocks or invented output followed the code
     unfinished: bool = False  # nothing runs, and the text is no answer
+    attempt: Attempt | None = None  # the text is no answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +97,18 @@ class _Block:
     has_output: bool = False  # a console transcript, with results that the model made up
 
 
-def read_reply(text: str, *, cut_off: bool = False) -> Reading:
-    """`cut_off` says that the token limit ended the reply, in which case nothing in it runs."""
+def read_reply(text: str, *, cut_off: bool = False, tools: Tools | None = None) -> Reading:
+    """`cut_off` says that the token limit ended the reply, in which case nothing in it runs.
+
+    Calls that are written as text are looked for only if `tools` is given.
+    """
     reader = _Reader(text.replace("\r\n", "\n").replace("\r", "\n"))
     reader.read()
+    reading = _reading(reader, cut_off)
+    return replace(reading, attempt=reader.attempt(tools)) if tools else reading
+
+
+def _reading(reader: "_Reader", cut_off: bool) -> Reading:
     visible = reader.visible(0, len(reader.text)).strip()
     reasoning = "\n\n".join(thought for thought in reader.thoughts if thought)
     first = next((block for block in reader.blocks if block.code), None)
@@ -104,10 +140,12 @@ class _Reader:
         self.thoughts: list[str] = []
         self.still_thinking = False
         self._hidden: list[tuple[int, int]] = []
+        self._quoted: list[tuple[int, int]] = []  # inline code
         self._reply_start = 0  # all before this is reasoning
         self._absent: set[str] = set()  # closers known not to follow, so none is sought twice
         self._line_end = -1
         self._loose_tag: re.Match[str] | None = None
+        self._recipient = _RECIPIENT.search(text)
 
     def read(self) -> None:
         position = 0
@@ -118,8 +156,13 @@ class _Reader:
                 position = self._code_tag(match)
             elif match["tag"]:
                 position = self._lone_closer(match) if match["slash"] else self._thought(match)
-            else:
+            elif match["value"]:
+                position = self._value(match)
+            elif match["span"]:
+                self._quoted.append(match.span())
                 position = match.end()
+            else:
+                position = self._channel(match)
         # Mid-sentence, an unclosed tag may be a mere mention. Code after it may be a draft.
         tag = self._loose_tag
         if tag and any(block.code and block.start > tag.start() for block in self.blocks):
@@ -133,6 +176,56 @@ class _Reader:
                 pieces.append(self.text[start:hidden_start])
                 start = hidden_end
         return "".join(pieces) + self.text[start:end]
+
+    def attempt(self, tools: Tools) -> Attempt | None:
+        blanks = [(0, self._reply_start, "\n"), *((*span, "\n") for span in self._hidden)]
+        blanks += [(*span, "`") for span in self._quoted]
+        blanks += [(block.start, block.end, "`") for block in self.blocks]
+        pieces, position = [], 0
+        for start, end, blank in sorted(blanks):
+            if start >= position:
+                pieces += [self.text[position:start], blank * (end - start)]
+                position = end
+        fences = [
+            Fence(block.start, block.end, fence[1].lower(), fence[2].rstrip().rstrip("`~"))
+            for block in self.blocks
+            if (fence := _FENCE_PARTS.match(self.text, block.start, block.end))
+        ]
+        found = find_call("".join(pieces) + self.text[position:], fences, tools)
+        if found is None:
+            return None
+        preamble, markup = self.visible(0, found.start), self.visible(found.start, len(self.text))
+        return Attempt(preamble.strip(), markup.strip(), found.is_certain)
+
+    def _value(self, opener: re.Match[str]) -> int:
+        """A fence or a tag in an argument of a call is that call's data."""
+        if "value" not in self._absent:
+            if value := tagged_value(self.text, opener.start()):
+                return value[2]
+            self._absent.add("value")
+        return opener.end()
+
+    def _channel(self, header: re.Match[str]) -> int:
+        start, end = header.span()
+        follows_thought = bool(self._hidden) and self._hidden[-1][1] == start
+        if self.text[start - 1 : start] in (" ", '"', "'") and not follows_thought:
+            return end  # a mention
+        if header["final"]:
+            # After a call, the answer rests on a result that the model made up.
+            call = self._recipient
+            is_invented = call and self._reply_start <= call.start() < start
+            return end if is_invented else self._lone_closer(header)
+        if header["analysis"]:
+            closer = _ANALYSIS_END.search(self.text, end)
+            if closer is None and header[0] == "analysis":
+                return end  # a word, such as analysisType
+            self.still_thinking |= closer is None
+            self.thoughts.append(self.text[end : closer.start() if closer else None].strip())
+            end = closer.end() if closer else len(self.text)
+        elif not self.thoughts:  # a stop token, in a reply that had no channels
+            return end
+        self._hidden.append((start, end))
+        return end
 
     def _thought(self, opener: re.Match[str]) -> int:
         closer = f"</{opener['tag'].lower()}>"
@@ -160,6 +253,7 @@ class _Reader:
             return end
         self.thoughts.append(self.visible(0, start).strip())
         self._reply_start, self._hidden, self.blocks, self._loose_tag = end, [], [], None
+        self._quoted = []
         return end
 
     def _fence(self, opener: re.Match[str]) -> int:
@@ -172,7 +266,8 @@ class _Reader:
         if _PYTHON_LABEL.fullmatch(label):
             block = self._python(opener.start(), labelled.end() if one_line else body, fence)
         elif one_line:
-            return line_end  # inline code
+            self._quoted.append((opener.start(), line_end))  # inline code
+            return line_end
         elif not label and self._starts_as_python(body) and not self._announces_output(opener):
             block = self._python(opener.start(), body, fence)
             if not _reads_as_python(block.code or ""):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any
 
+from legionpy._agent.attempts import Callables, how_to_call
 from legionpy._agent.output import WrongAnswer
 from legionpy._agent.setup import Setup
 from legionpy._gate.calls import OpenCalls
@@ -60,6 +61,8 @@ def run_code(setup: Setup, scope: Scope, session: Session, step: StepRecord) -> 
         return Verdict(Observed(told), Answer(value, ran.value, is_text=False))
     if step.replied.kept is not None and read_reply(step.replied.reply.text).dropped:
         text = f"{text}\n{notice('dropped')}"
+    if step.replied.reply.broken_call:
+        text = f"{text}\n{notice('call_ignored')}"
     if _failed_as_before(journal.turn, step):
         text = f"{text}\n{notice('failed_again')}"
     with_images = setup.show_images and bool(ran.images)
@@ -149,13 +152,17 @@ def _json(value: object) -> str:
     return json.dumps(value, default=other, ensure_ascii=False, separators=(",", ":"))
 
 
-def take_text(setup: Setup, turn: TurnRecord, step: StepRecord) -> Verdict:
+def take_text(setup: Setup, scope: Scope, step: StepRecord) -> Verdict:
     """A reply that asks for nothing is the answer, if it is one."""
     assert step.replied
-    reply, by_code = step.replied.reply, turn.started.mode == "code"
-    reading = read_reply(reply.text)
+    reply, by_code = step.replied.reply, scope.journal.turn.started.mode == "code"
+    callables = Callables(scope.offering, setup.output.schema)
+    reading = read_reply(reply.text, tools=callables)  # an earlier release may have stored it
     if reply.finish == "length" or (by_code and reading.unfinished):
         return _failure("CutOff", notice("cut_off"), "The reply was not finished.")
+    if written := reply.broken_call or (reading.attempt and reading.attempt.markup):
+        told = how_to_call(written, callables, by_code=by_code)
+        return _failure("BrokenCall", told, f"A tool call could not be made: {written}")
     text = reading.text
     if not text:
         return _failure("EmptyReply", notice("empty"), "The reply was empty.")

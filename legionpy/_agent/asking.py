@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from legionpy import events
+from legionpy._agent.attempts import Callables, interpret
 from legionpy._agent.compaction import compact
 from legionpy._agent.messages import (
     CHARS_PER_TOKEN,
@@ -20,10 +21,8 @@ from legionpy._agent.messages import (
 from legionpy._agent.setup import Setup
 from legionpy._errors import ContextOverflow, ModelError
 from legionpy._gate.scope import Scope
-from legionpy._journal.entries import ModelReplied
 from legionpy._journal.records import StepRecord
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
-from legionpy._replies import read_reply
 from legionpy._text import storable
 
 _TOOLS_TEMPERATURE = 0.2
@@ -54,7 +53,9 @@ def ask_model(setup: Setup, scope: Scope) -> StepRecord:
         except ContextOverflow:
             if not compact(journal, variable // 2):
                 raise
-    journal.append(_replied(reply, perf_counter() - started, journal.turn.started.mode))
+    callables = Callables(scope.offering, setup.output.schema)
+    by_code = journal.turn.started.mode == "code"
+    journal.append(interpret(reply, perf_counter() - started, callables, by_code=by_code))
     return journal.turn.steps[-1]
 
 
@@ -135,17 +136,6 @@ def _storable(reply: Reply) -> Reply:
             for r in reply.tool_requests
         )
         text, reasoning = storable(reply.text), storable(reply.reasoning)
-        return Reply(text, reasoning, requests, reply.finish, reply.usage)
+        broken = storable(reply.broken_call)
+        return Reply(text, reasoning, requests, reply.finish, reply.usage, broken_call=broken)
     return reply
-
-
-def _replied(reply: Reply, seconds: float, mode: str) -> ModelReplied:
-    if mode == "tools":
-        return ModelReplied(reply, seconds)
-    reading = read_reply(reply.text, cut_off=reply.finish == "length")
-    if reply.tool_requests:  # none were offered, so nothing will answer them
-        reply = replace(reply, tool_requests=(), native=None)
-    if reading.reasoning and not reply.reasoning:
-        reply = replace(reply, reasoning=reading.reasoning)
-    kept = None if reading.kept == reply.text else reading.kept
-    return ModelReplied(reply, seconds, reading.code, kept)

@@ -96,7 +96,7 @@ class Loop:
         if step.replied.reply.tool_requests:
             return acting.make_calls(setup, scope, step)
         if step.code is None:
-            return acting.take_text(setup, self._turn, step)
+            return acting.take_text(setup, scope, step)
         if repeat := acting.refuse_repeat(setup, self._turn, step):
             return repeat
         with scope.tracing.span("execute_snippet", "python", {}) as span:

@@ -14,12 +14,15 @@ from legionpy._gate.scope import CallersError, Scope
 from legionpy._journal.entries import CallFinished
 from legionpy._journal.records import StepRecord
 from legionpy._models.protocol import Message, Usage
+from legionpy._prompts import notice
 from legionpy._replies import read_reply
 from legionpy._runtime import Runtime, Stopped, run_async, run_sync
 from legionpy._sandbox.inputs import decode_value
 from legionpy._text import clip
 from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import Call
+
+UNREADABLE = "(unreadable)"  # the arguments of a call that stands for a reply's `broken_call`
 
 
 class RequestedCall:
@@ -63,6 +66,8 @@ class RequestedCall:
         return record.finished if record else None
 
     def _perform(self, runtime: Runtime) -> CallFinished:
+        if self._request.arguments == UNREADABLE:
+            raise ToolError(f"{self.name} was not run: the model's call could not be read.")
         if not self._step.is_open:
             raise ToolError(f"{self.name} was not run, and its step is over.")
         gate = JsonGate(dataclasses.replace(self._scope, runtime=runtime), self._step)
@@ -126,7 +131,9 @@ class Response:
         self._reply = reply = step.replied.reply
         self._history = history
         self._limit = scope.limits.output_chars
-        self.text = read_reply(reply.text).text
+        kept = step.replied.kept
+        self._said = reply.text if kept is None or step.code else kept
+        self.text = read_reply(self._said).text
         self.reasoning = reply.reasoning
         self.usage = reply.usage or Usage()
         calls = [RequestedCall(scope, step, index) for index in range(len(reply.tool_requests))]
@@ -138,11 +145,13 @@ class Response:
         reply = self._reply
         messages = [
             *self._history,
-            Message("assistant", reply.text, (), reply.tool_requests, reply.native),
+            Message("assistant", self._said, (), reply.tool_requests, reply.native),
         ]
         for call in self.tool_calls:
             outcome = call._outcome
             text = clip(result_text(outcome), self._limit)
+            if call._request.arguments == UNREADABLE:
+                text = notice("call_unreadable")
             failed = outcome is None or outcome.failure is not None
             messages.append(Message("tool", text, request_id=call.id, is_error=failed))
         return messages

@@ -5,22 +5,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import msgspec
+
 from legionpy import events
 from legionpy._agent.acting import abandon_step
 from legionpy._agent.ask import Ask
 from legionpy._agent.asking import OutOfTokens, complete, request_for
+from legionpy._agent.attempts import Callables, call_id, interpret
 from legionpy._agent.custody import Custody
 from legionpy._agent.driver import Driver
 from legionpy._agent.messages import CHARS_PER_TOKEN, fixed_size_of, size_of
-from legionpy._agent.response import Response
+from legionpy._agent.response import UNREADABLE, Response
 from legionpy._agent.selection import Selection
 from legionpy._agent.setup import Setup
 from legionpy._errors import BusyError, ConfigError, ModelError
 from legionpy._gate.scope import CallersError
-from legionpy._journal.entries import ModelReplied, TurnEnded, TurnStarted
+from legionpy._journal.entries import TurnEnded, TurnStarted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import random_id
-from legionpy._models.protocol import Message
+from legionpy._models.protocol import Message, ToolRequest
 from legionpy._prompts import paragraphs
 from legionpy._results import Step
 from legionpy._runtime import Runtime, Stopped
@@ -52,7 +55,14 @@ def respond(setup: Setup, ask: Ask, history: Sequence[Message], runtime: Runtime
         raise ModelError(runtime.stop.reason) from None
     if reply.finish == "length" and reply.tool_requests:  # their arguments may be cut short
         reply = replace(reply, tool_requests=(), native=None)
-    journal.stage(ModelReplied(reply, 0))
+    callables = Callables(offering, setup.output.schema)
+    replied = interpret(reply, 0, callables, by_code=False)
+    reply = replied.reply
+    if reply.broken_call and not reply.tool_requests:
+        # The caller's loop ends at a reply without calls, so it gets one that can only fail.
+        name = callables.first_named(reply.broken_call) or "unknown"
+        reply = replace(reply, tool_requests=(ToolRequest(call_id(), name, UNREADABLE),))
+    journal.stage(msgspec.structs.replace(replied, reply=reply))
     return Response(scope, journal.turn.steps[-1], messages)
 
 

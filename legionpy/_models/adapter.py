@@ -167,6 +167,9 @@ class Adapter(ABC):
                 if learned:  # only a success proves that a setting was the cause
                     self._quirks = replace(quirks, refused=quirks.refused | self._quirks.refused)
                 return reply
+            if failure.broken_call:  # the agent tells the model, which a plain retry would not
+                text = "".join(piece for kind, piece in shown if kind == "text")
+                return Reply(text, model=self.name, broken_call=failure.broken_call)
             if shown:  # the caller has seen part of this reply, and another would differ
                 break
             if adjusted := self._adjusted(quirks, failure, request, body):
@@ -234,6 +237,8 @@ class Adapter(ABC):
                 _show(deltas, request, shown)
         with _reading():
             reply = self._reply(collector.response() if collector else response)
+        if reply.broken_call:  # calls beside a malformed one may be only a part of it
+            reply = replace(reply, tool_requests=())
         if not shown:
             _show([("reasoning", reply.reasoning), ("text", reply.text)], request, shown)
         return reply

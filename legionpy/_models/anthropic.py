@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
-from legionpy._models.failures import Failure
+from legionpy._models.failures import Failure, broken_call
 from legionpy._models.history import Json, count, encoded, identifier, in_order, tool_request
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
@@ -147,6 +147,7 @@ class Anthropic(Adapter):
             {"from": self._signature, "layout": layout} if thoughts else None,
             str(response.get("model") or self.name),
             str(response.get("id") or ""),
+            broken_call(response.get("stop_reason"), has_calls=bool(calls)),
         )
 
 

@@ -23,6 +23,14 @@ _OVERFLOW = re.compile(
     re.I,
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|insufficient balance|credit balance", re.I)
+# The model's fault and not the request's, as a finish reason or as an error.
+_BROKEN_CALL = re.compile(
+    r"(?:malformed|unexpected|invalid)[_-]?(?:function|tool)[_-]?(?:call|use)(?![\w\[])"  # Gemini
+    r"|malformed (?:function|tool) call|too_many_tool_calls|function_call_filter"
+    r"|tool_use_failed|output_parse_failed"  # Groq
+    r"|error parsing tool call|failed to parse tool call",  # Ollama, llama.cpp
+    re.I,
+)
 _KEY_SHAPES = re.compile(r"\b(?:sk-[\w*.-]{6,}|AIza[\w-]{20,}|Bearer [\w.~+/=-]{12,})")
 # An error inside a stream comes after "200 OK", and says what it is by name.
 _STATUS_BY_NAME = {
@@ -58,6 +66,8 @@ class Failure(Exception):
         self.unstreamed = False  # a stream was asked for, and something else came
         self.overflow = status != 429 and (status == 413 or bool(_OVERFLOW.search(self.said)))
         self.no_credit = status == 402 or bool(_NO_CREDIT.search(self.said))
+        broken = _BROKEN_CALL.search(self.said)
+        self.broken_call = broken[0] if broken and not self.overflow else ""
         if passing is None:
             passing = status is None or status in (408, 409, 429) or status >= 500
         self.passing = passing and not self.overflow and not self.no_credit
@@ -80,7 +90,10 @@ class Failure(Exception):
         detail = str(body.get("message") or body.get("detail") or body)
         if isinstance(body.get("metadata"), dict) and (raw := body["metadata"].get("raw")):
             detail += f": {raw}"  # OpenRouter puts the real provider's words here
-        return cls(detail, status, labels=" ".join(labels), retry_after=retry_after)
+        failure = cls(detail, status, labels=" ".join(labels), retry_after=retry_after)
+        if failure.broken_call and body.get("failed_generation"):
+            failure.broken_call = str(body["failed_generation"])[:4000]
+        return failure
 
     @classmethod
     def from_exception(cls, error: Exception) -> "Failure":
@@ -151,6 +164,15 @@ class Failure(Exception):
         if self.passing:
             return "Try again later, or raise max_retries=."
         return "Check the model's name and settings."
+
+
+def broken_call(*reasons: object, has_calls: bool) -> str:
+    """The finish reason, if it says that a call was malformed or promises one that isn't there."""
+    for reason in map(str, reasons):
+        promised = re.fullmatch(r"(?:tool|function)[_-]?(?:calls?|use)", reason, re.I)
+        if _BROKEN_CALL.search(reason) or (promised and not has_calls):
+            return reason[:200]
+    return ""
 
 
 def _scrubbed(text: str, secrets: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
-from legionpy._models.failures import Failure
+from legionpy._models.failures import Failure, broken_call
 from legionpy._models.history import Json, count, data_url, tool_request
 from legionpy._models.protocol import Message, Reply, Request, Usage
 
@@ -17,13 +17,17 @@ _FINISHES: dict[str, Literal["length", "refusal"]] = {
     "max_tokens": "length",
     "content_filter": "refusal",
 }
+_REASONS = ("finish_reason", "native_finish_reason")  # OpenRouter passes on the provider's own
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+# A call that the agent read from a reply's text has neither of these, and some models demand one.
+_STAND_INS = ("thought_signature", "reasoning_content")
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class _Chunks(Collector):
     def __init__(self) -> None:
         self._response: Json = {}
-        self._finish: str | None = None
+        self._finish: Json = {}
         self._texts: dict[str, list[str]] = {}
         self._message: Json = {"tool_calls": []}
         self._calls: dict[object, Json] = {}
@@ -35,7 +39,7 @@ class _Chunks(Collector):
         choice: Json = next((c for c in event.get("choices") or () if not c.get("index")), {})
         if choice.get("error"):
             raise Failure.from_body(choice)
-        self._finish = choice.get("finish_reason") or self._finish
+        self._finish |= {name: choice[name] for name in _REASONS if choice.get(name)}
         delta = choice.get("delta") or {}
         text, reasoning = _texts(delta)
         field = "reasoning_content" if delta.get("reasoning_content") else "reasoning"
@@ -43,7 +47,7 @@ class _Chunks(Collector):
         for name, piece in pieces.items():
             if piece:
                 self._texts.setdefault(name, []).append(piece)
-        for call in delta.get("tool_calls") or ():
+        for call in _calls(delta):
             self._add_call(call)
         for detail in delta.get("reasoning_details") or ():
             self._add_detail(detail)
@@ -86,10 +90,10 @@ class _Chunks(Collector):
                 )
 
     def response(self) -> Json:
-        if not self._finish:
+        if "finish_reason" not in self._finish:
             raise Failure.cut_short()
         message = self._message | {name: "".join(texts) for name, texts in self._texts.items()}
-        return self._response | {"choices": [{"message": message, "finish_reason": self._finish}]}
+        return self._response | {"choices": [{"message": message, **self._finish}]}
 
 
 class OpenAIChat(Adapter):
@@ -104,7 +108,7 @@ class OpenAIChat(Adapter):
     def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
         system = [{"role": "system", "content": request.system}] if request.system else []
         body: Json = {
-            "messages": system + [_message(message) for message in request.messages],
+            "messages": system + [_message(message, quirks) for message in request.messages],
             "temperature": request.temperature,
             self._cap_name(quirks): cap,
         }
@@ -132,16 +136,21 @@ class OpenAIChat(Adapter):
         unknown = failure.refuses("unsupported", "unrecognized", "unknown", "not permitted")
         if name in body and "cap name" not in quirks.refused and unknown and failure.refuses(name):
             return replace(quirks, refused=quirks.refused | {"cap name"})
+        for field in _STAND_INS:
+            is_missing = failure.refuses(field) and failure.refuses("missing", "passed back")
+            if is_missing and f"no {field}" not in quirks.refused:
+                return replace(quirks, refused=quirks.refused | {f"no {field}"})
         return super()._adjusted(quirks, failure, request, body)
 
     def _reply(self, response: Json) -> Reply:
         choice = response["choices"][0]
         reason = str(choice.get("finish_reason")).lower()
-        if choice.get("error") or reason in _BROKEN_OFF:
-            raise Failure.from_body(choice.get("error") or f"the reply broke off ({reason})")
         message = choice.get("message") or {}
+        calls = _calls(message)
+        broken = broken_call(*map(choice.get, _REASONS), has_calls=bool(calls))
+        if not broken and (choice.get("error") or reason in _BROKEN_OFF):
+            raise Failure.from_body(choice.get("error") or f"the reply broke off ({reason})")
         text, reasoning = _texts(message)
-        calls = message.get("tool_calls") or ()
         requests = tuple(
             tool_request(c.get("id"), c["function"].get("name"), c["function"].get("arguments"))
             for c in calls
@@ -153,15 +162,17 @@ class OpenAIChat(Adapter):
             if call.get("extra_content")
         }
         native = {"from": self._signature, "fields": fields, "calls": extras}
+        finish: Literal["stop", "length", "refusal"] = _FINISHES.get(reason.split(":")[0], "stop")
         return Reply(
             text or str(message.get("refusal") or ""),
             reasoning,
             requests,
-            "refusal" if message.get("refusal") else _FINISHES.get(reason.split(":")[0], "stop"),
+            "refusal" if message.get("refusal") else "stop" if broken else finish,
             _usage(response.get("usage")),
             native if fields or extras else None,
             str(response.get("model") or self.name),
             str(response.get("id") or ""),
+            broken,
         )
 
 
@@ -181,7 +192,7 @@ class Gemini(OpenAIChat):
     _service = services.GEMINI
 
 
-def _message(message: Message) -> Json:
+def _message(message: Message, quirks: Quirks) -> Json:
     if message.role == "tool":
         return {"role": "tool", "tool_call_id": message.request_id, "content": message.text}
     result: Json = {"role": message.role, "content": message.text}
@@ -195,8 +206,24 @@ def _message(message: Message) -> Json:
         call = {"id": request.id, "type": "function", "function": function}
         if request.id in native["calls"]:
             call["extra_content"] = native["calls"][request.id]
+        elif "no thought_signature" in quirks.refused and not native["calls"]:
+            call["extra_content"] = _UNSIGNED
         result.setdefault("tool_calls", []).append(call)
+    if message.tool_requests and "no reasoning_content" in quirks.refused:
+        result["reasoning_content"] = ""
     return {**result, **native["fields"]}
+
+
+def _calls(message: Json) -> list[Json]:
+    """Those of a message or a delta, with the legacy and the free-form kind in the usual form."""
+    calls = list(message.get("tool_calls") or ())
+    if not calls and any((message.get("function_call") or {}).values()):
+        return [{"function": message["function_call"]}]
+    for index, call in enumerate(calls):
+        if custom := call.get("custom"):
+            function = {"name": custom.get("name"), "arguments": custom.get("input")}
+            calls[index] = call | {"function": function}
+    return calls
 
 
 def _texts(message: Json) -> tuple[str, str]:

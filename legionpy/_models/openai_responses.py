@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
-from legionpy._models.failures import Failure
+from legionpy._models.failures import Failure, broken_call
 from legionpy._models.history import Json, count, data_url, in_order, tool_request
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
@@ -112,16 +112,22 @@ class OpenAIResponses(Adapter):
                 texts.append(f"\n\n{text}" if text and any(texts) else text)
                 layout.append({"chars": len(texts[-1]), "phase": item.get("phase")})
                 finish = "refusal" if any(part.get("refusal") for part in parts) else finish
-            elif item["type"] == "function_call":
-                calls.append(tool_request(item.get("call_id"), item["name"], item.get("arguments")))
+            elif item["type"] in ("function_call", "custom_tool_call"):
+                arguments = item.get("arguments", item.get("input"))
+                calls.append(tool_request(item.get("call_id"), item["name"], arguments))
                 layout.append({})
             elif item["type"] == "reasoning":
                 thoughts += [part["text"] for part in item.get("summary") or parts]
                 if item.get("encrypted_content") or parts:  # a bare id names nothing stored
                     block = {name: item[name] for name in _REASONING_FIELDS if item.get(name)}
                     layout.append({"block": {"summary": [], **block}})
-        if status == "incomplete":
-            reason = (response.get("incomplete_details") or {}).get("reason")
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        broken = broken_call(reason, has_calls=bool(calls))
+        # A built-in tool that the server didn't run: one that it did is followed by a message.
+        last = response["output"][-1]["type"] if response["output"] else ""
+        if last.endswith("_call") and not calls:
+            broken = last
+        if status == "incomplete" and not broken:
             finish = "refusal" if reason == "content_filter" else "length"
         has_native = any(part.get("block") or part.get("phase") for part in layout)
         return Reply(
@@ -133,6 +139,7 @@ class OpenAIResponses(Adapter):
             {"from": self._signature, "layout": layout} if has_native else None,
             str(response.get("model") or self.name),
             str(response.get("id") or ""),
+            broken,
         )
 
 

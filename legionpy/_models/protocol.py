@@ -122,6 +122,9 @@ class Reply:
     native: Any = None
     model: str = ""
     id: str = ""
+    # A tool call that the model tried and that came to nothing: as it was written, or else the
+    # provider's word for it. The text is then no answer.
+    broken_call: str = ""
 
 
 @runtime_checkable
