@@ -15,6 +15,7 @@ from legionpy._agent.conversation import Conversation
 from legionpy._agent.custody import Custody
 from legionpy._agent.driver import Driver
 from legionpy._agent.output import Output
+from legionpy._agent.parked import Parked
 from legionpy._agent.pool import WorkerPool
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup, check_examples, optional
@@ -95,6 +96,7 @@ class Agent:
             approver=approver,
             context_for=context_for,
             pool=WorkerPool(max_workers, idle_seconds),
+            parked=Parked(),
             trace_content=trace_content,
         )
         self._owns_store = store is not None and not isinstance(store, Store)
@@ -180,6 +182,7 @@ class Agent:
             driver.close()
         self._unstored.clear()
         self._setup.pool.close()
+        self._setup.parked.close()
         # A tool that is still running needs the store for its outcome. It then closes by itself.
         if self._store and self._owns_store and not any(d.custody.running for d in drivers):
             self._store.close()

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,13 +20,13 @@ from legionpy._gate.scope import Scope
 from legionpy._journal.entries import TurnReopened, TurnStarted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord, random_id
-from legionpy._limits import Account
+from legionpy._limits import MEGABYTE, Account
 from legionpy._prompts import paragraphs
 from legionpy._prompts.observation import describe_inputs
 from legionpy._results import Result, result_of
 from legionpy._runtime import Runtime, Stop
 from legionpy._sandbox.inputs import check_context, decode_value, encode_inputs
-from legionpy._sandbox.session import Session, reset_variables
+from legionpy._sandbox.session import Session, end_blocks, reset_variables
 from legionpy._text import storable
 from legionpy._tools import Crossing, Offering, plain
 from legionpy._tracing import Tracing
@@ -38,7 +39,10 @@ class Driver:
         self.children: dict[str, Any] = {}
         self._can_pause = can_pause
         self._selection = Selection(setup)
-        self._crossing = Crossing()
+        self._crossing = setup.parked.find(custody) or Crossing(
+            setup.sandbox.limits.journal_mb * MEGABYTE
+        )
+        self._crossing.originals.recall = partial(_sent_records, weakref.ref(custody))
         self._session = Session(
             setup.sandbox, keeps_earlier_inputs=setup.variables == "conversation"
         )
@@ -98,6 +102,7 @@ class Driver:
             if not journal.turns or journal.turn.ended:
                 return
         cancel_turn(self.custody, "The turn was cancelled.")
+        self.setup.parked.release(self.custody, "The turn was cancelled.")
 
     def results(self) -> list[Result]:
         with self.custody.reading() as journal:
@@ -117,6 +122,8 @@ class Driver:
     def _drop_workers(self) -> None:
         self._closing = False
         self.setup.pool.drop(self)
+        if self.custody.store is None and self.custody.parent is None:
+            self.setup.parked.release(self.custody, "The conversation was closed.")
         for child in list(self.children.values()):
             child.close()
 
@@ -190,7 +197,7 @@ class Driver:
                 f"Conversation {self.custody.id!r} is an MCP client's. Use another id."
             )
         offering, origins, brought = self._selection.for_new_turn(ask, journal.turns)
-        inputs = encode_inputs(ask.inputs, self._crossing, offering, setup.sandbox)
+        inputs, sent = encode_inputs(ask.inputs, self._crossing, offering, setup.sandbox)
         system = setup.system_prompt(offering)
         extras = [*(c.prompt() for c in ask.components), describe_inputs(ask.inputs or {})]
 
@@ -210,6 +217,7 @@ class Driver:
                 tools=origins,
                 without=ask.without,
                 budget=ask.budget,
+                origins=sent,
             )
             journal.stage(started)
             if journal.history is None or setup.variables != "conversation":
@@ -271,9 +279,16 @@ class Driver:
         self._decode = partial(decode_value, crossing=self._crossing, offering=offering)
         tracing.emit(events.TurnStarted, turn.started.task)
         with tracing.span("invoke_agent", name, {"agent.name": name}) as span:
-            with self.worker(runtime.stop) as session:
-                loop = Loop(self.setup, scope, session, self._decode)
-                loop.run()
+            self.setup.parked.remove(self.custody)
+            try:
+                with self.worker(runtime.stop) as session:
+                    loop = Loop(self.setup, scope, session, self._decode)
+                    loop.run()
+            finally:
+                if turn.status == "paused":
+                    self.setup.parked.add(self.custody, self._crossing)
+                else:
+                    end_blocks(scope, "The turn was stopped.")
             if turn.ended:
                 cancel_children(turn, self.custody.store)
             result = self.result(turn, loop.answer)
@@ -322,6 +337,11 @@ class Driver:
             return output.from_value(self._decode(ended.answer))
         except Exception:  # the output type has changed since; the data is still of use
             return plain(ended.answer)
+
+
+def _sent_records(custody: "weakref.ref[Custody]") -> Iterable[tuple[bytes, bytes, bytes]]:
+    """Weakly, so that the objects of a paused turn don't keep its whole journal in memory."""
+    return found.journal.sent_records() if (found := custody()) else ()
 
 
 def _should_go_on(turn: TurnRecord, journal: Journal) -> bool:

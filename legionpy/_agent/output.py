@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from legionpy._errors import ConfigError
 from legionpy._text import one_line
+from legionpy._tools.metering import TooCostly, Validator
+from legionpy._tools.validation import supported
 from legionpy._tracing import logger
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ def _blaming_the_answer() -> Iterator[None]:
         yield
     except WrongAnswer:
         raise
+    except TooCostly as error:
+        raise WrongAnswer(f"- the answer: {error}") from None
     except Exception as error:
         from pydantic import PydanticUserError
 
@@ -57,6 +61,12 @@ class Output:
             schema = {"description": f"a {getattr(self._kind, '__name__', self._kind)}"}
         return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
 
+    @cached_property
+    def _validator(self) -> Validator:
+        assert self._adapter
+        self._adapter.validator.title  # noqa: B018 (builds it, if a name was undefined at first)
+        return Validator(self._adapter.core_schema, self._adapter.validator)
+
     @_blaming_the_answer()
     def from_value(self, value: Any) -> Any:
         if self._adapter is None:
@@ -64,12 +74,12 @@ class Output:
         from pydantic import ValidationError
 
         try:
-            return self._adapter.validate_python(value, from_attributes=True)
+            return self._validator.validate_python(value, from_attributes=True)
         except ValidationError as error:
             reason = _reason(error)
         # Strict types take only their own instances, which a snippet can't make, or JSON.
         try:
-            return self._adapter.validate_json(json.dumps(value))
+            return self._validator.validate_json(json.dumps(value))
         except (TypeError, ValueError):
             raise WrongAnswer(reason) from None
 
@@ -82,12 +92,12 @@ class Output:
         fenced = _FENCED.search(text)
         try:
             if self._kind is not str:
-                return self._adapter.validate_json(fenced[1] if fenced else text)
+                return self._validator.validate_json(fenced[1] if fenced else text)
             return text
         except ValidationError as error:
             as_json = error
         try:
-            return self._adapter.validate_python(text)
+            return self._validator.validate_python(text)
         except ValidationError as as_text:
             was_json = as_json.errors()[0]["type"] != "json_invalid"
             raise WrongAnswer(_reason(as_json if was_json else as_text)) from None
@@ -100,6 +110,7 @@ def _adapter_for(kind: Any) -> "TypeAdapter[Any]":
     is_hint = type(kind).__module__ in ("typing", "types", "typing_extensions")
     if not (is_hint or isinstance(kind, type)):
         raise ConfigError(problem)
+    kind = supported(kind)
     try:
         try:
             return TypeAdapter(kind)

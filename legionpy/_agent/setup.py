@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from legionpy import _models, _prompts
 from legionpy._agent.output import Output
+from legionpy._agent.parked import Parked
 from legionpy._agent.pool import WorkerPool
 from legionpy._errors import ConfigError
 from legionpy._gate.hooks import Hook
@@ -51,6 +52,7 @@ class Setup:
     approver: Approver | None
     context_for: Callable[[str], Any] | None
     pool: WorkerPool
+    parked: Parked
     trace_content: bool
 
     def __post_init__(self) -> None:

@@ -14,10 +14,11 @@ from legionpy._journal.entries import CallFinished, CallHeld, CallMade, CallRele
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._results import ToolCall, call_of
-from legionpy._tools import Operation
+from legionpy._tools import Exchange, Operation
 from legionpy._tools.canonical import canonical
 from legionpy_sandbox import wire
 from legionpy_sandbox.protocol import HELP, Call, Failure
+from legionpy_sandbox.snapshot import Snapshot
 
 NAME_CHARS = 300
 _NO_CALLS_LEFT = "This run has used all its tool calls. It was not run."
@@ -90,21 +91,22 @@ class Gate:
             return self._help(made)
         if self._closed:
             raise Refusal("PermissionError", self._closed)
-        operation, arguments = self._validate(call)
+        exchange = Exchange(scope.crossing, scope.offering)
+        operation, arguments = self._validate(call, exchange)
         if record is None and self.step.snippet is None:
             made.name = operation.name  # not the spelling that a provider required
         repeatable = operation.read_only or operation.idempotent
         if record and record.started and not (repeatable and (made.read_only or made.idempotent)):
             return self._settle(made, unknown_outcome(made))
         if scope.hooks:
-            arguments = self._past_hooks(operation, arguments, made)
+            arguments = self._past_hooks(operation, arguments, made, exchange)
         if record is None:
             made.arguments = self._encode(arguments)
             made.read_only, made.idempotent = operation.read_only, operation.idempotent
         else:
-            arguments = self._as_recorded(operation, arguments, made)
+            arguments = self._as_recorded(operation, arguments, made, exchange)
             if record.started:
-                return Admitted(scope, record, operation, arguments)
+                return Admitted(scope, record, operation, arguments, exchange)
 
         warning = record.holds[0].question if record and record.holds else ""
         journal = scope.journal
@@ -113,9 +115,9 @@ class Gate:
             self._retries = self._retries or Retries(scope, self.step)
             if (done := self._retries.salvaged(operation, made)) and done.finished:
                 made.key, was = done.key, done.finished
-                return self._settle(
-                    made, CallFinished(made.index, "reused", was.value, was.failure)
-                )
+                reused = CallFinished(made.index, "reused", was.value, was.failure)
+                reused.changes = was.changes
+                return self._settle(made, reused)
             if doubtful := self._retries.in_doubt(operation, made):
                 made.key, warning = doubtful.key, "" if repeatable else _IN_DOUBT
             elif self._retries.may_repeat_by_handle(operation, made):
@@ -136,29 +138,33 @@ class Gate:
             journal.append(made)
         else:
             journal.append(CallReleased(made.index))
-        return Admitted(scope, self.step.calls[made.index], operation, arguments)
+        return Admitted(scope, self.step.calls[made.index], operation, arguments, exchange)
 
-    def _validate(self, call: Call) -> tuple[Operation, dict[str, Any]]:
+    def _validate(self, call: Call, exchange: Exchange) -> tuple[Operation, dict[str, Any]]:
         scope = self.scope
         try:
             operation = scope.offering.operation(call.name[:NAME_CHARS])
-            args, kwargs = scope.crossing.decode(call.arguments, scope.offering)
+            args, kwargs = exchange.decode(call.arguments)
             if type(args) not in (list, tuple) or type(kwargs) is not dict:
                 raise TypeError("The arguments of the call are malformed.")
+            exchange.positional = len(args)
             return operation, operation.validate(args, kwargs)
         except Exception as error:
             raise _refusal_for(error) from None
 
     def _past_hooks(
-        self, operation: Operation, arguments: dict[str, Any], made: CallMade
+        self, operation: Operation, arguments: dict[str, Any], made: CallMade, exchange: Exchange
     ) -> dict[str, Any]:
-        call = ToolCall(operation.name, arguments)
+        call, before = ToolCall(operation.name, arguments), Snapshot(arguments)
         reason = run_hooks(self.scope.hooks, "before_call", call, self.scope.runtime)
         if reason is not None:
             made.arguments = made.arguments or self._encode(arguments)
             raise Refusal("PermissionError", f"{operation.name} was denied. {reason}")
         try:
-            return operation.revalidate(call.arguments)
+            if before.matches(call.arguments):
+                return call.arguments
+            exchange.withheld = frozenset(before.changed(call.arguments))
+            return operation.validate_named(call.arguments, again=True)
         except Exception as error:
             raise _refusal_for(error) from None
 
@@ -185,19 +191,22 @@ class Gate:
         return value
 
     def _as_recorded(
-        self, operation: Operation, arguments: dict[str, Any], made: CallMade
+        self, operation: Operation, arguments: dict[str, Any], made: CallMade, exchange: Exchange
     ) -> dict[str, Any]:
         """An approval or an idempotency key covers the recorded arguments and no others."""
         recorded = canonical(wire.decode(made.arguments))
         if canonical(wire.decode(self._encode(arguments))) == recorded:
             return arguments
+        changed = f"It was not run: {made.name} or its arguments have changed since it was called."
+        if exchange.holds_originals():  # on a copy, the call would miss the object that it is for
+            raise Refusal("PermissionError", changed)
         try:
-            scope = self.scope
-            arguments = operation.revalidate(scope.crossing.decode(made.arguments, scope.offering))
+            stored = exchange.decode(made.arguments, trusted=True)
+            arguments = operation.validate_named(stored, again=True)
         except Exception as error:
             raise _refusal_for(error) from None
         if canonical(wire.decode(self._encode(arguments))) != recorded:
-            raise Refusal("PermissionError", f"{made.name} has changed since the call was made.")
+            raise Refusal("PermissionError", changed)
         return arguments
 
     def _needs_approval(self, operation: Operation, arguments: dict[str, Any]) -> bool:
@@ -263,7 +272,7 @@ class Gate:
 class JsonGate(Gate):
     """The same gate, for calls whose arguments are the JSON text that a model wrote."""
 
-    def _validate(self, call: Call) -> tuple[Operation, dict[str, Any]]:
+    def _validate(self, call: Call, exchange: Exchange) -> tuple[Operation, dict[str, Any]]:
         try:
             operation = self.scope.offering.json_operation(call.name[:NAME_CHARS])
             try:
@@ -272,7 +281,7 @@ class JsonGate(Gate):
                 raise ValueError(f"The arguments are not valid JSON: {error}.") from None
             if not isinstance(arguments, dict):
                 raise TypeError("The arguments must be a JSON object of names and values.")
-            return operation, operation.revalidate(arguments)
+            return operation, operation.validate_named(arguments)
         except Exception as error:
             raise _refusal_for(error) from None
 

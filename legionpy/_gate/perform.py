@@ -1,9 +1,8 @@
 """Runs a call whose intent is stored, and stores its outcome."""
 
 import inspect
-from functools import partial
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any
 
 from legionpy import events
 from legionpy._gate.current import CurrentCall, running_call
@@ -15,21 +14,29 @@ from legionpy._limits import MEGABYTE
 from legionpy._results import ToolCall, call_of
 from legionpy._runtime import Stopped, nesting
 from legionpy._text import clip, storable
-from legionpy._tools import Operation
+from legionpy._tools import Exchange, Operation
+from legionpy._tools.exchange import NotCarriedBack
+from legionpy._tools.operation import SELF
 from legionpy_sandbox.protocol import Failure
 
 _DATA = frozenset({type(None), bool, int, float, str, list, dict})  # quick to tell from awaitables
 
 
 class Admitted:
-    __slots__ = ("_arguments", "_record", "_scope", "operation")
+    __slots__ = ("_arguments", "_exchange", "_record", "_scope", "operation")
 
     def __init__(
-        self, scope: Scope, record: CallRecord, operation: Operation, arguments: dict[str, Any]
+        self,
+        scope: Scope,
+        record: CallRecord,
+        operation: Operation,
+        arguments: dict[str, Any],
+        exchange: Exchange,
     ) -> None:
         self._scope = scope
         self._record = record
         self._arguments = arguments
+        self._exchange = exchange
         self.operation = operation
 
     def perform(self, on_pool: bool = False) -> CallFinished | None:
@@ -48,78 +55,101 @@ class Admitted:
             return finished
 
     def _perform(self, on_pool: bool) -> CallFinished | None:
-        scope, index = self._scope, self._record.made.index
+        scope = self._scope
         current = CurrentCall(scope, self._record)
-        result, failure, value = None, None, b""
-        how: Literal["returned", "raised"] = "returned"
+        finished = CallFinished(self._record.made.index, "returned")
+        # The result travels in this list alone, so that the exchange can tell who else holds it.
+        result: list[Any] = []
+        is_withheld = False
         started = perf_counter()
         call_token, nesting_token = running_call.set(current), nesting.set(nesting.get() + 1)
         try:
             try:
-                result = self._invoke(on_pool)
+                self._invoke(on_pool, result)
             except Exception as error:
-                how, failure = "raised", self.operation.failure(error)
-                failure.message = storable(failure.message)
-            seconds = perf_counter() - started
-            if scope.hooks:
-                result, failure = self._after_hooks(how, result, failure, seconds)
+                finished.how, finished.failure = "raised", self.operation.failure(error)
+                finished.failure.message = storable(finished.failure.message)
+                if scope.crossing.contexts.open:
+                    scope.crossing.contexts.last_error = error
+            finished.seconds = perf_counter() - started
+            is_withheld = bool(scope.hooks) and not self._after_hooks(finished, result)
         except Waiting as waiting:
             if self._record.finished is None:
-                scope.journal.append(CallHeld(index, waiting.holds, current._spent))
+                scope.journal.append(CallHeld(finished.index, waiting.holds, current._spent))
             return None
         finally:
             nesting.reset(nesting_token)
             running_call.reset(call_token)
-        if failure is None:
-            value, failure = self._encode(result)
-        finished = CallFinished(index, how, value, failure, seconds, current._spent)
+        if not is_withheld:
+            self._encode(finished, result)
+        finished.spent = current._spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
         if self._record.finished is None:
             scope.journal.append(finished)
         return finished
 
-    def _invoke(self, on_pool: bool) -> Any:
+    def _invoke(self, on_pool: bool, result: list[Any]) -> None:
         runtime, operation = self._scope.runtime, self.operation
-        if on_pool or operation.is_async or not runtime.hands_over:
-            result = operation.invoke(self._arguments)
-        else:
-            result = runtime.on_caller(partial(operation.invoke, self._arguments))
-        if type(result) not in _DATA and inspect.isawaitable(result):
-            return runtime.wait(result, finish_if_suspended=True)
-        return result
 
-    def _after_hooks(
-        self, how: Literal["returned", "raised"], result: Any, failure: Failure | None, took: float
-    ) -> tuple[Any, Failure | None]:
+        def invoke() -> None:
+            self._arguments = self._exchange.begin(operation, self._arguments)
+            result.append(operation.invoke(self._arguments))
+
+        async def finish() -> None:
+            result.append(await result.pop())
+
+        if on_pool or operation.is_async or not runtime.hands_over:
+            invoke()
+        else:
+            runtime.on_caller(invoke)
+        if type(result[0]) not in _DATA and inspect.isawaitable(result[0]):
+            runtime.wait(finish(), finish_if_suspended=True)
+        if operation.entry.name == "__enter__":
+            self._scope.crossing.contexts.enter(self._arguments[SELF])
+
+    def _after_hooks(self, finished: CallFinished, result: list[Any]) -> bool:
+        """False if they withhold the outcome."""
+        name, failure = self.operation.name, finished.failure
         error = f"{failure.name}: {failure.message}" if failure else None
-        call = ToolCall(self.operation.name, self._arguments, result, error, took, how)
+        value = result.pop() if result else None
+        call = ToolCall(name, self._arguments, value, error, finished.seconds, finished.how)
         try:
             reason = run_hooks(self._scope.hooks, "after_call", call, self._scope.runtime)
         except Stopped:
             reason = "The turn was stopped."  # the tool did run, and that must be recorded
         if reason is not None:
-            message = f"{self.operation.name} ran, but its result is withheld. {reason}"
-            return None, failure_of("PermissionError", message)
-        if call.error is None:
-            return call.result, None
-        return None, failure if call.error == error else failure_of("RuntimeError", str(call.error))
+            message = f"{name} ran, but its result is withheld. {reason}"
+            finished.failure = failure_of("PermissionError", message)
+        elif call.error is None:
+            finished.failure = None
+            result.append(call.result)
+        elif call.error != error:
+            finished.failure = failure_of("RuntimeError", str(call.error))
+        return reason is None
 
-    def _encode(self, result: Any) -> tuple[bytes, Failure | None]:
-        scope, name = self._scope, self.operation.name
+    def _encode(self, finished: CallFinished, result: list[Any]) -> None:
+        name, most = self.operation.name, self._scope.limits.message_mb
+        self._arguments = {}
         try:
-            value = scope.crossing.encode(result, scope.offering, self.operation)
+            value, changes, origins = self._exchange.end(self.operation, result)
+        except NotCarriedBack as error:
+            finished.failure = finished.failure or failure_of(
+                "RuntimeError", f"{name} ran, but {error}"
+            )
+            return
         except Exception as error:
             reason = self.operation.failure(error).message
-            return b"", failure_of(
-                "TypeError", f"{name} ran, but its result can't be used. {reason}"
-            )
-        if len(value) > scope.limits.message_mb * MEGABYTE:
-            return b"", failure_of(
-                "ValueError",
-                f"{name} ran, but its result of {len(value) / MEGABYTE:,.1f} MB is over the limit "
-                f"of {scope.limits.message_mb} MB. Ask for less at a time.",
-            )
-        return value, None
+            message = f"{name} ran, but its result can't be used. {reason}"
+            finished.failure = finished.failure or failure_of("TypeError", message)
+            return
+        if (size := (len(value) + len(changes)) / MEGABYTE) <= most:
+            finished.value, finished.changes, finished.origins = value, changes, origins
+            return
+        finished.failure = finished.failure or failure_of(
+            "ValueError",
+            f"{name} ran, but its result of {size:,.1f} MB is over the limit of {most} MB. "
+            "Ask for less at a time.",
+        )
 
 
 def failure_of(kind: str, message: str) -> Failure:

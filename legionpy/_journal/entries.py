@@ -1,4 +1,4 @@
-"""The entries of the log: stored format 1.
+"""The entries of the log: stored format 2, of which format 1 is a part.
 
 They are stored for good, as JSON. A field may be added with a default; nothing may be renamed,
 removed or given another meaning. `bytes` fields hold values in the wire format unless noted.
@@ -37,6 +37,7 @@ class TurnStarted(_Entry):
     tools: tuple[ToolOrigin, ...] = ()
     without: tuple[str, ...] = ()  # functions switched off for this turn, as "shop.refund"
     budget: Budget | None = None
+    origins: bytes = b""  # of the records in `inputs`
 
 
 class ModelReplied(_Entry):
@@ -98,6 +99,7 @@ class ToolsOffered(_Entry):
 
 class SnippetStarted(_Entry):
     code: str
+    rules: int = 1  # those of the sandbox that it ran under
 
 
 class ClockRead(_Entry):
@@ -181,6 +183,8 @@ class CallFinished(_Entry):
     failure: Failure | None = None
     seconds: float = 0
     spent: Spent | None = None
+    changes: bytes = b""  # for the worker: Changes, in MessagePack
+    origins: bytes = b""  # for the host: what it needs to know these records again, in MessagePack
 
 
 Entry = (

@@ -1,7 +1,7 @@
 """The journal: appends entries, keeps the records current, and hands the entries to a store."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -41,6 +41,19 @@ class Journal:
     @property
     def turn(self) -> TurnRecord:
         return self.turns[-1]
+
+    def sent_records(self) -> Iterator[tuple[bytes, bytes, bytes]]:
+        """The origins of each message of records that a worker was sent, with its two parts."""
+        turns = [item for turn in self.turns for item in (turn.started, *turn.steps)]
+        for item in [
+            *turns,
+            *(self.history.items if self.history and not self.keeps_turns else ()),
+        ]:
+            if isinstance(item, entries.TurnStarted) and item.origins:
+                yield item.origins, item.inputs, b""
+            for call in list(item.calls.values()) if isinstance(item, StepRecord) else ():
+                if call.finished and call.finished.origins:
+                    yield call.finished.origins, call.finished.value, call.finished.changes
 
     def load(self, documents: Iterable[bytes]) -> None:
         for document in documents:
@@ -212,6 +225,7 @@ class Journal:
     def _call_held(self, entry: entries.CallHeld) -> None:
         call = self._step.calls[entry.index]
         call.holds = entry.holds
+        call.was_held |= bool(entry.holds)
         if entry.spent:
             self._spend(call, entry.spent)
 
@@ -236,7 +250,7 @@ class Journal:
     def _call_finished(self, entry: entries.CallFinished) -> None:
         call = self._step.calls[entry.index]
         call.finished = entry
-        self._step.size += len(entry.value)
+        self._step.size += len(entry.value) + len(entry.changes) + len(entry.origins)
         if entry.spent:
             self._spend(call, entry.spent)
         if entry.how == "unknown" and not call.made.read_only:

@@ -23,6 +23,7 @@ class CallRecord:
 
     finished: entries.CallFinished | None = None
     holds: tuple[entries.Hold, ...] = ()
+    was_held = False
     spent: entries.Spent | None = None
     children: tuple[str, ...] = ()
 
@@ -68,6 +69,20 @@ class StepRecord:
     @property
     def is_open(self) -> bool:
         return (self.observed if self.replied else self.finished) is None
+
+    def waiting_calls(self) -> list[CallRecord]:
+        """Those that were held for a person and have no outcome, decided or not."""
+        return [call for call in self.calls.values() if call.was_held and not call.finished]
+
+    def open_blocks(self) -> list[CallRecord]:
+        """The calls that entered a `with` which no call has left."""
+        entered = []
+        for call in self.calls.values():
+            if call.made.name.endswith(".__enter__") and call.finished:
+                entered += [call] * (call.finished.how == "returned")
+            elif call.made.name.endswith(".__exit__") and call.started:
+                del entered[-1:]
+        return entered
 
     @property
     def usage(self) -> Usage:

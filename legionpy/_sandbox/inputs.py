@@ -24,10 +24,14 @@ def check_inputs(inputs: object) -> None:
 
 
 def encode_inputs(
-    inputs: Mapping[str, Any] | None, crossing: Crossing, offering: Offering, settings: Settings
-) -> bytes:
+    inputs: Mapping[str, Any] | None,
+    crossing: Crossing | None,
+    offering: Offering,
+    settings: Settings,
+) -> tuple[bytes, bytes]:
+    """Gives them with their origins. Without a `crossing`, they are for another process."""
     if inputs is None:
-        return b""
+        return b"", b""
     check_inputs(inputs)
     for name, value in inputs.items():
         _check_name(name, offering)
@@ -38,17 +42,23 @@ def encode_inputs(
                 f"The input {name!r} is a {type(value).__name__}, so the sandbox needs {library}. "
                 f'Pass allow=["{library}"].'
             )
+    data = origins = b""
     try:
-        data = crossing.encode(dict(inputs), offering) if inputs else b""
+        if inputs and crossing:
+            data, origins = crossing.encode_inputs(dict(inputs), offering)
+        elif inputs:
+            data = Crossing().encode(dict(inputs), offering)
     except (TypeError, ValueError) as error:
-        name = next((n for n in inputs if not _crosses(inputs[n], crossing, offering)), "")
+        name = next(
+            (n for n in inputs if not _crosses(inputs[n], crossing or Crossing(), offering)), ""
+        )
         raise ConfigError(f"The input {name!r} can't be copied into the sandbox. {error}") from None
     if len(data) > settings.limits.message_mb * MEGABYTE:
         raise ConfigError(
             f"The inputs take {len(data) / MEGABYTE:,.1f} MB, over the limit of "
             f"{settings.limits.message_mb} MB. Raise Limits(message_mb=...), or pass less."
         )
-    return data
+    return data, origins
 
 
 def _check_name(name: object, offering: Offering) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 from time import monotonic
 
+from legionpy._gate import weights
 from legionpy._gate.calls import OpenCalls
 from legionpy._gate.gate import NAME_CHARS
 from legionpy._journal.entries import ClockRead
@@ -16,6 +17,7 @@ from legionpy_sandbox.protocol import Call, Done, HostMessage, Outcome, Problem,
 from legionpy_sandbox.wire import WireError
 
 _GRACE_SECONDS = 0.3  # for an interrupted worker to say where it was
+_LOADING_SECONDS = 2  # for the host to import what it checks arguments with
 _SPARE_CALLS = 200  # refusals past the limit that a snippet may shrug off before it is stopped
 _MOST_VARIABLES = 1000
 _MOST_IMAGES = 50
@@ -75,7 +77,8 @@ class Link:
                 _match(step, calls.made, message.calls[: recorded - calls.made])
             self._check_volume(step, calls, len(message.calls))
             outcome = calls.next_outcome(message.calls)
-            self._outbox.append(Outcome(outcome.value, outcome.failure, calls.answered >= recorded))
+            live = calls.answered >= recorded
+            self._outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
 
         done = self._bounded(message)
         if done.fatal:
@@ -83,7 +86,19 @@ class Link:
         if calls.made < recorded:
             raise Diverged(f"step {step.number} made fewer tool calls when it was replayed")
         calls.finish_all()
+        if not weights.is_tiny(done.value):
+            self._weigh(done)
         return done
+
+    def _weigh(self, done: Done) -> None:
+        """Drops a value that the host has no room for, before it is stored or decoded."""
+        try:
+            weights.weight_of(done.value, "the answer", self._limits)
+        except WireError as error:
+            done.value = b""
+            if done.finished:
+                done.finished, done.text = False, None
+                done.problem = Problem("ValueError", str(error), hint=weights.ADVICE)
 
     def replay(self, step: StepRecord) -> None:
         """Runs a finished step again, with every call answered from the record."""
@@ -107,7 +122,7 @@ class Link:
             if outcome is None:
                 raise Diverged(f"step {step.number} waited for a call that is not on record")
             answered += 1
-            self._outbox.append(Outcome(outcome.value, outcome.failure, live=False))
+            self._outbox.append(Outcome(outcome.value, outcome.failure, False, outcome.changes))
         if message.fatal or made != len(step.calls) or message.digest != step.finished.digest:
             raise Diverged(f"step {step.number} gave other results when it was replayed")
 
@@ -115,7 +130,8 @@ class Link:
         assert step.snippet
         wants_value = step.replied is None  # a model is only ever shown the text
         readings = b"".join(step.readings)
-        self._outbox.append(Run(step.snippet.code, step.number, wants_value, replaying, readings))
+        code, rules = step.snippet.code, step.snippet.rules
+        self._outbox.append(Run(code, step.number, wants_value, replaying, readings, rules))
 
     def _check_volume(self, step: StepRecord, calls: OpenCalls, new: int) -> None:
         limits = self._limits
@@ -125,6 +141,9 @@ class Link:
             message = f"The step went on past its limit of {limits.tool_calls:,} tool calls."
             hint = "Fetch more in each call, or spread the work over several steps."
             raise Overrun(Problem("RuntimeError", message, hint=hint))
+        if calls.seconds > limits.seconds + _LOADING_SECONDS:
+            message = f"Checking the step's tool calls took over {limits.seconds:g} seconds."
+            raise Overrun(Problem("TimeoutError", message, hint="Send the tools less data."))
         if step.size > limits.journal_mb * MEGABYTE:
             message = f"The step's tool calls moved more than {limits.journal_mb} MB."
             raise Overrun(Problem("RuntimeError", message, hint="Ask the tools for less data."))
@@ -178,8 +197,9 @@ class Link:
 def _match(step: StepRecord, first: int, calls: list[Call]) -> None:
     for index, call in enumerate(calls, first):
         record = step.calls.get(index)
-        if not record or (record.made.name, record.made.raw) != (
-            call.name[:NAME_CHARS],
-            call.arguments,
+        if not (
+            record
+            and record.made.name == call.name[:NAME_CHARS]
+            and weights.stands_for(record.made.raw, call.arguments)
         ):
             raise Diverged(f"step {step.number} made a different tool call when it was replayed")

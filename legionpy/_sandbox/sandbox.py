@@ -17,7 +17,7 @@ from legionpy._gate.scope import Approver, CallersError, Scope
 from legionpy._journal.entries import TurnStarted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import random_id
-from legionpy._limits import Account, Budget, Limits
+from legionpy._limits import MEGABYTE, Account, Budget, Limits
 from legionpy._results import Step
 from legionpy._runtime import Runtime, Stop, Stopped, run_async, run_sync
 from legionpy._sandbox.inputs import check_context, decode_value, encode_inputs
@@ -53,7 +53,7 @@ class Sandbox:
         self._offering = Offering(tools, self._settings.info())
         self._hooks = check_hooks(hooks)
         self._approver = approver
-        self._crossing = Crossing()
+        self._crossing = Crossing(self._settings.limits.journal_mb * MEGABYTE)
         self._decode = partial(decode_value, crossing=self._crossing, offering=self._offering)
         self._id = random_id()
         self._children: dict[str, Any] = {}
@@ -63,6 +63,7 @@ class Sandbox:
 
         self._journal = Journal(keeps_turns=False)
         self._journal.stage(TurnStarted(self._id, time.time(), "repl"))
+        self._crossing.originals.recall = self._journal.sent_records
         reset_variables(self._journal)
         self._session = Session(self._settings)
         self.isolation = self._session.start_worker(self._journal, self._offering)
@@ -131,9 +132,10 @@ class Sandbox:
             self._running = runtime.stop
             if self._closed:
                 raise SandboxError("This sandbox is closed. Create a new one.")
-            if data := encode_inputs(inputs, self._crossing, self._offering, self._settings):
-                turn_id = self._journal.turn.started.id
-                self._journal.stage(TurnStarted(turn_id, time.time(), "repl", inputs=data))
+            data, origins = encode_inputs(inputs, self._crossing, self._offering, self._settings)
+            if data:
+                id, now = self._journal.turn.started.id, time.time()
+                self._journal.stage(TurnStarted(id, now, "repl", inputs=data, origins=origins))
             return self._step(code, context, runtime)
         finally:
             self._running = None

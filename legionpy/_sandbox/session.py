@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from time import perf_counter
 
 import msgspec
@@ -10,10 +11,11 @@ from legionpy import events
 from legionpy._gate.calls import OpenCalls
 from legionpy._gate.gate import Gate, close_open_calls
 from legionpy._gate.hooks import run_hooks
-from legionpy._gate.scope import Scope
+from legionpy._gate.perform import Admitted
+from legionpy._gate.scope import Paused, Scope
 from legionpy._journal import entries
 from legionpy._journal.log import Journal
-from legionpy._journal.records import History, StepRecord
+from legionpy._journal.records import CallRecord, History, StepRecord
 from legionpy._limits import MEGABYTE
 from legionpy._sandbox.link import Diverged, Link, Overrun
 from legionpy._sandbox.settings import Settings
@@ -26,6 +28,17 @@ from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.protocol import Problem
 
 _PYTHON = sys.version.split()[0]
+_BLOCK_ENDED = Problem(
+    "RuntimeError",
+    "The step was interrupted inside a `with` on a tool's object, and that block has ended.",
+    hint="What was done inside it may have been undone. Check before you do it again.",
+)
+_BLOCK_LEFT_OPEN = Problem(
+    "RuntimeError",
+    "A `with` on a tool's object was still open at the end of the step, so it was ended as by an "
+    "error.",
+    hint="What was done inside it may have been undone. Open and close it within one step.",
+)
 
 
 def reset_variables(journal: Journal, *, keep_earlier_inputs: bool = False) -> None:
@@ -38,6 +51,14 @@ def roll_back(journal: Journal, step: StepRecord, problem: Problem, **seen: obje
     close_open_calls(journal, step)
     finished = entries.SnippetFinished(problem=problem, rolled_back=True)
     journal.stage(msgspec.structs.replace(finished, variables=_variables(journal), **seen))
+
+
+def end_blocks(scope: Scope, reason: str) -> None:
+    """Ends each `with` that a snippet left open on a tool's object, as an error would."""
+    contexts = scope.crossing.contexts
+    if contexts.open:
+        scope.runtime.on_caller(partial(contexts.abort, reason))
+    contexts.last_error = None
 
 
 def _variables(journal: Journal) -> tuple[protocol.Variable, ...]:
@@ -94,7 +115,7 @@ class Session:
         assert journal.history
         if journal.history.manifest != self._manifest:
             journal.stage(entries.ToolsOffered(self._manifest))
-        journal.stage(entries.SnippetStarted(storable(code)))
+        journal.stage(entries.SnippetStarted(storable(code), protocol.RULES))
         step = journal.turn.steps[-1]
         if refusal:
             roll_back(journal, step, refusal)
@@ -107,9 +128,12 @@ class Session:
         journal = scope.journal
         scope.tracing.emit(events.SnippetStarted, step.code)
         started = perf_counter()
-        calls = OpenCalls(Gate(scope, step, closed))
+        gate = Gate(scope, step, closed)
+        calls, was_waiting = OpenCalls(gate), step.waiting_calls()
         try:
             try:
+                if step.calls and len(step.open_blocks()) > len(scope.crossing.contexts.open):
+                    raise Overrun(_BLOCK_ENDED)
                 done = self._execute(scope, step, calls)
             except BaseException:
                 self.discard_worker()
@@ -117,11 +141,22 @@ class Session:
             finally:
                 calls.close()
         except Overrun as overrun:
+            _carry_out(gate, was_waiting)
+            end_blocks(scope, overrun.problem.message)
             seconds = perf_counter() - started
             roll_back(journal, step, overrun.problem, seconds=seconds, stdout=overrun.stdout)
         except Diverged as divergence:
+            _carry_out(gate, was_waiting)
+            end_blocks(scope, "The step was stopped.")
             self._lose_variables(journal, step, str(divergence))
+        except BaseException as error:
+            if not isinstance(error, Paused):
+                end_blocks(scope, "The step was stopped.")
+            raise
         else:
+            if scope.crossing.contexts.open and not done.problem:
+                done.problem, done.finished = _BLOCK_LEFT_OPEN, False
+            end_blocks(scope, "The step ended inside the block.")
             if calls.made:
                 close_open_calls(journal, step)
             journal.stage(_finished(done, perf_counter() - started))
@@ -195,6 +230,19 @@ class Session:
         journal.history.variables = ()
         roll_back(journal, step, problem)
         reset_variables(journal, keep_earlier_inputs=self._keeps_earlier_inputs)
+
+
+def _carry_out(gate: Gate, waiting: list[CallRecord]) -> None:
+    """A decision is about a recorded call, so it holds even if the snippet can't go on.
+
+    Raises `Paused` while any of them is still undecided.
+    """
+    outcomes = []
+    for call in waiting:
+        outcome = gate.admit(call.made.index, protocol.Call(call.made.name, call.made.raw))
+        outcomes.append(outcome.perform() if isinstance(outcome, Admitted) else outcome)
+    if None in outcomes:
+        raise Paused
 
 
 def _recorded_libraries(history: History) -> set[str]:

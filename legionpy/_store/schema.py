@@ -63,7 +63,8 @@ _FORMAT_1 = (
     )""",
 )
 
-MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1]
+# Format 2 has the same tables. Its entries have fields that a reader of format 1 would ignore.
+MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1, ()]
 
 
 def pending(session: Session, name: str, *, exists: bool, create: bool) -> list[tuple[str, ...]]:

@@ -10,7 +10,6 @@ from legionpy._errors import ConfigError, LegionError, RateLimitError
 from legionpy._sandbox.inputs import encode_inputs
 from legionpy._temporal.inbox import Failure, Message
 from legionpy._text import storable
-from legionpy._tools import Crossing
 from legionpy_sandbox import wire
 
 _STAYS_HERE = {
@@ -32,7 +31,7 @@ def pack(
     if ask.inputs and setup.mode == "tools":
         raise ConfigError('inputs= become variables, so they need mode="code".')
     offering = setup.offer(setup.tools.exclude(ask.without)) if ask.without else setup.offering
-    inputs = encode_inputs(ask.inputs, Crossing(), offering, setup.sandbox)
+    inputs, _ = encode_inputs(ask.inputs, None, offering, setup.sandbox)
     if inputs:
         _unpack_inputs(inputs)
     return Message(

@@ -1,53 +1,34 @@
 """The host's objects as values on the wire, and back."""
 
 import os
-import re
+import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, MappingView, Set
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from enum import Enum
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from legionpy._tools import records
-from legionpy._tools.canonical import canonical
+from legionpy._tools.arrivals import MASKED, Arrivals
+from legionpy._tools.contexts import Contexts
 from legionpy._tools.discovery import enum_value
+from legionpy._tools.instances import AS_TEXT, COPIES, BadRecord, enum_traits, layout
 from legionpy._tools.masking import is_secret_object
 from legionpy._tools.operation import Operation, drain, is_plain_iterator
-from legionpy._tools.syntax import is_same
+from legionpy._tools.originals import Originals, Parcel
 from legionpy_sandbox import wire
-from legionpy_sandbox.wire import Carrier, Handle, Member, Record, WireError
+from legionpy_sandbox.wire import Carrier, Handle, Member, Record, Tracked, WireError
 
 if TYPE_CHECKING:
     from legionpy._tools.definition import ToolDefinition
     from legionpy._tools.offering import Offering
 
-MASKED = "**********"  # as pydantic prints a secret
-_AMBIGUOUS: dict[str, Any] = {}
-
-# For subclasses and close relatives of what crosses by copy. The first match is used.
-_COPIES: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
-    (str, str.__str__),
-    (int, int.__int__),
-    (float, float.__float__),
-    (bytes | memoryview, bytes),
-    (tuple, tuple),
-    (list | MappingView, list),
-    (Set, set),
-    (datetime, lambda moment: datetime.combine(moment.date(), moment.timetz())),
-    (date, lambda day: date(day.year, day.month, day.day)),
-    (time, lambda moment: time.fromisoformat(time.isoformat(moment))),
-    (timedelta, lambda span: timedelta(span.days, span.seconds, span.microseconds)),
-    (Decimal, Decimal),
-    (os.PathLike, os.fspath),
-    (re.Pattern, lambda pattern: pattern.pattern),
-)
-_AS_TEXT = ("ipaddress", "pydantic.networks", "pydantic_core", "pydantic_core._pydantic_core")
+_UNKNOWN = 1  # the ref of a record that nobody keeps, and whose fields aren't the whole of it
 
 
-class _DeadHandle(WireError):
-    """A WireError only so that it comes through the decoder as it is."""
+class _DeadHandle(LookupError):
+    pass
 
 
 class _Fields(dict[str, Any]):
@@ -58,31 +39,36 @@ class _Fields(dict[str, Any]):
 
 
 class Crossing:
-    """Holds the objects that one sandbox has handles to."""
+    """Holds the host's objects that one sandbox has been given."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int = 0) -> None:
+        """`most_bytes` of records are remembered, beyond those that the journal has."""
+        self.originals = Originals(most_bytes)
+        self.contexts = Contexts()
         self._lock = threading.Lock()
         self._objects: dict[str, object] = {}
         self._handles: dict[int, Handle] = {}  # by id(), which is safe while _objects holds them
-        self._classes: dict[str, type] = {}  # of records and enums that no tool offers
-        # The secret fields of the records that have crossed, to put back when they return.
-        self._withheld: dict[type, dict[object, dict[str, Any]]] = {}
+        self._classes: dict[str, type | None] = {}  # of records and enums that no tool offers
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether it has what the journal can't bring back."""
+        return bool(self._objects or self._classes or self.originals.has_batches)
 
     def encode(
         self,
         value: Any,
         offering: "Offering",
         operation: Operation | None = None,
-        *,
-        keeps_secrets: bool = True,
+        parcel: Parcel | None = None,
     ) -> bytes:
-        """Raises TypeError for a value that can't cross."""
+        """Raises TypeError for a value that can't cross. Its records go on the `parcel`."""
         converters: dict[type, Callable[[Any], Any]] = {}
 
         def convert(item: Any) -> Any:
             kind = type(item)
             if kind not in converters:
-                converters[kind] = self._converter(item, offering, operation, keeps_secrets)
+                converters[kind] = self._converter(item, offering, operation, parcel)
             return converters[kind](item)
 
         try:
@@ -90,8 +76,14 @@ class Crossing:
         except WireError as error:
             raise TypeError(str(error)) from None
 
+    def encode_inputs(self, inputs: dict[str, Any], offering: "Offering") -> tuple[bytes, bytes]:
+        """Gives them with their origins."""
+        parcel = self.originals.parcel()
+        data = self.encode(inputs, offering, None, parcel)
+        return data, self.originals.seal(parcel, *self.originals.sort_out(parcel), data, b"")
+
     def _converter(
-        self, item: Any, offering: "Offering", operation: Operation | None, keeps_secrets: bool
+        self, item: Any, offering: "Offering", operation: Operation | None, parcel: Parcel | None
     ) -> Callable[[Any], Any]:
         cls = type(item)
         if is_secret_object(item):
@@ -103,24 +95,30 @@ class Crossing:
         if key and kind == "handle":
             # A library's own kind of dict, such as HTTP headers, is of more use as a dict.
             is_data = isinstance(item, Mapping) and tools[0].surface.home.is_library and operation
-            return dict if is_data else partial(self._handle, key)
+            return _as_dict if is_data else partial(self._handle, key)
         if kind in ("record", "enum"):
-            key = key or _classify(cls, offering.tools)[0]
+            # Another tool's methods would get around the rules of this one.
+            is_guarded = kind == "record" and operation and operation.tool.surface.is_guarded
+            if key is None and not is_guarded:
+                key = _classify(cls, offering.tools)[0]
             name = key or f"{cls.__module__}:{cls.__qualname__}"
+            if key is None and kind == "enum":
+                name = f"{','.join(enum_traits(cls))}|{name}"
             if key is None or offering.classes.get(key) is not cls:
-                self._classes.setdefault(name, cls)
+                self._classes[name] = self._classes.get(name) or cls
+                if parcel:
+                    parcel.classes.append(name)
             if kind == "enum":
                 return lambda member: Member(name, member.name or "", enum_value(member))
-            keep = partial(self._withhold, cls, offering, operation) if keeps_secrets else None
-            return _record_converter(name, cls, keep)
-        for kinds, copy in _COPIES:
+            return partial(_row if records.is_named_tuple(cls) else _record, name, parcel)
+        for kinds, copy in COPIES:
             if isinstance(item, kinds):
                 return copy
         if isinstance(item, Mapping) and item is not os.environ:
-            return dict
+            return _as_dict
         if is_plain_iterator(item):
             return drain
-        if cls.__module__ in _AS_TEXT and not isinstance(item, BaseException):
+        if cls.__module__ in AS_TEXT and not isinstance(item, BaseException):
             return str
         return lambda each: self._foreign(each, operation)
 
@@ -137,7 +135,8 @@ class Crossing:
         raise TypeError(
             f"{operation.name} ran, but its result holds a {name}, which can't enter the sandbox. "
             "It has to return plain data, a dataclass or a pydantic model, or the class has to "
-            f"be listed: tool({operation.tool.name}, handles=[{cls.__name__}])."
+            f"be listed: tool({operation.tool.name}, handles=[{cls.__name__}]). That offers all "
+            "its public methods, or under rules such as only=[...] the ones that they list."
         )
 
     def _handle(self, key: str, item: object) -> Handle:
@@ -147,37 +146,29 @@ class Crossing:
                 self._objects[handle.id] = item
         return handle
 
-    def _withhold(
-        self,
-        cls: type,
-        offering: "Offering",
-        operation: Operation | None,
-        fields: dict[str, Any],
-        withheld: dict[str, Any],
-    ) -> None:
-        # They are about to be read twice.
-        fields.update({name: drain(v) for name, v in fields.items() if is_plain_iterator(v)})
-        mark = self._fingerprint(fields, offering, operation)
-        with self._lock:
-            of_class = self._withheld.setdefault(cls, {})
-            known = of_class.setdefault(mark, withheld)
-            if known is not withheld and not is_same(known, withheld):
-                of_class[mark] = _AMBIGUOUS  # better none than another record's
-
-    def _fingerprint(
-        self, fields: dict[str, Any], offering: "Offering", operation: Operation | None = None
-    ) -> object:
-        """Covers every value, so that a snippet can't pair a secret with an address of its own."""
-        return canonical(wire.decode(self.encode(fields, offering, operation, keeps_secrets=False)))
-
     def decode(self, data: bytes, offering: "Offering") -> Any:
-        """Raises LookupError for a dead handle, and WireError for what isn't a value."""
-        try:
-            return wire.decode(data, lambda carrier: self._revive(carrier, offering))
-        except _DeadHandle as error:
-            raise LookupError(str(error)) from None
+        """For the caller, who gets copies. Raises as `receive` does."""
+        return self.receive(data, offering, copies=True)[0]
 
-    def _revive(self, carrier: Carrier, offering: "Offering") -> Any:
+    def receive(
+        self, data: bytes, offering: "Offering", *, copies: bool = False, trusted: bool = False
+    ) -> tuple[Any, Arrivals | None]:
+        """Raises LookupError for a dead handle, and ValueError for a bad record or no value."""
+        if data[:1] != wire.TAGGED:
+            return wire.decode(data), None
+
+        def as_sent(value: Any) -> Any:
+            return wire.decode(self.encode(value, offering))
+
+        arrivals = Arrivals(self.originals, as_sent, copies=copies, trusted=trusted)
+        try:
+            return wire.decode(data, partial(self._revive, offering, arrivals)), arrivals
+        except WireError as error:
+            if isinstance(error.__cause__, _DeadHandle | BadRecord):
+                raise error.__cause__ from None
+            raise
+
+    def _revive(self, offering: "Offering", arrivals: Arrivals, carrier: Carrier) -> Any:
         if isinstance(carrier, Handle):
             if carrier.id not in self._objects:
                 raise _DeadHandle(
@@ -185,23 +176,23 @@ class Crossing:
                     "ended. Nothing was done. Get a new one from the tool."
                 )
             return self._objects[carrier.id]
-        cls = offering.classes.get(carrier.key) or self._classes.get(carrier.key)
+        cls = offering.classes.get(carrier.key) or self._unoffered_class(carrier.key)
+        arrivals.has_strangers |= cls is None
         if isinstance(carrier, Member):
             return _member(cls, carrier)
         if cls is None or records.kind_of(cls) != "record":
             return _record_as_data(carrier)
-        of_class = self._withheld.get(cls)
-        withheld = of_class.get(self._fingerprint(carrier.fields, offering), {}) if of_class else {}
-        # A mask must never be taken for the secret, or a tool might save it as one.
-        fields = {
-            name: value
-            for name, value in carrier.fields.items()
-            if not (type(value) is str and value == MASKED)
-        }
-        try:
-            return records.rebuild(cls, fields, withheld)
-        except Exception:  # validating the call will say what is wrong with it
-            return _record_as_data(Record(carrier.key, fields, carrier.is_tuple))
+        return arrivals.revive(cls, carrier)
+
+    def _unoffered_class(self, key: str) -> type | None:
+        """One that this conversation was sent, by this process or an earlier one."""
+        if key not in self._classes and ":" in key and self.originals.has_sent_class(key):
+            module, _, path = key.rpartition("|")[2].partition(":")
+            self._classes[key] = None
+            with suppress(KeyError, AttributeError):
+                found = reduce(getattr, path.split("."), sys.modules[module])
+                self._classes[key] = found if isinstance(found, type) else None
+        return self._classes.get(key)
 
 
 def _classify(cls: type, tools: "Iterable[ToolDefinition]") -> tuple[str | None, str]:
@@ -218,31 +209,30 @@ def _classify(cls: type, tools: "Iterable[ToolDefinition]") -> tuple[str | None,
     return None, kind
 
 
-def _record_converter(
-    key: str, cls: Any, keep: Callable[..., None] | None
-) -> Callable[[Any], Record]:
-    shown, hidden = records.field_names(cls)
-    is_tuple, is_model = records.is_named_tuple(cls), records.is_model(cls)
-    computed = tuple(cls.model_computed_fields) if is_model else ()
-    names = (*shown, *computed)
-    harmless: set[type] = set()
+def _record(key: str, parcel: Parcel | None, item: Any) -> Tracked:
+    shape = layout(type(item))
+    fields = shape.fields(item)
+    extras = shape.extras(item, fields)
+    ref = parcel.add(item, extras) if parcel else _UNKNOWN * bool(extras.keys() - fields.keys())
+    return Tracked(key, fields, False, ref, shape.unset(item))
 
-    def convert(item: Any) -> Record:
-        fields = {name: getattr(item, name, None) for name in names}
-        if is_model and item.model_extra:
-            fields.update(item.model_extra)
-        if hidden or not harmless.issuperset(map(type, fields.values())):
-            withheld = {name: getattr(item, name, None) for name in hidden}
-            for name, value in fields.items():
-                if is_secret_object(value):
-                    withheld[name], fields[name] = value, MASKED
-                else:
-                    harmless.add(type(value))
-            if withheld and keep:
-                keep(fields, withheld)
-        return Record(key, fields, is_tuple)
 
-    return convert
+def _row(key: str, _: Parcel | None, item: Any) -> Record:
+    return Record(key, dict(zip(item._fields, item, strict=True)), True)
+
+
+def _as_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Asks the mapping how it finds its keys, since many libraries have a class for headers."""
+    plain = dict(mapping)
+
+    def finds(spell: Callable[[str], str]) -> bool:
+        others = (spell(key) for key in plain if isinstance(key, str))
+        other = next((key for key in others if key not in plain), None)
+        return other is not None and other in mapping
+
+    if finds(str.swapcase):
+        return wire.CaselessDict(plain, joins=finds(lambda key: key.replace("-", "_")))
+    return plain
 
 
 def _member(cls: type | None, carrier: Member) -> Any:

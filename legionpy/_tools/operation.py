@@ -2,7 +2,7 @@
 
 import builtins
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
 from itertools import islice
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     from legionpy._tools.definition import ToolDefinition
 
 MAX_YIELDED = 1_000_000
-_SELF = "self"  # the argument that holds a method's instance
+SELF = "self"  # the argument that holds a method's instance
 _DATA = frozenset({type(None), bool, int, float, str, bytes, list, dict, tuple})
 
 
 class _Shape:
     """The parameters that the model may set, laid out so that a call is quick to match."""
 
-    def __init__(self, operation: "Operation") -> None:
+    def __init__(self, operation: "Operation", validators: bool) -> None:
         parameters = operation.parameters
         self.positional = [p.name for p in parameters if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         self.required = frozenset(p.name for p in parameters if is_required(p))
@@ -40,9 +40,13 @@ class _Shape:
         self.check_extra: Callable[[Any], Any] | None = None
         for each in parameters:
             if each.kind is Parameter.VAR_KEYWORD:
-                self.check_extra = operation.checker(each)
+                self.check_extra = operation.checker(each, validators)
             else:
-                self.checks[each.name] = operation.checker(each)
+                self.checks[each.name] = operation.checker(each, validators)
+        if operation.takes_instance:
+            self.positional.insert(0, SELF)
+            self.required |= {SELF}
+            self.checks[SELF] = operation.check_instance
         self.as_they_are = _valid_as_they_are(operation)
         entry = operation.entry
         everything = entry.callee.signature.parameters.values()
@@ -85,6 +89,7 @@ class Operation:
         self.pooled = tool.threads
         self.is_async = entry.callee.is_async
         self.takes_instance = entry.kind in ("method", "property")
+        self.reads_attribute = entry.kind == "property" or entry.name == "__getitem__"
         self.imported: Any = getattr(entry.callee.function, "__legionpy_imported__", None)
 
     def __repr__(self) -> str:
@@ -106,12 +111,13 @@ class Operation:
 
     @cached_property
     def _shape(self) -> _Shape:
-        shape = _Shape(self)
-        if self.takes_instance:
-            shape.positional.insert(0, _SELF)
-            shape.required |= {_SELF}
-            shape.checks[_SELF] = self._check_instance
-        return shape
+        # A function under pydantic's validate_call runs its validators itself.
+        return _Shape(self, validators=not hasattr(self.entry.callee.function, "raw_function"))
+
+    @cached_property
+    def _second_shape(self) -> _Shape:
+        """For arguments that have been validated, and that no validator may change again."""
+        return _Shape(self, validators=False)
 
     def hint(self, parameter: Parameter) -> Any:
         hint = self.entry.callee.hint(parameter.annotation)
@@ -119,21 +125,30 @@ class Operation:
             return Annotated[hint, parameter.default]
         return list[hint] if parameter.kind is Parameter.VAR_POSITIONAL else hint  # type: ignore[valid-type]
 
-    def checker(self, parameter: Parameter) -> Callable[[Any], Any]:
-        if self.entry.name == "__eq__":  # anything may be compared, whatever the annotation says
+    def checker(self, parameter: Parameter, validators: bool) -> Callable[[Any], Any]:
+        entry = self.entry
+        checks_itself = entry.kind == "constructor" and hasattr(
+            entry.owner, "__pydantic_validator__"
+        )
+        # Anything may be compared, whatever the annotation says, and any error may end a block.
+        if (checks_itself and entry.is_passive) or entry.name in ("__eq__", "__exit__"):
             return checker(Any)
         surface = self.tool.surface
         check = checker(
-            self.hint(parameter), surface.handle_classes, keep_ints=surface.home.is_library
+            self.hint(parameter),
+            surface.handle_classes,
+            keep_ints=surface.home.is_library,
+            validators=validators and not checks_itself,
         )
         if parameter.default is None:  # `limit: int = None` is common, and means what it says
             return lambda value: None if value is None else check(value)
         return check
 
-    def _check_instance(self, instance: Any) -> Any:
+    def check_instance(self, instance: Any) -> Any:
         surface, owner = self.tool.surface, self.entry.owner
         assert owner is not None
-        if isinstance(instance, dict) and surface.classes[owner].kind == "record":
+        makers = (each for each in surface.members(owner) if each.kind == "constructor")
+        if isinstance(instance, dict) and any(each.is_passive for each in makers):
             instance = checker(owner)(instance)
         # Not isinstance: a subclass may have had this very method excluded.
         offered = surface.nearest(type(instance))
@@ -159,20 +174,31 @@ class Operation:
             if name not in shape.keywords and name in shape.checks:
                 raise self._wrong(f"{name!r} can only be given by position")
             arguments[name] = value
-        return self._check(arguments)
+        return self._check(arguments, shape)
 
-    def revalidate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """As `validate`, for arguments that are by name already."""
+    def validate_named(
+        self, arguments: Mapping[str, Any], *, again: bool = False
+    ) -> dict[str, Any]:
+        """As `validate`, for arguments by name. With `again`, they have passed it before."""
         if not isinstance(arguments, Mapping):
             raise self._wrong("its arguments must be an object of names and values")
         renamed = self.imported.parameters if self.imported else {}
-        return self._check({renamed.get(name, name): arguments[name] for name in arguments})
+        named = {renamed.get(name, name): arguments[name] for name in arguments}
+        return self._check(named, self._second_shape if again else self._shape)
 
-    def _check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        shape = self._shape
+    def places(
+        self, positional: int, arguments: Mapping[str, Any], without: Collection[str]
+    ) -> dict[int | str, Any]:
+        """The arguments by position or keyword, as the snippet gave them."""
+        shape, named = self._shape, {k: v for k, v in arguments.items() if k not in without}
+        by_position = list(enumerate(shape.positional[:positional]))
+        places: dict[Any, Any] = {at: named.pop(name) for at, name in by_position if name in named}
+        return places | dict(enumerate(named.pop(shape.rest or "", ()), len(by_position))) | named
+
+    def _check(self, arguments: dict[str, Any], shape: _Shape) -> dict[str, Any]:
         for name, value in arguments.items():
             try:
-                arguments[name] = (shape.checks.get(name) or self._extra_check(name))(value)
+                arguments[name] = (shape.checks.get(name) or self._extra_check(name, shape))(value)
             except Mismatch as mismatch:
                 reasons = (f"{name}{path}: {reason}" for path, reason in mismatch.problems)
                 raise self._wrong("; ".join(reasons)) from None
@@ -181,10 +207,9 @@ class Operation:
             raise self._wrong(f"it is missing {', '.join(map(repr, missing))}")
         return arguments
 
-    def _extra_check(self, name: object) -> Callable[[Any], Any]:
-        shape = self._shape
+    def _extra_check(self, name: object, shape: _Shape) -> Callable[[Any], Any]:
         renamed = self.imported.parameters if self.imported else {}
-        is_taken = name in self.entry.reserved or name in renamed or name == _SELF
+        is_taken = name in self.entry.reserved or name in renamed or name == SELF
         if shape.check_extra and isinstance(name, str) and not is_taken:
             return shape.check_extra
         hint = suggestion(str(name), sorted(shape.keywords)) if shape.keywords else ""
@@ -275,7 +300,7 @@ class Operation:
             self._with_field_defaults(kwargs)
         function = entry.callee.function
         if self.takes_instance:
-            return self._call_member(kwargs.pop(_SELF), kwargs)
+            return self._call_member(kwargs.pop(SELF), kwargs)
         if shape.by_keyword:
             return function(**kwargs)
         return function(*self._take_positional(kwargs), **kwargs)
@@ -285,6 +310,9 @@ class Operation:
         member = getattr(instance, name)
         if self.entry.kind == "property":
             return member
+        if name == "__exit__":
+            error = kwargs["error"]
+            return member(None if error is None else type(error), error, None)
         result = member(*self._take_positional(kwargs), **kwargs)
         if name == "__str__":  # an object may print what it was made with, credentials included
             return self.tool.error_scrubber(instance, numbers=False)(result)

@@ -1,12 +1,10 @@
-"""Dataclasses, pydantic models and named tuples: taken apart to cross, and put together again."""
+"""Dataclasses, pydantic models and named tuples, as classes: their fields and their types."""
 
 import ast
-import copy
 import dataclasses
 import inspect
 import os
 import sys
-from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal
@@ -45,7 +43,8 @@ def runs_own_code(cls: type) -> bool:
         for name in ("__init__", "__post_init__", "model_post_init")
     )
     # dataclasses compiles the __init__ that it generates from a string.
-    return any(inspect.isfunction(m) and m.__code__.co_filename != "<string>" for m in methods)
+    written = (m for m in methods if inspect.isfunction(m) and m.__code__.co_filename != "<string>")
+    return any(not method.__module__.startswith("pydantic") for method in written)
 
 
 def has_private_defaults(cls: Any) -> bool:
@@ -115,47 +114,7 @@ def annotations(cls: type) -> dict[str, Any]:
     return written if isinstance(written, dict) else {}
 
 
-def rebuild(cls: Any, fields: dict[str, Any], withheld: dict[str, Any]) -> Any:
-    """An instance with these fields, checked against their types. Raises if they don't fit.
-
-    A dataclass's `__init__` isn't run: it ran when the record was made, and may have effects.
-    """
+def is_frozen(cls: Any) -> bool:
     if is_model(cls):
-        given = {name: fields[name] for name in fields if name not in cls.model_computed_fields}
-        given.update(withheld)
-        root = given["root"] if cls.__pydantic_root_model__ else given
-        return cls.model_validate(root, by_name=True, by_alias=False)
-    shown, hidden = field_names(cls)
-    checks = _field_checks(cls)
-    values = {
-        name: None if fields[name] is None else checks[name](fields[name])
-        for name in shown
-        if name not in withheld
-    }
-    values.update(withheld)
-    if is_named_tuple(cls):
-        return tuple.__new__(cls, [values[name] for name in shown])
-    instance = object.__new__(cls)
-    for field in dataclasses.fields(cls):
-        is_lost = field.name in hidden and field.name not in values
-        object.__setattr__(instance, field.name, _default(field) if is_lost else values[field.name])
-    check = getattr(cls, "__post_init__", None)
-    if cls.__dataclass_params__.frozen and check and check.__code__.co_argcount == 1:
-        check(copy.copy(instance))  # nothing else could have made one that breaks its rules
-    return instance
-
-
-def _default(field: dataclasses.Field[Any]) -> Any:
-    if field.default_factory is not dataclasses.MISSING:
-        return field.default_factory()
-    if field.default is dataclasses.MISSING:
-        raise ValueError(f"{field.name} is missing")
-    return field.default
-
-
-@lru_cache(maxsize=1024)
-def _field_checks(cls: type) -> dict[str, Callable[[Any], Any]]:
-    from legionpy._tools.validation import checker
-
-    hints = field_hints(cls)
-    return {name: checker(hints.get(name, Any)) for name in field_names(cls)[0]}
+        return bool(cls.model_config.get("frozen"))
+    return not dataclasses.is_dataclass(cls) or cls.__dataclass_params__.frozen  # type: ignore[union-attr]

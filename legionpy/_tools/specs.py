@@ -2,7 +2,6 @@
 
 import builtins
 from collections.abc import Mapping
-from enum import Flag
 from inspect import Parameter as Inspected
 from types import ModuleType
 from typing import Any
@@ -10,8 +9,10 @@ from typing import Any
 from legionpy._tools.base import Tool
 from legionpy._tools.callee import is_required
 from legionpy._tools.definition import ToolDefinition
+from legionpy._tools.instances import enum_traits
 from legionpy._tools.operation import Operation
 from legionpy._tools.prose import shorten
+from legionpy._tools.records import is_frozen
 from legionpy._tools.surface import OfferedClass
 from legionpy_sandbox import wire
 from legionpy_sandbox.manifest import ClassSpec, FunctionSpec, Parameter, ToolSpec
@@ -67,10 +68,10 @@ def _class_spec(tool: ToolDefinition, offered: OfferedClass, members: list[Opera
     for base in offered.cls.__mro__[1:-1]:
         if base in classes and classes[base].kind == offered.kind:
             bases.append(tool.key(classes[base]))
-        elif offered.kind in ("enum", "exception") and (
-            base is Flag or getattr(builtins, base.__name__, None) is base
-        ):
+        elif offered.kind == "exception" and getattr(builtins, base.__name__, None) is base:
             bases.append(base.__name__)
+    if offered.kind == "enum":
+        bases += enum_traits(offered.cls)
     return ClassSpec(
         offered.name,
         tool.key(offered),
@@ -81,6 +82,7 @@ def _class_spec(tool: ToolDefinition, offered: OfferedClass, members: list[Opera
         of_kind("static"),
         of_kind("property"),
         _constants(offered.constants),
+        offered.kind == "record" and is_frozen(offered.cls),
     )
 
 

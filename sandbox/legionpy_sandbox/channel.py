@@ -9,11 +9,12 @@ from msgspec import DecodeError
 from msgspec.msgpack import Decoder, Encoder
 
 from legionpy_sandbox.protocol import HostMessage, WorkerMessage
-from legionpy_sandbox.wire import WireError
+from legionpy_sandbox.wire import WireError, scan
 
 _HEADER = 4
 _TAG_END = _HEADER + 8  # a message starts with the name of its class
 _CHUNK = 65_536  # larger buffers would come from mmap, at two more system calls for each read
+_MOST_OBJECTS = 2**24  # bytes that a message's own objects may take, apart from their contents
 _LONGEST_WAIT = 86_400.0  # poll() takes milliseconds in a C int
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a host may have restored the default action
 
@@ -123,6 +124,8 @@ class HostChannel:
 
 
 def _parse(body: bytes | memoryview) -> WorkerMessage:
+    if len(body) > _CHUNK and scan(body, _MOST_OBJECTS)[0] > _MOST_OBJECTS:
+        raise WireError("the worker sent a message of too many parts")
     try:
         message: WorkerMessage = _from_worker(body)
     except (DecodeError, ValueError, RecursionError, MemoryError) as error:

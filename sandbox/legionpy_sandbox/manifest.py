@@ -32,6 +32,7 @@ class ClassSpec(Struct, frozen=True, omit_defaults=True):
     static_methods: tuple[FunctionSpec, ...] = ()  # class methods too
     properties: tuple[FunctionSpec, ...] = ()  # read by a call with the instance alone
     constants: bytes = b""  # a wire-encoded dict: an enum's members, else literal attributes
+    frozen: bool = False  # a record whose fields can't be assigned
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True):

@@ -10,6 +10,10 @@ snippet sees them finish in the order it made them, so a replay needs no record 
 from msgspec import Struct
 
 HELP = "help"  # the gate name of help(); its arguments are () or (topic,), its result is text
+# A step is replayed under the rules that it ran under. Stored format 1 had rules 1. Under 2 a
+# `with` on a tool's object hears of errors, and a model or an iterable isn't taken for a list.
+RULES = 2
+REFS_IN_BATCH = 2**24  # the refs of one outcome share the quotient, and later ones have a higher
 
 
 class _Message(Struct, array_like=True, tag=True):
@@ -40,6 +44,7 @@ class Run(_Message):
     wants_value: bool  # whether the last expression's value should cross; an answer always does
     replaying: bool = False  # skip sleeps, until an Outcome is live
     readings: bytes = b""  # every `readings` that this step sent before, concatenated
+    rules: int = RULES
 
 
 class Failure(Struct, array_like=True):
@@ -55,6 +60,19 @@ class Outcome(_Message):
     value: bytes  # wire-encoded; empty with a failure
     failure: Failure | None = None
     live: bool = True  # false when answered from the record
+    changes: bytes = b""  # Changes, in MessagePack
+
+
+class Changes(Struct, array_like=True):
+    """What a call changed in place, and which of the records that it sends are the host's own."""
+
+    # Wire-encoded: the records that changed, {place: argument} and {identity: attribute}.
+    values: bytes = b""
+    slots: dict[int, int] = {}  # by ref: the record among the call's arguments that this updates
+    shared: dict[int, int] = {}  # by ref: the identity of an object that the host goes on using
+    attribute: int = 0  # the identity of the result, if it is a container inside such an object
+    moves: dict[int, list[list[list[str | int]]]] = {}  # by ref or identity; 0 for the arguments
+    drafts: list[int] = []  # the slots of edited records of which the tool was given a copy
 
 
 class Call(Struct, array_like=True):

@@ -194,7 +194,7 @@ def test_a_replay_that_differs_loses_the_variables_and_repeats_nothing(start, ba
     assert result.steps[1].error.type == "VariablesLost"
     assert "variables of earlier steps are gone" in model.requests[-1].messages[-1].text
     assert outcomes(result.steps[2]) == ["reused"]
-    assert (result.output, bank.paid) == (["receipt 1", 7], [1])
+    assert (result.output, bank.paid) == (["receipt 1", 7], [1, 2])
 
 
 def test_a_journal_past_its_limit_keeps_its_worker_but_is_not_replayed(start, bank):

@@ -40,19 +40,27 @@ class Vault(Tool):
         return [inner.get_secret_value() == "inner", outer.get_secret_value() == "outer"]
 
 
+def test_an_unchanged_record_gets_its_secrets_back_and_one_can_be_replaced():
+    with Sandbox([Vault]) as box:
+        assert box.run("Vault.fire(Vault.get())").value == [True, True]
+        code = "hook = Vault.get()\nhook.urls, hook.token = [], 'mine'\nVault.fire(hook)"
+        assert box.run(code).value == [True, False]
+
+
 @pytest.mark.parametrize(
-    ("change", "restored"),
+    "change",
     [
-        ("pass", [True, True]),
-        ("hook.urls.append('theirs')", [True, False]),
-        ("hook.home = 'https://theirs.example/'", [True, False]),
-        ("hook.log = 'b.log'", [True, False]),
-        ("hook.level = 2", [True, False]),
-        ("hook.tags.add('c')", [True, False]),
-        ("hook.proxy.host = 'theirs'", [False, False]),
+        "hook.urls.append('theirs')",
+        "hook.home = 'https://theirs.example/'",
+        "hook.log = 'b.log'",
+        "hook.level = 2",
+        "hook.tags.add('c')",
+        "hook.proxy.host = 'theirs'",
+        "hook = hook.model_copy(update={'urls': []})",
     ],
 )
-def test_any_change_keeps_the_secret_back(change, restored):
+def test_a_changed_record_is_refused_since_it_may_neither_keep_its_secret_nor_lose_it(change):
     with Sandbox([Vault]) as box:
         step = box.run(f"hook = Vault.get()\n{change}\nVault.fire(hook)")
-    assert (step.error, step.value) == (None, restored)
+    assert "holds a secret" in step.error.message
+    assert step.tool_calls[-1].outcome == "refused"

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from msgspec.msgpack import Decoder, Ext
 
 from legionpy_sandbox.wire import _limits, _numpy, _pandas
+from legionpy_sandbox.wire._caseless import CaselessDict
 from legionpy_sandbox.wire._format import (
     MAX_DEPTH,
     MAX_TABLE_NAME,
@@ -24,6 +25,7 @@ from legionpy_sandbox.wire._format import (
     Member,
     Record,
     Tag,
+    Tracked,
     WireError,
 )
 
@@ -38,7 +40,7 @@ def _plain_type(depth: int) -> Any:
 
 _PLAIN = _plain_type(PLAIN_DEPTH)
 _unpack_plain = Decoder(_PLAIN).decode
-_unpack_tokens = Decoder(list[_PLAIN | Ext]).decode  # type: ignore[valid-type]
+unpack_tokens = Decoder(list[_PLAIN | Ext]).decode  # type: ignore[valid-type]
 
 _LIST, _EACH, _BYTES = int(Tag.LIST), int(Tag.EACH), int(Tag.BYTES)
 _LONG_INT_BYTES = 512
@@ -56,13 +58,16 @@ def decode(data: bytes, revive: Callable[[Carrier], object] | None = None) -> ob
     except (WireError, MemoryError):
         raise
     except Exception as error:
-        reason = f"{type(error).__name__}: {str(error)[:300]}"
-        raise WireError(f"the value can't be decoded ({reason})") from error
+        raise undecodable(error) from error
+
+
+def undecodable(error: Exception) -> WireError:
+    return WireError(f"the value can't be decoded ({type(error).__name__}: {str(error)[:300]})")
 
 
 class _Reader:
     def __init__(self, data: bytes, revive: Callable[[Carrier], object] | None) -> None:
-        self.tokens: Iterator[Any] = iter(_unpack_tokens(memoryview(data)[1:]))
+        self.tokens: Iterator[Any] = iter(unpack_tokens(memoryview(data)[1:]))
         self.revive = revive
         self.implied_items = 0
         self.has_long_int = False
@@ -89,11 +94,11 @@ class _Reader:
         if tag == _LIST:
             return [self.read(depth) for _ in range(next(self.tokens))]
         if tag == _EACH:
-            build, kinds = _BUILDERS[next(self.tokens)]
+            build, kinds = BUILDERS[next(self.tokens)]
             columns = [_column(self.read(depth), kind) for kind in kinds]
             _require_one_length(columns)
             return list(map(build, repeat(self), *columns))
-        build, kinds = _BUILDERS[tag]
+        build, kinds = BUILDERS[tag]
         operands = []
         for kind in kinds:
             operand = self.read(depth)
@@ -148,11 +153,13 @@ class _Reader:
         self.imply(_limits.range_length(numbers))
         return numbers
 
-    def build_record(self, key: str, fields: dict[Any, Any], is_tuple: bool) -> object:
+    def build_record(self, key: str, fields: dict[Any, Any], *rest: Any) -> object:
         for name in fields:
             if type(name) is not str:
                 raise TypeError("a field's name must be a str")
-        record = Record(key, fields, is_tuple)
+        record = (
+            Record(key, fields, *rest) if len(rest) == 1 else Tracked(key, fields, False, *rest)
+        )
         return record if self.revive is None else self.revive(record)
 
     def revived(self, carrier: Carrier) -> object:
@@ -204,8 +211,12 @@ def _build_decimal(_: _Reader, text: str) -> Decimal:
     return number
 
 
+def _refuse(_: _Reader, digest: bytes, reason: str) -> None:
+    raise WireError(reason[:1000])
+
+
 # For each tag: what builds the value, and the exact type of each operand (object for any).
-_BUILDERS: dict[int, tuple[Callable[..., object], tuple[type, ...]]] = {
+BUILDERS: dict[int, tuple[Callable[..., object], tuple[type, ...]]] = {
     Tag.TABLE: (_Reader.build_table, (list, list)),
     Tag.DICT: (_Reader.build_dict, (list, list)),
     Tag.TUPLE: (lambda _, items: tuple(items), (list,)),
@@ -229,6 +240,12 @@ _BUILDERS: dict[int, tuple[Callable[..., object], tuple[type, ...]]] = {
     Tag.ORDERED_DICT: (lambda reader, *parts: OrderedDict(reader.build_dict(*parts)), (list, list)),
     Tag.DEQUE: (lambda _, items, maxlen: deque(items, maxlen), (list, object)),
     Tag.RECORD: (_Reader.build_record, (str, dict, bool)),
+    Tag.TRACKED: (_Reader.build_record, (str, dict, int, str, int)),
+    Tag.CASELESS: (
+        lambda reader, keys, values, joins: CaselessDict(reader.build_dict(keys, values), joins),
+        (list, list, bool),
+    ),
+    Tag.REFUSAL: (_refuse, (bytes, str)),
     Tag.HANDLE: (lambda reader, *parts: reader.revived(Handle(*parts)), (str, str)),
     Tag.MEMBER: (lambda reader, *parts: reader.revived(Member(*parts)), (str, str, object)),
     Tag.NUMPY: (lambda reader, kind, parts: _numpy.build(kind, parts, reader.imply), (str, list)),

@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 from msgspec.msgpack import Encoder, Ext
 
 from legionpy_sandbox.wire import _limits, _numpy, _pandas
+from legionpy_sandbox.wire._caseless import CaselessDict
 from legionpy_sandbox.wire._format import (
     MAX_DEPTH,
     MAX_TABLE_NAME,
@@ -24,6 +25,7 @@ from legionpy_sandbox.wire._format import (
     Member,
     Record,
     Tag,
+    Tracked,
     WireError,
 )
 
@@ -49,6 +51,11 @@ def encode(value: object, convert: Callable[[Any], object] | None = None) -> byt
             return _Writer(convert, careful=True).message(value)
     except RecursionError:
         raise WireError(_TOO_DEEP) from None
+
+
+def refusal(digest: bytes, reason: str) -> bytes:
+    """Bytes that fail to decode, with this reason, which they end in."""
+    return TAGGED + _pack([_TOKENS[Tag.REFUSAL], Ext(int(Tag.BYTES), digest), reason])
 
 
 def _is_plain(value: Any, depth: int) -> bool:
@@ -199,8 +206,8 @@ class _Writer:
             return False
         tag, split = _SPLITTERS[kind]
         self.tokens += _TOKENS[Tag.EACH], int(tag)
-        if kind is Record:
-            for operand in ("key", "fields", "is_tuple"):
+        if kind in _OPERANDS:
+            for operand in _OPERANDS[kind]:
                 self.write(list(map(attrgetter(operand), items)), depth)
             return True
         # One flat list rather than a tuple per item, which would keep the collector busy.
@@ -279,6 +286,10 @@ class _PandasParts(tuple[str, list[Any]]):
     pass
 
 
+_OPERANDS: dict[type, tuple[str, ...]] = {
+    Record: ("key", "fields", "is_tuple"),
+    Tracked: ("key", "fields", "ref", "unset", "slot"),
+}
 _SPLITTERS: dict[type, tuple[Tag, Callable[[Any], tuple[Any, ...]]]] = {
     dict: (Tag.DICT, _split_mapping),
     defaultdict: (Tag.DICT, _split_mapping),
@@ -302,7 +313,9 @@ _SPLITTERS: dict[type, tuple[Tag, Callable[[Any], tuple[Any, ...]]]] = {
     Counter: (Tag.COUNTER, _split_mapping),
     OrderedDict: (Tag.ORDERED_DICT, _split_mapping),
     deque: (Tag.DEQUE, lambda items: (list(items), items.maxlen)),
-    Record: (Tag.RECORD, lambda record: (record.key, record.fields, record.is_tuple)),
+    CaselessDict: (Tag.CASELESS, lambda mapping: (*_split_mapping(mapping), bool(mapping.joins))),
+    Record: (Tag.RECORD, attrgetter(*_OPERANDS[Record])),
+    Tracked: (Tag.TRACKED, attrgetter(*_OPERANDS[Tracked])),
     Handle: (Tag.HANDLE, lambda handle: (handle.key, handle.id)),
     Member: (Tag.MEMBER, lambda member: (member.key, member.name, member.value)),
     _NumpyParts: (Tag.NUMPY, tuple),

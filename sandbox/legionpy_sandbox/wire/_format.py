@@ -63,6 +63,9 @@ class Tag(IntEnum):
     MEMBER = 27  # key, name, value
     NUMPY = 28  # kind, parts: see _numpy
     PANDAS = 29  # kind, parts: see _pandas
+    TRACKED = 30  # key, fields, ref, unset, slot
+    CASELESS = 31  # keys, values, joins
+    REFUSAL = 32  # digest, reason: stands for a value that was not let in, and fails to decode
 
 
 class WireError(ValueError):
@@ -78,6 +81,16 @@ class Record(Struct, frozen=True, gc=False):  # never in a cycle, and often one 
 
     def __hash__(self) -> int:
         return hash((self.key, frozenset(self.fields.items())))
+
+
+class Tracked(Record, frozen=True, gc=False):
+    """A record that the host can recognise when it comes back."""
+
+    ref: int = 0  # names this sending of it; negative in a snippet's copy, and 0 for none
+    unset: str = ""  # the fields of a model that were left to their defaults, between spaces
+    slot: int = 0  # its number among the records that a worker sends in one message
+
+    __hash__ = Record.__hash__
 
 
 class Handle(Struct, frozen=True):

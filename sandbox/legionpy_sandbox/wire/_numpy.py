@@ -53,7 +53,7 @@ def split(value: Any) -> tuple[str, list[Any]] | None:
         return None
     array = numpy.asarray(value)
     shape = list(array.shape)
-    _limits.implied(_implied_items(shape))
+    _limits.implied(implied_items(shape))
     if array.dtype.kind in "OT":
         return "objects" if array.dtype.kind == "O" else "strings", [shape, array.ravel().tolist()]
     if not _DTYPE.fullmatch(array.dtype.str):
@@ -71,11 +71,7 @@ def build(kind: str, parts: list[Any], imply: Callable[[int], None]) -> object:
             raise TypeError("expected an array of no dimensions")
         return array[()]
     *_, shape, content = parts
-    if type(shape) is not list or len(shape) > 64:
-        raise TypeError("expected a shape")
-    if not all(type(size) is int and 0 <= size < 2**63 for size in shape):
-        raise TypeError("expected a shape")
-    imply(_implied_items(shape))
+    imply(implied_items(checked_shape(shape)))
     if kind == "array" and type(content) is bytes:
         return _from_bytes(numpy, parts[0], content).reshape(shape)
     if kind == "objects" and type(content) is list:
@@ -91,7 +87,15 @@ def _build_item(dtype: str, item: object) -> object:
     return library("numpy").dtype(dtype).type(item) if _has_numpy() else item
 
 
-def _implied_items(shape: list[int]) -> int:
+def checked_shape(shape: Any) -> list[int]:
+    if type(shape) is not list or len(shape) > 64:
+        raise TypeError("expected a shape")
+    if not all(type(size) is int and 0 <= size < 2**63 for size in shape):
+        raise TypeError("expected a shape")
+    return shape
+
+
+def implied_items(shape: list[int]) -> int:
     """An array of shape (10**9, 0) takes no bytes, yet gives that many rows."""
     return math.prod(filter(None, shape)) if 0 in shape else 0
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 import enum
+import sys
 from collections import Counter, OrderedDict, UserString, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -14,10 +15,11 @@ from typing import Any
 from legionpy_sandbox import wire
 from legionpy_sandbox.language.attributes import get_attribute
 from legionpy_sandbox.worker._namespace import hinted
-from legionpy_sandbox.worker._records import Fields, Remote, Row
+from legionpy_sandbox.worker._records import Fields, Remote, Row, origin_of
 from legionpy_sandbox.worker._tasks import Future
 
 _MAX_ITEMS = 5_000_000  # from one iterator, which may well be endless
+_COLLECTIONS = (Iterator, Sequence, Set, Mapping, MappingView)
 
 # Subclasses cross as their base. The order matters: datetime is a date, and Counter a dict.
 _BASES: dict[type, Callable[[Any], object]] = {
@@ -53,8 +55,6 @@ _BASES: dict[type, Callable[[Any], object]] = {
 def convert_data(value: Any) -> object:
     """Leaves iterators alone, so that looking at a step's value doesn't use it up."""
     kind: Any = type(value)
-    if issubclass(kind, Fields):
-        return wire.Record(kind._legionpy_key, dict(dict.items(value)))
     if issubclass(kind, Row):
         return wire.Record(kind._legionpy_key, value._asdict(), True)
     if issubclass(kind, Remote):
@@ -75,17 +75,54 @@ def convert_data(value: Any) -> object:
     raise _refusal(value)
 
 
-def convert_argument(value: Any) -> object:
-    try:
-        return convert_data(value)
-    except _Refusal:
-        if isinstance(value, type) or not isinstance(value, Iterable):
-            raise
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Set) and not isinstance(value, MappingView):
-        return set(value)
-    return drain(iter(value))
+class Outgoing:
+    """Converts what one message holds, by the rules that its step runs under."""
+
+    def __init__(self, rules: int) -> None:
+        self.records: list[Fields] = []  # each one's slot is its position here, from 1
+        self._slots: dict[int, int] = {}
+        self._rules = rules
+
+    def data(self, value: Any) -> object:
+        kind = type(value)
+        if issubclass(kind, Fields):
+            return self._record(value)
+        model: Any = getattr(sys.modules.get("pydantic.main"), "BaseModel", ())
+        if self._rules < 2 or not issubclass(kind, model):
+            return convert_data(value)
+        if kind.__pydantic_root_model__:
+            return value.root
+        return wire.Record(f".{kind.__name__}", dict(model.__iter__(value)))
+
+    def argument(self, value: Any) -> object:
+        """A tool may as well be given the items of whatever can be iterated."""
+        return self._convert(value, Iterable)
+
+    def answer(self, value: Any) -> object:
+        """An object is more than its items, unless it is a collection and nothing else."""
+        return self._convert(value, Iterable if self._rules < 2 else _COLLECTIONS)
+
+    def _convert(self, value: Any, collections: Any) -> object:
+        try:
+            return self.data(value)
+        except _Refusal:
+            if isinstance(value, type) or not isinstance(value, collections):
+                raise
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, Set) and not isinstance(value, MappingView):
+            return set(value)
+        return drain(iter(value))
+
+    def _record(self, record: Fields) -> wire.Record:
+        key, fields = type(record)._legionpy_key, dict(dict.items(record))
+        ref, unset = origin_of(record)
+        if self._rules < 2 and not ref:
+            return wire.Record(key, fields)
+        if id(record) not in self._slots:
+            self.records.append(record)
+            self._slots[id(record)] = len(self.records)
+        return wire.Tracked(key, fields, False, ref, unset, self._slots[id(record)])
 
 
 def drain(iterator: Iterator[Any]) -> list[Any]:
@@ -110,6 +147,8 @@ def _refusal(value: object) -> TypeError:
         fix = "pass str(error) instead"
     elif name in ("Figure", "Axes"):
         fix = "open figures are attached to the step as images, so pass text instead"
+    elif isinstance(value, Iterable) and not isinstance(value, type):
+        fix = "pass list(value) for its items, or other plain data (str, numbers, dict)"
     elif callable(value):
         fix = "call it, and pass its result"
     else:

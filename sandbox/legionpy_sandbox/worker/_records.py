@@ -87,8 +87,10 @@ def _field(name: str) -> Any:
 class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     """A dataclass or model. It is a dict, so that json and pandas take it as it is."""
 
-    __slots__ = ()
+    __slots__ = ("_origin",)
+    _origin: tuple[int, str]  # the ref and the unset fields that it came with, if it had any
     _known: ClassVar[set[str]]
+    _frozen: ClassVar[bool] = False
     __dataclass_fields__ = _DataclassFields()
 
     def __missing__(self, name: object) -> NoReturn:
@@ -101,7 +103,15 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         raise no_member(type(self).__name__, name, dict.fromkeys([*self, *vars(type(self))]))
 
     def __setattr__(self, name: str, value: object) -> None:
+        if self._frozen:
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
         self[name] = value
+
+    def __setitem__(self, name: str, value: object) -> None:
+        dict.__setitem__(self, name, value)
+        ref, unset = origin_of(self)
+        if unset:
+            set_origin(self, (ref, _without(unset, [name])))
 
     def __dir__(self) -> list[str]:
         return list({*self, *vars(type(self))})
@@ -127,7 +137,9 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         return self._replace()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self._replace(**copy.deepcopy(self._asdict(), memo))
+        twin = self._replace()
+        dict.update(twin, copy.deepcopy(self._asdict(), memo))
+        return twin
 
     @property
     def __dict__(self) -> Self:  # type: ignore[override]
@@ -142,7 +154,10 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         return dict(dict.items(self))
 
     def _replace(self, /, **changes: Any) -> Self:
-        return type.__call__(type(self), dict.items(self), **changes)  # type: ignore[no-any-return]
+        twin: Self = type.__call__(type(self), dict.items(self), **changes)
+        ref, unset = origin_of(self)
+        set_origin(twin, (-abs(ref), _without(unset, changes)))
+        return twin
 
     __replace__ = _replace
 
@@ -171,6 +186,17 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
 
     def _only(self, fields: dict[str, Any]) -> Any:
         return type.__call__(type(self), fields)
+
+
+set_origin = vars(Fields)["_origin"].__set__
+
+
+def origin_of(record: Fields) -> tuple[int, str]:
+    return getattr(record, "_origin", (0, ""))
+
+
+def _without(unset: str, names: Iterable[str]) -> str:
+    return " ".join(name for name in unset.split() if name not in names)
 
 
 def _dump(value: Any, exclude_none: bool) -> Any:

@@ -20,6 +20,7 @@ from legionpy_sandbox.language.hints import NO_FILES
 from legionpy_sandbox.manifest import Manifest
 from legionpy_sandbox.protocol import (
     HELP,
+    RULES,
     Assign,
     Call,
     Calls,
@@ -32,9 +33,10 @@ from legionpy_sandbox.protocol import (
 )
 from legionpy_sandbox.worker import _asyncio, _provided, _state, _tasks
 from legionpy_sandbox.worker._branches import ENVELOPE_BYTES, Scheduler
-from legionpy_sandbox.worker._convert import convert_argument, convert_data, drain
+from legionpy_sandbox.worker._convert import Outgoing, drain
 from legionpy_sandbox.worker._figures import Gallery
 from legionpy_sandbox.worker._handover import Handovers
+from legionpy_sandbox.worker._mirror import Mirror
 from legionpy_sandbox.worker._namespace import hinted
 from legionpy_sandbox.worker._output import Output
 from legionpy_sandbox.worker._precheck import Precheck
@@ -63,6 +65,9 @@ class Session:
         self._scheduler = Scheduler(self._exchange, self._sleep, start)
         _tasks.Shared.scheduler = self._scheduler
         self._stand_ins = StandIns(self._call)
+        self._mirror = Mirror(self._stand_ins.decode)
+        self._rules = RULES
+        self._exit_error: Exception | None = None  # from a block that ended after the answer
         self._precheck = Precheck(self._interpreter.namespace)
         self._handovers = Handovers()
         self._gallery = Gallery()
@@ -83,7 +88,7 @@ class Session:
 
     def run(self, run: Run) -> Done:
         done = self._done = Done()
-        self._is_replaying = run.replaying
+        self._is_replaying, self._rules = run.replaying, run.rules
         self._interpreter.clock.begin(run.readings)
         words = set(_WORD.findall(run.code))
         self.is_running = True
@@ -137,7 +142,10 @@ class Session:
                 program = self._compile(run, words)
                 done.problem = self._precheck.check(program, words)
                 if done.problem is None:
-                    self._show(self._execute(program), run.wants_value)
+                    value = self._execute(program)
+                    self._mirror.require_no_edits()
+                    self._show(value, run.wants_value)
+                    del value
         except MemoryError:
             raise
         except BaseException as error:
@@ -145,6 +153,11 @@ class Session:
                 done.problem = self._interpreter.explain(error)
                 if _is_about_a_file(error):
                     done.problem.hint = done.problem.hint or NO_FILES
+                if edit := self._mirror.take_edit():
+                    done.problem.hint = f"{done.problem.hint} {edit}".lstrip()
+        if self._exit_error:
+            done.finished, done.value, done.text = False, b"", None
+            done.problem, self._exit_error = self._interpreter.explain(self._exit_error), None
         try:
             self._interpreter.namespace.pop(_provided.FINISHER, None)
             _asyncio.discard_unstarted()
@@ -183,7 +196,7 @@ class Session:
         self._done.text = describe(value, self._limits.output_chars)
         if wants_value:
             try:
-                self._done.value = wire.encode(value, convert_data)
+                self._done.value = wire.encode(value, Outgoing(self._rules).data)
             except Exception:  # MemoryError too: the step itself went well
                 return
 
@@ -255,7 +268,8 @@ class Session:
         self._require_step("final_answer")
         if isinstance(value, Iterator):
             value = drain(value)
-        data = wire.encode(value, convert_argument)
+        self._mirror.require_no_edits()
+        data = wire.encode(value, Outgoing(self._rules).answer)
         if len(data) > self._limits.message_bytes - self._overhead():
             raise self._too_large("the answer", len(data))
         text = describe(value, self._limits.output_chars)
@@ -267,19 +281,44 @@ class Session:
         # One frame up is the tool's stand-in.
         if self._handovers.sites and self._handovers.covers(sys._getframe(2), name):
             return _asyncio.to_thread(self._call, name, args, kwargs)
-        arguments = wire.encode([list(args), kwargs], convert_argument)
-        self._require_step(name)
+        if self._rules > 1 and name.endswith(".__exit__") and len(args) == 4:
+            return self._exit(name, args[0], args[2])
+        self._mirror.require_no_edits(of_records=False)
+        return self._send(name, args, kwargs)
+
+    def _exit(self, name: str, manager: object, error: Any) -> object:
+        """An answer leaves a block as `return` would, so the block may still fail the step."""
+        is_answered = self._done.finished
+        if type(error) is Halt:
+            error = self._exit_error
+        told = self._stand_ins.account_of(error) if isinstance(error, BaseException) else None
+        try:
+            return self._send(name, (manager, None, told, None), {}, is_exit=True)
+        except Exception as failure:
+            if is_answered:
+                self._exit_error = failure
+            raise
+
+    def _send(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], is_exit: bool = False
+    ) -> object:
+        outgoing = Outgoing(self._rules)
+        arguments = wire.encode([list(args), kwargs], outgoing.argument)
+        self._require_step(name, even_if_answered=is_exit)
         if len(arguments) + ENVELOPE_BYTES > self._limits.message_bytes:
             raise self._too_large(f"the call of {name}", len(arguments))
         outcome = self._scheduler.call(Call(name, arguments))
-        if self._done.finished:  # another branch answered meanwhile
+        if outcome.changes:
+            places = dict(enumerate(args)) | kwargs
+            result = self._mirror.receive(outcome, name, places, outgoing.records)
+        if self._done.finished and not is_exit:  # another branch answered meanwhile
             raise Halt
         if outcome.failure is not None:
             raise self._stand_ins.error(outcome.failure)
-        return self._stand_ins.decode(outcome.value)
+        return result if outcome.changes else self._stand_ins.decode(outcome.value)
 
-    def _require_step(self, name: str) -> None:
-        if self._done.finished:
+    def _require_step(self, name: str, even_if_answered: bool = False) -> None:
+        if self._done.finished and not even_if_answered:
             self._interpreter.halt()
         if self._is_collecting or not self.is_running:
             # The collector runs at moments that a replay would not repeat.

@@ -5,8 +5,9 @@ import enum
 import gc
 import types
 from ast import literal_eval
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from decimal import DivisionByZero, InvalidOperation
+from functools import partial
 from json import JSONDecodeError
 from typing import Any
 
@@ -21,9 +22,11 @@ from legionpy_sandbox.worker._records import (
     StandInClass,
     learn_fields,
     learn_positions,
+    set_origin,
 )
 
 Caller = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
+Adopter = Callable[[Fields, wire.Tracked], Fields]
 
 _STANDARD_ERRORS = {
     kind.__name__: kind for kind in (JSONDecodeError, InvalidOperation, DivisionByZero)
@@ -57,6 +60,7 @@ class StandIns:
         self._classes: dict[tuple[str, type], Any] = {}
         self._enums: dict[tuple[str, bytes | str], Any] = {}
         self._errors: dict[str, type[Exception]] = {}
+        self._last_error = 0
 
     def offer(self, manifest: Manifest) -> tuple[dict[str, object], dict[str, object]]:
         """Returns the tools by name, and by each path that imports them."""
@@ -82,12 +86,14 @@ class StandIns:
         fill(self._tools[spec.name], spec.name, members | self._constants(spec.constants))
         return self._tools[spec.name]
 
-    def decode(self, data: bytes) -> object:
+    def decode(self, data: bytes, adopt: Adopter | None = None) -> object:
+        """`adopt` may put a record that the snippet already has in a new one's place."""
+        revive = self._revive if adopt is None else partial(self._revive, adopt=adopt)
         if len(data) < _LARGE_BYTES or not gc.isenabled():
-            return wire.decode(data, self._revive)
+            return wire.decode(data, revive)
         gc.disable()  # decoding makes no garbage, and the collector would walk all it has made
         try:
-            return wire.decode(data, self._revive)
+            return wire.decode(data, revive)
         finally:
             gc.enable()
 
@@ -133,6 +139,7 @@ class StandIns:
 
     def _equip(self, cls: Any, spec: ClassSpec) -> None:
         cls._ancestors = self._ancestors(spec.key)
+        cls._frozen = spec.frozen
         cls._constructor = spec.constructor and self._function(spec.constructor)
         constants = self._constants(spec.constants)
         for name, member in (constants | self._members(spec)).items():
@@ -150,8 +157,8 @@ class StandIns:
 
     def _enum(self, spec: ClassSpec) -> Any:
         if (spec.key, spec.constants) not in self._enums:
-            base = _enum_base(self._ancestors(spec.key))
-            cls = base(spec.name, list(self._constants(spec.constants).items()))
+            members = list(self._constants(spec.constants).items())
+            cls = _enum_class(spec.name, members, self._ancestors(spec.key))
             cls._legionpy_key = spec.key
             self._enums[spec.key, spec.constants] = cls
         cls = self._enums[spec.key, spec.constants]
@@ -160,7 +167,11 @@ class StandIns:
                 setattr(cls, name, member)
         return cls
 
-    def _revive(self, carrier: Any) -> object:
+    def _revive(self, carrier: Any, adopt: Adopter | None = None) -> object:
+        if type(carrier) is wire.Tracked:
+            record = self._record(carrier)
+            set_origin(record, (carrier.ref, carrier.unset))
+            return record if adopt is None else adopt(record, carrier)
         if type(carrier) is wire.Record:
             return self._row(carrier) if carrier.is_tuple else self._record(carrier)
         if type(carrier) is wire.Member:
@@ -169,7 +180,7 @@ class StandIns:
         object.__setattr__(remote, "_id", carrier.id)
         return remote
 
-    def _record(self, record: wire.Record) -> object:
+    def _record(self, record: wire.Record) -> Any:
         cls = self._classes.get((record.key, Fields)) or self._shaped(record.key, Fields)
         if not cls._known.issuperset(record.fields):
             learn_fields(cls, record.fields)
@@ -192,12 +203,18 @@ class StandIns:
             if issubclass(cls, enum.Flag):
                 return cls(member.value)
         # The enum isn't offered, so this member is all that is known of it.
-        if (member.key, member.name) not in self._enums:
-            base: Any = {str: _TextEnum, int: enum.IntEnum}.get(type(member.value), enum.Enum)
-            cls = base(member.key.rpartition(".")[2], [(member.name or "NONE", member.value)])
+        traits, _, key = member.key.rpartition("|")
+        if (key, member.name) not in self._enums:
+            title, members = key.rpartition(".")[2], [(member.name or "NONE", member.value)]
+            if traits:
+                cls = _enum_class(
+                    title.rpartition(":")[2], members, {*traits.split(",")} - {"Flag"}
+                )
+            else:  # from stored format 1, which didn't say
+                cls = _enum_class(title, members, {type(member.value).__name__} & {"str", "int"})
             cls._legionpy_key = member.key
-            self._enums[member.key, member.name] = cls
-        return next(iter(self._enums[member.key, member.name]))
+            self._enums[key, member.name] = cls
+        return next(iter(self._enums[key, member.name]))
 
     def _error_class(self, key: str) -> type[Exception] | None:
         if key in self._errors:
@@ -235,7 +252,19 @@ class StandIns:
                 setattr(error, name, value)
         if cls.__str__ is _error_text:
             vars(error)["_message"] = failure.message
+        self._last_error = id(error)  # not the error, which would keep its frames alive
         return error
+
+    def account_of(self, error: BaseException) -> dict[str, object]:
+        """An exception as data, for a tool's `__exit__`."""
+        keys = {id(cls): key for key, cls in self._errors.items()}
+        return {
+            "type": type(error).__name__,
+            "message": str(error)[:10_000],
+            "args": error.args if {*map(type, error.args)} <= {str, int} else None,
+            "bases": [keys.get(id(base), base.__name__) for base in type(error).__mro__],
+            "from_tool": id(error) == self._last_error,
+        }
 
 
 def _error_text(error: Exception) -> str:
@@ -263,14 +292,18 @@ def _says(cls: type[Exception], args: tuple[object, ...], message: str) -> bool:
     return str(probe) == message
 
 
-class _TextEnum(str, enum.Enum):  # noqa: UP042 (unlike StrEnum, it prints as Class.MEMBER)
-    pass
-
-
-def _enum_base(ancestors: frozenset[str]) -> Any:
-    is_int = bool(ancestors & {"int", "IntEnum", "IntFlag"})
-    if ancestors & {"Flag", "IntFlag"}:
-        return enum.IntFlag if is_int else enum.Flag
-    if "StrEnum" in ancestors:
-        return enum.StrEnum
-    return enum.IntEnum if is_int else _TextEnum if "str" in ancestors else enum.Enum
+def _enum_class(name: str, members: list[tuple[str, Any]], traits: Set[str]) -> Any:
+    mixin = next((kind for kind in (str, int, float) if kind.__name__ in traits), None)
+    base: Any = enum.Flag if "Flag" in traits else enum.Enum
+    if "Enum" not in traits:  # from stored format 1
+        base = {enum.Flag: enum.IntFlag, enum.Enum: enum.IntEnum}[base] if mixin is int else base
+        return base(name, members, type=str if mixin is str else None)
+    if mixin is int and base is enum.Flag:
+        base, mixin = enum.IntFlag, None
+    cls = base(name, members, type=mixin)
+    if "prints value" in traits:
+        cls.__str__ = lambda member: str(member.value)
+        cls.__format__ = lambda member, spec: format(member.value, spec)
+    elif "prints name" in traits:
+        cls.__str__ = lambda member: str(member.name)
+    return cls
