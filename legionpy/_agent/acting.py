@@ -11,6 +11,7 @@ from legionpy._agent.setup import Setup
 from legionpy._gate.calls import OpenCalls
 from legionpy._gate.gate import JsonGate, close_open_calls
 from legionpy._gate.scope import Scope
+from legionpy._gate.weights import metered_answer
 from legionpy._journal.entries import CallFinished, Observed
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
@@ -54,7 +55,9 @@ def run_code(setup: Setup, scope: Scope, session: Session, step: StepRecord) -> 
     text = describe_snippet(step, _output_limit(setup))
     if ran.finished:
         try:
-            value = setup.output.from_value(decode_value(ran.value, scope.crossing, scope.offering))
+            with metered_answer(ran.value, scope.limits):
+                given = decode_value(ran.value, scope.crossing, scope.offering)
+                value = setup.output.from_value(given)
         except WrongAnswer as wrong:
             return _failure("WrongAnswer", f"{text}\n{notice('wrong_value', reason=wrong)}", wrong)
         told = notice("answered", answer=clip(ran.text or "None", _REPLY_CHARS))

@@ -16,6 +16,7 @@ from typing import Annotated, Any
 
 from legionpy._tools import records
 from legionpy._tools.masking import holds_secret, is_secret_name, is_secret_object
+from legionpy._tools.metering import construct, validator_of
 from legionpy._tools.validation import Mismatch, checker
 
 # For subclasses and close relatives of what crosses by copy. The first match is used.
@@ -210,7 +211,7 @@ class Layout:
         return instance
 
     def _validated(self, scratch: Any, edits: dict[str, Any]) -> Any:
-        validator = getattr(self.cls, "__pydantic_validator__", None)
+        validator = hasattr(self.cls, "__pydantic_validator__") and validator_of(self.cls)
         if validator and self.is_frozen:
             return self.validate(self.state(scratch))
         for name in edits.keys() & self.shown:
@@ -229,9 +230,10 @@ class Layout:
         given = {name: fields[name] for name in fields if name not in self.computed}
         if self.is_model:
             root = given["root"] if cls.__pydantic_root_model__ else given
-            return cls.model_validate(root, by_name=True, by_alias=False)
+            return validator_of(cls).validate_python(root, by_name=True, by_alias=False)
         if hasattr(cls, "__pydantic_validator__") and self.is_frozen:
-            return cls(**{f.name: given[f.name] for f in dataclasses.fields(cls) if f.init})
+            names = [field.name for field in dataclasses.fields(cls) if field.init]
+            return construct(cls, **{name: given[name] for name in names})
         values = {name: self.coerced(name, given[name]) for name in self.shown}
         self._validated(self.build(values, ""), values)
         return self.build(values, "")

@@ -169,7 +169,8 @@ def validator_of(cls: Any, *, in_init: bool = False) -> Validator:
 
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`cls(*args, **kwargs)`, where a pydantic class validates under the meter."""
-    if not hasattr(cls, "__pydantic_validator__") or not cls.__dictoffset__:
+    is_usual = type(cls).__call__ is type.__call__ and cls.__new__ is object.__new__
+    if not (hasattr(cls, "__pydantic_validator__") and is_usual and cls.__dictoffset__):
         return cls(*args, **kwargs)
     validator = validator_of(cls, in_init=True)
     if not (_meter.get() or validator._is_tangled):

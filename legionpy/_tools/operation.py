@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from legionpy._tools.callee import EMPTY, VARIADIC, is_field, is_required
 from legionpy._tools.masking import is_secret_name
+from legionpy._tools.metering import construct
 from legionpy._tools.names import suggestion
 from legionpy._tools.prose import without_parameters
 from legionpy._tools.surface import OPERATORS, Entry
@@ -303,6 +304,8 @@ class Operation:
             return self._call_member(kwargs.pop(SELF), kwargs)
         if shape.by_keyword:
             return function(**kwargs)
+        if entry.kind == "constructor":
+            return construct(function, *self._take_positional(kwargs), **kwargs)
         return function(*self._take_positional(kwargs), **kwargs)
 
     def _call_member(self, instance: Any, kwargs: dict[str, Any]) -> Any:

@@ -148,7 +148,8 @@ def _typed_dict(cls: Any, rewrite: Callable[[Any], Any]) -> Any:
         is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
         if name in cls.__optional_keys__ and not is_marked:
             fields[name] = typing.NotRequired[fields[name]]
-    rebuilt = typing_extensions.TypedDict(cls.__name__, fields)  # type: ignore[operator]
+    define: Any = typing_extensions.TypedDict
+    rebuilt = define(cls.__name__, fields)
     extra = "forbid" if getattr(cls, "__closed__", None) else "allow"
     rebuilt.__doc__ = cls.__doc__
     rebuilt.__pydantic_config__ = {

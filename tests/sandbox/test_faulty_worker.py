@@ -66,6 +66,19 @@ def test_a_flood_of_calls_starts_none(step_from):
     assert ("limit of 1,000 tool calls" in step.error.message, step.tool_calls) == (True, [])
 
 
+def test_a_report_of_countless_parts_is_not_read(step_from):
+    step = step_from(Done(variables=(Variable("", ""),) * 10**6))
+    assert (step.error.type, "too many parts" in step.error.message) == ("WorkerCrashed", True)
+
+
+def test_the_host_weighs_values_itself(step_from):
+    heavy = b"\xdd" + (10**7).to_bytes(4) + b"\x80" * 10**7
+    calls = Calls([Call("stock.echo", b"\x92\x91" + heavy + b"\x80")])
+    step = step_from(calls, Done(value=heavy, finished=True))
+    assert "call of stock.echo is too large" in step.tool_calls[0].error
+    assert (step.finished, "answer is too large" in step.error.message) == (False, True)
+
+
 def test_a_report_is_cut_to_size_and_a_bad_value_or_image_is_dropped(step_from):
     long = "x" * 100_000
     variables = (Variable(long, long, long),) + (Variable("a", "int"),) * 5000

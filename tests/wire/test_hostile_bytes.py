@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from msgspec import msgpack
 
-from legionpy_sandbox.wire import Handle, Member, Record, WireError, decode, encode
+from legionpy_sandbox.wire import Handle, Member, Record, WireError, decode, encode, weigh
 from legionpy_sandbox.wire._format import TAGGED, Tag
 from support.tables import ARRAYS, COLUMNS, INDEXES, SCALARS
 
@@ -61,6 +61,8 @@ def test_damaged_messages_give_a_value_or_a_wire_error(mutate):
     rng, corpus, accepted = random.Random(0), [encode(sample) for sample in SAMPLES], 0
     for _ in range(4000):
         data = mutate(rng, rng.choice(corpus), rng.choice(corpus))
+        with contextlib.suppress(WireError):
+            weigh(data, 10**6)
         with contextlib.suppress(WireError), warnings.catch_warnings(action="ignore"):
             decode(data)
             accepted += 1
