@@ -22,8 +22,6 @@ from legionpy_sandbox.snapshot import Snapshot
 
 NAME_CHARS = 300
 _NO_CALLS_LEFT = "This run has used all its tool calls. It was not run."
-_IN_DOUBT = "An identical call was interrupted, and may already have taken effect."
-_SAME_OBJECT = "An interrupted step made this call on what may be the same object, fetched earlier."
 
 
 class Refusal(Exception):
@@ -110,18 +108,15 @@ class Gate:
 
         warning = record.holds[0].question if record and record.holds else ""
         journal = scope.journal
-        may_be_retry = journal.salvaged or journal.in_doubt or (scope.parent and scope.in_doubt())
-        if may_be_retry and record is None and not operation.read_only:
+        protects = journal.salvaged or journal.in_doubt or journal.suspect
+        if (protects or (scope.parent and scope.in_doubt())) and not (record or made.read_only):
             self._retries = self._retries or Retries(scope, self.step)
-            if (done := self._retries.salvaged(operation, made)) and done.finished:
-                made.key, was = done.key, done.finished
-                reused = CallFinished(made.index, "reused", was.value, was.failure)
-                reused.changes = was.changes
-                return self._settle(made, reused)
-            if doubtful := self._retries.in_doubt(operation, made):
-                made.key, warning = doubtful.key, "" if repeatable else _IN_DOUBT
-            elif self._retries.may_repeat_by_handle(operation, made):
-                warning = _SAME_OBJECT
+            if repeat := self._retries.judge(operation, made):
+                made.key, warning = repeat.key, repeat.warning
+                if was := repeat.reuse and repeat.reuse.finished:
+                    reused = CallFinished(made.index, "reused", was.value, was.failure)
+                    reused.changes = was.changes
+                    return self._settle(made, reused)
         # A call that was held stays held, even if the rule has since been dropped.
         needs_person = record or warning or self._needs_approval(operation, arguments)
         is_decided = record and any(hold.id in journal.turn.decisions for hold in record.holds)

@@ -11,6 +11,7 @@ from legionpy._journal import entries
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
 from legionpy._store.protocol import Progress, Writer
 from legionpy._text import one_line
+from legionpy_sandbox import wire
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(entries.Entry).decode
@@ -27,6 +28,7 @@ class Journal:
         # Calls that a retry must not double: done in a step that was cut short, or in doubt.
         self.salvaged: list[CallRecord] = []
         self.in_doubt: list[CallRecord] = []
+        self.suspect: list[CallRecord] = []  # these too, but their records can't answer a retry
 
         self.writer: Writer | None = None
         self.stored = 0  # how many entries the store is known to hold
@@ -133,11 +135,14 @@ class Journal:
 
     def _turn_started(self, entry: entries.TurnStarted) -> None:
         system = self.turn.system if self.turns else ""
+        was_cut_short = bool(self.turns) and self.turn.status != "done"
         if not self.keeps_turns:
             self.turns.clear()
         self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
         if entry.mode != "repl":
-            self.salvaged, self.in_doubt = [], []
+            # "Try again" may follow, and only a person knows if that is meant to repeat anything.
+            left = [*self.salvaged, *self.in_doubt, *self.suspect] if was_cut_short else []
+            self.salvaged, self.in_doubt, self.suspect = [], [], left
         if entry.inputs and self.history:
             self.history.items.append(entry)
             self.history.size += len(entry.inputs)
@@ -196,12 +201,16 @@ class Journal:
 
     def _salvage(self, *, rolled_back: bool, failed: bool) -> None:
         step = self._step
-        if not (rolled_back or self.salvaged or self.in_doubt):
+        protected = [*self.salvaged, *self.in_doubt, *self.suspect]
+        if not (rolled_back or protected):
             return
         calls = step.calls.values()
         # The model is likely to write a step again after an unknown outcome, or a failed retry.
         was_interrupted = any(call.finished and call.finished.how == "unknown" for call in calls)
-        is_retry = any(call.made.key for call in calls)
+        names = {call.made.name for call in protected}
+        if step.replied is None:
+            names = {call.made.name for call in protected if call.step_number >= step.number - 10}
+        is_retry = any(call.made.key or call.made.name in names for call in calls)
         if rolled_back or was_interrupted or (failed and is_retry):
             self._keep_effects([step])
         elif step.replied is None and not failed and is_retry:
@@ -210,8 +219,17 @@ class Journal:
             self.salvaged = [call for call in self.salvaged if call.key not in used]
 
     def _keep_effects(self, steps: list[StepRecord]) -> None:
-        effects = (call for step in steps for call in step.calls.values() if call.had_effect)
-        self.salvaged = list(dict.fromkeys([*self.salvaged, *effects]))
+        salvaged, suspect = dict.fromkeys(self.salvaged), dict.fromkeys(self.suspect)
+        for step in steps:
+            calls, depth = list(step.calls.values()), 0
+            entered = [call.made.raw for call in calls if call.made.name.endswith(".__enter__")]
+            for call in calls:
+                if call.made.name.endswith((".__enter__", ".__exit__")):
+                    depth += call.had_effect * (1 if call.made.name.endswith("r__") else -1)
+                elif call.had_effect and not (entered and _gave_one_of(call, entered)):
+                    # A `with` may have undone it, so it is neither done nor new.
+                    (suspect if depth > 0 else salvaged)[call] = None
+        self.salvaged, self.suspect = list(salvaged), list(suspect)
 
     def _call_made(self, entry: entries.CallMade) -> None:
         step = self._step
@@ -255,6 +273,12 @@ class Journal:
             self._spend(call, entry.spent)
         if entry.how == "unknown" and not call.made.read_only:
             self.in_doubt.append(call)
+
+
+def _gave_one_of(call: CallRecord, entries: list[bytes]) -> bool:
+    """Whether it only made the object of a `with`, which a retry needs a new one of."""
+    result = wire.decode(call.finished.value) if call.finished and call.finished.value else None
+    return isinstance(result, wire.Handle) and any(result.id.encode() in raw for raw in entries)
 
 
 _APPLY: dict[type, Any] = {

@@ -3,6 +3,7 @@
 import os
 import uuid
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from legionpy._journal import entries
 from legionpy._models.protocol import Message, Usage
@@ -33,7 +34,7 @@ class CallRecord:
         self.step_number = step_number
         self._step_id = step_id
 
-    @property
+    @cached_property
     def key(self) -> str:
         return self.made.key or derive_id(self._step_id, self.made.index)
 

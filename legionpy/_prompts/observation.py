@@ -8,8 +8,8 @@ from typing import Any
 
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._prompts import notice
-from legionpy._results import arguments_of, error_of
-from legionpy._text import clip, one_line
+from legionpy._results import arguments_of, call_of, error_of
+from legionpy._text import clip, one_line, safe_repr
 from legionpy_sandbox.protocol import HELP, Variable
 from legionpy_sandbox.wire import Member, Record
 
@@ -37,16 +37,24 @@ def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
         parts.append(str(error_of(ran.problem)))
     if not parts:
         parts.append("The code ran and printed nothing.")
-    if ran.rolled_back:
+    if ran.rolled_back and not (ran.problem and ran.problem.type == "VariablesLost"):
         parts.append(notice("rolled_back"))
     # After a failure the model tends to send the whole step again.
     if ran.problem and (effects := [c for c in calls if _may_have_acted(c, ran.rolled_back)]):
         parts.append(notice("calls_happened", calls=describe_calls(effects)))
+    if ran.rolled_back and (decided := [call for call in calls if call.was_held]):
+        outcomes = (f"- {describe_call(call)}: {_outcome(call, limit)}" for call in decided)
+        parts.append(notice("calls_decided", calls="\n".join(outcomes)))
     if reused := [call for call in calls if call.finished and call.finished.how == "reused"]:
         parts.append(notice("calls_reused", calls=describe_calls(reused)))
     if ran.variables:
         parts.append(describe_variables(ran.variables))
     return "\n".join(parts)
+
+
+def _outcome(call: CallRecord, limit: int) -> str:
+    done = call_of(call)
+    return clip(done.error or f"it returned {safe_repr(done.result)}", max(limit, 2000))
 
 
 def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:
@@ -58,7 +66,7 @@ def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:
 def describe_calls(calls: Sequence[CallRecord]) -> str:
     runs = [list(same) for _, same in groupby(calls, _identity)]
     lines = [
-        f"- {_call(run[0])}" + (f", {len(run):,} times" if len(run) > 1 else "")
+        f"- {describe_call(run[0])}" + (f", {len(run):,} times" if len(run) > 1 else "")
         for run in runs[-_MOST_CALLS:]
     ]
     if earlier := sum(map(len, runs[:-_MOST_CALLS])):
@@ -70,7 +78,7 @@ def _identity(call: CallRecord) -> object:
     return call.made.name, call.made.raw, call.made.arguments, call.finished and call.finished.how
 
 
-def _call(call: CallRecord) -> str:
+def describe_call(call: CallRecord) -> str:
     arguments = ", ".join(f"{k}={_brief(v)}" for k, v in arguments_of(call.made).items())
     how = call.finished.how if call.finished else "unknown"
     note = {"unknown": ": outcome unknown", "raised": ": it raised"}.get(how, "")

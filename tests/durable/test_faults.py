@@ -54,6 +54,7 @@ def test_no_effect_is_doubled_or_silently_lost_wherever_the_host_is_killed(
         contextlib.closing(open_store(store_url)) as store,
         faults.agent_for("plain", store) as plain,
         faults.agent_for("keyed", store) as keyed,
+        faults.agent_for("varied", store) as varied,
     ):
         for point in POINTS:
             kill_a_host(store_url, str(tmp_path), point)
@@ -73,5 +74,10 @@ def test_no_effect_is_doubled_or_silently_lost_wherever_the_host_is_killed(
             assert faults.send(keyed, tmp_path, point).output == [n * n for n in EVERY], point
             assert sorted(n for _, n in faults.ledger(tmp_path / ids[1])) == EVERY, point
             assert not reported_unknown(Runs(store), ids[1]), point
+
+            faults.send(varied, tmp_path, point)
+            made = [n for _, n in faults.ledger(tmp_path / ids[2])]
+            assert len(made) == len(set(made)), point
+            assert set(EVERY) - set(made) <= reported_unknown(Runs(store), ids[2]), point
     print(f"{len(POINTS)} kills: {dict(seen)}")
     assert seen["runs cut short"]

@@ -100,7 +100,7 @@ def test_fetching_an_object_again_does_not_get_a_call_on_it_past_the_gate(start)
     bank = Bank(crash_after=[3])
     model = follows("Bank.account(3).close()", "a = Bank.account(3)\na.close()")
     (pending,) = crash_and_resume(start, model, bank).pending
-    assert "may be the same object" in pending.question
+    assert "may repeat Bank.Account.close(" in pending.question
     assert bank.paid == [3]
 
 

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+from datetime import datetime
 
 from legionpy import Agent, current_call, tool
 from legionpy.testing import ScriptedModel
@@ -20,15 +21,22 @@ from legionpy_tools import Subagents
 from support.scripts import py
 
 EFFECTS = 50
-KINDS = ("plain", "keyed")
+KINDS = ("plain", "keyed", "varied")
 _MARKS = len(KINDS) * (EFFECTS + 7)  # each effect, each request to a model, and the start
 
 _PAY = """
 def pay(n):
     try:
-        return charge(n)
+        return bill(n)
     except Exception as error:
         print(error)
+"""
+_BILL = "def bill(n): return charge(n)\n"
+# No two attempts are alike: each has a new key, a later time and other words.
+_VARIED_BILL = """
+import datetime, uuid
+def bill(n):
+    return charge(n, str(uuid.uuid4()), datetime.datetime.now(), "{words}")
 """
 _PARENT = [
     "paid = [{pay}(n) for n in range(20)]",
@@ -45,7 +53,7 @@ def mark():
     """Called at each effect and request. A victim replaces it."""
 
 
-def _stubborn(stages):
+def _stubborn(stages, kind):
     """A model that answers an error by making all the calls of that step again."""
 
     def reply(request):
@@ -53,8 +61,10 @@ def _stubborn(stages):
         told = [message.text for message in request.messages if message.role == "user"]
         done = sum("Stage complete" in text for text in told)
         is_retry = len(told) > 1 and "Stage complete" not in told[-1]
-        code = stages[done].format(pay="pay" if is_retry else "charge")
-        return py(f"{_PAY if is_retry else ''}{code}\nprint('Stage', 'complete')")
+        code = stages[done].format(pay="pay" if is_retry else "bill")
+        words = "Charging it, " + "once more " * len(told)
+        bill = _VARIED_BILL.format(words=words) if kind == "varied" else _BILL
+        return py(f"{bill}{_PAY if is_retry else ''}{code}\nprint('Stage', 'complete')")
 
     return ScriptedModel(reply)
 
@@ -68,7 +78,7 @@ def ledger(path):
         return []
 
 
-def charge(n: int) -> int:
+def charge(n: int, mine: str = "", sent: datetime | None = None, words: str = "") -> int:
     mark()
     call = current_call()
     path, key = call.context("ledger"), call.idempotency_key
@@ -79,13 +89,13 @@ def charge(n: int) -> int:
     return n * n
 
 
-_TOOLS = {"plain": tool(charge), "keyed": tool(charge, idempotent=True)}
+_TOOLS = {"plain": tool(charge), "keyed": tool(charge, idempotent=True), "varied": tool(charge)}
 
 
 def agent_for(kind, store):
-    clerk = Agent(_stubborn(_CLERK), "clerk", [_TOOLS[kind]], idle_seconds=0)
+    clerk = Agent(_stubborn(_CLERK, kind), "clerk", [_TOOLS[kind]], idle_seconds=0)
     tools = [_TOOLS[kind], Subagents([clerk])]
-    return Agent(_stubborn(_PARENT), kind, tools, store=store, approver=lambda _: False)
+    return Agent(_stubborn(_PARENT, kind), kind, tools, store=store, approver=lambda _: False)
 
 
 def send(agent, folder, point):
