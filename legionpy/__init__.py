@@ -3,7 +3,7 @@
 from importlib import import_module as _import
 from typing import TYPE_CHECKING
 
-from legionpy._errors import (
+from legionpy._base.errors import (
     BusyError,
     ConfigError,
     Denied,
@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from legionpy._agent.agent import Agent
     from legionpy._agent.conversation import Conversation
     from legionpy._agent.response import Response
-    from legionpy._gate.current import current_call
-    from legionpy._gate.hooks import Hook
-    from legionpy._limits import Budget, Limits
+    from legionpy._agent.runs import Runs
+    from legionpy._base.limits import Budget, Limits
+    from legionpy._engine.current import current_call
+    from legionpy._engine.hooks import Hook
+    from legionpy._engine.results import Pending, Result, Step, ToolCall
+    from legionpy._engine.sandbox import Sandbox
     from legionpy._models.protocol import Image, Usage
-    from legionpy._results import Pending, Result, Step, ToolCall
-    from legionpy._runs import Runs
-    from legionpy._sandbox.sandbox import Sandbox
     from legionpy._store.protocol import RateLimit
     from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, override, tool
 
@@ -72,13 +72,13 @@ _HOMES = {
     "_agent.agent": ("Agent",),
     "_agent.conversation": ("Conversation",),
     "_agent.response": ("Response",),
-    "_gate.current": ("current_call",),
-    "_gate.hooks": ("Hook",),
-    "_limits": ("Budget", "Limits"),
+    "_engine.current": ("current_call",),
+    "_engine.hooks": ("Hook",),
+    "_base.limits": ("Budget", "Limits"),
     "_models.protocol": ("Image", "Usage"),
-    "_results": ("Pending", "Result", "Step", "ToolCall"),
-    "_runs": ("Runs",),
-    "_sandbox.sandbox": ("Sandbox",),
+    "_engine.results": ("Pending", "Result", "Step", "ToolCall"),
+    "_agent.runs": ("Runs",),
+    "_engine.sandbox": ("Sandbox",),
     "_store.protocol": ("RateLimit",),
     "_tools": ("Component", "SandboxInfo", "Tool", "ToolSet", "override", "tool"),
 }

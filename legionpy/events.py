@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass as _dataclass
 
-from legionpy import _results
+from legionpy._engine import results as _results
 from legionpy._models import protocol as _protocol
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from legionpy._errors import missing_extra
+from legionpy._base.errors import missing_extra
 
 if find_spec("mcp") is None or find_spec("mcp_types") is None:
     raise missing_extra("mcp", "MCP")

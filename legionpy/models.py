@@ -1,6 +1,6 @@
 """Choose a model and its settings, or write a model of your own."""
 
-from legionpy._errors import ContextOverflow
+from legionpy._base.errors import ContextOverflow
 from legionpy._models.anthropic import Anthropic
 from legionpy._models.local import LocalModel
 from legionpy._models.openai_chat import OpenAIChat

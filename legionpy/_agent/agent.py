@@ -10,24 +10,24 @@ from typing import Any, Literal, Self, Unpack
 
 from legionpy import _models
 from legionpy._agent import single
-from legionpy._agent.ask import TurnOptions, new_turn
 from legionpy._agent.conversation import Conversation
-from legionpy._agent.custody import Custody
-from legionpy._agent.driver import Driver
 from legionpy._agent.output import Output
-from legionpy._agent.parked import Parked
-from legionpy._agent.pool import WorkerPool
+from legionpy._agent.request import TurnOptions, new_turn
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup, check_examples, optional
-from legionpy._errors import ConfigError, other_identity
-from legionpy._gate.hooks import Hook, check_hooks
-from legionpy._gate.scope import Approver
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import ConfigError, other_identity
+from legionpy._base.limits import Budget, Limits
+from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
+from legionpy._engine.hooks import Hook, check_hooks
+from legionpy._engine.parked import Parked
+from legionpy._engine.pool import WorkerPool
+from legionpy._engine.results import Result
+from legionpy._engine.settings import Settings
+from legionpy._engine.state import Approver
 from legionpy._journal.records import random_id
-from legionpy._limits import Budget, Limits
+from legionpy._journal.stored import Custody
 from legionpy._models.protocol import Message, Model
-from legionpy._results import Result
-from legionpy._runtime import Runtime, run_async, run_sync, stream_async, stream_sync
-from legionpy._sandbox.settings import Settings
 from legionpy._store import open_store
 from legionpy._store.protocol import RateLimit, Store
 from legionpy._tools import ToolSet

@@ -1,12 +1,12 @@
 """Shortens the model's view of a long conversation. It asks no model, so it can't fail or lie."""
 
-from legionpy._agent.messages import messages_of, size_of, step_messages, task_message
+from legionpy._agent.transcript import messages_of, size_of, step_messages, task_message
+from legionpy._base.text import clip, one_line
 from legionpy._journal.entries import Compacted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._prompts import notice
 from legionpy._prompts.observation import describe_calls, describe_variables
-from legionpy._text import clip, one_line
 
 _TASKS_RECALLED = 5
 _SHORTEST_CUT = 200

@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from legionpy._agent.ask import ResumeOptions, TurnOptions, new_turn, resumption
 from legionpy._agent.decisions import Decision
-from legionpy._agent.driver import Driver
-from legionpy._results import Pending, Result, pending_of
-from legionpy._runtime import Runtime, run_async, run_sync, stream_async, stream_sync
+from legionpy._agent.request import ResumeOptions, TurnOptions, new_turn, resumption
+from legionpy._agent.turns import Driver
+from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
+from legionpy._engine.results import Pending, Result, pending_of
 from legionpy.events import Event
 
 if TYPE_CHECKING:

@@ -5,16 +5,16 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from legionpy._agent.acting import abandon_step
-from legionpy._agent.custody import Custody
-from legionpy._errors import ConfigError, LegionError, NotFoundError
-from legionpy._gate.scope import Scope
+from legionpy._agent.actions import abandon_step
+from legionpy._base.errors import ConfigError, LegionError, NotFoundError
+from legionpy._base.runtime import Stop
+from legionpy._base.text import storable
+from legionpy._engine.state import Scope
 from legionpy._journal.entries import Decided, TurnEnded
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord
-from legionpy._runtime import Stop
+from legionpy._journal.stored import Custody
 from legionpy._store.protocol import Store
-from legionpy._text import storable
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,21 +10,21 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from legionpy import events
-from legionpy._agent import acting
-from legionpy._agent.asking import OutOfTokens, ask_model
-from legionpy._agent.messages import messages_of
+from legionpy._agent import actions as acting
+from legionpy._agent.model_call import OutOfTokens, ask_model
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
-from legionpy._errors import LegionError
-from legionpy._gate.scope import CallersError, Paused, Scope
+from legionpy._agent.transcript import messages_of
+from legionpy._base.errors import LegionError
+from legionpy._base.runtime import Stopped
+from legionpy._base.text import one_line, storable
+from legionpy._engine.engine import Session
+from legionpy._engine.results import Step
+from legionpy._engine.state import CallersError, Paused, Scope
+from legionpy._engine.tracing import logger
 from legionpy._journal.entries import LastRequested, TurnEnded
 from legionpy._journal.records import StepRecord
 from legionpy._prompts import notice
-from legionpy._results import Step
-from legionpy._runtime import Stopped
-from legionpy._sandbox.session import Session
-from legionpy._text import one_line, storable
-from legionpy._tracing import logger
 
 
 class Loop:

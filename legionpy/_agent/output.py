@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from legionpy._errors import ConfigError
-from legionpy._text import one_line
-from legionpy._tools.metering import TooCostly, Validator
-from legionpy._tools.validation import supported
-from legionpy._tracing import logger
+from legionpy._base.errors import ConfigError
+from legionpy._base.text import one_line
+from legionpy._engine.tracing import logger
+from legionpy._tools.call.metering import TooCostly, Validator
+from legionpy._tools.call.validation import supported
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError

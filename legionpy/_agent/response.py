@@ -6,21 +6,21 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
-from legionpy._agent.acting import result_text
-from legionpy._errors import NotFoundError, ToolError
-from legionpy._gate.gate import JsonGate
-from legionpy._gate.perform import Admitted
-from legionpy._gate.scope import CallersError, Scope
+from legionpy._agent.actions import result_text
+from legionpy._agent.replies.markdown import read_reply
+from legionpy._base.errors import NotFoundError, ToolError
+from legionpy._base.runtime import Runtime, Stopped, run_async, run_sync
+from legionpy._base.text import clip
+from legionpy._engine.gate import JsonGate
+from legionpy._engine.inputs import decode_value
+from legionpy._engine.perform import Admitted
+from legionpy._engine.state import CallersError, Scope
 from legionpy._journal.entries import CallFinished
 from legionpy._journal.records import StepRecord
 from legionpy._models.protocol import Message, Usage
 from legionpy._prompts import notice
-from legionpy._replies import read_reply
-from legionpy._runtime import Runtime, Stopped, run_async, run_sync
-from legionpy._sandbox.inputs import decode_value
-from legionpy._text import clip
 from legionpy_sandbox import wire
-from legionpy_sandbox.protocol import Call
+from legionpy_sandbox.wire.protocol import Call
 
 UNREADABLE = "(unreadable)"  # the arguments of a call that stands for a reply's `broken_call`
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from legionpy._agent.ask import Ask
+from legionpy._agent.request import Ask
 from legionpy._agent.setup import Setup
+from legionpy._engine.tracing import logger
 from legionpy._journal.entries import ToolOrigin, TurnStarted
 from legionpy._journal.records import TurnRecord
 from legionpy._tools import Offering, ToolDefinition, ToolSet
-from legionpy._tracing import logger
 
 
 @dataclass(slots=True)

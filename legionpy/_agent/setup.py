@@ -7,16 +7,16 @@ from typing import Any, Literal, TypeVar
 
 from legionpy import _models, _prompts
 from legionpy._agent.output import Output
-from legionpy._agent.parked import Parked
-from legionpy._agent.pool import WorkerPool
-from legionpy._errors import ConfigError
-from legionpy._gate.hooks import Hook
-from legionpy._gate.scope import Approver
-from legionpy._limits import Budget, require_number
+from legionpy._base.errors import ConfigError
+from legionpy._base.limits import Budget, require_number
+from legionpy._base.text import storable
+from legionpy._engine.hooks import Hook
+from legionpy._engine.parked import Parked
+from legionpy._engine.pool import WorkerPool
+from legionpy._engine.settings import Settings
+from legionpy._engine.state import Approver
 from legionpy._models.protocol import Model
-from legionpy._sandbox.settings import Settings
 from legionpy._store.protocol import RateLimit
-from legionpy._text import storable
 from legionpy._tools import Offering, ToolSet
 
 T = TypeVar("T")

@@ -8,27 +8,27 @@ from typing import Any, Literal
 import msgspec
 
 from legionpy import events
-from legionpy._agent.acting import abandon_step
-from legionpy._agent.ask import Ask
-from legionpy._agent.asking import OutOfTokens, complete, request_for
-from legionpy._agent.attempts import Callables, call_id, interpret
-from legionpy._agent.custody import Custody
-from legionpy._agent.driver import Driver
-from legionpy._agent.messages import CHARS_PER_TOKEN, fixed_size_of, size_of
+from legionpy._agent.actions import abandon_step
+from legionpy._agent.model_call import OutOfTokens, complete, request_for
+from legionpy._agent.replies.attempts import Callables, call_id, interpret
+from legionpy._agent.request import Ask
 from legionpy._agent.response import UNREADABLE, Response
 from legionpy._agent.selection import Selection
 from legionpy._agent.setup import Setup
-from legionpy._errors import BusyError, ConfigError, ModelError
-from legionpy._gate.scope import CallersError
+from legionpy._agent.transcript import CHARS_PER_TOKEN, fixed_size_of, size_of
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import BusyError, ConfigError, ModelError
+from legionpy._base.runtime import Runtime, Stopped
+from legionpy._base.text import clip, storable
+from legionpy._engine.engine import reset_variables
+from legionpy._engine.results import Step
+from legionpy._engine.state import CallersError
 from legionpy._journal.entries import TurnEnded, TurnStarted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import random_id
+from legionpy._journal.stored import Custody
 from legionpy._models.protocol import Message, ToolRequest
 from legionpy._prompts import paragraphs
-from legionpy._results import Step
-from legionpy._runtime import Runtime, Stopped
-from legionpy._sandbox.session import reset_variables
-from legionpy._text import clip, storable
 
 
 def respond(setup: Setup, ask: Ask, history: Sequence[Message], runtime: Runtime) -> Response:

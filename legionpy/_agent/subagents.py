@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from legionpy._agent.ask import Ask, new_turn
-from legionpy._agent.custody import Custody
-from legionpy._agent.driver import Driver
-from legionpy._errors import ConfigError, StoreError
-from legionpy._gate.current import CurrentCall
-from legionpy._gate.scope import CallersError, Scope, Waiting
+from legionpy._agent.request import Ask, new_turn
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import ConfigError, StoreError
+from legionpy._base.text import one_line
+from legionpy._engine.current import CurrentCall
+from legionpy._engine.results import Result
+from legionpy._engine.state import CallersError, Scope, Waiting
 from legionpy._journal.entries import CallHeld, ChildStarted, Spent
 from legionpy._journal.records import TurnRecord, derive_id
+from legionpy._journal.stored import Custody
 from legionpy._models.protocol import Usage
 from legionpy._prompts import notice
 from legionpy._prompts.observation import describe_calls
-from legionpy._results import Result
-from legionpy._text import one_line
 
 if TYPE_CHECKING:
     from legionpy._agent.agent import Agent

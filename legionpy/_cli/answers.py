@@ -3,8 +3,8 @@
 from typing import Any
 
 from legionpy import Result, Step
+from legionpy._base.json import has_labels, jsonable
 from legionpy._cli.terminal import clean, to_json
-from legionpy._json import has_labels, jsonable
 
 
 def answer_text(answer: Any) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from legionpy._base.errors import LegionError
 from legionpy._cli.errors import Exit, exit_code, report
 from legionpy._cli.options import (
     Setup,
@@ -16,7 +17,6 @@ from legionpy._cli.options import (
     quiet_option,
 )
 from legionpy._cli.terminal import is_interactive, note, reserved_stdout
-from legionpy._errors import LegionError
 
 if TYPE_CHECKING:
     from legionpy import Conversation
@@ -75,7 +75,7 @@ def _talk(chat: "Conversation", reporter: "Reporter", inputs: dict[str, Any]) ->
 
 
 def _next_message() -> str | None:
-    from legionpy._cli.asking import read_line
+    from legionpy._cli.prompting import read_line
 
     while True:
         try:

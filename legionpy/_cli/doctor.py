@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from legionpy._base.errors import LegionError
 from legionpy._cli.errors import Exit
 from legionpy._cli.options import Setup, config_options, json_option, tool_options
 from legionpy._cli.terminal import clean, reserved_stdout, to_json
-from legionpy._errors import LegionError
 
 _WALLS = {
     "process": "snippets run in a process of their own",

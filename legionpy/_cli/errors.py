@@ -8,8 +8,7 @@ from enum import IntEnum
 
 import click
 
-from legionpy._cli.terminal import say
-from legionpy._errors import (
+from legionpy._base.errors import (
     BusyError,
     ConfigError,
     LegionError,
@@ -17,6 +16,7 @@ from legionpy._errors import (
     NotFoundError,
     RateLimitError,
 )
+from legionpy._cli.terminal import say
 
 
 class Exit(IntEnum):

@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from legionpy._base.errors import ConfigError
 from legionpy._cli.terminal import note
 from legionpy._config.files import encoding_of, normalised, read_at_most
 from legionpy._config.sources import identifier
-from legionpy._errors import ConfigError
 
 _MAX_BYTES = 128 * 1024 * 1024
 _DELIMITERS = "\t;,|"  # on a tie, the one least likely to be part of a value

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from legionpy._errors import ConfigError
+from legionpy._base.errors import ConfigError
 
 if TYPE_CHECKING:
     from legionpy import Agent

@@ -32,7 +32,7 @@ def command(setup: Setup, inputs: tuple[str, ...], figures: Path | None) -> None
     From a pipe, the statements run one by one, and the exit code is 1 if any of them failed.
     """
     from legionpy import Sandbox
-    from legionpy._cli import asking
+    from legionpy._cli import prompting as asking
     from legionpy._cli.inputs import read_inputs, read_stdin
     from legionpy._cli.turns import Figures
 

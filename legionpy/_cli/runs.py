@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from legionpy._agent.decisions import Decision
+from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._cli.options import (
     Command,
     Setup,
@@ -29,7 +30,6 @@ from legionpy._cli.terminal import (
     reserved_stdout,
     to_json,
 )
-from legionpy._errors import ConfigError, NotFoundError
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 if TYPE_CHECKING:

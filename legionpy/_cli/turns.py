@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import click
 
 from legionpy import Agent, ConfigError, Result, Step, events
-from legionpy._cli import asking
+from legionpy._cli import prompting as asking
 from legionpy._cli.answers import answer_text, result_json
 from legionpy._cli.display import Display, counted
 from legionpy._cli.errors import Exit

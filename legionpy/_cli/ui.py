@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from legionpy._base.errors import ConfigError, missing_extra
 from legionpy._cli.options import Setup, agent_options
 from legionpy._cli.terminal import note, reserved_stdout
-from legionpy._errors import ConfigError, missing_extra
 
 if TYPE_CHECKING:
     from legionpy import Agent

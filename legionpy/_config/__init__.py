@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from legionpy._base.errors import ConfigError
 from legionpy._config.config import Config
 from legionpy._config.files import find_config
-from legionpy._errors import ConfigError
 
 __all__ = ["Config", "agent_arguments", "find_config"]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import legionpy
+from legionpy._base.errors import ConfigError
 from legionpy._config import schema
 from legionpy._config.files import read_json
 from legionpy._config.kinds import Place, nearest, table, table_of, word
@@ -26,7 +27,6 @@ from legionpy._config.sources import (
     module_name,
     reference,
 )
-from legionpy._errors import ConfigError
 
 
 class Catalog:

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from legionpy._errors import ConfigError
+from legionpy._base.errors import ConfigError
 
 _MAX_BYTES = 1_000_000
 _SECTION = re.compile(r"""^\s*(\[+\s*)?tool\s*\.\s*["']?legionpy\b""", re.MULTILINE)

@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from legionpy._errors import ConfigError, NotFoundError
+from legionpy._base.errors import ConfigError, NotFoundError
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{")
 _TYPES = {str: "text", bool: "true or false", int: "a number", float: "a decimal number"}

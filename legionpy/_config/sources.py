@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from legionpy._base.errors import ConfigError
 from legionpy._config.kinds import Place, nearest
-from legionpy._errors import ConfigError
 
 _ATTRIBUTE = re.compile(r"(.+):([^\W\d][\w.]*)")  # and not the colon of C:\tools.py
 

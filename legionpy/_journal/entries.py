@@ -8,9 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from legionpy._limits import Budget
+from legionpy._base.limits import Budget
 from legionpy._models.protocol import Image, Reply, Usage
-from legionpy_sandbox.protocol import Failure, Problem, Variable
+from legionpy_sandbox.wire.protocol import Failure, Problem, Variable
 
 
 class _Entry(Struct, tag=True, omit_defaults=True, gc=False):

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from legionpy._errors import StoreError
+from legionpy._base.errors import StoreError
+from legionpy._base.text import one_line
 from legionpy._journal import entries
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
 from legionpy._store.protocol import Progress, Writer
-from legionpy._text import one_line
 from legionpy_sandbox import wire
 
 _encode = msgspec.json.Encoder().encode

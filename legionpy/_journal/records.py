@@ -8,7 +8,7 @@ from functools import cached_property
 from legionpy._journal import entries
 from legionpy._models.protocol import Message, Usage
 from legionpy._store.protocol import Status
-from legionpy_sandbox.protocol import Variable
+from legionpy_sandbox.wire.protocol import Variable
 
 
 def random_id() -> str:

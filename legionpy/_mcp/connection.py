@@ -16,15 +16,15 @@ from urllib.parse import urlsplit
 from mcp_types import Tool
 from pydantic_core import to_jsonable_python
 
-from legionpy._errors import ConfigError
-from legionpy._limits import require_number
+from legionpy._base.errors import ConfigError
+from legionpy._base.limits import require_number
+from legionpy._base.runtime import background_loop
+from legionpy._base.text import clip, one_line
 from legionpy._mcp import results
 from legionpy._mcp.link import Link
 from legionpy._mcp.transports import Endpoint, Program
-from legionpy._runtime import background_loop
-from legionpy._text import clip, one_line
 from legionpy._tools import ToolSet
-from legionpy._tools.names import is_legal, python_names
+from legionpy._tools.define.names import is_legal, python_names
 
 T = TypeVar("T")
 _LOOP = -1  # no code of the user's runs on this one, so any thread may wait for it

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from legionpy._agent.driver import Driver
-from legionpy._errors import BusyError, NotFoundError
-from legionpy._limits import require_number
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import BusyError, NotFoundError
+from legionpy._base.limits import require_number
 from legionpy._store.protocol import Store
 
 MAX_IN_ALL = 4096

@@ -21,7 +21,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from legionpy._agent.agent import Agent
-from legionpy._errors import ConfigError, SandboxError
+from legionpy._base.errors import ConfigError, SandboxError
 from legionpy._mcp.handles import Caller
 from legionpy._mcp.server import Repl
 

@@ -10,9 +10,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import CallToolResult, Tool
 from pydantic import ValidationError
 
+from legionpy._base.text import clip
 from legionpy._mcp.leniency import mend
 from legionpy._mcp.transports import Endpoint, Program, Watch
-from legionpy._text import clip
 
 _PROBE_SECONDS = 5
 _CLOSE_SECONDS = 10

@@ -17,19 +17,19 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
 from legionpy._agent.agent import Agent
-from legionpy._agent.ask import Ask
-from legionpy._agent.custody import Custody
-from legionpy._agent.driver import Driver
+from legionpy._agent.request import Ask
 from legionpy._agent.setup import Setup
 from legionpy._agent.single import run_snippet
-from legionpy._errors import BusyError, ConfigError, NotFoundError, RateLimitError
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import BusyError, ConfigError, NotFoundError, RateLimitError
+from legionpy._base.runtime import Runtime, Stopped, run_async
+from legionpy._base.text import one_line, storable
+from legionpy._engine.results import Step
 from legionpy._journal.log import Journal
+from legionpy._journal.stored import Custody
 from legionpy._mcp import texts
 from legionpy._mcp.handles import Caller, Handles, Workspace, conversation_id, new_handle
 from legionpy._prompts import paragraphs
-from legionpy._results import Step
-from legionpy._runtime import Runtime, Stopped, run_async
-from legionpy._text import one_line, storable
 
 logger = logging.getLogger("legionpy.mcp")
 

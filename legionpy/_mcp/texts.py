@@ -1,7 +1,7 @@
 """What the calling model is told about the REPL, within the length that clients keep."""
 
+from legionpy._base.text import one_line
 from legionpy._prompts import paragraphs, repl_description
-from legionpy._text import one_line
 from legionpy._tools import Offering
 
 LIMIT = 2048

@@ -20,7 +20,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from legionpy._errors import ConfigError
+from legionpy._base.errors import ConfigError
 from legionpy._mcp import keeper
 
 logger = logging.getLogger("legionpy.mcp")

@@ -12,8 +12,8 @@ from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
-from legionpy._errors import ConfigError, missing_extra
-from legionpy._limits import require_number
+from legionpy._base.errors import ConfigError, missing_extra
+from legionpy._base.limits import require_number
 from legionpy._models.connection import Connection, Sdk
 from legionpy._models.failures import Failure
 from legionpy._models.history import Json, prepared

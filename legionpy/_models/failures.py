@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from legionpy._errors import ContextOverflow, ModelError
+from legionpy._base.errors import ContextOverflow, ModelError
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceeds the context window"  # OpenAI

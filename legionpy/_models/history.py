@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from legionpy._base.text import storable
 from legionpy._models.protocol import Image, Message, Request, ToolRequest
-from legionpy._text import storable
 
 Json = dict[str, Any]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from legionpy._errors import ConfigError
+from legionpy._base.errors import ConfigError
 
 
 @dataclass(frozen=True, slots=True)

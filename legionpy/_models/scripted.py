@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from legionpy._errors import ConfigError, ModelError
+from legionpy._base.errors import ConfigError, ModelError
 from legionpy._models.protocol import Reply, Request, ToolRequest
 
 _Outcome = str | Reply | BaseException

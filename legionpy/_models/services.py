@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from legionpy._errors import ConfigError
+from legionpy._base.errors import ConfigError
 
 
 @dataclass(frozen=True, slots=True)

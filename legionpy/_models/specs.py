@@ -4,7 +4,7 @@ import difflib
 import inspect
 from typing import Any
 
-from legionpy._errors import ConfigError
+from legionpy._base.errors import ConfigError
 from legionpy._models import services
 from legionpy._models.adapter import Adapter
 from legionpy._models.anthropic import Anthropic

@@ -8,7 +8,7 @@ from typing import Literal
 
 from legionpy._prompts.examples import exchange, section
 from legionpy._tools import Offering, Operation
-from legionpy._tools.manual import HOW_TO_READ
+from legionpy._tools.describe.manual import HOW_TO_READ
 from legionpy_sandbox.modules import SAFE_MODULES
 
 _MOST_NAMES = 30  # a model that copes with more tools than this needs no reminder

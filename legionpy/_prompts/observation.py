@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from itertools import groupby
 from typing import Any
 
+from legionpy._base.text import clip, one_line, safe_repr
+from legionpy._engine.results import arguments_of, call_of, error_of
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._prompts import notice
-from legionpy._results import arguments_of, call_of, error_of
-from legionpy._text import clip, one_line, safe_repr
-from legionpy_sandbox.protocol import HELP, Variable
 from legionpy_sandbox.wire import Member, Record
+from legionpy_sandbox.wire.protocol import HELP, Variable
 
 _MOST_VARIABLES = 40
 _MOST_CALLS = 20

@@ -4,8 +4,8 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from legionpy._errors import ConfigError, missing_extra
-from legionpy._limits import require_number
+from legionpy._base.errors import ConfigError, missing_extra
+from legionpy._base.limits import require_number
 from legionpy._store.protocol import Store
 
 if TYPE_CHECKING:

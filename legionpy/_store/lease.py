@@ -10,7 +10,7 @@ import time
 import weakref
 from contextlib import suppress
 
-from legionpy._errors import StoreError
+from legionpy._base.errors import StoreError
 from legionpy._store import forks, processes, usage
 from legionpy._store.database import Database, Session
 

@@ -14,7 +14,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from legionpy._errors import ConfigError, StoreError
+from legionpy._base.errors import ConfigError, StoreError
 from legionpy._store import forks, schema
 from legionpy._store.database import Parameters, Row, Session
 from legionpy._store.postgres_connections import SILENCE_SECONDS, Connection, Pool

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
-from legionpy._limits import require_number
+from legionpy._base.limits import require_number
 
 Status = Literal["running", "paused", "done", "limit", "cancelled", "failed"]
 

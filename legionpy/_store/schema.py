@@ -1,6 +1,6 @@
 """The tables, as ordered migrations. A released migration is never edited: add another."""
 
-from legionpy._errors import StoreError
+from legionpy._base.errors import StoreError
 from legionpy._store.database import Session
 
 _FORMAT_1 = (

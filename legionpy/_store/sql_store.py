@@ -4,7 +4,7 @@ import dataclasses
 import weakref
 from typing import get_args
 
-from legionpy._errors import (
+from legionpy._base.errors import (
     BusyError,
     ConfigError,
     RateLimitError,
@@ -12,7 +12,7 @@ from legionpy._errors import (
     other_agent,
     other_identity,
 )
-from legionpy._limits import require_number
+from legionpy._base.limits import require_number
 from legionpy._store import text, usage
 from legionpy._store.database import Database, Session
 from legionpy._store.lease import Lease

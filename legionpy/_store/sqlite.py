@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
-from legionpy._errors import StoreError
+from legionpy._base.errors import StoreError
 from legionpy._store import forks, schema
 from legionpy._store.database import Parameters, Row, Session
 

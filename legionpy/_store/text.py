@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from legionpy._errors import ConfigError, StoreError
+from legionpy._base.errors import ConfigError, StoreError
 
 NAME_BYTES = 2000  # PostgreSQL can't index much more
 TITLE_CHARS = 1000

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 
-from legionpy._errors import RateLimitError
+from legionpy._base.errors import RateLimitError
 from legionpy._store.database import Session
 from legionpy._store.protocol import RateLimit
 

@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Sequence
 
-from legionpy._errors import BusyError, StoreError
+from legionpy._base.errors import BusyError, StoreError
 from legionpy._store import text, usage
 from legionpy._store.database import Database
 from legionpy._store.lease import Lease

@@ -8,7 +8,7 @@ it can be repeated at any point.
 
 from importlib.util import find_spec
 
-from legionpy._errors import missing_extra
+from legionpy._base.errors import missing_extra
 
 if find_spec("temporalio") is None:
     raise missing_extra("temporal", "Running turns on Temporal")

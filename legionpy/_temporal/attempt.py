@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from legionpy._agent.ask import Ask
 from legionpy._agent.decisions import Decision
-from legionpy._agent.driver import Driver
-from legionpy._errors import (
+from legionpy._agent.request import Ask
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import (
     BusyError,
     ConfigError,
     LegionError,
@@ -13,9 +13,10 @@ from legionpy._errors import (
     RateLimitError,
     StoreError,
 )
+from legionpy._base.runtime import Runtime, Stop, Stopped
+from legionpy._engine.tracing import logger
 from legionpy._journal.entries import TurnEnded, TurnReopened
 from legionpy._journal.records import TurnRecord
-from legionpy._runtime import Runtime, Stop, Stopped
 from legionpy._temporal.inbox import (
     CANCEL,
     MESSAGE,
@@ -29,7 +30,6 @@ from legionpy._temporal.inbox import (
 )
 from legionpy._temporal.messages import failure_of, unpack
 from legionpy._temporal.workflow import Outcome, Work
-from legionpy._tracing import logger
 
 if TYPE_CHECKING:
     from legionpy import Agent

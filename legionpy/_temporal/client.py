@@ -9,14 +9,15 @@ from typing import Any, TypedDict, Unpack
 
 from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
-from legionpy._agent.driver import Driver
 from legionpy._agent.setup import optional
-from legionpy._errors import ConfigError, NotFoundError, key_taken
+from legionpy._agent.turns import Driver
+from legionpy._base.errors import ConfigError, NotFoundError, key_taken
+from legionpy._base.limits import Budget, require_number
+from legionpy._base.runtime import Runtime
+from legionpy._base.text import storable
+from legionpy._engine.results import Result
 from legionpy._journal.records import TurnRecord
-from legionpy._limits import Budget, require_number
 from legionpy._models.protocol import Image, Usage
-from legionpy._results import Result
-from legionpy._runtime import Runtime
 from legionpy._store.text import check_name
 from legionpy._temporal.inbox import (
     CANCEL,
@@ -33,7 +34,6 @@ from legionpy._temporal.inbox import (
 from legionpy._temporal.messages import pack, raise_failure
 from legionpy._temporal.server import QueueError, Server
 from legionpy._temporal.workflow import Signal
-from legionpy._text import storable
 
 
 class SubmitOptions(TypedDict, total=False):

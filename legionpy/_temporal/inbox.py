@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from legionpy._errors import ConfigError, StoreError
+from legionpy._base.errors import ConfigError, StoreError
+from legionpy._base.limits import Budget
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord
-from legionpy._limits import Budget
 from legionpy._models.protocol import Image
 from legionpy._store import text
 from legionpy._store.sql_store import SqlStore

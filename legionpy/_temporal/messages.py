@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from legionpy import _errors
-from legionpy._agent.ask import Ask, new_turn
+from legionpy._agent.request import Ask, new_turn
 from legionpy._agent.setup import Setup
-from legionpy._errors import ConfigError, LegionError, RateLimitError
-from legionpy._sandbox.inputs import encode_inputs
+from legionpy._base import errors as _errors
+from legionpy._base.errors import ConfigError, LegionError, RateLimitError
+from legionpy._base.text import storable
+from legionpy._engine.inputs import encode_inputs
 from legionpy._temporal.inbox import Failure, Message
-from legionpy._text import storable
 from legionpy_sandbox import wire
 
 _STAYS_HERE = {

@@ -14,9 +14,9 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
 from legionpy._agent.setup import optional
-from legionpy._errors import ConfigError, LegionError
+from legionpy._base.errors import ConfigError, LegionError
+from legionpy._base.text import one_line
 from legionpy._temporal.workflow import WORKFLOW, Backlog, Signal
-from legionpy._text import one_line
 
 _TIMEOUT = timedelta(seconds=15)
 _RETRIES = RetryConfig(max_elapsed_time_millis=4000)  # a caller is waiting

@@ -13,13 +13,13 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
-from legionpy._errors import ConfigError
-from legionpy._runtime import Runtime
+from legionpy._base.errors import ConfigError
+from legionpy._base.runtime import Runtime
+from legionpy._engine.tracing import logger
 from legionpy._temporal.attempt import Attempt, log_error
 from legionpy._temporal.inbox import shared_store
 from legionpy._temporal.server import Server
 from legionpy._temporal.workflow import ACTIVITY, ConversationWorkflow, Work
-from legionpy._tracing import logger
 
 if TYPE_CHECKING:
     from legionpy import Agent

@@ -7,23 +7,23 @@ from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
-from legionpy._errors import ConfigError, NotFoundError
+from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._models.protocol import ToolSchema
-from legionpy._tools import rules
-from legionpy._tools.base import SandboxInfo
-from legionpy._tools.callee import Callee
-from legionpy._tools.definition import ToolDefinition
-from legionpy._tools.names import suggestion
-from legionpy._tools.operation import Operation
-from legionpy._tools.provenance import is_installed, is_library
-from legionpy._tools.specs import tool_spec
-from legionpy._tools.surface import Surface
-from legionpy._tools.toolset import ToolSet, under_shared_rules
-from legionpy._tools.wrap import tool
-from legionpy_sandbox.manifest import ToolSpec
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.define import rules
+from legionpy._tools.define.base import SandboxInfo
+from legionpy._tools.define.callee import Callee
+from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.names import suggestion
+from legionpy._tools.define.provenance import is_installed, is_library
+from legionpy._tools.define.surface import Surface
+from legionpy._tools.define.toolset import ToolSet, under_shared_rules
+from legionpy._tools.define.wrap import tool
+from legionpy._tools.describe.specs import tool_spec
+from legionpy_sandbox.wire.manifest import ToolSpec
 
 if TYPE_CHECKING:
-    from legionpy._tools.manual import Manual
+    from legionpy._tools.describe.manual import Manual
 
 RESERVED_NAMES = ("final_answer", "help", "parallel")
 
@@ -55,7 +55,7 @@ class Offering:
 
     @cached_property
     def _manual(self) -> "Manual":
-        from legionpy._tools.manual import Manual
+        from legionpy._tools.describe.manual import Manual
 
         return Manual(self.tools, self.names, self.info)
 
@@ -74,13 +74,13 @@ class Offering:
 
     @cached_property
     def _json_operations(self) -> dict[str, Operation]:
-        from legionpy._tools.schemas import json_operations
+        from legionpy._tools.describe.schemas import json_operations
 
         return json_operations(self.toolset)
 
     @cached_property
     def _schemas(self) -> list[ToolSchema]:
-        from legionpy._tools.schemas import describe, parameters_schema
+        from legionpy._tools.describe.schemas import describe, parameters_schema
 
         return [
             ToolSchema(name, describe(operation, self.info), parameters_schema(operation))

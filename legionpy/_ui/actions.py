@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from legionpy._agent.decisions import Decision
-from legionpy._errors import BusyError, ConfigError, NotFoundError, RateLimitError, StoreError
+from legionpy._base.errors import BusyError, ConfigError, NotFoundError, RateLimitError, StoreError
 from legionpy._ui.desk import Address, Desk, describe
 from legionpy._ui.rendering import from_script, link, refusal
 from legionpy._ui.shelf import Shelf

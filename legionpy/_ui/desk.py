@@ -9,9 +9,9 @@ from typing import Protocol
 from legionpy._agent.agent import Agent
 from legionpy._agent.conversation import Conversation
 from legionpy._agent.decisions import Decision
-from legionpy._errors import BusyError, LegionError
-from legionpy._runtime import Runtime
-from legionpy._tracing import logger
+from legionpy._base.errors import BusyError, LegionError
+from legionpy._base.runtime import Runtime
+from legionpy._engine.tracing import logger
 
 _PATIENCE = 10  # seconds that a decision waits for the one before it to take effect
 _MOST_ERRORS = 1000

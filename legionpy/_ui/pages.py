@@ -8,8 +8,8 @@ from typing import Any, cast, get_args
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
+from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._cli.terminal import clean
-from legionpy._errors import ConfigError, NotFoundError
 from legionpy._journal.log import Journal
 from legionpy._store.protocol import ConversationInfo, Status
 from legionpy._ui import parts

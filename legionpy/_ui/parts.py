@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from legionpy._agent.messages import messages_of
-from legionpy._errors import NotFoundError
+from legionpy._agent.transcript import messages_of
+from legionpy._base.errors import NotFoundError
+from legionpy._engine.results import Step, arguments_of, pending_of
 from legionpy._journal.entries import Hold
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
 from legionpy._models.protocol import Message, image_type
-from legionpy._results import Step, arguments_of, pending_of
 from legionpy._ui import values
 
 

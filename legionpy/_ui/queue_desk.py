@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
-from legionpy._errors import LegionError
+from legionpy._base.errors import LegionError
 from legionpy._ui.desk import Address, Queued, State
 from legionpy.temporal import Client, Turn
 

@@ -11,7 +11,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from legionpy._errors import ConfigError, LegionError
+from legionpy._base.errors import ConfigError, LegionError
 from legionpy._store.protocol import Store
 from legionpy._ui.actions import Actions, failure
 from legionpy._ui.desk import Desk

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from markupsafe import Markup
 
-from legionpy._errors import NotFoundError
+from legionpy._base.errors import NotFoundError
 from legionpy._journal.log import Journal
 from legionpy._store.protocol import ConversationInfo, Store
 

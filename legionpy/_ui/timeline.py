@@ -6,17 +6,17 @@ from typing import Any
 
 from markupsafe import Markup
 
-from legionpy._gate.people import hold_id
+from legionpy._base.text import one_line
+from legionpy._engine.approvals import hold_id
+from legionpy._engine.results import Step, arguments_of
 from legionpy._journal.entries import Hold
 from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
-from legionpy._results import Step, arguments_of
-from legionpy._text import one_line
 from legionpy._ui import parts, values
 from legionpy._ui.highlight import highlighted
 from legionpy._ui.rendering import link, render
 from legionpy._ui.shelf import Reading
 from legionpy._ui.values import Excerpt, excerpt, too_large
-from legionpy_sandbox.protocol import HELP
+from legionpy_sandbox.wire.protocol import HELP
 
 ROWS = 25  # a row is a task or a step
 _MOST_ROWS = 100  # what a page that is left open grows to

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from legionpy._tools import plain
+from legionpy._journal.values import plain
 from legionpy_sandbox.wire import WireError
 
 _LARGEST_DECODED = 1_000_000  # bytes; a larger value is decoded only when a person asks for it

@@ -29,7 +29,7 @@ def workers(monkeypatch):
         started.append(psutil.Process(worker.pid))
         return worker
 
-    monkeypatch.setattr("legionpy._sandbox.settings.start_worker", start_worker)
+    monkeypatch.setattr("legionpy._engine.settings.start_worker", start_worker)
     return lambda: sum(map(alive, started))
 
 

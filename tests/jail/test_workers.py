@@ -236,4 +236,4 @@ def test_the_host_imports_nothing_of_the_worker():
     source = "import sys, legionpy_sandbox.launch; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", source], text=True).split())
     assert "legionpy_sandbox.launch" in loaded
-    assert not loaded & {"legionpy_sandbox.worker", "RestrictedPython", "msgspec", "ctypes"}
+    assert not loaded & {"legionpy_sandbox.guest", "RestrictedPython", "msgspec", "ctypes"}

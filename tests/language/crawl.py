@@ -11,8 +11,8 @@ import string
 import sys
 import types
 
-from legionpy_sandbox.language import Interpreter
-from legionpy_sandbox.language.attributes import get_attribute
+from legionpy_sandbox.guest.language import Interpreter
+from legionpy_sandbox.guest.language.attributes import get_attribute
 from legionpy_sandbox.modules import SAFE_MODULES
 
 SAMPLES = """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from legionpy import Sandbox
-from legionpy_sandbox.language.policy import Policy
+from legionpy_sandbox.guest.language.policy import Policy
 from legionpy_sandbox.modules import SAFE_MODULES
 from support.programs import programs
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from legionpy_sandbox.language.policy import Policy, Refusal
+from legionpy_sandbox.guest.language.policy import Policy, Refusal
 from support.programs import programs
 
 HERE = Path(__file__).parent

@@ -8,7 +8,7 @@ import threading
 import httpx2
 import pytest
 
-from legionpy._errors import ContextOverflow, ModelError
+from legionpy._base.errors import ContextOverflow, ModelError
 from legionpy._models.local.weights import gguf_path
 from legionpy._models.protocol import Image, Message, Request, ToolSchema
 from legionpy.models import model

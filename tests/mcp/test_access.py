@@ -93,7 +93,7 @@ def test_an_app_needs_the_jail_unless_it_opts_out(agent, monkeypatch):
         worker.isolation = Isolation(True, True, False, True, True, ("There is no Landlock.",))
         return worker
 
-    monkeypatch.setattr("legionpy._sandbox.settings.start_worker", on_an_old_kernel)
+    monkeypatch.setattr("legionpy._engine.settings.start_worker", on_an_old_kernel)
     with pytest.raises(ConfigError, match=r"no Landlock.*require_jail=False"):
         legionpy.mcp.app(agent, auth=TOKENS)
     assert legionpy.mcp.app(agent, auth=TOKENS, require_jail=False)

@@ -140,7 +140,7 @@ def test_other_addresses_need_a_token_and_the_jail(monkeypatch, capfd, options, 
         worker.isolation = Isolation(True, True, False, True, True, ("There is no Landlock.",))
         return worker
 
-    monkeypatch.setattr("legionpy._sandbox.settings.start_worker", on_an_old_kernel)
+    monkeypatch.setattr("legionpy._engine.settings.start_worker", on_an_old_kernel)
     monkeypatch.setattr("legionpy._cli.mcp.reserved_stdout", contextlib.nullcontext)
     monkeypatch.setattr("socket.create_server", lambda *_, **__: pytest.fail("It would listen."))
     arguments = ["mcp", "--no-config", "--http", *options]

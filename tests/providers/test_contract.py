@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from legionpy._errors import ModelError
+from legionpy._base.errors import ModelError
 from legionpy._models.protocol import Image, Usage
 from legionpy.models import ContextOverflow, Message, ToolRequest, ToolSchema
 from support.asking import ask, request, said

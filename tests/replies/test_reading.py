@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from legionpy._replies import read_reply
+from legionpy._agent.replies.markdown import read_reply
 
 LINES = (Path(__file__).parents[1] / "cases" / "replies.jsonl").read_text().splitlines()
 CASES = [json.loads(line) for line in LINES]

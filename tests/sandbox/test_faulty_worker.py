@@ -7,10 +7,10 @@ import pytest
 
 from legionpy import Limits, Sandbox
 from legionpy_sandbox import wire
-from legionpy_sandbox.channel import frame
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch.messages import greeting
-from legionpy_sandbox.protocol import Call, Calls, Done, Problem, Variable
+from legionpy_sandbox.wire.channel import frame
+from legionpy_sandbox.wire.protocol import Call, Calls, Done, Problem, Variable
 from support import stock
 
 WORKER = Path(stock.__file__).with_name("faulty_worker.py")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from legionpy import _store
-from legionpy._errors import ConfigError, StoreError
+from legionpy._base.errors import ConfigError, StoreError
 from legionpy._store import schema
 from legionpy.stores import open_store
 from support.stores import sql, write

@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 
-from legionpy._errors import BusyError, StoreError
+from legionpy._base.errors import BusyError, StoreError
 from legionpy._store.protocol import RateLimit
 from legionpy.stores import open_store
 from support.stores import acquire, acquire_when_free, connect, sql, write

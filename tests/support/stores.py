@@ -9,11 +9,11 @@ import sys
 import textwrap
 import time
 
-from legionpy._errors import BusyError
+from legionpy._base.errors import BusyError
 
 _PRELUDE = """
 import os, sys, time
-from legionpy._errors import *
+from legionpy._base.errors import *
 from legionpy._store.protocol import RateLimit
 from legionpy.stores import Progress, open_store
 url = sys.argv[1]

@@ -59,7 +59,7 @@ class Runner:
 def _under_policy(output, steps, libraries, seed, readings):
     from msgspec.structs import asdict
 
-    from legionpy_sandbox.language import Interpreter
+    from legionpy_sandbox.guest.language import Interpreter
 
     interpreter = Interpreter(seed=seed.encode(), write=output.write, sleep=time.sleep)
     interpreter.provide({"halt": lambda: interpreter.halt()}, {}, libraries, ())
@@ -109,7 +109,7 @@ def _serve(run):
 
 if __name__ == "__main__":
     if sys.argv[1] == "policy":
-        from legionpy_sandbox.language import prepare
+        from legionpy_sandbox.guest.language import prepare
 
         prepare()
         _serve(_under_policy)

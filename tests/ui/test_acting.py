@@ -2,7 +2,7 @@ import threading
 
 from legionpy import Agent, ModelError, RateLimit, tool
 from legionpy._agent.single import run_snippet
-from legionpy._runtime import Runtime
+from legionpy._base.runtime import Runtime
 from legionpy.testing import ScriptedModel
 from support.ui import addresses, obedient, served, until, words
 

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from legionpy_sandbox.channel import HostChannel, WorkerChannel, frame
-from legionpy_sandbox.protocol import Assign, Calls, Done, Run
 from legionpy_sandbox.wire import WireError
+from legionpy_sandbox.wire.channel import HostChannel, WorkerChannel, frame
+from legionpy_sandbox.wire.protocol import Assign, Calls, Done, Run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="reads sockets as descriptors")
 

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import httpx2
 import xllamacpp
 
-from legionpy._errors import ModelError
+from legionpy._base.errors import ModelError
 
 SILENT = -1
 # A request can be stopped only between batches. On two slow cores this many take a second.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from legionpy._errors import ConfigError, ModelError, missing_extra
+from legionpy._base.errors import ConfigError, ModelError, missing_extra
 from legionpy._models.adapter import Quirks
 from legionpy._models.connection import Connection
 from legionpy._models.history import Json

@@ -12,7 +12,7 @@ from filelock import FileLock
 from huggingface_hub import constants, errors
 from huggingface_hub.utils.tqdm import tqdm
 
-from legionpy._errors import ConfigError, ModelError
+from legionpy._base.errors import ConfigError, ModelError
 
 # Part of every cached file's path. Raise it when the converter's output or a template changes.
 CACHE_VERSION = "2"

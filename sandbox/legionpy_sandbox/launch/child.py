@@ -89,7 +89,7 @@ def _load(
     Returns the function that turns a child of this process into a worker.
     """
     before = set(sys.modules)
-    from legionpy_sandbox.worker import preload, serve
+    from legionpy_sandbox.guest import preload, serve
 
     try:
         preload(libraries)

@@ -1,0 +1,141 @@
+"""One request to the model: fitted to its window, within the budget, and recorded."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Literal
+
+import msgspec
+
+from legionpy import events
+from legionpy._agent.compaction import compact
+from legionpy._agent.replies.attempts import Callables, interpret
+from legionpy._agent.setup import Setup
+from legionpy._agent.transcript import (
+    CHARS_PER_TOKEN,
+    fixed_size_of,
+    messages_of,
+    size_of,
+    task_message,
+)
+from legionpy._base.errors import ContextOverflow, ModelError
+from legionpy._base.text import storable
+from legionpy._engine.state import Scope
+from legionpy._journal.records import StepRecord
+from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
+
+_TOOLS_TEMPERATURE = 0.2
+_FULL = 0.75  # of the window; the rest is for the reply, and for the error in our estimate
+
+
+class OutOfTokens(Exception):
+    """The budget has no room for another request."""
+
+
+def ask_model(setup: Setup, scope: Scope) -> StepRecord:
+    """Opens the next step."""
+    journal = scope.journal
+    started = perf_counter()
+    task = size_of([task_message(journal.turn)])  # never compacted, like the system prompt
+    while True:
+        request = request_for(setup, scope, messages_of(journal.turns, journal.compaction))
+        fixed, variable = fixed_size_of(request) + task, size_of(request.messages) - task
+        tokens = max((fixed + variable) // CHARS_PER_TOKEN, _tokens_by_last_count(scope))
+        if tokens > setup.window * _FULL:
+            # Well below the limit, so that the cached prefix changes seldom.
+            room = int((fixed + variable) * setup.window * _FULL / tokens - fixed) // 2
+            if compact(journal, room):
+                continue
+        try:
+            reply = complete(setup, scope, request, tokens)
+            break
+        except ContextOverflow:
+            if not compact(journal, variable // 2):
+                raise
+    callables = Callables(scope.offering, setup.output.schema)
+    by_code = journal.turn.started.mode == "code"
+    journal.append(interpret(reply, perf_counter() - started, callables, by_code=by_code))
+    return journal.turn.steps[-1]
+
+
+def request_for(setup: Setup, scope: Scope, messages: Sequence[Message]) -> Request:
+    turn = scope.journal.turn
+    by_json = turn.started.mode == "tools"
+    return Request(
+        turn.system,
+        messages,
+        scope.offering.schemas() if by_json else (),
+        must_answer=by_json and turn.last_request is not None,
+        temperature=_TOOLS_TEMPERATURE if by_json else None,
+        on_delta=_delta_sender(scope) if scope.tracing.streams else None,
+    )
+
+
+def complete(setup: Setup, scope: Scope, request: Request, prompt_tokens: int) -> Reply:
+    """`prompt_tokens` is an estimate."""
+    tracing = scope.tracing
+    if (left := scope.account.tokens_left()) is not None:
+        if left <= prompt_tokens:
+            raise OutOfTokens
+        request = replace(request, max_tokens=left - prompt_tokens)
+    scope.runtime.stop.check()
+    tracing.emit(events.ModelStarted, scope.journal.steps + 1)
+    started = perf_counter()
+    with tracing.model_span(setup.model) as span:
+        completion = setup.model.complete(request)
+        if not inspect.isawaitable(completion):
+            raise ModelError("A model's complete() must be async: `async def complete(request)`.")
+        reply = _storable(scope.runtime.wait(completion))
+        usage = reply.usage or _estimate(reply, prompt_tokens)
+        reply = reply if reply.usage else replace(reply, usage=usage)
+        tracing.record_reply(span, request, reply)
+    scope.account.charge(tokens=usage.total_tokens)
+    tracing.emit(events.ModelFinished, reply, usage, perf_counter() - started)
+    if reply.finish == "refusal":
+        raise ModelError(
+            f"The model refused the request. {reply.text[:500]}".strip()
+            + " Reword the task, or use another model."
+        )
+    return reply
+
+
+def _tokens_by_last_count(scope: Scope) -> int:
+    """Text such as numbers or Chinese has far more tokens than its length suggests."""
+    journal = scope.journal
+    step = journal.turn.steps[-1] if journal.turn.steps else None
+    if not (step and step.replied and step.observed and step.compaction is journal.compaction):
+        return 0
+    usage = step.replied.reply.usage or Usage()
+    added = len(step.observed.text) + sum(map(len, step.observed.results))
+    return usage.total_tokens - usage.reasoning_tokens + added // CHARS_PER_TOKEN
+
+
+def _delta_sender(scope: Scope) -> Callable[[Literal["text", "reasoning"], str], None]:
+    def send(kind: str, text: str) -> None:
+        scope.tracing.emit(events.TextDelta if kind == "text" else events.ReasoningDelta, text)
+
+    return send
+
+
+def _estimate(reply: Reply, prompt_tokens: int) -> Usage:
+    written = size_of([Message("assistant", reply.text, (), reply.tool_requests)])
+    return Usage(prompt_tokens, (written + len(reply.reasoning)) // CHARS_PER_TOKEN, estimated=True)
+
+
+def _storable(reply: Reply) -> Reply:
+    if not isinstance(reply, Reply):
+        raise ModelError(f"complete() must return a models.Reply, not a {type(reply).__name__}.")
+    try:
+        msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
+    except msgspec.ValidationError as error:  # once stored, it could never be read again
+        raise ModelError(f"complete() returned a malformed Reply: {error}.") from None
+    except (TypeError, ValueError):  # half a surrogate pair, or native data that isn't JSON
+        requests = tuple(
+            ToolRequest(storable(r.id), storable(r.name), storable(r.arguments))
+            for r in reply.tool_requests
+        )
+        text, reasoning = storable(reply.text), storable(reply.reasoning)
+        broken = storable(reply.broken_call)
+        return Reply(text, reasoning, requests, reply.finish, reply.usage, broken_call=broken)
+    return reply

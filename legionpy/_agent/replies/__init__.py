@@ -1,0 +1,1 @@
+"""Reads a reply: its code, its answer, and any call that it tries to make."""

@@ -1,0 +1,228 @@
+"""Calls in a form that the agent didn't ask for: put in its own form, or explained to the model."""
+
+import json
+import keyword
+import re
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from legionpy._agent.replies.markdown import Reading, read_reply
+from legionpy._agent.replies.written_calls import NAME, WrittenCall, json_at, read_calls
+from legionpy._base.text import clip, storable
+from legionpy._journal.entries import ModelReplied
+from legionpy._journal.records import random_id
+from legionpy._models.protocol import Reply, ToolRequest
+from legionpy._prompts import notice
+from legionpy._tools import Offering, Operation
+
+_NAMESPACE = re.compile(r"^(?:(?:call|declaration|functions|default_api|tools?)[.:])++|:\d++$")
+_INTERPRETER = re.compile(
+    r"(?:(?:run|exec|execute)_)?(?:i?python3?|py|code|repl)"
+    r"(?:_(?:code|interpreter|repl|exec|execution|executor|tool))?",
+    re.I,
+)
+_CODE_KEYS = ("code", "source", "script", "input", "query", "command")
+_JSON_TYPES = {"integer", "number", "boolean", "array", "object", "null"}
+_CALL_CHARS = 2000
+_MOST_NAMES = 30
+
+
+class Callables:
+    """The functions on offer, under every name that a model may give them."""
+
+    def __init__(self, offering: Offering, answer_schema: str) -> None:
+        self._offering = offering
+        self._answer_schema = answer_schema
+
+    @cached_property
+    def by_json_name(self) -> dict[str, Operation]:
+        from legionpy._tools.describe.schemas import json_operations
+
+        return json_operations(self._offering.toolset)
+
+    @cached_property
+    def _json_names(self) -> dict[str, str | None]:
+        names: dict[str, str | None] = {}
+        for name, operation in self.by_json_name.items():  # None where a short name is shared
+            names[operation.short_name] = None if operation.short_name in names else name
+        names |= {operation.name: name for name, operation in self.by_json_name.items()}
+        return names | {name: name for name in self.by_json_name}
+
+    def json_name(self, written: str) -> str | None:
+        return self._json_names.get(written) or self._json_names.get(_bare(written))
+
+    def has(self, name: str, /, *, parameter: str | None = None) -> bool:
+        if parameter:
+            found = self.json_name(name)
+            return bool(
+                found and parameter in (p.name for p in self.by_json_name[found].parameters)
+            )
+        known = name in self._json_names or _bare(name) in self._json_names
+        return known or _bare(name) in ("final_answer", "python", "code_interpreter")
+
+    def asks_for(self, answer: object, /) -> bool:
+        record = answer[0] if isinstance(answer, list) else answer
+        return isinstance(record, dict) and all(f'"{k}":{{' in self._answer_schema for k in record)
+
+    def first_named(self, text: str) -> str | None:
+        return next(filter(None, map(self.json_name, re.findall(NAME, text[:300]))), None)
+
+
+def interpret(reply: Reply, seconds: float, callables: Callables, *, by_code: bool) -> ModelReplied:
+    """A call that came to nothing is in `broken_call`. No markup is kept for the history."""
+    reading = read_reply(reply.text, cut_off=reply.finish == "length", tools=callables)
+    if reading.reasoning and not reply.reasoning:
+        reply = replace(reply, reasoning=reading.reasoning)
+    code, kept = None, reply.text
+    if by_code:
+        reply, code, kept = _in_code_mode(reply, reading, callables)
+    elif reading.attempt:
+        reply, kept = _in_tools_mode(reply, reading, callables), reading.attempt.preamble
+    elif reading.text != reply.text and "<|channel|>" in reply.text:
+        kept = reading.text  # gpt-oss's chat template refuses its own tokens in a message
+    return ModelReplied(reply, seconds, code, None if kept == reply.text else kept)
+
+
+def _in_code_mode(
+    reply: Reply, reading: Reading, callables: Callables
+) -> tuple[Reply, str | None, str]:
+    native, attempt = reply.tool_requests, reading.attempt
+    if reading.code and attempt and attempt.markup.startswith(("```", "~~~")):
+        attempt = None  # a block is how to act here
+    if not native and not attempt:
+        return reply, reading.code, reading.kept
+    written = "\n".join(f"{each.name}({each.arguments})" for each in native)
+    written = clip(written or (attempt.markup if attempt else ""), _CALL_CHARS)
+    if native:  # none were offered, so nothing will answer them
+        reply = replace(reply, tool_requests=(), native=None)
+    code = reading.code
+    if code is None and not reading.unfinished:
+        calls = [WrittenCall(each.name, each.arguments) for each in native] or _calls(reading)
+        code = _as_code(calls, callables)
+    # A Python block wins over a call beside it. Markup that only wraps the block is no call.
+    is_lost = native or callables.first_named(written.partition("```")[0])
+    reply = replace(reply, broken_call=written if not code or (reading.code and is_lost) else "")
+    if reading.code and (not attempt or len(attempt.preamble) >= len(reading.kept)):
+        return reply, code, reading.kept
+    kept = attempt.preamble if attempt else reading.kept
+    return reply, code, f"{kept}\n```python\n{code}\n```".lstrip() if code else kept
+
+
+def _in_tools_mode(reply: Reply, reading: Reading, callables: Callables) -> Reply:
+    assert reading.attempt
+    if reply.tool_requests:  # the markup is a server's echo of them, or will be written again
+        return reply
+    try:
+        requests = tuple(_as_request(call, callables) for call in _calls(reading))
+    except (ValueError, RecursionError):
+        requests = ()
+    if requests:
+        return replace(reply, tool_requests=requests, broken_call="")
+    return replace(reply, broken_call=clip(reading.attempt.markup, _CALL_CHARS))
+
+
+def _calls(reading: Reading) -> list[WrittenCall]:
+    attempt = reading.attempt
+    is_whole = attempt and attempt.is_certain and not reading.unfinished
+    return read_calls(attempt.markup) if attempt and is_whole else []
+
+
+def _as_request(call: WrittenCall, callables: Callables) -> ToolRequest:
+    if not (name := callables.json_name(call.name)):
+        raise ValueError("not on offer")
+    arguments = _arguments(call, callables.by_json_name[name])
+    return ToolRequest(call_id(), name, json.dumps(arguments, allow_nan=False))
+
+
+def call_id() -> str:
+    return random_id()[:9]  # Mistral takes nine letters or digits, and nothing else
+
+
+def _as_code(calls: list[WrittenCall], callables: Callables) -> str | None:
+    try:
+        if len(calls) == 1 and not callables.json_name(calls[0].name):
+            return _own_code(calls[0])
+        lines = [_call_source(call, callables) for call in calls]
+    except (ValueError, RecursionError):
+        return None
+    return "[" + ", ".join(lines) + "]" if len(lines) > 1 else next(iter(lines), None)
+
+
+def _own_code(call: WrittenCall) -> str:
+    """For a call of the interpreter that the model was trained with, or of `final_answer`."""
+    code = call.arguments
+    if _bare(call.name) == "final_answer" and not call.is_untyped:
+        [(key, answer)] = _object(code).items()
+        if key in ("answer", "value"):
+            return f"final_answer({answer!r})"
+    if not _INTERPRETER.fullmatch(_bare(call.name)):
+        raise ValueError("not on offer")
+    if not isinstance(code, str) or code.lstrip().startswith("{"):
+        [(key, code)] = (item for item in _object(code).items() if item != ("language", "python"))
+        code = code if key in _CODE_KEYS else None
+    elif code.startswith('"') and (string := json_at(code, 0))[1] == len(code):
+        code = string[0]
+    if not isinstance(code, str) or storable(code) != code:
+        raise ValueError("no code")
+    # As a block that was left open, so that code which stops midway is found out.
+    block = read_reply(code if code.lstrip().startswith("```") else f"```python\n{code}")
+    if not block.code or block.dropped:
+        raise ValueError("not one whole block")
+    return block.code
+
+
+def _call_source(call: WrittenCall, callables: Callables) -> str:
+    if not (name := callables.json_name(call.name)):
+        raise ValueError("not on offer")
+    operation = callables.by_json_name[name]
+    arguments = _arguments(call, operation)
+    if not all(key.isidentifier() and not keyword.iskeyword(key) for key in arguments):
+        raise ValueError("not a parameter")
+    return f"{operation.name}({', '.join(f'{key}={item!r}' for key, item in arguments.items())})"
+
+
+def _arguments(call: WrittenCall, operation: Operation) -> dict[str, Any]:
+    from legionpy._tools.describe.schemas import parameters_schema
+
+    arguments = _object(call.arguments)
+    if not call.is_untyped:
+        return arguments
+    schemas = parameters_schema(operation).get("properties", {})
+    return {key: _typed(text, schemas.get(key)) for key, text in arguments.items()}
+
+
+def _typed(text: str, schema: Any) -> object:
+    """XML doesn't say whether 007 is a number, so the parameter's own type has to."""
+    options = schema.get("anyOf", [schema]) if isinstance(schema, dict) else [{}]
+    types = {str(option.get("type")) if isinstance(option, dict) else "" for option in options}
+    if types <= _JSON_TYPES:
+        return json.loads(text)
+    may_be_null = "null" in types and text.strip().lower() in ("null", "none", "")
+    if types <= {"string", "null"} and not may_be_null:
+        return text
+    raise ValueError("its type would be a guess")
+
+
+def _object(arguments: object) -> dict[str, Any]:
+    if isinstance(arguments, str):
+        arguments = json.loads(arguments.strip() or "{}", strict=False)
+    if not isinstance(arguments, dict):
+        raise ValueError("not an object")
+    return arguments
+
+
+def _bare(name: str) -> str:
+    return _NAMESPACE.sub("", name[:200])
+
+
+def how_to_call(written: str, callables: Callables, *, by_code: bool) -> str:
+    functions, meant = callables.by_json_name, callables.first_named(written)
+    if not by_code:
+        names = ", ".join([meant] if meant else list(functions)[:_MOST_NAMES])
+        return notice("call_by_json", names=names) if names else notice("call_no_tools")
+    example = "final_answer(...)" if "final_answer" in written or not functions else ""
+    if operation := functions.get(meant or ("" if example else next(iter(functions)))):
+        required = (p.name for p in operation.parameters if p.default is p.empty)
+        example = f"print({operation.name}({', '.join(f'{name}=...' for name in required)}))"
+    return notice("call_by_code", example=example)

@@ -1,0 +1,96 @@
+"""The messages that a model is sent, as a view of the journal."""
+
+from collections.abc import Iterable, Iterator
+
+from legionpy._base.text import clip
+from legionpy._journal.entries import Compacted
+from legionpy._journal.records import StepRecord, TurnRecord
+from legionpy._models.protocol import Image, Message, Request
+
+CHARS_PER_TOKEN = 4
+_IMAGE_CHARS = 4000  # about what providers charge for one
+
+
+def messages_of(
+    turns: list[TurnRecord], compaction: Compacted | None, before: int | None = None
+) -> list[Message]:
+    """With `before`, what the model saw when it wrote the step of that number."""
+    messages: list[Message] = []
+    first_turn, first_step = (compaction.turn, compaction.step) if compaction else (0, 0)
+    for number, turn in enumerate(turns[first_turn:], first_turn):
+        if turn.started.mode == "repl":
+            continue
+        task = task_message(turn)
+        # An image that the provider rejects would fail every later turn too. It gets two tries.
+        if task.images and all(map(_got_no_reply, turns[number : number + 2])):
+            task = task if turn is turns[-1] else Message("user", task.text)
+        messages.append(task)
+        if compaction and turn is turns[first_turn]:
+            messages.append(Message("user", compaction.summary))
+        # Providers sign reasoning against all that came before it, and refuse it once that changes.
+        same_start = _prefix_of(turn) == _prefix_of(turns[-1])
+        for position, step in enumerate(turn.steps):
+            if turn.last_request and position == turn.steps_before_last_request:
+                messages.append(Message("user", turn.last_request.text))
+            if step.number == before:
+                return messages
+            if step.number >= first_step:
+                cut = compaction.clip if compaction and step.number <= compaction.until else None
+                is_native = same_start and step.compaction is compaction
+                if is_native and step.observed:  # the usual case, and the same at every request
+                    step.messages = step.messages or tuple(step_messages(step, native=True))
+                    messages += step.messages
+                else:
+                    messages += step_messages(step, is_native, cut)
+        if turn.last_request and len(turn.steps) == turn.steps_before_last_request:
+            messages.append(Message("user", turn.last_request.text))
+    return messages
+
+
+def task_message(turn: TurnRecord) -> Message:
+    return Message("user", turn.started.prompt or turn.started.task, turn.started.images)
+
+
+def _got_no_reply(turn: TurnRecord) -> bool:
+    return not turn.steps and turn.status == "failed"
+
+
+def _prefix_of(turn: TurnRecord) -> object:
+    return turn.system, turn.started.tools, turn.started.without
+
+
+def step_messages(step: StepRecord, native: bool, cut: int | None = None) -> Iterator[Message]:
+    assert step.replied
+    reply, observed = step.replied.reply, step.observed
+
+    def fit(text: str) -> str:
+        return text if cut is None else clip(text, cut)
+
+    text = reply.text if step.replied.kept is None else step.replied.kept
+    requests = reply.tool_requests
+    yield Message("assistant", fit(text), (), requests, reply.native if native else None)
+    if observed is None:
+        return
+    for index, (request, result) in enumerate(zip(requests, observed.results, strict=True)):
+        call = step.calls.get(index)
+        failed = not (call and call.finished and call.finished.failure is None)
+        yield Message("tool", fit(result), request_id=request.id, is_error=failed)
+    if observed.text:
+        figures = step.finished.images if step.finished and observed.with_images else ()
+        yield Message("user", fit(observed.text), () if cut else tuple(map(Image, figures)))
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    """In characters."""
+    size = 0
+    for message in messages:
+        size += len(message.text) + 16 + _IMAGE_CHARS * len(message.images)
+        for request in message.tool_requests:
+            size += len(request.name) + len(request.arguments) + 32
+    return size
+
+
+def fixed_size_of(request: Request) -> int:
+    """The characters that no compaction can save."""
+    schemas = (len(t.name) + len(t.description) + len(str(t.parameters)) for t in request.tools)
+    return len(request.system) + sum(schemas)

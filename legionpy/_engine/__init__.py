@@ -1,0 +1,1 @@
+"""Runs code and tool calls, and records them. It knows no model."""

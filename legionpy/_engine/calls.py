@@ -1,0 +1,114 @@
+"""Overlaps the open calls of one step, and gives their outcomes back in the order of calling."""
+
+import contextvars
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from time import thread_time
+
+from legionpy._engine import weights
+from legionpy._engine.gate import NAME_CHARS, Gate
+from legionpy._engine.perform import Admitted
+from legionpy._engine.state import Paused
+from legionpy._journal.entries import CallFinished
+from legionpy_sandbox.wire import WireError
+from legionpy_sandbox.wire.protocol import Call
+
+_Running = Future[CallFinished | None]
+
+
+class OpenCalls:
+    def __init__(self, gate: Gate) -> None:
+        self.made = 0
+        self.answered = 0
+        self.seconds = 0.0  # of the host's processor, spent on checking arguments
+        self._gate = gate
+        self._is_alone = False  # whether one call is open, which then needs no thread
+        self._weight = 0  # of all the calls so far
+        # A call is admitted only when it can start, so that a stored intent means "may have run".
+        self._queued: deque[tuple[int, Call, int]] = deque()
+        self._admitted: deque[_Running | CallFinished | None] = deque()
+        self._running: dict[_Running, int] = {}  # each with its weight
+        self._pool: ThreadPoolExecutor | None = None
+
+    def next_outcome(self, calls: Sequence[Call]) -> CallFinished:
+        """Adds these calls and waits for the oldest open one. Raises `Paused` if that is held."""
+        self._is_alone = len(calls) == 1 and self.made == self.answered
+        if self._is_alone and weights.is_tiny(calls[0].arguments):
+            self.made = self.answered = self.made + 1
+            outcome = self._gate.admit(self.made - 1, calls[0])
+            if isinstance(outcome, Admitted):
+                outcome = outcome.perform()
+        else:
+            self._queued.extend(self._weighed(*each) for each in enumerate(calls, self.made))
+            self.made += len(calls)
+            outcome = self._wait_for_oldest()
+        if outcome is None:
+            self.finish_all()  # so that every call that needs a person is asked for at once
+            raise Paused
+        return outcome
+
+    def finish_all(self) -> None:
+        while self.answered < self.made:
+            self._wait_for_oldest()
+
+    def close(self) -> None:
+        """Waits for running tools, which are never interrupted. Queued calls don't start."""
+        if self._pool:
+            self._pool.shutdown()
+
+    def _weighed(self, index: int, call: Call) -> tuple[int, Call, int]:
+        """Arguments that there is no room for give way to some that the gate will refuse."""
+        limits, record = self._gate.scope.limits, self._gate.step.calls.get(index)
+        call.name = call.name[:NAME_CHARS]
+        data = record.made.raw if record else call.arguments
+        if weights.is_tiny(data):
+            return index, call, 0
+        started, weight = thread_time(), 0
+        try:
+            weight = weights.weight_of(data, f"the call of {call.name}", limits, self._weight)
+        except WireError as error:
+            if record is None:  # one on record was let in under the limits of its day
+                call.arguments = weights.withheld(data, f"{error} {weights.ADVICE}")
+        self._weight += weight
+        self.seconds += thread_time() - started
+        return index, call, weight
+
+    def _wait_for_oldest(self) -> CallFinished | None:
+        while True:
+            self._start_what_fits()
+            oldest = self._admitted[0] if self._admitted else None
+            if self._admitted and (not isinstance(oldest, Future) or oldest.done()):
+                self._admitted.popleft()
+                self.answered += 1
+                return oldest.result() if isinstance(oldest, Future) else oldest
+            wait(self._running, return_when=FIRST_COMPLETED)
+
+    def _start_what_fits(self) -> None:
+        scope = self._gate.scope
+        for future in [future for future in self._running if future.done()]:
+            future.result()  # if its outcome couldn't be stored, nothing more may start
+            del self._running[future]
+        while self._queued and len(self._running) < scope.limits.parallel_calls:
+            weight = self._queued[0][2]
+            room = weights.allowance(scope.limits) - sum(self._running.values())
+            if weight > room:
+                return
+            # What a hook leaves is validated a second time.
+            with weights.metered(weight, scope.limits, passes=2 if scope.hooks else 1):
+                self._start(*self._queued.popleft())
+
+    def _start(self, index: int, call: Call, weight: int) -> None:
+        started = thread_time() if weight else 0.0
+        outcome = self._gate.admit(index, call)
+        self.seconds += thread_time() - started if weight else 0.0
+        if not isinstance(outcome, Admitted):
+            self._admitted.append(outcome)
+        elif not outcome.operation.pooled or self._is_alone:
+            self._admitted.append(outcome.perform())
+        else:
+            cap = self._gate.scope.limits.parallel_calls
+            self._pool = self._pool or ThreadPoolExecutor(cap, "legionpy-tool")
+            future = self._pool.submit(contextvars.copy_context().run, outcome.perform, True)
+            self._running[future] = weight
+            self._admitted.append(future)

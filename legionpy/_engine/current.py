@@ -1,0 +1,131 @@
+"""`current_call()`: what a running tool may know of the call that it serves."""
+
+import contextlib
+import contextvars
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from legionpy._base.errors import ConfigError, LegionError
+from legionpy._base.text import storable
+from legionpy._engine.approvals import decide, hold_id
+from legionpy._engine.state import CallersError, Scope, Waiting
+from legionpy._journal.entries import Hold, Spent
+from legionpy._journal.records import CallRecord
+
+if TYPE_CHECKING:
+    from legionpy._agent.agent import Agent
+
+T = TypeVar("T")
+
+
+class CurrentCall:
+    _questions = 0
+    _delegations = 0
+    _spent: Spent | None = None  # by its sub-agents
+
+    def __init__(self, scope: Scope, record: CallRecord) -> None:
+        self._scope = scope
+        self._record = record
+
+    @property
+    def identity(self) -> str | None:
+        return self._scope.identity
+
+    @property
+    def conversation_id(self) -> str:
+        return self._scope.tracing.conversation_id
+
+    @property
+    def idempotency_key(self) -> str:
+        """A UUID for this call, the same when it is repeated after a crash."""
+        return self._record.key
+
+    @overload
+    def context(self, name: str, kind: type[T]) -> T: ...
+    @overload
+    def context(self, name: str) -> Any: ...
+    def context(self, name: str, kind: type[Any] = object) -> Any:
+        """One value of the run's `context=`, checked to be an instance of `kind`."""
+        context = self._scope.context or {}
+        if name not in context:
+            raise ConfigError(
+                f"This run has no {name!r} in its context. Pass context={{{name!r}: ...}}."
+            )
+        value = context[name]
+        if not isinstance(value, kind):
+            wanted = getattr(kind, "__name__", kind)
+            raise ConfigError(f"context[{name!r}] is a {type(value).__name__}, not a {wanted}.")
+        return value
+
+    def ask(self, question: str) -> str:
+        """Asks a person. The turn may pause, and the tool then starts again from its top."""
+        self._check_use("ask")
+        self._questions += 1
+        made = self._record.made
+        hold = Hold(
+            hold_id(self.idempotency_key, self._questions, question),
+            "question",
+            made.name,
+            made.arguments,
+            storable(question),
+            self.conversation_id,
+        )
+        decision = decide(self._scope, hold)
+        if decision is None:
+            raise Waiting((hold,))
+        if not decision.approved:
+            raise PermissionError(f"The question was not answered. {decision.text}".strip())
+        return decision.text
+
+    def delegate(
+        self,
+        agent: "Agent",
+        task: str,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        conversation: str | None = None,
+    ) -> Any:
+        """Runs a sub-agent and returns its output. Calls that name one `conversation` continue it.
+
+        It blocks, so call it from a sync tool. After a pause or a crash the tool starts again
+        from its top, and this re-enters the same sub-agent.
+        """
+        from legionpy._agent.subagents import delegate
+
+        self._check_use("delegate")
+        self._delegations += 1
+        return delegate(self, agent, task, inputs, conversation)
+
+    def _check_use(self, method: str) -> None:
+        import asyncio  # here, to keep `import legionpy` light
+
+        made = self._record.made
+        with contextlib.suppress(RuntimeError):  # no loop runs on this thread
+            if asyncio.get_running_loop() is self._scope.runtime._loop:
+                raise CallersError(
+                    ConfigError(
+                        f"{made.name} is async, and current_call().{method} would block its event "
+                        f"loop. Use: await asyncio.to_thread(current_call().{method}, ...)"
+                    )
+                )
+        if not (made.idempotent or made.read_only):
+            raise CallersError(
+                ConfigError(
+                    f"{made.name} uses current_call().{method}, so it may be entered again after "
+                    "a pause. Make it safe to repeat, and mark it idempotent or read_only."
+                )
+            )
+
+
+running_call = contextvars.ContextVar[CurrentCall]("legionpy_call")
+
+
+def current_call() -> CurrentCall:
+    """The call that the running tool serves."""
+    try:
+        return running_call.get()
+    except LookupError:
+        raise LegionError(
+            "current_call() works only inside a tool that an Agent or a Sandbox is calling. "
+            "In a thread of your own, use contextvars.copy_context().run."
+        ) from None

@@ -1,0 +1,231 @@
+"""What callers read: results, steps, tool calls and pending calls, as views of the journal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from legionpy._base.errors import NoAnswerError
+from legionpy._base.text import one_line
+from legionpy._journal import entries
+from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
+from legionpy._journal.values import plain
+from legionpy._models.protocol import Image, Usage
+from legionpy._store.protocol import Status
+from legionpy_sandbox.wire import WireError
+from legionpy_sandbox.wire.protocol import HELP, Problem
+
+Decoder = Callable[[bytes], Any]
+_NOTHING = entries.SnippetFinished()
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """One call through the gate. A hook may change `arguments` before it and `result` after."""
+
+    name: str
+    arguments: dict[str, Any]
+    result: Any = None
+    error: str | None = None
+    seconds: float = 0.0
+    outcome: Literal["open", "returned", "raised", "refused", "unknown", "reused"] = "open"
+    children: tuple[str, ...] = ()  # the conversations of the sub-agents that it ran
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """A call that waits for a person."""
+
+    id: str
+    kind: Literal["approval", "question"]
+    name: str
+    arguments: dict[str, Any]
+    question: str  # for an approval, empty unless there is something to warn of
+    conversation_id: str  # a sub-agent's, if it is the one that waits
+
+
+@dataclass(frozen=True, slots=True)
+class StepError:
+    type: str
+    message: str
+    line: int | None = None
+    traceback: str = ""
+    hint: str = ""
+
+    def __str__(self) -> str:
+        headline = f"{self.type}: {self.message}" if self.message else self.type
+        parts = (self.traceback.rstrip("\n"), headline, self.hint and f"Hint: {self.hint}")
+        return "\n".join(part for part in parts if part)
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    name: str
+    type: str
+    size: str
+
+
+def error_of(problem: Problem) -> StepError:
+    return StepError(problem.type, problem.message, problem.line, problem.traceback, problem.hint)
+
+
+def pending_of(hold: entries.Hold) -> Pending:
+    arguments = plain(hold.arguments)
+    return Pending(hold.id, hold.kind, hold.name, arguments, hold.question, hold.conversation_id)
+
+
+def arguments_of(made: entries.CallMade) -> dict[str, Any]:
+    """By name, or as they were sent (by position too) if the call never passed validation."""
+    try:
+        if made.arguments:
+            return dict(plain(made.arguments))
+        args, kwargs = plain(made.raw)
+        return {**{str(position): value for position, value in enumerate(args)}, **kwargs}
+    except (TypeError, ValueError):
+        return {}
+
+
+def call_of(record: CallRecord) -> ToolCall:
+    call = ToolCall(record.made.name, arguments_of(record.made), children=record.children)
+    if finished := record.finished:
+        call.outcome, call.seconds = finished.how, finished.seconds
+        if finished.failure:
+            call.error = f"{finished.failure.name}: {finished.failure.message}"
+        else:
+            call.result = plain(finished.value)
+    return call
+
+
+class Step:
+    """One reply of the model and what came of it, or one snippet in a `Sandbox`."""
+
+    def __init__(self, record: StepRecord, decode: Decoder = plain) -> None:
+        self._record = record
+        self._ran = record.finished or _NOTHING
+        self._decode = decode
+
+    @property
+    def number(self) -> int:
+        return self._record.number
+
+    @property
+    def reply(self) -> str | None:
+        return self._record.replied.reply.text if self._record.replied else None
+
+    @property
+    def reasoning(self) -> str:
+        return self._record.replied.reply.reasoning if self._record.replied else ""
+
+    @property
+    def code(self) -> str | None:
+        return self._record.code
+
+    @property
+    def stdout(self) -> str:
+        return self._ran.stdout
+
+    @property
+    def text(self) -> str | None:
+        """The repr of the last expression's value, or of the answer."""
+        return self._ran.text
+
+    @cached_property
+    def value(self) -> Any:
+        """A copy of the answer; in a `Sandbox`, also of a last expression that can cross."""
+        try:
+            return self._decode(self._ran.value) if self._ran.value else None
+        except WireError:
+            return None
+
+    @property
+    def finished(self) -> bool:
+        return self._ran.finished
+
+    @property
+    def rolled_back(self) -> bool:
+        """Whether the step was stopped, so that its changes to variables are undone."""
+        return self._ran.rolled_back
+
+    @property
+    def error(self) -> StepError | None:
+        observed = self._record.observed
+        problem = self._ran.problem or (observed.problem if observed else None)
+        return error_of(problem) if problem else None
+
+    @cached_property
+    def tool_calls(self) -> list[ToolCall]:
+        calls = sorted(self._record.calls.items())
+        return [call_of(call) for _, call in calls if call.made.name != HELP]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [Variable(v.name, v.type, v.size) for v in self._ran.variables]
+
+    @property
+    def images(self) -> list[Image]:
+        return [Image(data) for data in self._ran.images]
+
+    @property
+    def observation(self) -> str:
+        """What a model is told of this step."""
+        if observed := self._record.observed:
+            return "\n".join(filter(None, (*observed.results, observed.text)))
+        from legionpy._prompts.observation import describe_snippet
+
+        return describe_snippet(self._record) if self._record.finished else ""
+
+    @property
+    def usage(self) -> Usage:
+        return self._record.usage
+
+    @property
+    def seconds(self) -> float:
+        return self._ran.seconds + (self._record.replied.seconds if self._record.replied else 0)
+
+    def __repr__(self) -> str:
+        error = self.error
+        outcome = f"error={error.type}" if error else f"text={one_line(self.text or '', 60)!r}"
+        return f"<Step {self.number} code={one_line(self.code or '', 60)!r} {outcome}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One turn."""
+
+    conversation_id: str
+    task: str
+    status: Status
+    reason: str  # why it is not done
+    steps: list[Step] = field(repr=False)
+    usage: Usage = field(repr=False)
+    pending: list[Pending]
+    _answer: Any = field(repr=False)
+
+    @property
+    def output(self) -> Any:
+        """The answer. Raises `NoAnswerError`, with the reason, unless the turn is done."""
+        if self.status != "done":
+            guess = " The model's last guess is in .guess." if self.guess is not None else ""
+            raise NoAnswerError(f"No answer (status '{self.status}'). {self.reason}{guess}")
+        return self._answer
+
+    @property
+    def guess(self) -> Any:
+        """What the model said when a limit forced it to answer, or None."""
+        return self._answer if self.status == "limit" else None
+
+
+def result_of(conversation_id: str, turn: TurnRecord, answer: Any, decode: Decoder) -> Result:
+    pending = [pending_of(hold) for hold in turn.holds]
+    if turn.ended:
+        reason = turn.ended.reason
+    elif pending:
+        names = ", ".join(dict.fromkeys(call.name for call in pending))
+        reason = f"It waits for a person ({names}): call approve, deny or answer."
+    else:
+        reason = "It is still running, or its process died: call resume."
+    steps = [Step(step, decode) for step in turn.steps]
+    usage = sum((step.usage for step in steps), Usage())
+    return Result(
+        conversation_id, turn.started.task, turn.status, reason, steps, usage, pending, answer
+    )

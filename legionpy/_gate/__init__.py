@@ -1,1 +1,0 @@
-"""The one gate that every tool call passes, from a snippet, a JSON call or an MCP caller."""

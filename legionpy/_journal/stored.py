@@ -1,0 +1,120 @@
+"""Keeps a conversation's journal level with its store, and lets one turn at a time write it."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+from legionpy._base.errors import BusyError, ConfigError, LegionError, other_agent, other_identity
+from legionpy._base.runtime import Stop
+from legionpy._journal.log import Journal
+from legionpy._store.protocol import RateLimit, Store
+
+
+class Custody:
+    def __init__(
+        self,
+        id: str,
+        *,
+        agent: str,
+        identity: str | None,
+        parent: str | None,
+        store: Store | None,
+    ) -> None:
+        self.id = id
+        self.agent = agent
+        self.identity = identity
+        self.parent = parent
+        self.store = store
+        self.journal = Journal()
+        self.running: Stop | None = None  # that of the turn that this process is running
+        self._lock = threading.RLock()
+
+    def check_owner(self, agent: str, identity: str | None, parent: str | None) -> None:
+        """Compares whose it is with who is asking."""
+        if agent != self.agent:
+            raise other_agent(self.id, agent, self.agent)
+        if identity != self.identity:
+            raise other_identity(self.id, self.identity)
+        if parent != self.parent:
+            raise ConfigError(
+                f"Conversation {self.id!r} is a sub-agent's. Continue its parent, {parent!r}."
+            )
+
+    def check_stored_owner(self) -> None:
+        if self.store and (info := self.store.info(self.id)):
+            self.check_owner(info.agent, info.identity, info.parent)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Journal]:
+        with self._lock:
+            if self.running is None:
+                self._refresh()
+            yield self.journal
+
+    @contextlib.contextmanager
+    def writing(
+        self, stop: Stop, rate_limit: RateLimit | None = None, *, take_over: bool = False
+    ) -> Iterator[Journal]:
+        with self._lock:
+            if self.running:
+                raise BusyError(
+                    f"Conversation {self.id!r} is running a turn. Wait for it, or cancel it."
+                )
+            self.running = stop
+        try:
+            with self._writer(rate_limit, take_over):
+                yield self.journal
+        finally:
+            with self._lock:
+                self.running = None
+
+    def interrupt(self, reason: str) -> bool:
+        """Whether a turn was running here. If so, its stop is tripped before it lets go."""
+        with self._lock:
+            if running := self.running:
+                running.trip(reason=reason)
+            return running is not None
+
+    @contextlib.contextmanager
+    def _writer(self, rate_limit: RateLimit | None, take_over: bool) -> Iterator[None]:
+        if self.store is None:
+            yield
+            return
+        writer = self.store.acquire(
+            self.id,
+            agent=self.agent,
+            identity=self.identity,
+            parent=self.parent,
+            rate_limit=rate_limit,
+            take_over=take_over,
+        )
+        with contextlib.closing(writer):
+            with self._lock:
+                self._refresh()
+            journal = self.journal
+            journal.writer = writer
+            try:
+                yield
+                journal.flush()
+            except BaseException:
+                with contextlib.suppress(LegionError):  # the first error is the one to report
+                    journal.flush()
+                raise
+            finally:
+                journal.writer = None
+
+    def _refresh(self) -> None:
+        if self.store is None:
+            return
+        journal = self.journal
+        if journal.stored and not journal.failure:
+            # Reading the last entry again shows whether it is still the same conversation.
+            documents = self.store.read(self.id, journal.stored - 1)
+            if documents[:1] == [journal.last_stored]:
+                journal.load(documents[1:])
+                return
+        if documents := self.store.read(self.id):
+            self.check_stored_owner()
+        if journal.stored or journal.failure:
+            self.journal = Journal()
+        self.journal.load(documents)

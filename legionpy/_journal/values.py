@@ -1,0 +1,44 @@
+"""Reads and compares stored values, with no tools at hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+from legionpy_sandbox import wire
+from legionpy_sandbox.wire import Carrier, Handle, Member, WireError
+
+
+def canonical(value: Any) -> Any:
+    """A hashable form in which the order of a dict or a set doesn't count."""
+    if isinstance(value, wire.Record):
+        value = value.fields
+    if isinstance(value, dict):
+        pairs = ((canonical(k), canonical(v)) for k, v in value.items())
+        return "dict", frozenset(pairs)
+    if isinstance(value, set | frozenset):
+        return "set", frozenset(canonical(item) for item in value)
+    if isinstance(value, list | tuple):
+        return "list", *(canonical(item) for item in value)
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return wire.encode(value)
+
+
+class PlainRecord(dict[str, Any]):
+    """A record as a dict that can be in a set."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+def plain(data: bytes) -> Any:
+    """Decodes with no tools at hand, and runs no user code."""
+
+    def revive(carrier: Carrier, record: Callable[[Any], Any]) -> Any:
+        if isinstance(carrier, Handle):
+            return f"<{carrier.key}>"
+        return carrier.value if isinstance(carrier, Member) else record(carrier.fields)
+
+    try:
+        return wire.decode(data, lambda carrier: revive(carrier, dict))
+    except WireError:  # records in a set, or as keys, need a dict that can be hashed
+        return wire.decode(data, lambda carrier: revive(carrier, PlainRecord))

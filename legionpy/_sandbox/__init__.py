@@ -1,1 +1,0 @@
-"""The host side of a sandbox: its worker, replay, and the public `Sandbox`."""

@@ -1,0 +1,1 @@
+"""Calling a tool: validating its arguments, and how values cross."""

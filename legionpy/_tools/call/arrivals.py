@@ -1,0 +1,162 @@
+"""A record that a snippet sends becomes the object that left, or else a faithful copy of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from legionpy._journal.values import canonical
+from legionpy._tools.call.instances import BadRecord, Layout, layout
+from legionpy._tools.call.originals import Batch, Held, Originals
+from legionpy._tools.define import records
+from legionpy_sandbox import wire
+from legionpy_sandbox.wire import Record, Tracked
+
+MASKED = "**********"  # as pydantic prints a secret
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+
+
+@dataclass(slots=True)
+class Arrival:
+    slot: int
+    value: Any  # the original, unless it was edited or has been let go
+    sent: Tracked | None
+    edits: dict[str, Any]
+    held: Held | None = None
+    is_shared: bool = False
+
+
+class Arrivals:
+    """The records in one message."""
+
+    def __init__(
+        self, originals: Originals, as_sent: Callable[[Any], Any], *, copies: bool, trusted: bool
+    ) -> None:
+        self.by_id: dict[int, Arrival] = {}
+        self.has_strangers = False  # values whose class isn't known here, and which came as data
+        self._originals = originals
+        self._as_sent = as_sent
+        self._copies = copies  # the values go to the caller, as they were at that moment
+        self._trusted = trusted  # the host itself wrote the message
+        self._by_slot: dict[int, Arrival] = {}
+
+    def revive(self, cls: type, record: Record) -> Any:
+        if records.is_named_tuple(cls):
+            return tuple.__new__(cls, self._tuple_items(layout(cls), record))
+        if type(record) is not Tracked:
+            record = Tracked(record.key, record.fields)
+        if record.slot in self._by_slot:
+            return self._by_slot[record.slot].value
+        arrival = self._known(layout(cls), record) if record.ref else self._new(layout(cls), record)
+        self.by_id[id(arrival.value)] = arrival
+        if record.slot:
+            self._by_slot[record.slot] = arrival
+        return arrival.value
+
+    def _tuple_items(self, shape: Layout, record: Record) -> list[Any]:
+        items = []
+        for name in shape.shown:
+            value = record.fields[name]
+            if type(value) is str and value == MASKED:
+                raise BadRecord(f"The secret {name!r} of this {shape.cls.__name__} can't return.")
+            try:
+                items.append(value if type(value) in _ATOMS - {str} else shape.coerced(name, value))
+            except BadRecord:
+                items.append(value)  # as in Python, a named tuple holds what it was given
+        return items
+
+    def _new(self, shape: Layout, record: Tracked) -> Arrival:
+        """One from another host's inputs, or from a step of stored format 1."""
+        # A mask must never be taken for the secret, or a tool might save it as one.
+        if any(type(value) is str and value == MASKED for value in record.fields.values()):
+            raise _gone(shape, "its secret")
+        fields = {name: shape.coerced(name, value) for name, value in record.fields.items()}
+        if not self._trusted:
+            shape.require_same(shape.fields(shape.validate(fields)), fields)
+        return Arrival(record.slot, shape.build(fields, record.unset), None, {})
+
+    def _known(self, shape: Layout, record: Tracked) -> Arrival:
+        ref, title = abs(record.ref), shape.cls.__name__
+        batch = self._originals.batch(ref)
+        sent = batch and batch.sent.get(ref)
+        if not (batch and sent and sent.key == record.key):
+            raise _gone(shape, "the object behind it")
+        if missing := sent.fields.keys() - record.fields.keys():
+            raise BadRecord(f"The field {min(missing)!r} was removed from this {title}.")
+        assigned = {*sent.unset.split()} - {*record.unset.split()}
+        edits = {
+            name: value
+            for name, value in record.fields.items()
+            if name not in shape.computed
+            if name in assigned
+            or name not in sent.fields
+            or not self._same(sent.fields[name], value)
+        }
+        held = batch.held.get(ref)
+        is_copy = self._copies or record.ref < 0 or (bool(edits) and shape.is_frozen)
+        if held and not edits and (shape.is_managed or not is_copy):
+            return Arrival(record.slot, held.value, sent, edits, held, ref in batch.shared)
+        if shape.is_managed and is_copy:
+            raise BadRecord(f"A changed copy of a {title} can't be passed on. Use its methods.")
+
+        state = {name: record.fields[name] for name in sent.fields if name not in edits}
+        if self.has_strangers:
+            state = {name: shape.coerced(name, value) for name, value in state.items()}
+        state |= _extras(shape, batch, ref, state, edits)
+        if not edits:
+            value = shape.build(state, sent.unset)
+        else:
+            # Otherwise a snippet could pair a secret with an address of its own.
+            for name in state.keys() - edits.keys():
+                if shape.is_secret(name, state[name]):
+                    raise BadRecord(
+                        f"This {title} holds a secret, so it can be passed back only as it came. "
+                        "Have a tool change it."
+                    )
+            value = shape.edited(state, edits, sent.unset)
+        if is_copy:
+            return Arrival(record.slot, value, sent, edits)
+        return Arrival(record.slot, value, sent, edits, held, ref in batch.shared)
+
+    def _same(self, sent: Any, value: Any) -> bool:
+        """Whether a field that has arrived is the one that was sent."""
+        kind = type(sent)
+        if kind in _ATOMS:
+            return type(value) is kind and (sent == value or (sent != sent and value != value))
+        if kind is list or kind is tuple or kind is dict:
+            if type(value) is not kind or len(value) != len(sent):
+                return False
+            if kind is dict and not all(map(self._same, sent.values(), value.values())):
+                return False
+            return all(map(self._same, sent, value))
+        if kind is Tracked and (arrival := self.by_id.get(id(value))):
+            batch = self._originals.batch(sent.ref)
+            held = batch.held.get(sent.ref) if batch else None
+            if arrival.edits or held or arrival.held:
+                return not arrival.edits and (arrival.held is held or arrival.sent is sent)
+            return bool(canonical(arrival.sent) == canonical(sent))
+        return bool(canonical(sent) == canonical(self._as_sent(value)))
+
+
+def _extras(
+    shape: Layout, batch: Batch, ref: int, state: dict[str, Any], edits: dict[str, Any]
+) -> dict[str, Any]:
+    if batch.extras is not None:
+        return batch.extras.get(ref, {})
+    extras = {}
+    for name, form in batch.origins.extras.get(ref, {}).items():
+        if name in edits and name in shape.shown:
+            continue
+        if isinstance(form, bytes):
+            extras[name] = wire.decode(form)
+        elif form and type(value := shape.coerced(name, state[name])).__name__ == form:
+            extras[name] = value
+        else:
+            raise _gone(shape, f"its {name!r}")
+    return extras
+
+
+def _gone(shape: Layout, part: str) -> BadRecord:
+    return BadRecord(
+        f"This {shape.cls.__name__} can't be used any more: {part} was kept by a process that has "
+        "ended, or has since been let go. Nothing was done. Get a new one from the tool."
+    )

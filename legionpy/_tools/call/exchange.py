@@ -1,0 +1,290 @@
+"""The values of one tool call: its arguments in, and its result and what it changed out."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import msgpack
+
+from legionpy._tools.call.arrivals import Arrival, Arrivals
+from legionpy._tools.call.crossing import Crossing
+from legionpy._tools.call.instances import FLAT, BadRecord, layout
+from legionpy._tools.call.operation import SELF, Operation
+from legionpy._tools.call.originals import Held, Parcel, other_references
+from legionpy._tools.define.masking import is_secret_name
+from legionpy_sandbox.wire.protocol import Changes
+from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Snapshot, View, is_changeable
+
+if TYPE_CHECKING:
+    from legionpy._tools.offering import Offering
+
+
+class NotCarriedBack(Exception):
+    """What a call changed did not end up where it would in Python."""
+
+
+class Exchange:
+    """Who else holds an object is told by counting references, so this class lets go with care."""
+
+    arrivals: Arrivals | None = None
+    positional: int | None = None  # how many arguments came by position; None for a JSON call
+    withheld: frozenset[str] = frozenset()  # arguments that a hook changed
+    _arguments: dict[str, Any] | None = None
+    _places: tuple[View, Snapshot] | None = None
+    _given: list[tuple[Arrival, Snapshot, int]] | None = None
+
+    def __init__(self, crossing: Crossing, offering: "Offering") -> None:
+        self._crossing = crossing
+        self._offering = offering
+
+    def decode(self, data: bytes, *, trusted: bool = False) -> Any:
+        value, self.arrivals = self._crossing.receive(data, self._offering, trusted=trusted)
+        return value
+
+    def holds_originals(self) -> bool:
+        return bool(self.arrivals and any(each.held for each in self.arrivals.by_id.values()))
+
+    def begin(self, operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Gives the arguments for the tool, and notes how they are before it runs."""
+        if operation.entry.name == "__exit__":
+            return self._leaving(arguments)
+        if FLAT.issuperset(map(type, arguments.values())):
+            return arguments
+        if self.arrivals and self.arrivals.by_id:
+            self._put_originals(operation, arguments, self.arrivals)
+        if self.positional is not None and not operation.entry.is_passive:
+            view = operation.places(self.positional, arguments, self.withheld)
+            if view := {place: value for place, value in view.items() if is_changeable(value)}:
+                self._places = view, Snapshot(view)
+        self._arguments = arguments
+        if self.arrivals and self.arrivals.by_id:
+            self._note_records(self.arrivals)
+        return arguments
+
+    def _leaving(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        contexts = self._crossing.contexts
+        contexts.leave(arguments[SELF])
+        flat = [item for each in arguments.values() for item in _listed(each)]
+        told = next((each for each in flat if type(each) is dict), None)
+        return {
+            SELF: arguments[SELF],
+            "error": told and contexts.error(told, self._offering.classes),
+        }
+
+    def _put_originals(
+        self, operation: Operation, arguments: dict[str, Any], arrivals: Arrivals
+    ) -> None:
+        """A snippet's edits reach the host's own object only here, in a call that was admitted.
+
+        Under rules they never do, or `order.status = "refunded"` would get around the rules.
+        """
+        edited = [each for each in arrivals.by_id.values() if each.edits and each.held]
+        if operation.read_only or any(tool.surface.is_guarded for tool in self._offering.tools):
+            for arrival in edited:
+                if layout(type(arrival.value)).is_managed:
+                    raise BadRecord(
+                        f"It was not run: this {type(arrival.value).__name__} can't be changed "
+                        "by assigning to it here. Use its methods or the tool's functions."
+                    )
+            return
+        swaps: dict[int, Any] = {}
+        for arrival in edited:  # innermost first
+            assert arrival.held
+            draft, original = arrival.value, arrival.held.value
+            for name, value in arrival.edits.items():
+                # A class that validates assignments is about to, so it gets the value as written.
+                value = value if layout(type(draft)).checks_assignment else getattr(draft, name)
+                setattr(original, name, _swapped(value, swaps))
+            swaps[id(draft)] = original
+        arguments.update(_swapped(arguments, swaps) if swaps else {})
+        for arrival in edited:
+            arrival.value = swaps[id(arrival.value)]
+
+    def _note_records(self, arrivals: Arrivals) -> None:
+        given = list(arrivals.by_id.values())
+        snapshots = [Snapshot(layout(type(each.value)).state(each.value)) for each in given]
+        for arrival in given:
+            arrival.edits = dict.fromkeys(arrival.edits)
+        self._given = list(zip(given, snapshots, map(_references, given), strict=True))
+        self.arrivals = None
+
+    def end(self, operation: Operation, result: list[Any]) -> tuple[bytes, bytes, bytes]:
+        """Gives the value, the changes and their origins. Takes the result out of its list.
+
+        The list is empty if there is no result to send.
+        """
+        crossing, originals = self._crossing, self._crossing.originals
+        may_have_changed = originals.watched and not operation.read_only
+        if not (self._given or self._places or may_have_changed) and (
+            not result or type(result[0]) in FLAT
+        ):
+            return crossing.encode(result[0], self._offering) if result else b"", b"", b""
+        parcel, changes = originals.parcel(), Changes()
+        with originals.lock:
+            changed = self._changed_records(operation, parcel, changes)
+            arguments = self._changed_arguments(changes)
+            stale = list(originals.watched.values()) if may_have_changed else []
+            stale = [
+                held for held in stale if held.snapshot and not held.snapshot.matches(held.view())
+            ]
+        self._arguments = self._places = self._given = self.arrivals = None
+        value = crossing.encode(result[0], self._offering, operation, parcel) if result else b""
+        with originals.lock:
+            if result and operation.reads_attribute and is_changeable(result[0]):
+                stale += self._attribute(result, changes)
+            result.clear()
+            self._encode_changes(operation, parcel, changes, changed, arguments, stale)
+            del changed, arguments
+            held, shared = originals.sort_out(parcel)
+            self._keep_current(parcel, changes, held, shared)
+            data = msgpack.encode(changes) if changes != _NOTHING else b""
+            return value, data, originals.seal(parcel, held, shared, value, data)
+
+    def _changed_records(self, operation: Operation, parcel: Parcel, changes: Changes) -> list[Any]:
+        """The records among the arguments that the worker has to hear of again."""
+        changed = []
+        self._slots: dict[int, tuple[int, Any]] = {}  # by id(), with the moves of its containers
+        for arrival, before, references in self._given or ():
+            now = _references(arrival)
+            value, held = arrival.value, arrival.held
+            view = layout(type(value)).state(value)
+            is_changed = not before.matches(view)
+            is_stand_in = arrival.is_shared and not (held and held.value is value)
+            if is_stand_in and not (held and now < references):  # that is, unless it took its place
+                if is_changed:
+                    raise NotCarriedBack(_on_a_copy(type(value).__name__, has_original=bool(held)))
+                if not operation.read_only:
+                    changes.drafts.append(arrival.slot)
+            elif is_changed or arrival.edits or now > references or self._is_stale(arrival):
+                changed.append(value)
+            if not is_stand_in or (changed and changed[-1] is value):
+                parcel.objects[id(value)] = value
+                self._slots[id(value)] = (
+                    arrival.slot,
+                    before.moves(view) if is_changed or arrival.edits else None,
+                )
+        return changed
+
+    def _is_stale(self, arrival: Arrival) -> bool:
+        """Whether the snippet's view may be old, as it is after a rollback."""
+        held, sent = arrival.held, arrival.sent
+        if not (held and sent):
+            return False
+        return held.ref != sent.ref or not (held.snapshot and held.snapshot.matches(held.view()))
+
+    def _changed_arguments(self, changes: Changes) -> View:
+        if self._places is None or self._places[1].matches(self._places[0]):
+            return {}
+        view, before = self._places
+        view = {place: view[place] for place in before.changed(view)}
+        changes.moves[0] = before.moves(view)
+        return _without_new_secrets(view, before.values)  # type: ignore[no-any-return]
+
+    def _attribute(self, result: list[Any], changes: Changes) -> list[Held]:
+        """Watches a container that an object goes on using. Gives it if the worker's is old."""
+        if not other_references(result, 0):
+            return []
+        originals = self._crossing.originals
+        held = originals.hold(result[0], originals.new_identity())
+        changes.attribute = held.identity
+        if held.snapshot:
+            return [] if held.snapshot.matches(held.view()) else [held]
+        originals.watch(held)
+        return []
+
+    def _encode_changes(
+        self,
+        operation: Operation,
+        parcel: Parcel,
+        changes: Changes,
+        changed: list[Any],
+        arguments: View,
+        stale: list[Held],
+    ) -> None:
+        attributes = {}
+        for held in stale:
+            if not is_changeable(held.value):
+                changed.append(held.value)
+            elif held.snapshot:
+                attributes[held.identity] = held.value
+                changes.moves[held.identity] = held.snapshot.moves(held.view())
+                self._crossing.originals.watch(held)
+        readable = list({id(each): each for each in changed if _can_be_read(each)}.values())
+        if readable or arguments or attributes:
+            values = [readable, arguments, attributes]
+            try:
+                changes.values = self._crossing.encode(values, self._offering, operation, parcel)
+            except TypeError as error:
+                for held in stale:
+                    self._crossing.originals.unwatch(held)
+                raise NotCarriedBack(f"what it changed can't be sent back. {error}") from None
+
+    def _keep_current(
+        self, parcel: Parcel, changes: Changes, kept: dict[int, Held], shared: list[int]
+    ) -> None:
+        room = MAX_WATCHED
+        for ref in shared:
+            held = kept[ref]
+            if room > 0 or held.snapshot or id(held.value) in self._slots:
+                if held.snapshot and not held.snapshot.matches(held.view()):
+                    changes.moves[ref] = held.snapshot.moves(held.view())
+                changes.shared[ref], held.ref = held.identity, ref
+                room -= self._crossing.originals.watch(held) + 1
+        for ref in kept.keys() - shared:
+            self._crossing.originals.unwatch(kept[ref])
+        for at, (slot, moves) in self._slots.items():
+            if slot and at in parcel.refs:
+                changes.slots[parcel.refs[at]] = slot
+                if moves is not None:
+                    changes.moves[parcel.refs[at]] = moves
+
+
+_NOTHING = Changes()
+
+
+def _references(arrival: Arrival) -> int:
+    """To the original if there is one: fewer after a call mean that the tool has replaced it."""
+    return other_references([arrival.held.value if arrival.held else arrival.value], 0)
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if type(value) is list else [value]
+
+
+def _can_be_read(record: Any) -> bool:
+    try:
+        layout(type(record)).fields(record)
+    except Exception:  # such as an ORM's row once its session has closed
+        return False
+    return True
+
+
+def _swapped(value: Any, swaps: dict[int, Any]) -> Any:
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(_swapped(item, swaps) for item in value)
+    if type(value) is dict:
+        return {key: _swapped(item, swaps) for key, item in value.items()}
+    return swaps.get(id(value), value)
+
+
+def _without_new_secrets(value: Any, before: Any) -> Any:
+    """A tool may well put its credential into the headers that it was given."""
+    if type(value) is list and not FLAT.issuperset(map(type, value)):
+        olds = before if type(before) is list and len(before) == len(value) else [{}] * len(value)
+        return list(map(_without_new_secrets, value, olds))
+    if type(value) is not dict:
+        return value
+    before = before if type(before) is dict else {}
+    kept = {}
+    for key, item in value.items():
+        if not (type(key) is str and type(item) in (str, bytes) and is_secret_name(key)):
+            kept[key] = _without_new_secrets(item, before.get(key))
+        elif key in before:
+            kept[key] = before[key]
+    return kept
+
+
+def _on_a_copy(title: str, *, has_original: bool) -> str:
+    why = "you had assigned to it" if has_original else "it came from a process that has ended"
+    return (
+        f"on a copy of the {title}, because {why}. The tool's own {title} may be unchanged: get "
+        "it again and look, before you repeat anything."
+    )

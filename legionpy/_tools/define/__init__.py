@@ -1,0 +1,1 @@
+"""What a tool offers, from the code that the user has and the options given."""

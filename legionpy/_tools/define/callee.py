@@ -1,0 +1,330 @@
+"""One callable, as inspection shows it: its signature, its types and its documentation."""
+
+import ast
+import builtins
+import functools
+import inspect
+import re
+import sys
+import typing
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property
+from inspect import Parameter, Signature
+from typing import Any
+
+from legionpy._tools.define import syntax
+from legionpy._tools.define.masking import holds_secret, mask_credentials
+
+EMPTY: Any = Parameter.empty
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_ANYTHING = Signature(
+    [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
+)
+
+
+def innermost(function: Any, name: str) -> Any:
+    """The function that was written under `name`, beneath its decorators."""
+    for _ in range(20):
+        if inspect.ismethod(function):
+            function = function.__func__
+        elif isinstance(function, functools.partial):
+            function = function.func
+        elif isinstance(function, type):
+            break
+        elif inner := getattr(function, "__wrapped__", None) or _enclosed(function, name):
+            function = inner
+        else:
+            break
+    return function
+
+
+def _enclosed(wrapper: Any, name: str, depth: int = 3) -> Any:
+    """Looks through a decorator that didn't use functools.wraps."""
+    if not depth or (inspect.isfunction(wrapper) and wrapper.__code__.co_name == name):
+        return None
+    held = list(getattr(wrapper, "__dict__", {}).values())
+    for cell in getattr(wrapper, "__closure__", None) or ():
+        with suppress(ValueError):  # an empty cell
+            held.append(cell.cell_contents)
+    for function in filter(inspect.isfunction, held):
+        if function.__name__ == name:
+            return function
+        if inner := _enclosed(function, name, depth - 1):
+            return inner
+    return None
+
+
+class Callee:
+    """Everything here is worked out on first use, since a package may offer thousands."""
+
+    def __init__(self, function: Callable[..., Any], name: str, *, unbound: bool = False) -> None:
+        self.function = function
+        self.unbound = unbound  # its first parameter is the instance
+        self.inner = innermost(function, name)
+
+    @cached_property
+    def written(self) -> Any:
+        """The function whose annotations and defaults the signature has."""
+        if isinstance(self.inner, type):
+            return innermost(self.inner.__init__, "__init__")  # type: ignore[misc]
+        if not inspect.isroutine(self.inner) and inspect.isfunction(type(self.inner).__call__):
+            return type(self.inner).__call__
+        return self.inner
+
+    @cached_property
+    def signature(self) -> Signature:
+        """Without the instance. Where none can be had, it takes anything."""
+        try:
+            signature = _signature(self.function)
+            has_self = self.unbound
+            kinds = [each.kind for each in signature.parameters.values()][has_self:]
+            if kinds and set(kinds) <= set(VARIADIC) and inspect.isfunction(self.inner):
+                signature = _signature(self.inner)
+                has_self = has_self or inspect.ismethod(self.function)
+        except (TypeError, ValueError):
+            return _ANYTHING
+        parameters = list(signature.parameters.values())
+        if has_self and parameters and parameters[0].kind not in VARIADIC:
+            del parameters[0]
+        return signature.replace(parameters=parameters)
+
+    @property
+    def has_signature(self) -> bool:
+        return self.signature is not _ANYTHING
+
+    @cached_property
+    def is_async(self) -> bool:
+        def is_async_def(function: object) -> bool:
+            return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+        if is_async_def(self.function):
+            return True
+        # A plain decorator hands the coroutine on, unless it is there to run it.
+        used = getattr(getattr(self.function, "__code__", None), "co_names", ())
+        return is_async_def(self.written) and {"run", "run_until_complete"}.isdisjoint(used)
+
+    @cached_property
+    def doc(self) -> str:
+        return docstring(self.inner) or (
+            docstring(self.function) if inspect.isroutine(self.function) else ""
+        )
+
+    def hint(self, annotation: Any) -> Any:
+        """An annotation with its strings evaluated. What can't be found means anything."""
+        if annotation is EMPTY:
+            return Any
+        return annotation if type(annotation) is type else resolve(annotation, self._scope)
+
+    @cached_property
+    def _scope(self) -> Mapping[str, Any]:
+        """The names that its annotations may use."""
+        home = sys.modules.get(getattr(self.inner, "__module__", None) or "")
+        near: dict[str, Any] = {}
+        scope = ChainMap(
+            near, getattr(self.written, "__globals__", {}), getattr(home, "__dict__", {})
+        )
+        if inspect.isfunction(self.written):
+            cells = zip(
+                self.written.__code__.co_freevars, self.written.__closure__ or (), strict=True
+            )
+            for name, cell in cells:
+                with suppress(ValueError):  # an empty cell
+                    near[name] = cell.cell_contents
+        owner = self.inner if isinstance(self.inner, type) else self._enclosing_class(scope)
+        if owner is not None:
+            near.update({key: item for key, item in vars(owner).items() if isinstance(item, type)})
+            near[owner.__name__] = owner
+        return scope
+
+    def _enclosing_class(self, scope: Mapping[str, Any]) -> type | None:
+        if inspect.ismethod(self.function):
+            instance = self.function.__self__
+            return instance if isinstance(instance, type) else type(instance)
+        owner = scope.get(getattr(self.inner, "__qualname__", "").partition(".")[0])
+        return owner if isinstance(owner, type) else None
+
+    @cached_property
+    def plain_defaults(self) -> dict[str, Any]:
+        """The defaults that may be shown: written as literals, and not secret."""
+        defaults = {
+            name: each.default
+            for name, each in self.signature.parameters.items()
+            if each.default is not EMPTY
+        }
+        return {
+            name: value
+            for name, value in defaults.items()
+            if value is None
+            or isinstance(value, bool | Enum)
+            or (self._is_literal(name, value) and not holds_secret(name, value))
+        }
+
+    def _is_literal(self, name: str, value: object) -> bool:
+        if self._written_defaults is None:
+            # With no source, text may have come from the environment, unless this is C.
+            is_fixed = not inspect.isfunction(self.written) or hasattr(self.inner, "__signature__")
+            return type(value) in ((int, float, str) if is_fixed else (int, float))
+        return name in self._written_defaults and syntax.is_same(
+            self._written_defaults[name], value
+        )
+
+    @cached_property
+    def _written_defaults(self) -> Mapping[str, Any] | None:
+        place = syntax.locate(self.inner) if isinstance(self.inner, type) else None
+        in_class = syntax.literal_assignments(place[1]) if place else None
+        place = syntax.locate(self.written)
+        if place is None or isinstance(place[1], ast.ClassDef):
+            return in_class
+        values = dict(in_class or {})
+        for argument, node in written_defaults(place[1].args):
+            if isinstance(node, ast.Name):
+                constants = syntax.literal_assignments(place[0].tree)
+                if node.id in constants and not holds_secret(node.id, constants[node.id]):
+                    values[argument.arg] = constants[node.id]
+            elif node is not None:
+                with suppress(ValueError):
+                    values[argument.arg] = syntax.literal(node)
+        return values
+
+    def render(self, hidden: Collection[str] = (), *, first: str = "") -> str:
+        """The signature as valid Python, from its opening bracket on."""
+        parameters = [Parameter(first, Parameter.POSITIONAL_ONLY)] if first else []
+        for name, each in self.signature.parameters.items():
+            if name not in hidden and name != first:
+                default = _Text(self._default_text(each)) if not is_required(each) else EMPTY
+                annotation = each.annotation
+                parameters.append(
+                    Parameter(
+                        name,
+                        each.kind,
+                        default=EMPTY if each.kind in VARIADIC else default,
+                        annotation=annotation if annotation is EMPTY else type_text(annotation),
+                    )
+                )
+        returns = self.signature.return_annotation
+        if isinstance(self.inner, type) or returns is EMPTY:
+            return f"({_join(parameters, bool(first))})"
+        return f"({_join(parameters, bool(first))}) -> {type_text(returns)}"
+
+    def _default_text(self, parameter: Parameter) -> str:
+        value = self.plain_defaults.get(parameter.name, ...)
+        if isinstance(value, Enum):
+            return f"{type(value).__name__}.{value.name}" if value.name else "..."
+        if isinstance(value, set):
+            return "{" + ", ".join(sorted(map(repr, value))) + "}" if value else "set()"
+        return "..." if value is ... or len(repr(value)) > 80 else repr(value)
+
+
+def _join(parameters: list[Parameter], has_self: bool) -> str:
+    parts: list[str] = []
+    last_positional = max(
+        (at for at, each in enumerate(parameters) if each.kind is Parameter.POSITIONAL_ONLY),
+        default=-1,
+    )
+    starred = False
+    for at, each in enumerate(parameters):
+        if each.kind is Parameter.KEYWORD_ONLY and not starred:
+            parts.append("*")
+        starred = starred or each.kind >= Parameter.VAR_POSITIONAL
+        parts.append(str(each))
+        if at == last_positional and at >= has_self:
+            parts.append("/")
+    return ", ".join(parts)
+
+
+def _signature(function: Any) -> Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def is_field(default: object) -> bool:
+    """Whether a default is pydantic's `Field(...)`."""
+    return type(default).__name__ == "FieldInfo" and hasattr(default, "is_required")
+
+
+def is_required(parameter: Parameter) -> bool:
+    if is_field(parameter.default):
+        return bool(parameter.default.is_required())
+    return parameter.default is EMPTY and parameter.kind not in VARIADIC
+
+
+def written_defaults(arguments: ast.arguments) -> list[tuple[ast.arg, ast.expr | None]]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    padding: list[ast.expr | None] = [None] * (len(positional) - len(arguments.defaults))
+    defaults = [*padding, *arguments.defaults, *arguments.kw_defaults]
+    return list(zip([*positional, *arguments.kwonlyargs], defaults, strict=True))
+
+
+def docstring(thing: object) -> str:
+    """Its own docstring, or for a method an inherited one. Never one that was generated."""
+    if isinstance(thing, type):
+        doc = vars(thing).get("__doc__")
+        if isinstance(doc, str) and doc.startswith((f"{thing.__name__}(", "An enumeration.")):
+            doc = None
+    else:
+        doc = inspect.getdoc(thing)
+    return mask_credentials(inspect.cleandoc(doc)) if isinstance(doc, str) else ""
+
+
+class _Text(str):
+    """Appears in a signature as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return self[:]
+
+
+def type_text(annotation: Any) -> str:
+    """An annotation as it would be written, without module paths or `Annotated` extras."""
+    text = _type_text(annotation)
+    try:
+        ast.parse(f"def f(x: {text}): ...")
+    except (SyntaxError, ValueError):
+        text = "Any"
+    return _Text(mask_credentials(text))
+
+
+def _type_text(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if isinstance(annotation, str | typing.ForwardRef):
+        text = str(getattr(annotation, "__forward_arg__", annotation)).strip()
+        return " ".join((text[1:-1] if text.startswith(("'", '"')) else text).split())
+    if annotation is None or annotation is type(None) or annotation is ...:
+        return "..." if annotation is ... else "None"
+    if isinstance(annotation, list):
+        return f"[{', '.join(map(_type_text, annotation))}]"
+    if origin is typing.Annotated:
+        return _type_text(arguments[0])
+    if origin is typing.Literal:
+        values = (repr(each.value if isinstance(each, Enum) else each) for each in arguments)
+        return f"Literal[{', '.join(values)}]"
+    if is_union(annotation):
+        return " | ".join(dict.fromkeys(map(_type_text, arguments)))
+    name = getattr(origin or annotation, "__name__", "Any")
+    name = re.sub(r"\W.*", "", name) if isinstance(name, str) else "Any"
+    return f"{name}[{', '.join(map(_type_text, arguments))}]" if arguments else name
+
+
+def is_union(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (typing.Union, type(int | str))
+
+
+def resolve(annotation: Any, scope: Mapping[str, Any]) -> Any:
+    """Evaluates the strings in an annotation, reading each unknown name as Any."""
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    unknown: dict[str, Any] = {}
+    names = ChainMap(unknown, scope)  # type: ignore[arg-type]
+    for _ in range(10):
+        try:
+            return typing.get_type_hints(holder, {}, names, include_extras=True)["value"]
+        except NameError as error:
+            name = error.name or ""
+            unknown[name] = getattr(typing, name, None) or getattr(builtins, name, Any)
+        except Exception:  # an annotation is any expression, and may fail in any way
+            break
+    return Any

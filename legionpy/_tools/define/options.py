@@ -1,0 +1,277 @@
+"""The options of `tool()`, and how those that narrow a tool apply to what it offers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from inspect import Parameter
+from typing import Any
+
+from legionpy._base.errors import ConfigError
+from legionpy._tools.define import rules
+from legionpy._tools.define.callee import VARIADIC
+from legionpy._tools.define.masking import documentation_scrubber
+from legionpy._tools.define.names import suggestion
+from legionpy._tools.define.provenance import is_library
+from legionpy._tools.define.surface import ApprovalRule, Entry, Surface
+
+_NAMES = (str, list, tuple, set, frozenset)
+# Each option's types, and how to say them.
+OPTIONS: dict[str, tuple[tuple[Any, ...], str]] = {
+    "name": ((str,), "text"),
+    "description": ((str, Callable), "text or a function"),
+    "summary": ((str, Callable), "text or a function"),
+    "only": (_NAMES, "a list of names"),
+    "exclude": (_NAMES, "a list of names"),
+    "bind": ((Mapping,), "a dict of parameter names and values"),
+    "needs_approval": ((*_NAMES, bool, Mapping, Callable), "names, True or a predicate"),
+    "read_only": ((*_NAMES, bool), "a list of names, or True"),
+    "idempotent": ((*_NAMES, bool), "a list of names, or True"),
+    "extra_allowed_modules": (_NAMES, "a list of modules or their names"),
+    "mcp": ((bool,), "True or False"),
+    "threads": ((bool,), "True or False"),
+    "handles": (_NAMES[1:], "a list of classes"),
+    "show": ((str,), '"source" or "signatures"'),
+}
+
+
+def checked(options: Mapping[str, Any], label: str) -> dict[str, Any]:
+    """The options that were set, each of the right type."""
+    given = {key: value for key, value in options.items() if value is not None}
+    for key, value in given.items():
+        kinds, expected = OPTIONS[key]
+        if not isinstance(value, kinds) and isinstance(value, Iterable) and list in kinds:
+            value = given[key] = list(value)
+        is_valid = isinstance(value, kinds)
+        if is_valid and key == "show":
+            is_valid = value in ("source", "signatures")
+        elif is_valid and key == "handles":
+            is_valid = all(isinstance(each, type) for each in value)
+        if not is_valid:
+            raise ConfigError(
+                f"{label}: `{key}` is an option of tools, and must be {expected}. "
+                "If it is an attribute that means something else, rename it."
+            )
+    return given
+
+
+def listed(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [value]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, (*_NAMES, Mapping)) else []
+
+
+def original_name(entry: Entry) -> str | None:
+    """What an MCP server calls this function, if it came from one."""
+    imported = getattr(entry.callee.function, "__legionpy_imported__", None)
+    return None if imported is None else str(imported.definition["name"])
+
+
+def paths_of(surface: Surface) -> dict[str, str]:
+    """Every name that an option may use, and the path that it stands for."""
+    paths = [*surface.entries, *(each.name for each in surface.classes.values())]
+    originals = {name: e.path for e in surface.functions if (name := original_name(e))}
+    return originals | {path: path for path in (*paths, *surface.constants)}
+
+
+def narrow(surface: Surface, options: Mapping[str, Any], label: str) -> Surface:
+    """Applies the options that filter, bind or mark. None of them can add to a surface."""
+    given = _Options(surface, options, label)
+    excluded = given.names["exclude"]
+    gone = {cls for cls, offered in surface.classes.items() if offered.name in excluded}
+    marked = replace(
+        surface,
+        entries={path: given.mark(entry) for path, entry in surface.entries.items()},
+        classes={cls: offered for cls, offered in surface.classes.items() if cls not in gone},
+        constants={name: each for name, each in surface.constants.items() if name not in excluded},
+        is_filtered=surface.is_filtered or "only" in options,
+        excluded=surface.excluded | excluded,
+        is_guarded=surface.is_guarded or "only" in options or bool(excluded or given.approval),
+        excluded_classes=surface.excluded_classes | gone,
+    )
+    narrowed = rules.keeping(marked, given.keeps)
+    if excluded or given.approval:
+        narrowed = rules.within(narrowed)
+    return _bind(narrowed, surface, options["bind"], label) if options.get("bind") else narrowed
+
+
+class _Options:
+    """One set of options, read for what it says about each entry."""
+
+    def __init__(self, surface: Surface, options: Mapping[str, Any], label: str) -> None:
+        self.surface = surface
+        self.options = options
+        self.paths = paths_of(surface)
+        self.names = {
+            key: {self._path(name, key, label) for name in listed(options.get(key))}
+            for key in ("only", "exclude", "needs_approval", "read_only", "idempotent")
+        }
+        self.approval = options.get("needs_approval", False)
+        if isinstance(self.approval, Mapping):
+            self.approval = {self.paths[name]: rule for name, rule in self.approval.items()}
+            if not all(isinstance(r, bool) or callable(r) for r in self.approval.values()):
+                raise ConfigError(
+                    f"{label}: `needs_approval` must map each name to True or to a function "
+                    "of the call's arguments."
+                )
+
+    def _path(self, name: object, option: str, label: str) -> str:
+        if not isinstance(name, str):
+            raise ConfigError(
+                f"{label}: `{option}` takes names as text, not {type(name).__name__}s."
+            )
+        if name not in self.paths and any(entry.path == name for entry in self.surface.cut):
+            raise ConfigError(
+                f"{label}: `{option}` names {name!r}, which the tool doesn't offer: an earlier "
+                "rule left it out. Name it where that rule is set, or not at all."
+            )
+        if name not in self.paths:
+            raise ConfigError(
+                f"{label}: `{option}` names {name!r}, which the tool doesn't offer. "
+                + suggestion(name, self.paths)
+            )
+        return self.paths[name]
+
+    def _names(self, option: str, entry: Entry) -> bool:
+        """Whether an option names this entry, or its class without singling out any member."""
+        names, owner = self.names[option], entry.path.partition(".")[0]
+        if entry.path in names:
+            return True
+        return owner in names and not any(name.startswith(f"{owner}.") for name in names)
+
+    def _restricts(self, option: str, entry: Entry) -> set[str]:
+        """The names by which an option reaches this entry: also those of what it inherits."""
+        paths = {entry.path, *entry.aliases}
+        owners = {path.partition(".")[0] for path in ([entry.path] if entry.is_passive else paths)}
+        return self.names[option] & (paths | owners)
+
+    def _lists(self, entry: Entry) -> bool:
+        paths = {entry.path, *entry.aliases, entry.path.partition(".")[0]}
+        is_listed = any(self._names(key, entry) for key in ("only", "read_only", "idempotent"))
+        return is_listed or bool(paths & self.names["needs_approval"]) or self._singles_out(entry)
+
+    def _singles_out(self, entry: Entry) -> bool:
+        keys = ("only", "read_only", "idempotent", "needs_approval")
+        paths = (entry.path, entry.partner) if entry.owner else ()
+        return any(path in self.names[key] for key in keys for path in paths)
+
+    def _demands_listing(self, entry: Entry) -> bool:
+        if self.approval and self.approval is not True:  # True leaves nothing to get round
+            return True
+        excluded, cls = self.names["exclude"], entry.owner
+        if not excluded or cls is None:
+            return False
+        # exclude=["Cart.clear"] alone means the rest of Cart. Not so for a library's class in
+        # `handles`, where excluding delete() would leave adelete() and update().
+        prefix = f"{entry.path.partition('.')[0]}."
+        is_trimmed = any(name.startswith(prefix) for name in excluded | self.surface.excluded)
+        is_known = self.surface.home.owns(cls) or not is_library(cls.__module__)
+        return not (is_trimmed and is_known and all("." in name for name in excluded))
+
+    def keeps(self, entry: Entry) -> bool:
+        if "only" in self.options and not entry.is_passive:
+            is_chosen = self._names("only", entry) or entry.partner in self.names["only"]
+            return is_chosen and not entry.is_excluded
+        return rules.is_callable(entry, must_be_listed=self._demands_listing(entry))
+
+    def mark(self, entry: Entry) -> Entry:
+        entry = replace(
+            entry,
+            approval_rules=(*entry.approval_rules, *self._approval_rules(entry)),
+            namesake_rules=(*entry.namesake_rules, *self._namesake_rules(entry)),
+            read_only=entry.read_only or self._names("read_only", entry),
+            idempotent=entry.idempotent or self._names("idempotent", entry),
+            is_listed=entry.is_listed or self._lists(entry),
+            is_named=entry.is_named or self._singles_out(entry),
+            is_excluded=bool(self._restricts("exclude", entry)),
+        )
+        # True is about functions, and the methods that were listed with nothing else said of them.
+        is_plain = entry.is_listed and not (entry.idempotent or entry.approval_rules)
+        if entry.kind != "function" and not is_plain:
+            return entry
+        return replace(
+            entry,
+            read_only=entry.read_only or self.options.get("read_only") is True,
+            idempotent=entry.idempotent or self.options.get("idempotent") is True,
+        )
+
+    def _approval_rules(self, entry: Entry) -> list[ApprovalRule]:
+        names = self._restricts("needs_approval", entry)
+        if entry.is_passive and (entry.path not in names):
+            return []
+        if isinstance(self.approval, Mapping):
+            return [_on_arguments(self.approval[name]) for name in sorted(names)]
+        if callable(self.approval):
+            return [_on_any_name(self.approval, sorted({entry.path, *entry.aliases}))]
+        return [_always] if names or self.approval is True else []
+
+    def _namesake_rules(self, entry: Entry) -> list[ApprovalRule]:
+        if not isinstance(self.approval, Mapping):
+            return self._approval_rules(entry)
+        # A test of the function's arguments can't judge a method's, so a person does.
+        names = self._restricts("needs_approval", entry)
+        return [_always] if any(self.approval[name] for name in names) else []
+
+
+def _always(arguments: Mapping[str, Any]) -> bool:
+    return True
+
+
+def _on_arguments(rule: Any) -> ApprovalRule:
+    return rule if callable(rule) else lambda arguments: rule
+
+
+def _on_any_name(predicate: Callable[[str, Any], object], names: list[str]) -> ApprovalRule:
+    return lambda arguments: any(predicate(name, arguments) for name in names)
+
+
+def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: str) -> Surface:
+    active = [entry for entry in surface.entries.values() if not entry.is_passive]
+    added: dict[str, dict[str, Any]] = {}
+    for name, value in values.items():
+        if any(name in entry.reserved for entry in active):
+            raise ConfigError(f"{label}: {name!r} is bound already, and can't be bound again.")
+        takers = [entry for entry in active if _declares(entry, name)]
+        # Through **kwargs only where every function takes it, or a misspelt name would pass.
+        functions = surface.functions
+        if all(_declares(entry, name) or _takes_any(entry) for entry in functions):
+            takers += functions
+        if not takers and not any(_declares(entry, name) for entry in before.functions):
+            known = (key for entry in active for key in entry.callee.signature.parameters)
+            raise ConfigError(
+                f"{label}: `bind` names {name!r}, which no function takes. "
+                + suggestion(str(name), known)
+            )
+        for entry in takers:
+            added.setdefault(entry.path, {})[name] = value
+    entries = {
+        path: replace(
+            entry,
+            bound={**entry.bound, **added.get(path, {})},
+            reserved=entry.reserved if entry.is_passive else entry.reserved.union(values),
+        )
+        for path, entry in surface.entries.items()
+        # An object often keeps what it was made with under the same name.
+        if not (entry.kind == "property" and entry.name in values)
+    }
+    scrub = documentation_scrubber(values.values())
+
+    def readable(constants: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that the shown source has masked."""
+        return {name: each for name, each in constants.items() if scrub(repr(each)) == repr(each)}
+
+    classes = {
+        cls: each if each.kind == "enum" else replace(each, constants=readable(each.constants))
+        for cls, each in surface.classes.items()
+    }
+    return replace(surface, entries=entries, classes=classes, constants=readable(surface.constants))
+
+
+def _declares(entry: Entry, name: str) -> bool:
+    parameter = entry.callee.signature.parameters.get(name)
+    return parameter is not None and parameter.kind not in VARIADIC
+
+
+def _takes_any(entry: Entry) -> bool:
+    parameters = entry.callee.signature.parameters.values()
+    return any(each.kind is Parameter.VAR_KEYWORD for each in parameters)

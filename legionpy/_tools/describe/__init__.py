@@ -1,0 +1,1 @@
+"""Describing a tool: source, help, search and schemas."""

@@ -1,0 +1,175 @@
+"""Functions as JSON tool definitions, in each provider's format."""
+
+import copy
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from enum import Enum
+from inspect import Parameter
+from typing import Any
+
+from legionpy._base.errors import ConfigError
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.call.validation import adapter
+from legionpy._tools.define.base import SandboxInfo
+from legionpy._tools.define.callee import is_required
+from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.masking import mask_credentials
+from legionpy._tools.define.names import distinct, suggestion
+
+_FORMATS = {
+    "mcp": "mcp",
+    "anthropic": "anthropic",
+    "openai-responses": "openai-responses",
+    "openai-chat": "openai-chat",
+    **dict.fromkeys(("openai", "deepseek", "ollama", "gemini", "openrouter"), "openai-chat"),
+}
+_PROVIDER_NAME = (r"[^A-Za-z0-9_-]", 64)
+_MCP_NAME = (r"[^A-Za-z0-9_.-]", 128)
+
+
+def json_operations(
+    tools: Iterable[ToolDefinition], rule: tuple[str, int] = _PROVIDER_NAME
+) -> dict[str, Operation]:
+    """The tools' functions under legal, distinct names. JSON has no way to hold an object."""
+    illegal, length = rule
+    wanted = {
+        operation: operation.imported.definition["name"]
+        if operation.imported
+        else operation.name.replace(".", "_")
+        for tool in tools
+        for operation in tool.operations.values()
+        if operation.entry.kind == "function"
+    }
+    counts = Counter(wanted.values())
+    for operation, name in wanted.items():
+        if counts[name] > 1 and operation.imported:
+            wanted[operation] = f"{operation.tool.name}_{name}"
+    names: dict[Operation, str] = {}
+    taken: set[str] = set()
+    # Names that are legal already go first, so that one made legal can't take their place.
+    for operation in sorted(wanted, key=lambda each: bool(re.search(illegal, wanted[each]))):
+        names[operation] = distinct(re.sub(illegal, "_", wanted[operation]), taken, length)
+        taken.add(names[operation])
+    return {names[operation]: operation for operation in wanted}
+
+
+def describe(operation: Operation, info: SandboxInfo) -> str:
+    tool = operation.tool
+    if tool.is_function and tool.written_description is not None:
+        return tool.description(info)
+    if operation.imported:
+        return tool.scrub(str(operation.imported.definition.get("description") or ""))
+    return operation.doc or operation.signature
+
+
+def parameters_schema(operation: Operation) -> dict[str, Any]:
+    if operation.imported:
+        return _imported_schema(operation)
+    schemas, definitions = _parameter_schemas(operation)
+    result: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
+    defaults = operation.entry.callee.plain_defaults
+    for parameter, schema in zip(operation.parameters, schemas, strict=True):
+        if parameter.kind is Parameter.VAR_KEYWORD:
+            result["additionalProperties"] = schema or True
+            continue
+        default = defaults.get(parameter.name, ...)
+        default = default.value if isinstance(default, Enum) else default
+        if isinstance(default, str | int | float | None) and _is_finite(default):
+            schema = {**schema, "default": default}
+        result["properties"][parameter.name] = schema
+    if required := [each.name for each in operation.parameters if is_required(each)]:
+        result["required"] = required
+    if definitions:
+        result["$defs"] = definitions
+    return result
+
+
+def _is_finite(value: object) -> bool:
+    return not isinstance(value, float) or abs(value) < float("inf")
+
+
+def _parameter_schemas(operation: Operation) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """A schema for each parameter, and the definitions that they share."""
+    from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+            return {}
+
+        def default_schema(self, schema: Any) -> dict[str, Any]:
+            # A field's default may have been read from the environment.
+            result = super().default_schema(schema)
+            if not isinstance(result.get("default"), int | float | None):
+                del result["default"]
+            return result
+
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    opaque = operation.tool.surface.handle_classes
+    inputs: Any = [
+        (at, "validation", adapter(operation.hint(each), opaque))
+        for at, each in enumerate(operation.parameters)
+    ]
+    with warnings.catch_warnings(action="ignore"):
+        by_key, shared = TypeAdapter.json_schemas(inputs, schema_generator=Generator)
+    schemas = [by_key[at, "validation"]["prefixItems"][0] for at in range(len(inputs))]
+    return _masked(schemas), _masked(shared.get("$defs", {}))
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    return mask_credentials(value) if isinstance(value, str) else value
+
+
+def _imported_schema(operation: Operation) -> dict[str, Any]:
+    schema: dict[str, Any] = copy.deepcopy(operation.imported.schema)
+    schema.setdefault("type", "object")
+    renamed = operation.imported.parameters
+    bound = {name for name in renamed if renamed[name] in operation.entry.bound}
+    for name in bound:
+        schema.get("properties", {}).pop(name, None)
+    if bound and isinstance(schema.get("required"), list):
+        schema["required"] = [name for name in schema["required"] if name not in bound]
+    return schema
+
+
+def export(tools: Iterable[ToolDefinition], format: str) -> list[dict[str, Any]]:
+    chosen = _FORMATS.get(str(format).partition(":")[0].lower().replace("_", "-"))
+    if chosen is None:
+        raise ConfigError(
+            f"{format!r} is not a format or a provider. {suggestion(str(format), _FORMATS)}"
+        )
+    operations = json_operations(tools, _MCP_NAME if chosen == "mcp" else _PROVIDER_NAME)
+    return [_definition(name, operation, chosen) for name, operation in operations.items()]
+
+
+def _definition(name: str, operation: Operation, format: str) -> dict[str, Any]:
+    head = {"name": name, "description": describe(operation, SandboxInfo(calls="json"))}
+    schema = parameters_schema(operation)
+    if format == "mcp":
+        return _mcp_definition(operation, head, schema)
+    if format == "anthropic":
+        return {**head, "input_schema": schema}
+    schema.setdefault("properties", {})  # OpenAI refuses an object without them
+    if format == "openai-responses":
+        return {"type": "function", **head, "parameters": schema, "strict": False}
+    return {"type": "function", "function": {**head, "parameters": schema}}
+
+
+def _mcp_definition(
+    operation: Operation, head: dict[str, str], schema: dict[str, Any]
+) -> dict[str, Any]:
+    original = copy.deepcopy(operation.imported.definition) if operation.imported else {}
+    definition = {**original, **{key: text for key, text in head.items() if text}}
+    definition["inputSchema"] = schema
+    marks = {"readOnlyHint": operation.read_only, "idempotentHint": operation.entry.idempotent}
+    if hints := {key: True for key, is_set in marks.items() if is_set}:
+        definition["annotations"] = {**(original.get("annotations") or {}), **hints}
+    return definition

@@ -1,0 +1,206 @@
+"""A tool's source, less what the model can't call and must not see."""
+
+import ast
+import inspect
+import re
+from collections.abc import Collection, Mapping
+
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.define import syntax
+from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.discovery import own_bases
+from legionpy._tools.define.masking import mask_credentials
+from legionpy._tools.define.prose import as_docstring
+from legionpy._tools.define.surface import Entry, OfferedClass
+from legionpy._tools.describe import reference
+from legionpy._tools.describe.editing import Editor
+
+
+def tool_source(tool: ToolDefinition) -> str | None:
+    """None if there is no source to show."""
+    functions = [each for each in tool.operations.values() if each.entry.kind == "function"]
+    classes = reference.shown_classes(tool)
+    if tool.is_module:
+        parts = _module_parts(tool, functions, classes)
+    elif tool.is_function:
+        parts = [*(_class(tool, each) for each in classes), *map(_function, functions)]
+    else:
+        parts = _object_parts(tool, classes)
+    return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n" if parts else None
+
+
+def member_source(tool: ToolDefinition, path: str) -> str | None:
+    for offered in tool.surface.classes.values():
+        if offered.name == path:
+            return _class(tool, offered)
+    operation = next(each for each in tool.operations.values() if each.entry.path == path)
+    return _function(operation)
+
+
+def _module_parts(
+    tool: ToolDefinition, functions: list[Operation], classes: list[OfferedClass]
+) -> list[str]:
+    source = syntax.module_source(tool.target)
+    if source is None:
+        return []
+    written = {n.name for n in syntax.statements(source.tree) if isinstance(n, syntax.Definition)}
+    if tool.surface.home.is_library or not written:
+        # A library's imports and private helpers are of no use to the model, and nor is a facade.
+        written = set()
+        doc = as_docstring(tool.doc) if tool.doc else ""
+        parts = [doc, reference.constants_text(tool.surface.constants.items())]
+    else:
+        view = _View(tool, source)
+        view.trim(source.tree, {e.name: e for e in tool.surface.functions}, _unreadable(tool))
+        assigned = syntax.literal_assignments(source.tree)
+        elsewhere = [pair for pair in tool.surface.constants.items() if pair[0] not in assigned]
+        parts = [view.render(source.tree), reference.constants_text(elsewhere)]
+    parts += (
+        _class(tool, each)
+        for each in classes
+        if each.cls.__name__ not in written or each.cls.__module__ != tool.target.__name__
+    )
+    return parts + [_function(each) for each in functions if each.short_name not in written]
+
+
+def _unreadable(tool: ToolDefinition) -> set[str]:
+    """The assignments to cut: those that were excluded by name, and a Tool's options."""
+    return {*tool.surface.excluded, *tool.hidden}
+
+
+def _object_parts(tool: ToolDefinition, classes: list[OfferedClass]) -> list[str]:
+    bases = own_bases(tool.target, tool.surface.home)
+    places = [syntax.locate(base) for base in reversed(bases)]
+    if tool.surface.home.is_library or not all(places):
+        return []
+    nested = tuple(f"{base.__qualname__}." for base in bases)
+    parts = [_class(tool, each) for each in classes if not each.cls.__qualname__.startswith(nested)]
+    for source, node in filter(None, places):
+        view = _View(tool, source)
+        view.trim(node, {entry.name: entry for entry in tool.surface.functions}, _unreadable(tool))
+        parts.append(view.render(node))
+    if tool.name != type(tool.target).__name__:
+        parts.append(f"{tool.name} = {type(tool.target).__name__}(...)")
+    return parts
+
+
+def _function(operation: Operation) -> str:
+    entry = operation.entry
+    place = syntax.locate(entry.callee.inner)
+    is_as_written = (
+        place is not None
+        and place[1].name == operation.short_name
+        and operation.imported is None
+        # A partial or a bound method is called with fewer arguments than its source has.
+        and not (
+            entry.kind == "function" and operation.tool.is_function and _is_partly_applied(entry)
+        )
+        and not hasattr(entry.callee.function, "keywords")
+    )
+    if place is None or not is_as_written:
+        return reference.function_stub(operation, str)
+    view = _View(operation.tool, place[0])
+    view.adapt(place[1], entry)
+    return view.render(place[1])
+
+
+def _is_partly_applied(entry: Entry) -> bool:
+    return inspect.ismethod(entry.callee.function)
+
+
+def _class(tool: ToolDefinition, offered: OfferedClass) -> str:
+    place = syntax.locate(offered.cls)
+    home = tool.surface.home
+    inherits = any(
+        base in tool.surface.classes or home.owns(base) for base in offered.cls.__mro__[1:]
+    )
+    if place is None or home.is_library or not home.owns(offered.cls) or inherits:
+        return reference.class_stub(tool, offered, str)
+    view = _View(tool, place[0])
+    view.trim_class(place[1], offered)
+    return view.render(place[1])
+
+
+class _View:
+    def __init__(self, tool: ToolDefinition, source: syntax.SourceFile) -> None:
+        self.tool = tool
+        self.editor = Editor(source)
+        self.classes = {each.cls.__name__: each for each in tool.surface.classes.values()}
+        self.cut: set[ast.stmt] = set()
+
+    def trim(self, scope: ast.AST, entries: Mapping[str, Entry], hidden: Collection[str]) -> None:
+        """Cuts the public definitions of one scope that aren't among `entries`."""
+        private = []
+        for node in syntax.statements(scope):
+            if isinstance(node, ast.ClassDef) and node.name in self.classes:
+                self.trim_class(node, self.classes[node.name])
+            elif isinstance(node, syntax.Definition):
+                if node.name in entries and node.name not in hidden:
+                    self.adapt(node, entries[node.name])
+                elif node.name.startswith("_") and node.name not in hidden:
+                    private.append(node)
+                elif not self._is_only_a_type(node):
+                    self.cut.add(node)
+            elif any(name in hidden for name in syntax.assigned_names(node)) or _is_main(node):
+                self.cut.add(node)
+        if self.tool.surface.is_filtered:
+            self._cut_unused(scope, private)
+        for parent in (scope, *syntax.statements(scope)):
+            if parent is scope or not isinstance(parent, syntax.Definition):
+                self._apply_cuts(parent)
+
+    def _is_only_a_type(self, node: syntax.Definition) -> bool:
+        """A TypedDict or a base class isn't offered, but explains what is."""
+        if not isinstance(node, ast.ClassDef) or node.name in self.tool.surface.excluded:
+            return False
+        bases = {base.__name__ for each in self.classes.values() for base in each.cls.__mro__}
+        has_methods = any(isinstance(each, syntax.FunctionNode) for each in node.body)
+        return not has_methods or node.name in bases
+
+    def _cut_unused(self, scope: ast.AST, private: list[syntax.Definition]) -> None:
+        """The helpers of a function that was cut would give it away."""
+        unused = {node for node in private if not node.name.startswith("__")}
+        pending: list[ast.AST] = [scope]
+        while pending:
+            node = pending.pop()
+            name = getattr(node, "id", None) or getattr(node, "attr", None)
+            used = {each for each in unused if each.name == name}
+            unused -= used
+            pending += used
+            pending += (
+                c for c in ast.iter_child_nodes(node) if c not in unused and c not in self.cut
+            )
+        self.cut |= unused
+
+    def _apply_cuts(self, parent: ast.AST) -> None:
+        blocks = [getattr(parent, name, []) for name in ("body", "orelse", "finalbody")]
+        for block in blocks + [handler.body for handler in getattr(parent, "handlers", ())]:
+            is_emptied = self.cut.issuperset(block) and not isinstance(parent, ast.Module)
+            for node in block:
+                if node in self.cut:
+                    self.editor.cut(node, leave_body=is_emptied and node is block[0])
+
+    def trim_class(self, node: syntax.Definition, offered: OfferedClass) -> None:
+        members = {
+            "__init__" if entry.kind == "constructor" else entry.name: entry
+            for entry in self.tool.surface.members(offered.cls)
+        }
+        is_sealed = offered.kind == "handle" and offered.is_exported and "__init__" not in members
+        if offered.kind != "exception":
+            self.trim(node, members, ["__init__"] if is_sealed else [])
+
+    def adapt(self, node: syntax.Definition, entry: Entry) -> None:
+        if not isinstance(node, ast.ClassDef):
+            self.editor.hide_parameters(node, entry.bound)
+
+    def render(self, node: ast.AST) -> str:
+        self.editor.mask(node, self.tool.scrub)
+        # Comments aren't in the tree, and a credential is often left in one.
+        return re.sub(r"#.*", lambda comment: self._comment(comment[0]), self.editor.render(node))
+
+    def _comment(self, text: str) -> str:
+        return mask_credentials(self.tool.scrub(text), random_looking=True)
+
+
+def _is_main(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"

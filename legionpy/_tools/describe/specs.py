@@ -1,0 +1,90 @@
+"""A tool as the worker needs to know it."""
+
+import builtins
+from collections.abc import Mapping
+from inspect import Parameter as Inspected
+from types import ModuleType
+from typing import Any
+
+from legionpy._tools.call.instances import enum_traits
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.define.base import Tool
+from legionpy._tools.define.callee import is_required
+from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.prose import shorten
+from legionpy._tools.define.records import is_frozen
+from legionpy._tools.define.surface import OfferedClass
+from legionpy_sandbox import wire
+from legionpy_sandbox.wire.manifest import ClassSpec, FunctionSpec, Parameter, ToolSpec
+
+_KINDS: dict[Any, Any] = {
+    Inspected.POSITIONAL_ONLY: "positional",
+    Inspected.POSITIONAL_OR_KEYWORD: "either",
+    Inspected.VAR_POSITIONAL: "args",
+    Inspected.KEYWORD_ONLY: "keyword",
+    Inspected.VAR_KEYWORD: "kwargs",
+}
+_LONGEST_DOC = 500  # for __doc__ alone: help() asks the host
+
+
+def tool_spec(tool: ToolDefinition) -> ToolSpec:
+    by_owner: dict[type | None, list[Operation]] = {}
+    for operation in tool.operations.values():
+        by_owner.setdefault(operation.entry.owner, []).append(operation)
+    functions = tuple(map(_function_spec, by_owner.get(None, ())))
+    # Bases first, so that they can be built in order.
+    classes = sorted(tool.surface.classes.values(), key=lambda each: len(each.cls.__mro__))
+    path = tool.target.__name__ if isinstance(tool.target, ModuleType) else ""
+    return ToolSpec(
+        tool.name,
+        function=functions[0] if tool.is_function and functions else None,
+        functions=() if tool.is_function else functions,
+        classes=tuple(_class_spec(tool, each, by_owner.get(each.cls, [])) for each in classes),
+        constants=_constants(tool.surface.constants),
+        aliases=(path,) if path.endswith(f".{tool.name}") else (),
+        is_class=isinstance(tool.target, Tool),
+    )
+
+
+def _function_spec(operation: Operation) -> FunctionSpec:
+    parameters = tuple(
+        Parameter(each.name, _KINDS[each.kind], is_required(each)) for each in operation.parameters
+    )
+    return FunctionSpec(
+        operation.short_name,
+        operation.name,
+        operation.signature,
+        parameters if operation.entry.callee.has_signature else None,
+        shorten(operation.doc, _LONGEST_DOC),
+    )
+
+
+def _class_spec(tool: ToolDefinition, offered: OfferedClass, members: list[Operation]) -> ClassSpec:
+    def of_kind(kind: str) -> tuple[FunctionSpec, ...]:
+        return tuple(_function_spec(each) for each in members if each.entry.kind == kind)
+
+    classes = tool.surface.classes
+    bases = []
+    for base in offered.cls.__mro__[1:-1]:
+        if base in classes and classes[base].kind == offered.kind:
+            bases.append(tool.key(classes[base]))
+        elif offered.kind == "exception" and getattr(builtins, base.__name__, None) is base:
+            bases.append(base.__name__)
+    if offered.kind == "enum":
+        bases += enum_traits(offered.cls)
+    return ClassSpec(
+        offered.name,
+        tool.key(offered),
+        offered.kind,
+        tuple(bases),
+        next(iter(of_kind("constructor")), None),
+        of_kind("method"),
+        of_kind("static"),
+        of_kind("property"),
+        _constants(offered.constants),
+        offered.kind == "record" and is_frozen(offered.cls),
+    )
+
+
+def _constants(values: Mapping[str, Any]) -> bytes:
+    return wire.encode(dict(values)) if values else b""

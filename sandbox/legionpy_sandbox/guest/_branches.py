@@ -1,0 +1,216 @@
+"""Concurrent branches of a snippet: one runs at a time, and they switch in a fixed order.
+
+A tool call blocks its caller's whole Python stack, so a branch needs a thread. Only the thread
+that holds the baton runs. It passes the baton on when it has to wait: to a branch that can go
+on, else to a new branch for queued work, else to the owner of the oldest open call once the host
+has answered it, else to the earliest timer. None of this looks at a clock, so a replay switches
+at the same points.
+"""
+
+import _thread
+import heapq
+from collections import deque
+from collections.abc import Callable
+from itertools import accumulate, count
+from time import monotonic
+
+from legionpy_sandbox.wire.protocol import Call, Outcome, Start
+
+Job = Callable[[], None]
+
+ENVELOPE_BYTES = 256  # of a message, around a call's arguments
+_STACK_BYTES = 4 * 2**20  # counts against the memory limit; ample for the recursion limit
+_CALL_SECONDS = 1e-4  # virtual time per call, so that a loop of calls can't starve the timers
+
+
+class _Branch:
+    def __init__(self, thread: int = 0) -> None:
+        self.thread = thread
+        self.baton = _thread.allocate_lock()
+        self.baton.acquire()
+        self.outcome: Outcome | None = None
+
+
+class Work:
+    """The jobs of one parallel() or one asyncio.run()."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[Job] = deque()
+        self.helpers = 0
+        self.idle_owner: _Branch | None = None
+        self.failure: BaseException | None = None  # ends the work, and is raised in its owner
+
+
+class Timer:
+    def __init__(self, action: Job, work: Work, seconds: float) -> None:
+        self.action: Job | None = action
+        self.work = work
+        self.real_deadline = monotonic() + seconds
+
+    def cancel(self) -> None:
+        self.action = None
+
+
+class Scheduler:
+    def __init__(
+        self,
+        exchange: Callable[[list[Call]], Outcome],
+        sleep: Callable[[float], None],
+        limits: Start,
+    ) -> None:
+        self._exchange = exchange
+        self._sleep = sleep
+        self._spare_threads = max(0, limits.parallel_calls - 1)
+        self._message_bytes = limits.message_bytes
+        self.main_thread = _thread.get_ident()
+        self._current = _Branch(self.main_thread)
+        self._runnable: deque[_Branch] = deque()
+        self._callers: deque[_Branch] = deque()
+        self._unsent: list[Call] = []
+        self._works: list[Work] = []
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._order = count()
+        self._now = 0.0
+
+    @property
+    def running_thread(self) -> int:
+        return self._current.thread
+
+    def has_waiters(self) -> bool:
+        return bool(self._callers or self._timers or self._runnable)
+
+    def call(self, call: Call) -> Outcome:
+        branch = self._current
+        if _thread.get_ident() != branch.thread:
+            raise RuntimeError("a tool can't be called from a library's thread; use parallel()")
+        _require_stack()
+        if not self._works:
+            return self._exchange([call])
+        self._unsent.append(call)
+        self._callers.append(branch)
+        self._wait(branch)
+        outcome, branch.outcome = branch.outcome, None
+        assert outcome is not None
+        return outcome
+
+    def add(self, work: Work, job: Job) -> None:
+        work.jobs.append(job)
+        self._wake_owner(work)
+
+    def call_later(self, seconds: float, action: Job, work: Work) -> Timer:
+        timer = Timer(action, work, seconds)
+        heapq.heappush(self._timers, (self._now + seconds, next(self._order), timer))
+        return timer
+
+    def run(self, work: Work, is_finished: Callable[[], bool]) -> None:
+        """Does `work` until it is finished or fails, in which case no branch of it is left."""
+        _require_stack()
+        branch = self._current
+        self._works.append(work)
+        try:
+            while True:
+                self._do_jobs(work, is_finished)
+                if work.failure is not None or is_finished():
+                    break
+                work.idle_owner = branch
+                self._wait(branch)
+            if work.failure is not None:
+                self._abandon(work)
+                raise work.failure
+        finally:
+            self._works.remove(work)
+
+    def _abandon(self, work: Work) -> None:
+        work.jobs.clear()
+        self._timers = [entry for entry in self._timers if entry[2].work is not work]
+        heapq.heapify(self._timers)
+        while work.helpers:
+            work.idle_owner = self._current
+            self._wait(self._current)
+
+    def _do_jobs(self, work: Work, is_finished: Callable[[], bool] = bool) -> None:
+        try:
+            while work.jobs and work.failure is None and not is_finished():
+                work.jobs.popleft()()
+        except BaseException as error:
+            work.failure = work.failure or error
+
+    def _wake_owner(self, work: Work) -> None:
+        if work.idle_owner is not None:
+            self._runnable.append(work.idle_owner)
+            work.idle_owner = None
+
+    def _wait(self, branch: _Branch) -> None:
+        self._current = successor = self._choose()
+        if successor is not branch:
+            successor.baton.release()
+            branch.baton.acquire()
+
+    def _choose(self) -> _Branch:
+        while not self._runnable:
+            if self._spare_threads and (helper := self._start_helper()):
+                return helper
+            if self._timers and (not self._callers or self._timers[0][0] <= self._now):
+                self._fire_timer()
+            elif self._callers:
+                self._callers[0].outcome = self._exchange(self._take_unsent())
+                self._now += _CALL_SECONDS
+                return self._callers.popleft()
+            else:
+                stuck = next(w for w in reversed(self._works) if w.idle_owner and not w.failure)
+                self._fail(stuck, RuntimeError("deadlock: every task waits for another one"))
+        return self._runnable.popleft()
+
+    def _take_unsent(self) -> list[Call]:
+        """As many as fit in one message. The rest follow with the next."""
+        sizes = accumulate(len(call.arguments) + ENVELOPE_BYTES for call in self._unsent)
+        fitting = max(1, sum(size <= self._message_bytes for size in sizes))
+        calls, self._unsent = self._unsent[:fitting], self._unsent[fitting:]
+        return calls
+
+    def _fail(self, work: Work, error: BaseException) -> None:
+        work.failure = work.failure or error
+        self._wake_owner(work)
+
+    def _fire_timer(self) -> None:
+        due, _, timer = heapq.heappop(self._timers)
+        if timer.action is None:
+            return
+        self._now = max(self._now, due)
+        try:
+            self._sleep(max(0.0, timer.real_deadline - monotonic()))
+            timer.action()
+        except BaseException as error:
+            self._fail(timer.work, error)
+
+    def _start_helper(self) -> _Branch | None:
+        work = next((work for work in self._works if work.jobs and work.failure is None), None)
+        if work is None:
+            return None
+        helper = _Branch()
+        _thread.stack_size(_STACK_BYTES)
+        try:
+            helper.thread = _thread.start_new_thread(self._help, (work, helper))
+        except RuntimeError:
+            # Going on with fewer threads would change the order of calls, and so break replay.
+            self._fail(work, MemoryError("no memory is left for another concurrent branch"))
+            return None
+        self._spare_threads -= 1
+        work.helpers += 1
+        return helper
+
+    def _help(self, work: Work, branch: _Branch) -> None:
+        branch.baton.acquire()
+        self._do_jobs(work)
+        self._spare_threads += 1
+        work.helpers -= 1
+        self._wake_owner(work)
+        del work  # whatever it keeps alive must be finalised while this thread holds the baton
+        self._current = self._choose()
+        self._current.baton.release()
+
+
+def _require_stack(frames: int = 10) -> None:
+    """Raises RecursionError now, not halfway through an exchange or a change of branch."""
+    if frames:
+        _require_stack(frames - 1)

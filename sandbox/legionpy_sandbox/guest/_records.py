@@ -1,0 +1,328 @@
+"""The objects that stand for a tool's records and handles."""
+
+import copy
+import dataclasses
+import json
+import sys
+from collections import namedtuple
+from collections.abc import Iterable
+from enum import Enum
+from operator import itemgetter
+from reprlib import recursive_repr
+from types import MethodType
+from typing import Any, ClassVar, NoReturn, Self
+
+from legionpy_sandbox.guest._namespace import no_member, suggest
+from legionpy_sandbox.guest.language.ownership import MAIN
+
+
+class StandInClass(type):
+    """The class of a class that lives in the host."""
+
+    _legionpy_key: str
+    _ancestors: frozenset[str] = frozenset()  # keys, its own included
+    _constructor: Any = None
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        if cls._constructor is None:
+            raise TypeError(f"{cls.__name__} can't be created here; get one from the tool")
+        return cls._constructor(*args, **kwargs)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        if type.__subclasscheck__(cls, other):
+            return True
+        return (
+            isinstance(other, StandInClass) and vars(cls).get("_legionpy_key") in other._ancestors
+        )
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return cls.__subclasscheck__(type(instance))
+
+    def __getattr__(cls, name: str) -> Any:
+        raise no_member(cls.__name__, name, vars(cls))
+
+
+class _Final:
+    __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ is MAIN:
+            raise TypeError("a tool's class can't be subclassed; keep one in an attribute instead")
+
+
+class _MissingField(KeyError, AttributeError):
+    """`r.total` is `r["total"]` underneath, so one error has to serve both."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+_MissingField.__name__ = _MissingField.__qualname__ = "KeyError"
+
+
+_GO_BETWEENS = ("dataclasses", "legionpy_sandbox.guest.language")
+
+
+class _DataclassFields:
+    """Lets asdict(), replace() and fields() take a record, as its class's source suggests."""
+
+    def __get__(self, record: "Fields | None", owner: Any) -> dict[str, Any]:
+        asker = sys._getframe(1)
+        while asker.f_back and str(asker.f_globals.get("__name__")).startswith(_GO_BETWEENS):
+            asker = asker.f_back
+        # pandas and pprint do better with it as the dict that it is.
+        if asker.f_globals.get("__name__") != MAIN:
+            raise AttributeError("__dataclass_fields__")
+        names = vars(owner).get("__match_args__", ()) if record is None else dict.keys(record)
+        # dataclasses reads these attributes unguarded, and a snippet can add any key.
+        return {name: _field(name) for name in names if type(name) is str and name[:1] != "_"}
+
+
+def _field(name: str) -> Any:
+    field: Any = dataclasses.field()
+    field.name, field.type, field._field_type = name, Any, vars(dataclasses)["_FIELD"]
+    return field
+
+
+class Fields(_Final, dict[str, Any], metaclass=StandInClass):
+    """A dataclass or model. It is a dict, so that json and pandas take it as it is."""
+
+    __slots__ = ("_origin",)
+    _origin: tuple[int, str]  # the ref and the unset fields that it came with, if it had any
+    _known: ClassVar[set[str]]
+    _frozen: ClassVar[bool] = False
+    __dataclass_fields__ = _DataclassFields()
+
+    def __missing__(self, name: object) -> NoReturn:
+        owner, advice = type(self).__name__, suggest(str(name), map(str, self))
+        raise _MissingField(f"{owner} has no field {name!r}. {advice}")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self and not name.startswith("__"):
+            return self[name]
+        raise no_member(type(self).__name__, name, dict.fromkeys([*self, *vars(type(self))]))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._frozen:
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        self[name] = value
+
+    def __setitem__(self, name: str, value: object) -> None:
+        dict.__setitem__(self, name, value)
+        ref, unset = origin_of(self)
+        if unset:
+            set_origin(self, (ref, _without(unset, [name])))
+
+    def __dir__(self) -> list[str]:
+        return list({*self, *vars(type(self))})
+
+    @recursive_repr()
+    def __repr__(self) -> str:
+        fields = ", ".join([f"{name}={value!r}" for name, value in dict.items(self)])
+        return f"{type(self).__name__}({fields})"
+
+    def __eq__(self, other: object) -> bool:
+        if issubclass(type(other), Fields) and type(other) is not type(self):
+            return False
+        return dict.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        # None hashes by its address before Python 3.12, which would reorder sets in a replay.
+        return hash(frozenset(pair for pair in dict.items(self) if pair[1] is not None))
+
+    def __copy__(self) -> Self:
+        return self._replace()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = self._replace()
+        dict.update(twin, copy.deepcopy(self._asdict(), memo))
+        return twin
+
+    @property
+    def __dict__(self) -> Self:  # type: ignore[override]
+        """For vars(record), which the policy answers with a view that writes through."""
+        return self
+
+    @property
+    def _fields(self) -> tuple[str, ...]:
+        return tuple(self)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(dict.items(self))
+
+    def _replace(self, /, **changes: Any) -> Self:
+        twin: Self = type.__call__(type(self), dict.items(self), **changes)
+        ref, unset = origin_of(self)
+        set_origin(twin, (-abs(ref), _without(unset, changes)))
+        return twin
+
+    __replace__ = _replace
+
+    # A model that reads a pydantic class in the tool's source will call these.
+
+    def model_dump(
+        self,
+        *,
+        mode: str = "python",
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+        exclude_none: bool = False,
+    ) -> Any:
+        names = set(self if include is None else include) - set(exclude or ())
+        fields = {name: value for name, value in dict.items(self) if name in names}
+        data = _dump(self._only(fields), exclude_none)
+        return json.loads(json.dumps(data, default=_jsonable)) if mode == "json" else data
+
+    def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
+        data = self.model_dump(mode="json", **options)
+        separators = (",", ":") if indent is None else None
+        return json.dumps(data, indent=indent, separators=separators, ensure_ascii=False)
+
+    def model_copy(self, *, update: dict[str, Any] | None = None, deep: bool = False) -> Self:
+        return (copy.deepcopy(self) if deep else self)._replace(**update or {})
+
+    def _only(self, fields: dict[str, Any]) -> Any:
+        return type.__call__(type(self), fields)
+
+
+set_origin = vars(Fields)["_origin"].__set__
+
+
+def origin_of(record: Fields) -> tuple[int, str]:
+    return getattr(record, "_origin", (0, ""))
+
+
+def _without(unset: str, names: Iterable[str]) -> str:
+    return " ".join(name for name in unset.split() if name not in names)
+
+
+def _dump(value: Any, exclude_none: bool) -> Any:
+    if isinstance(value, dict):
+        keeps_none = not exclude_none or type(value) is dict
+        pairs = [pair for pair in dict.items(value) if keeps_none or pair[1] is not None]
+        return {key: _dump(item, exclude_none) for key, item in pairs}
+    if type(value) in (list, tuple):
+        return type(value)(_dump(item, exclude_none) for item in value)
+    return value
+
+
+def _jsonable(value: Any) -> object:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, set | frozenset):
+        return list(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+class _ShadowingField:
+    """A field named like a method of dict, such as an order's `items`.
+
+    The snippet means the field. json, pandas and the like mean the method.
+    """
+
+    def __init__(self, method: Any) -> None:
+        # Not a name to look up: snippets can reach this class, and would choose another.
+        self._method, self._name = method, method.__name__
+
+    def __get__(self, record: Fields | None, owner: type) -> Any:
+        if record is None:
+            return self._method
+        caller = sys._getframe(1).f_globals.get("__name__", "__main__")
+        if (
+            caller.startswith(("__main__", "legionpy_sandbox", "dataclasses"))
+            and self._name in record
+        ):
+            return record[self._name]
+        return MethodType(self._method, record)
+
+
+def learn_fields(cls: Any, names: Iterable[str]) -> None:
+    """Gives `cls` a fast attribute for each field. The manifest doesn't list them."""
+    for name in names:
+        cls._known.add(name)
+        if not name.startswith("_"):
+            method = vars(dict).get(name)
+            setattr(cls, name, _ShadowingField(method) if method else property(itemgetter(name)))
+    if "__match_args__" not in vars(cls):
+        setattr(cls, "__match_args__", tuple(names))  # noqa: B010
+
+
+class Row(_Final, tuple[Any, ...], metaclass=StandInClass):
+    """A named tuple that also answers to its field names as keys."""
+
+    __slots__ = ()
+    _fields: tuple[str, ...] = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is not str:
+            return tuple.__getitem__(self, key)
+        if key not in self._fields:
+            owner, advice = type(self).__name__, suggest(key, self._fields)
+            raise _MissingField(f"{owner} has no field {key!r}. {advice}")
+        return tuple.__getitem__(self, self._fields.index(key))
+
+    def __getattr__(self, name: str) -> Any:
+        raise no_member(type(self).__name__, name, vars(type(self)))
+
+    def __repr__(self) -> str:
+        fields = ", ".join([f"{name}={value!r}" for name, value in self._asdict().items()])
+        return f"{type(self).__name__}({fields})"
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, /, **changes: Any) -> Self:
+        if unknown := [name for name in changes if name not in self._fields]:
+            raise TypeError(f"{type(self).__name__} has no field {unknown[0]!r}")
+        return tuple.__new__(type(self), (self._asdict() | changes).values())
+
+    __replace__ = _replace
+
+    def get(self, key: str, default: object = None) -> Any:
+        return self._asdict().get(key, default)
+
+    def keys(self) -> Any:
+        return self._asdict().keys()
+
+    def values(self) -> Any:
+        return self._asdict().values()
+
+    def items(self) -> Any:
+        return self._asdict().items()
+
+
+def learn_positions(cls: Any, names: tuple[str, ...]) -> None:
+    cls._fields = names
+    setattr(cls, "__match_args__", names)  # noqa: B010
+    model = vars(namedtuple("model", names, rename=True))  # for its fast readers
+    for name, safe_name in zip(names, model["_fields"], strict=True):
+        if not name.startswith("_"):
+            setattr(cls, name, model[safe_name])
+
+
+class Remote(_Final, metaclass=StandInClass):
+    """An object that stays in the host."""
+
+    __slots__ = ("_id",)
+    _id: str
+
+    def __getattr__(self, name: str) -> Any:
+        raise no_member(type(self).__name__, name, vars(type(self)))
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__}.{name} can't be set; use the object's methods")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Remote) and other._id == self._id
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __repr__(self) -> str:
+        return f"<{type(self)._legionpy_key} object>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} lives in the host and can't be copied")

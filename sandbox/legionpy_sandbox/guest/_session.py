@@ -1,0 +1,353 @@
+"""One sandbox's state in the worker, and the running of a step."""
+
+import gc
+import mmap
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextvars import copy_context
+from types import FrameType, ModuleType, TracebackType
+from typing import Any, NoReturn
+
+from msgspec.msgpack import Decoder
+
+from legionpy_sandbox import wire
+from legionpy_sandbox.guest import _asyncio, _provided, _state, _tasks
+from legionpy_sandbox.guest._branches import ENVELOPE_BYTES, Scheduler
+from legionpy_sandbox.guest._convert import Outgoing, drain
+from legionpy_sandbox.guest._figures import Gallery
+from legionpy_sandbox.guest._handover import Handovers
+from legionpy_sandbox.guest._mirror import Mirror
+from legionpy_sandbox.guest._namespace import hinted
+from legionpy_sandbox.guest._output import Output
+from legionpy_sandbox.guest._precheck import Precheck
+from legionpy_sandbox.guest._standins import StandIns, is_tool
+from legionpy_sandbox.guest._text import describe
+from legionpy_sandbox.guest.language import Halt, Interpreter, Program
+from legionpy_sandbox.guest.language.hints import NO_FILES
+from legionpy_sandbox.wire.channel import WorkerChannel
+from legionpy_sandbox.wire.manifest import Manifest
+from legionpy_sandbox.wire.protocol import (
+    HELP,
+    RULES,
+    Assign,
+    Call,
+    Calls,
+    Done,
+    Offer,
+    Outcome,
+    Problem,
+    Run,
+    Start,
+)
+
+_read_manifest = Decoder(Manifest).decode
+_WORD = re.compile(r"\w+")
+_RESERVE_BYTES = 2**21  # address space to give back when memory runs out; it is never touched
+_LONGEST_SLEEP = 1e8
+
+
+def _is_about_a_file(error: Any) -> bool:
+    """Whether a library tried to open one. A tool's errors arrive without `filename`."""
+    return type(error) in (FileNotFoundError, PermissionError) and error.filename is not None
+
+
+class Session:
+    def __init__(self, channel: WorkerChannel, start: Start) -> None:
+        self.output = Output(start.output_chars)
+        self.is_running = False
+        self.lacks_an_input = False  # one didn't fit in memory, which the next step reports
+        self._channel = channel
+        self._limits = start
+        self._interpreter = Interpreter(seed=start.seed, write=self.output.write, sleep=self._sleep)
+        self._scheduler = Scheduler(self._exchange, self._sleep, start)
+        _tasks.Shared.scheduler = self._scheduler
+        self._stand_ins = StandIns(self._call)
+        self._mirror = Mirror(self._stand_ins.decode)
+        self._rules = RULES
+        self._exit_error: Exception | None = None  # from a block that ended after the answer
+        self._precheck = Precheck(self._interpreter.namespace)
+        self._handovers = Handovers()
+        self._gallery = Gallery()
+        self._context = copy_context()  # holds such state as the decimal precision across steps
+        self._deferred: list[Offer | Assign] = []
+        self._is_offered = self._is_replaying = self._is_collecting = False
+        self._done = Done()
+        self._reserve: object = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
+        gc.callbacks.append(self._on_collection)
+
+    def close(self) -> None:
+        gc.callbacks.remove(self._on_collection)
+        self._reserve = None
+
+    def defer(self, message: Offer | Assign) -> None:
+        """Keeps it for the next step, which can report a failure and may run finalisers."""
+        self._deferred.append(message)
+
+    def run(self, run: Run) -> Done:
+        done = self._done = Done()
+        self._is_replaying, self._rules = run.replaying, run.rules
+        self._interpreter.clock.begin(run.readings)
+        words = set(_WORD.findall(run.code))
+        self.is_running = True
+        try:
+            self._attempt(run, words)
+            self._sum_up(done, words)
+        except MemoryError as error:
+            self._reserve = None
+            done = self._fatal(error, f"the step passed its limit of {self._limits.memory_mb} MB")
+        self.is_running = False
+        self._done = Done()
+        return done
+
+    def interrupted(self, frame: FrameType | None) -> Done:
+        """The last words of a step that has run out of time, wherever it is."""
+        gc.disable()
+        self.is_running = False
+        if self._scheduler.running_thread != self._scheduler.main_thread:
+            frame = sys._current_frames().get(self._scheduler.running_thread, frame)
+        traceback = None
+        while frame is not None:
+            traceback = TracebackType(traceback, frame, frame.f_lasti, frame.f_lineno or 1)
+            frame = frame.f_back
+        sys.setrecursionlimit(sys.getrecursionlimit() + 100)
+        return self._fatal(TimeoutError().with_traceback(traceback), "the step ran out of time")
+
+    def give_up(self, error: MemoryError, what: str) -> NoReturn:
+        """Ends the worker, since a message from the host doesn't fit in memory."""
+        self._reserve = None
+        self._channel.skip_message()
+        message = f"{what} passed the limit of {self._limits.memory_mb} MB"
+        self._channel.send(self._fatal(error, message))
+        os._exit(0)
+
+    def _fatal(self, error: BaseException, message: str) -> Done:
+        problem = self._interpreter.explain(error)
+        problem.type = "MemoryError" if isinstance(error, MemoryError) else "TimeoutError"
+        problem.message = message
+        readings = self._interpreter.clock.take()
+        return Done(self.output.take(), problem=problem, fatal=True, readings=readings)
+
+    def _attempt(self, run: Run, words: set[str]) -> None:
+        """Runs all snippet code. What is dropped at its end is finalised within the step."""
+        done = self._done
+        try:
+            if self._deferred or not self._is_offered:
+                self._apply_deferred()
+            if self.lacks_an_input:
+                done.problem, self.lacks_an_input = self._input_problem(), False
+            else:
+                program = self._compile(run, words)
+                done.problem = self._precheck.check(program, words)
+                if done.problem is None:
+                    value = self._execute(program)
+                    self._mirror.require_no_edits()
+                    self._show(value, run.wants_value)
+                    del value
+        except MemoryError:
+            raise
+        except BaseException as error:
+            if not done.finished:
+                done.problem = self._interpreter.explain(error)
+                if _is_about_a_file(error):
+                    done.problem.hint = done.problem.hint or NO_FILES
+                if edit := self._mirror.take_edit():
+                    done.problem.hint = f"{done.problem.hint} {edit}".lstrip()
+        if self._exit_error:
+            done.finished, done.value, done.text = False, b"", None
+            done.problem, self._exit_error = self._interpreter.explain(self._exit_error), None
+        try:
+            self._interpreter.namespace.pop(_provided.FINISHER, None)
+            _asyncio.discard_unstarted()
+            done.images = self._gallery.collect()
+        except MemoryError:
+            raise
+        except BaseException as error:
+            if not (done.finished or done.problem):
+                done.problem = self._interpreter.explain(error)
+
+    def _compile(self, run: Run, words: set[str]) -> Program:
+        program = self._interpreter.compile(run.code, run.number)
+        may_define_it = "final_answer" in words and "def" in words
+        if may_define_it and (code := _provided.redirect_own_final_answer(run.code, program.tree)):
+            self._interpreter.namespace[_provided.FINISHER] = _provided.make_finisher(self._finish)
+            program = self._interpreter.compile(code, run.number)
+        self._handovers.learn(program, words, self._interpreter.variable)
+        return program
+
+    def _input_problem(self) -> Problem:
+        """Not fatal: inputs outlast a rollback, so every later step would fail as well."""
+        return Problem(
+            "MemoryError",
+            f"the inputs don't fit in the limit of {self._limits.memory_mb} MB",
+            hint="They were not loaded, and nothing has run. It takes a higher Limits(memory_mb).",
+        )
+
+    def _execute(self, program: Program) -> object:
+        if program.is_async:
+            return _tasks.run_in(self._context, self._interpreter.execute(program))
+        return self._context.run(self._interpreter.execute, program)
+
+    def _show(self, value: object, wants_value: bool) -> None:
+        if value is None:
+            return
+        self._done.text = describe(value, self._limits.output_chars)
+        if wants_value:
+            try:
+                self._done.value = wire.encode(value, Outgoing(self._rules).data)
+            except Exception:  # MemoryError too: the step itself went well
+                return
+
+    def _sum_up(self, done: Done, words: set[str]) -> None:
+        variables = {
+            name: value
+            for name, value in self._interpreter.variables().items()
+            if type(value) is not ModuleType and not is_tool(value)
+        }
+        done.variables = _state.summarise(variables)
+        done.readings = self._interpreter.clock.take()
+        done.stdout = self.output.take()
+        texts = done.stdout, done.text or "", done.problem.type if done.problem else ""
+        done.digest = _state.digest(texts, variables, words)
+        if done.value or done.images:
+            self._make_fit(done)
+
+    def _make_fit(self, done: Done) -> None:
+        room = self._limits.message_bytes - self._overhead()
+        if len(done.value) > room and not done.finished:
+            done.value = b""
+        while done.images and len(done.value) + sum(map(len, done.images)) > room:
+            done.images = done.images[:-1]
+            done.stdout += "[a figure was left out: it is too large]\n"
+
+    def _overhead(self) -> int:
+        """What to set aside in a Done for its texts and summaries."""
+        return min(8 * self._limits.output_chars + 2**16, self._limits.message_bytes // 4)
+
+    def _apply_deferred(self) -> None:
+        messages, self._deferred = self._deferred, []
+        if not self._is_offered and not (messages and isinstance(messages[0], Offer)):
+            self._offer(Manifest())
+        failure = None
+        for message in messages:
+            try:
+                if isinstance(message, Offer):
+                    self._offer(_read_manifest(message.manifest))
+                else:
+                    self._assign(message)
+            except wire.WireError as error:
+                failure = hinted(error, "An input could not be loaded, so nothing has run.")
+        if failure is not None:
+            raise failure
+
+    def _assign(self, message: Assign) -> None:
+        try:
+            variables: Any = self._stand_ins.decode(message.variables)
+        except MemoryError:
+            self.lacks_an_input = True
+        else:
+            self._interpreter.assign(variables)
+
+    def _offer(self, manifest: Manifest) -> None:
+        tools, modules = self._stand_ins.offer(manifest)
+        self._precheck.offer(tools, modules)
+        self._is_offered = True
+        names = {
+            "help": _provided.make_help(lambda *topic: self._call(HELP, topic, {}), tools),
+            "parallel": _provided.make_parallel(self._scheduler),
+            **tools,
+            "final_answer": _provided.make_final_answer(self._finish),
+        }
+        modules = modules | {"asyncio": _asyncio.MODULE}
+        self._interpreter.provide(names, modules, manifest.libraries, manifest.bound_libraries)
+
+    def _finish(self, value: object) -> NoReturn:
+        done = self._done
+        self._require_step("final_answer")
+        if isinstance(value, Iterator):
+            value = drain(value)
+        self._mirror.require_no_edits()
+        data = wire.encode(value, Outgoing(self._rules).answer)
+        if len(data) > self._limits.message_bytes - self._overhead():
+            raise self._too_large("the answer", len(data))
+        text = describe(value, self._limits.output_chars)
+        if not done.finished:  # converting may have run snippet code that answered first
+            done.finished, done.value, done.text = True, data, text
+        self._interpreter.halt()
+
+    def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        # One frame up is the tool's stand-in.
+        if self._handovers.sites and self._handovers.covers(sys._getframe(2), name):
+            return _asyncio.to_thread(self._call, name, args, kwargs)
+        if self._rules > 1 and name.endswith(".__exit__") and len(args) == 4:
+            return self._exit(name, args[0], args[2])
+        self._mirror.require_no_edits(of_records=False)
+        return self._send(name, args, kwargs)
+
+    def _exit(self, name: str, manager: object, error: Any) -> object:
+        """An answer leaves a block as `return` would, so the block may still fail the step."""
+        is_answered = self._done.finished
+        if type(error) is Halt:
+            error = self._exit_error
+        told = self._stand_ins.account_of(error) if isinstance(error, BaseException) else None
+        try:
+            return self._send(name, (manager, None, told, None), {}, is_exit=True)
+        except Exception as failure:
+            if is_answered:
+                self._exit_error = failure
+            raise
+
+    def _send(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], is_exit: bool = False
+    ) -> object:
+        outgoing = Outgoing(self._rules)
+        arguments = wire.encode([list(args), kwargs], outgoing.argument)
+        self._require_step(name, even_if_answered=is_exit)
+        if len(arguments) + ENVELOPE_BYTES > self._limits.message_bytes:
+            raise self._too_large(f"the call of {name}", len(arguments))
+        outcome = self._scheduler.call(Call(name, arguments))
+        if outcome.changes:
+            places = dict(enumerate(args)) | kwargs
+            result = self._mirror.receive(outcome, name, places, outgoing.records)
+        if self._done.finished and not is_exit:  # another branch answered meanwhile
+            raise Halt
+        if outcome.failure is not None:
+            raise self._stand_ins.error(outcome.failure)
+        return result if outcome.changes else self._stand_ins.decode(outcome.value)
+
+    def _require_step(self, name: str, even_if_answered: bool = False) -> None:
+        if self._done.finished and not even_if_answered:
+            self._interpreter.halt()
+        if self._is_collecting or not self.is_running:
+            # The collector runs at moments that a replay would not repeat.
+            raise RuntimeError(f"{name}() can't be called from a finaliser")
+
+    def _on_collection(self, phase: str, _: object) -> None:
+        self._is_collecting = phase == "start"
+
+    def _too_large(self, what: str, size: int) -> ValueError:
+        limit = self._limits.message_bytes
+        error = ValueError(
+            f"{what} is too large: {size:,} bytes, in a message of at most {limit:,}"
+        )
+        return hinted(error, "Send less at once: filter it, sum it up or split it into batches.")
+
+    def _exchange(self, calls: list[Call]) -> Outcome:
+        try:
+            self._channel.send(Calls(calls, self._interpreter.clock.take()))
+            outcome = self._channel.receive()
+        except MemoryError as error:
+            # Part of a message may have been read, so there is no going on.
+            self.give_up(error, "a tool's result")
+        except (EOFError, OSError):
+            os._exit(0)  # the host has gone, and no snippet may catch that and carry on
+        assert type(outcome) is Outcome
+        if outcome.live:
+            self._is_replaying = False
+        return outcome
+
+    def _sleep(self, seconds: float) -> None:
+        if seconds > 0 and not self._is_replaying:
+            time.sleep(min(seconds, _LONGEST_SLEEP))

@@ -1,0 +1,223 @@
+"""What `import` gives a snippet: a stand-in, a tool or a view of a library, never a real module."""
+
+import importlib
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from legionpy_sandbox.guest.language.attributes import read
+from legionpy_sandbox.guest.language.names import exact, is_harmless
+from legionpy_sandbox.guest.language.suggestions import did_you_mean
+from legionpy_sandbox.modules import SAFE_MODULES
+
+_INSTEAD = {
+    "sys": "Use print() for sys.stdout, and math.inf for sys.maxsize. ",
+    "ast": "Use json.loads() or eval() for ast.literal_eval(). ",
+    "pickle marshal shelve sqlite3": "Keep data in variables, which last between steps. ",
+    "secrets": "Use random or uuid. ",
+    "inspect": "Use help() and dir(). ",
+    "os subprocess shutil pathlib glob tempfile": "There are no files or processes here. ",
+    "requests httpx aiohttp urllib http socket": "There is no network here. ",
+    "threading multiprocessing concurrent": "Use parallel(function, items) to overlap tool calls. ",
+    "pytz dateutil": "Use datetime and zoneinfo. ",
+    "traceback logging warnings": "Use print(). ",
+}
+
+
+class Importer:
+    def __init__(self) -> None:
+        self.standard: Mapping[str, ModuleType] = {}
+        self.provided: Mapping[str, object] = {}
+        self._libraries: frozenset[str] = frozenset()
+        self._made: dict[str, ModuleType] = {}
+
+    def provide(self, modules: Mapping[str, object], libraries: Collection[str]) -> None:
+        self.provided = dict(modules)
+        self._libraries = frozenset(libraries)
+        self._made = {}
+
+    def hook(
+        self,
+        name: str,
+        globals: object = None,
+        locals: object = None,
+        fromlist: Any = None,
+        level: int = 0,
+    ) -> object:
+        """The `__import__` among the builtins, which snippets can't name."""
+        if type(fromlist) is list:
+            # No statement passes a list. This is C code, such as datetime.strptime, importing
+            # through its caller's builtins. It ignores the result and looks in sys.modules.
+            importlib.import_module(name)
+            return None
+        return self.import_module(name, fromlist=fromlist, level=level, is_statement=True)
+
+    def import_module(
+        self,
+        name: str,
+        globals: object = None,
+        locals: object = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+        *,
+        is_statement: bool = False,
+    ) -> object:
+        name = exact(name)
+        if level:
+            raise ImportError(f"relative imports don't work here. {self._choices()}")
+        module = self.find(name)
+        if module is None:
+            raise self._refusal(name)
+        if fromlist:
+            return self._members(name, module, fromlist) if is_statement else module
+        # `import a.b as c` falls back on sys.modules if `a` lacks `b`, so it never may.
+        root, *rest = name.split(".")
+        top = package = self.find(root)
+        for part in rest:
+            if not is_harmless(part) or not hasattr(package, part):
+                parent, _, last = name.rpartition(".")
+                raise ImportError(f"write `from {parent} import {last}` instead")
+            package = getattr(package, part)
+        return top
+
+    def find(self, path: str) -> object | None:
+        if path in self.provided:
+            return self.provided[path]
+        if path in self.standard and not self._widens(path):
+            return self.standard[path]
+        if path not in self._made:
+            if self._is_library(path):
+                self._made[path] = self._view(path, importlib.import_module(path))
+            elif any(known.startswith(f"{path}.") for known in self._known()):
+                self._made[path] = self._package(path)
+        return self._made.get(path)
+
+    def allows(self, path: str) -> bool:
+        return path in self.provided or path in self.standard or self._is_library(path)
+
+    def _known(self) -> list[str]:
+        return [*self.provided, *self._libraries, *self.standard]
+
+    def _widens(self, path: str) -> bool:
+        """Whether a tool or library adds submodules to a standard module."""
+        prefix = f"{path}."
+        return any(
+            name.startswith(prefix) and name not in self.standard
+            for name in (*self.provided, *self._libraries)
+        )
+
+    def _is_library(self, path: str) -> bool:
+        for library in self._libraries:
+            if path not in self.standard and f"{path}.".startswith(f"{library}."):
+                return not any(part.startswith("_") for part in path[len(library) :].split("."))
+        return False
+
+    def _package(self, path: str) -> ModuleType:
+        """A parent that holds nothing but what can be imported below it."""
+
+        def child(name: str) -> object:
+            found = self.find(f"{path}.{name}")
+            if found is None:
+                raise AttributeError(f"module {path!r} has no attribute {name!r} in the sandbox")
+            return found
+
+        package = ModuleType(path)
+        vars(package).update(vars(self.standard.get(path, package)), __getattr__=child)
+        return package
+
+    def _view(self, path: str, module: ModuleType) -> ModuleType:
+        view = ModuleType(path, module.__doc__)
+
+        def member(name: str) -> object:
+            if name.startswith("_") and name not in ("__version__", "__all__"):
+                raise AttributeError(f"module {path!r} has no public attribute {name!r}")
+            try:
+                value = getattr(module, name)
+            except AttributeError as error:
+                raise AttributeError(str(error)) from None  # without the module as its `obj`
+            if isinstance(value, ModuleType):
+                value = self._module_within(path, name, value)
+            elif self._is_borrowed(path, value):
+                raise AttributeError(
+                    f"{path}.{name} belongs to the module {value.__module__!r}, and is not "
+                    "available through another"
+                )
+            if callable(value) or isinstance(value, ModuleType):
+                vars(view)[name] = value  # data may be rebound by the library, so it isn't kept
+            return value
+
+        vars(view).update(
+            __getattr__=member,
+            __dir__=lambda: [name for name in dir(module) if not name.startswith("_")],
+        )
+        return view
+
+    def _module_within(self, path: str, name: str, module: ModuleType) -> object:
+        is_submodule = sys.modules.get(f"{path}.{name}") is module  # os.path is "posixpath"
+        found = self.find(f"{path}.{name}" if is_submodule else module.__name__)
+        if found is None:
+            raise AttributeError(
+                f"{path}.{name} is the module {module.__name__!r}, which is not available. "
+                f"{self._choices()}"
+            )
+        return found
+
+    def _is_borrowed(self, path: str, value: Any) -> bool:
+        """Whether a third-party module merely imported this from the standard library."""
+        origin = getattr(value, "__module__", None) if callable(value) else None
+        if not isinstance(origin, str) or path.partition(".")[0] in sys.stdlib_module_names:
+            return False
+        if origin.partition(".")[0] not in sys.stdlib_module_names or self._is_library(origin):
+            return False
+        if isinstance(value, type) and (origin == "builtins" or issubclass(value, BaseException)):
+            return False
+        if origin == "typing" and not isinstance(value, type | type(read)):
+            return False  # an alias such as numpy.typing.ArrayLike
+        return not any(
+            value is offered
+            for module in self.standard.values()
+            for offered in vars(module).values()
+        )
+
+    def _members(self, path: str, module: object, names: Sequence[str]) -> SimpleNamespace:
+        """The statement reads attributes unchecked, so it gets an object with no others."""
+        if names[0] != "*":
+            return SimpleNamespace(**{name: self._member(path, module, name) for name in names})
+        members = {}
+        for name in getattr(module, "__all__", None) or dir(module):
+            try:
+                if not name.startswith("_"):
+                    members[name] = read(module, name)
+            except AttributeError:
+                continue
+        return SimpleNamespace(**members)
+
+    def _member(self, path: str, module: object, name: str) -> object:
+        try:
+            return read(module, name) if name != "obj" else getattr(module, name)
+        except AttributeError:
+            pass
+        try:
+            found = self.find(f"{path}.{name}")
+        except ModuleNotFoundError:
+            found = None
+        if found is not None:
+            return found
+        public = [member for member in dir(module) if not member.startswith("_")]
+        if name in public or hasattr(sys.modules.get(path), name):
+            raise ImportError(f"{path}.{name} is not available in the sandbox")
+        raise ImportError(f"cannot import name {name!r} from {path!r}.{did_you_mean(name, public)}")
+
+    def _refusal(self, name: str) -> ImportError:
+        root = name.partition(".")[0]
+        instead = next((text for roots, text in _INSTEAD.items() if root in roots.split()), "")
+        message = f"{name!r} can't be imported in the sandbox. {instead}{self._choices()}"
+        return ModuleNotFoundError(message, name=name)
+
+    def _choices(self) -> str:
+        extras = sorted({*self.provided, *self._libraries} - SAFE_MODULES)
+        return f"You can import: {', '.join([*extras, *sorted(SAFE_MODULES)])}"
+
+
+IMPORTER = Importer()

@@ -1,7 +1,0 @@
-"""The first wall: Python under a policy, with stand-ins for the standard library."""
-
-from legionpy_sandbox.language.compiler import Program
-from legionpy_sandbox.language.control import Halt
-from legionpy_sandbox.language.interpreter import Interpreter, prepare
-
-__all__ = ["Halt", "Interpreter", "Program", "prepare"]

@@ -1,6 +1,0 @@
-"""The program inside a worker process: it runs snippets and relays their tool calls."""
-
-from legionpy_sandbox.worker._preload import preload
-from legionpy_sandbox.worker._serve import serve
-
-__all__ = ["preload", "serve"]
