@@ -92,14 +92,9 @@ def _settings(setup: Setup) -> list[Check]:
 
 
 def _models() -> list[Check]:
-    from legionpy._models.specs import _PROVIDERS, default_spec
+    from legionpy._models.specs import default_spec, provider_keys
 
-    checks = []
-    for provider, (adapter, _) in _PROVIDERS.items():
-        if adapter._service.needs_key:
-            key, variable = adapter._service.key()
-            variable = variable or adapter._service.key_variables[0]
-            checks.append(Check(provider, "yes" if key else "no", variable))
+    checks = [Check(name, "yes" if found else "no", key) for name, key, found in provider_keys()]
     spec, why = default_spec()
     return [*checks, Check("default", "yes", f"{spec}, since {why}")]
 

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 from legionpy._base.errors import ConfigError
@@ -13,13 +14,13 @@ from legionpy._models.openai_responses import OpenAIResponses
 from legionpy._models.protocol import Model
 
 # In order of preference, each with the model to use when only its key says what is wanted.
-_PROVIDERS: dict[str, tuple[type[Adapter], str]] = {
-    "openai": (OpenAIResponses, "gpt-6-luna"),
-    "anthropic": (Anthropic, "claude-sonnet-5-6"),
-    "gemini": (Gemini, "gemini-flash-latest"),
-    "deepseek": (DeepSeek, "deepseek-chat"),
-    "openrouter": (OpenRouter, "openrouter/auto"),
-    "ollama": (Ollama, "qwen3:8b"),
+_PROVIDERS: dict[str, tuple[type[Adapter], services.Service, str]] = {
+    "openai": (OpenAIResponses, services.OPENAI, "gpt-6-luna"),
+    "anthropic": (Anthropic, services.ANTHROPIC, "claude-sonnet-5-6"),
+    "gemini": (Gemini, services.GEMINI, "gemini-flash-latest"),
+    "deepseek": (DeepSeek, services.DEEPSEEK, "deepseek-chat"),
+    "openrouter": (OpenRouter, services.OPENROUTER, "openrouter/auto"),
+    "ollama": (Ollama, services.OLLAMA, "qwen3:8b"),
 }
 
 
@@ -40,7 +41,7 @@ def model(spec: str, **settings: Any) -> Model:
         return LocalModel(name or None, **settings)
     if provider not in _PROVIDERS:
         raise _unknown(provider, name if colon else spec, has_provider=bool(colon))
-    adapter, example = _PROVIDERS[provider]
+    adapter, _, example = _PROVIDERS[provider]
     if not name:
         raise ConfigError(f'"{spec}" names no model. Add one, as in "{provider}:{example}".')
     if provider == "openai":
@@ -65,12 +66,19 @@ def resolve(spec: str | Model | None) -> Model:
     return spec
 
 
+def provider_keys() -> Iterator[tuple[str, str, bool]]:
+    """Each provider that needs a key, the key's variable, and whether it is set."""
+    for provider, (_, service, _) in _PROVIDERS.items():
+        if service.needs_key:
+            key, variable = service.key()
+            yield provider, variable or service.key_variables[0], bool(key)
+
+
 def default_spec() -> tuple[str, str]:
     """The model to use when none is named, and why."""
-    for provider, (adapter, name) in _PROVIDERS.items():
-        key, variable = adapter._service.key()
-        if key and adapter._service.needs_key:
-            return f"{provider}:{name}", f"{variable} is set"
+    for provider, variable, is_set in provider_keys():
+        if is_set:
+            return f"{provider}:{_PROVIDERS[provider][2]}", f"{variable} is set"
     return "local", "no provider's API key is set"
 
 

@@ -73,10 +73,13 @@ class SqlStore:
         return f"<Store {self._open_database.name}>"
 
     @property
-    def _database(self) -> Database:
+    def database(self) -> Database:
+        """Also for the tables that the `Store` protocol doesn't cover, such as the inbox."""
         if self._closed:
             raise StoreError(f"The store {self._open_database.name} is closed. Open it again.")
         return self._open_database
+
+    _database = database
 
     def acquire(
         self,
@@ -93,13 +96,13 @@ class SqlStore:
         account = usage.account(agent, identity) if parent is None else None
         limit = rate_limit if account else None
         kept_seconds = usage.kept_seconds(limit) if account else None
-        writer = SqlWriter(self._database, self._lease, id, kept_seconds)
+        writer = SqlWriter(self.database, self._lease, id, kept_seconds)
         search = text.searchable(id, agent, identity)
         claim = _Claim(id, agent, identity, parent, account, writer._token, self._lease.id, search)
         lock = account if limit and limit.concurrent_turns is not None else None
         try:
             self._lease.add(writer._token, writer)
-            with self._database.writing(lock=lock, durable=False) as session:
+            with self.database.writing(lock=lock, durable=False) as session:
                 # A lost race means that another process got further, so look again.
                 if not any(self._claim(session, claim, limit, take_over) for _ in range(10)):
                     raise _busy(id)
@@ -144,7 +147,7 @@ class SqlStore:
         start = _count("start", start)
         if not text.is_name(id):
             return []
-        with self._database.reading() as session:
+        with self.database.reading() as session:
             rows = session.rows(_READ, {"id": id, "start": start})
         # Each row is dropped as it is encoded, so that a long journal isn't in memory twice.
         rows.reverse()
@@ -153,7 +156,7 @@ class SqlStore:
     def info(self, id: str) -> ConversationInfo | None:
         if not text.is_name(id):
             return None
-        with self._database.reading() as session:
+        with self.database.reading() as session:
             rows = session.rows(f"{_INFO} WHERE id = :id", {"id": id})
         return ConversationInfo(*rows[0]) if rows else None
 
@@ -183,13 +186,13 @@ class SqlStore:
             given["pattern"] = text.like_pattern(search)
         query = f"""{_INFO} WHERE {" AND ".join(conditions)}
             ORDER BY updated DESC, id LIMIT :limit OFFSET :offset"""
-        with self._database.reading() as session:
+        with self.database.reading() as session:
             return [ConversationInfo(*row) for row in session.rows(query, {**given, **page})]
 
     def delete(self, id: str) -> bool:
         if not text.is_name(id):
             return False
-        with self._database.writing(lock="delete") as session:
+        with self.database.writing(lock="delete") as session:
             deleted = self._delete(session, id)
         if deleted:
             self._open_database.erase_deleted()
