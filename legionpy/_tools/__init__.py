@@ -2,16 +2,24 @@
 
 from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.exchange import Exchange, NotCarriedBack
-from legionpy._tools.call.metering import LIGHT, Meter
-from legionpy._tools.call.operation import Operation
+from legionpy._tools.call.metering import LIGHT, Meter, TooCostly, Validator
+from legionpy._tools.call.operation import SELF, Operation
+from legionpy._tools.call.validation import supported
 from legionpy._tools.define.base import Component, SandboxInfo, Tool, override
 from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.names import is_legal, python_names
+from legionpy._tools.define.provenance import is_installed
 from legionpy._tools.define.toolset import ToolSet
 from legionpy._tools.define.wrap import tool
-from legionpy._tools.offering import Offering
+from legionpy._tools.describe import HOW_TO_READ
+from legionpy._tools.describe.schemas import parameters_schema
+from legionpy._tools.offering import RESERVED_NAMES, Offering
 
 __all__ = [
+    "HOW_TO_READ",
     "LIGHT",
+    "RESERVED_NAMES",
+    "SELF",
     "Component",
     "Crossing",
     "Exchange",
@@ -20,9 +28,16 @@ __all__ = [
     "Offering",
     "Operation",
     "SandboxInfo",
+    "TooCostly",
     "Tool",
     "ToolDefinition",
     "ToolSet",
+    "Validator",
+    "is_installed",
+    "is_legal",
     "override",
+    "parameters_schema",
+    "python_names",
+    "supported",
     "tool",
 ]

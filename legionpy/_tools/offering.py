@@ -19,6 +19,7 @@ from legionpy._tools.define.provenance import is_installed, is_library
 from legionpy._tools.define.surface import Surface
 from legionpy._tools.define.toolset import ToolSet, under_shared_rules
 from legionpy._tools.define.wrap import tool
+from legionpy._tools.describe.schemas import describe, json_operations, parameters_schema
 from legionpy._tools.describe.specs import tool_spec
 from legionpy_sandbox.wire.manifest import ToolSpec
 
@@ -73,18 +74,14 @@ class Offering:
             raise _not_offered(name, self._operations) from None
 
     @cached_property
-    def _json_operations(self) -> dict[str, Operation]:
-        from legionpy._tools.describe.schemas import json_operations
-
+    def json_operations(self) -> dict[str, Operation]:
         return json_operations(self.toolset)
 
     @cached_property
     def _schemas(self) -> list[ToolSchema]:
-        from legionpy._tools.describe.schemas import describe, parameters_schema
-
         return [
             ToolSchema(name, describe(operation, self.info), parameters_schema(operation))
-            for name, operation in self._json_operations.items()
+            for name, operation in self.json_operations.items()
         ]
 
     def schemas(self) -> list[ToolSchema]:
@@ -92,9 +89,9 @@ class Offering:
 
     def json_operation(self, legal_name: str) -> Operation:
         try:
-            return self._json_operations[legal_name]
+            return self.json_operations[legal_name]
         except KeyError:
-            raise _not_offered(legal_name, self._json_operations) from None
+            raise _not_offered(legal_name, self.json_operations) from None
 
 
 def _with_stubs(each: ToolDefinition) -> ToolDefinition:

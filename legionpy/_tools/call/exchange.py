@@ -44,13 +44,13 @@ class Exchange:
 
     def begin(self, operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
         """Gives the arguments for the tool, and notes how they are before it runs."""
-        if operation.entry.name == "__exit__":
+        if operation.member == "__exit__":
             return self._leaving(arguments)
         if FLAT.issuperset(map(type, arguments.values())):
             return arguments
         if self.arrivals and self.arrivals.by_id:
             self._put_originals(operation, arguments, self.arrivals)
-        if self.positional is not None and not operation.entry.is_passive:
+        if self.positional is not None and not operation.is_passive:
             view = operation.places(self.positional, arguments, self.withheld)
             if view := {place: value for place, value in view.items() if is_changeable(value)}:
                 self._places = view, Snapshot(view)

@@ -85,6 +85,10 @@ class Operation:
         is_bare = tool.is_function and entry.kind == "function"
         self.name = tool.name if is_bare else f"{tool.name}.{entry.path}"
         self.short_name = tool.name if is_bare else entry.name
+        self.member = entry.name
+        self.kind = entry.kind
+        self.is_passive = entry.is_passive
+        self.is_block_edge = bool(entry.partner)
         self.read_only = entry.read_only
         self.idempotent = entry.idempotent or entry.read_only
         self.pooled = tool.threads

@@ -8,14 +8,10 @@ from legionpy._tools.define.base import SandboxInfo
 from legionpy._tools.define.definition import ToolDefinition
 from legionpy._tools.define.options import paths_of
 from legionpy._tools.define.prose import fenced, first_sentence
-from legionpy._tools.describe import reference
+from legionpy._tools.describe import HOW_TO_READ, reference
 from legionpy._tools.describe.search import Index
 
 _MATCHES = 5
-HOW_TO_READ = (
-    'Before you use a tool, read about it: help("name") shows a tool, help("name.function") one '
-    'function, and help("any other words") searches them all.'
-)
 
 
 class Manual:
