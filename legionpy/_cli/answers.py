@@ -3,8 +3,8 @@
 from typing import Any
 
 from legionpy import Result, Step
-from legionpy._base.json import has_labels, jsonable
-from legionpy._cli.terminal import clean, to_json
+from legionpy._base.json import has_labels, jsonable, to_json
+from legionpy._base.terminal import clean
 
 
 def answer_text(answer: Any) -> str:
@@ -29,7 +29,7 @@ def result_json(result: Result, figures: list[str]) -> str:
         "figures": figures,
         "steps": [_step(step) for step in result.steps],
     }
-    return to_json(jsonable(document))
+    return to_json(document)
 
 
 def _step(step: Step) -> dict[str, Any]:

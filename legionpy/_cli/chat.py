@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from legionpy._base.errors import LegionError
+from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.errors import Exit, exit_code, report
 from legionpy._cli.options import (
     Setup,
@@ -16,7 +17,7 @@ from legionpy._cli.options import (
     input_option,
     quiet_option,
 )
-from legionpy._cli.terminal import is_interactive, note, reserved_stdout
+from legionpy._cli.terminal import is_interactive, note
 
 if TYPE_CHECKING:
     from legionpy import Conversation

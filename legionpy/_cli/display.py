@@ -12,8 +12,9 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from legionpy import Result, Step, ToolCall, Usage, events
+from legionpy._base.terminal import clean
 from legionpy._base.text import clip
-from legionpy._cli.terminal import clean, one_line
+from legionpy._cli.terminal import one_line
 
 _CALLS_SHOWN = 8  # in one step
 _CHARACTERS_SHOWN = 3000  # of one step's output

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.options import Setup, config_options, store_option, tool_options
-from legionpy._cli.terminal import is_interactive, note, reserved_stdout
+from legionpy._cli.terminal import is_interactive, note
 
 if TYPE_CHECKING:
     from legionpy import Agent

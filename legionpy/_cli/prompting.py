@@ -7,7 +7,8 @@ from contextlib import suppress
 from functools import partial
 
 from legionpy import Pending
-from legionpy._cli.terminal import clean, is_interactive, say
+from legionpy._base.terminal import clean
+from legionpy._cli.terminal import is_interactive, say
 
 Approver = Callable[[Pending], bool | str | None]
 

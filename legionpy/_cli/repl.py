@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from legionpy._base.terminal import clean, reserved_stdout
 from legionpy._cli.errors import Exit, report
 from legionpy._cli.options import Setup, config_options, figures_option, input_option, tool_options
-from legionpy._cli.terminal import clean, is_interactive, note, reserved_stdout, say
+from legionpy._cli.terminal import is_interactive, note, say
 
 if TYPE_CHECKING:
     from legionpy import Step

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.options import (
     Setup,
     agent_options,
@@ -15,7 +16,7 @@ from legionpy._cli.options import (
     json_option,
     quiet_option,
 )
-from legionpy._cli.terminal import note, reserved_stdout
+from legionpy._cli.terminal import note
 
 
 @click.command()

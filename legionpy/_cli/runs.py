@@ -12,6 +12,8 @@ import click
 
 from legionpy._agent.decisions import Decision
 from legionpy._base.errors import ConfigError, NotFoundError
+from legionpy._base.json import to_json
+from legionpy._base.terminal import clean_json, reserved_stdout
 from legionpy._cli.options import (
     Command,
     Setup,
@@ -22,14 +24,7 @@ from legionpy._cli.options import (
     quiet_option,
     store_option,
 )
-from legionpy._cli.terminal import (
-    clean_json,
-    is_interactive,
-    note,
-    one_line,
-    reserved_stdout,
-    to_json,
-)
+from legionpy._cli.terminal import is_interactive, note, one_line
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 if TYPE_CHECKING:

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from legionpy._base.json import to_json
+from legionpy._base.terminal import clean, reserved_stdout
 from legionpy._cli.options import Setup, config_options, prompt_options, tool_options
-from legionpy._cli.terminal import clean, note, reserved_stdout, to_json
+from legionpy._cli.terminal import note
 
 if TYPE_CHECKING:
     from legionpy import Agent

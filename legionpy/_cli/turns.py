@@ -11,12 +11,13 @@ from typing import Any, TextIO
 import click
 
 from legionpy import Agent, ConfigError, Result, Step, events
+from legionpy._base.terminal import clean
 from legionpy._cli import prompting as asking
 from legionpy._cli.answers import answer_text, result_json
 from legionpy._cli.display import Display, counted
 from legionpy._cli.errors import Exit
 from legionpy._cli.options import Setup
-from legionpy._cli.terminal import clean, note
+from legionpy._cli.terminal import note
 from legionpy._models.specs import default_spec
 
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from legionpy._base.errors import ConfigError, missing_extra
+from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.options import Setup, agent_options
-from legionpy._cli.terminal import note, reserved_stdout
+from legionpy._cli.terminal import note
 
 if TYPE_CHECKING:
     from legionpy import Agent

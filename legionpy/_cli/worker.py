@@ -7,8 +7,9 @@ import signal
 
 import click
 
+from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.options import Setup, agent_options
-from legionpy._cli.terminal import note, reserved_stdout
+from legionpy._cli.terminal import note
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 

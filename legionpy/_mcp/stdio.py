@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 from legionpy._agent.agent import Agent
 from legionpy._agent.setup import optional
 from legionpy._base.runtime import Runtime, background_loop, run_sync
-from legionpy._cli.terminal import reserved_stdout
+from legionpy._base.terminal import reserved_stdout
 from legionpy._mcp.server import Repl, Work
 
 _LOOP = -2  # apart from the loop of async tools, which may block theirs

@@ -6,7 +6,7 @@ from markupsafe import Markup
 from pygments.lexers.python import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, Operator, String
 
-from legionpy._cli.terminal import clean
+from legionpy._base.terminal import clean
 
 _LEXER = PythonLexer()
 _CLASSES = (

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from legionpy._base.errors import ConfigError, NotFoundError
-from legionpy._cli.terminal import clean
+from legionpy._base.terminal import clean
 from legionpy._journal.log import Journal
 from legionpy._store.protocol import ConversationInfo, Status
 from legionpy._ui import parts

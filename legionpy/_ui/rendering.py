@@ -11,7 +11,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from legionpy._cli.terminal import clean
+from legionpy._base.terminal import clean
 
 
 def render(template: str, **values: Any) -> Markup:
