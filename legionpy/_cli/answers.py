@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from legionpy import Result, Step
 from legionpy._base.json import has_labels, jsonable, to_json
 from legionpy._base.terminal import clean
+from legionpy._engine.results import Result, Step
 
 
 def answer_text(answer: Any) -> str:

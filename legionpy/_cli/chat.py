@@ -20,7 +20,7 @@ from legionpy._cli.options import (
 from legionpy._cli.terminal import is_interactive, note
 
 if TYPE_CHECKING:
-    from legionpy import Conversation
+    from legionpy._agent.conversation import Conversation
     from legionpy._cli.turns import Reporter
 
 

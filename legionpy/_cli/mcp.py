@@ -13,7 +13,7 @@ from legionpy._cli.options import Setup, config_options, store_option, tool_opti
 from legionpy._cli.terminal import is_interactive, note
 
 if TYPE_CHECKING:
-    from legionpy import Agent
+    from legionpy._agent.agent import Agent
 
 _TOKEN = "LEGIONPY_MCP_TOKEN"  # no option: other users of the machine can read a command line
 
@@ -47,7 +47,7 @@ def command(
     with reserved_stdout() as stdout:  # before the tools are imported, which may print
         import legionpy.mcp  # noqa: F401  (names the extra, if it is missing)
         from legionpy._mcp.stdio import serve_on
-        from legionpy.testing import ScriptedModel
+        from legionpy._models.scripted import ScriptedModel
 
         # A stand-in model: serving needs no key, whichever model the settings name.
         with setup.agent(model=ScriptedModel([])) as agent:

@@ -21,7 +21,7 @@ import click
 from legionpy._base.errors import ConfigError
 
 if TYPE_CHECKING:
-    from legionpy import Agent
+    from legionpy._agent.agent import Agent
     from legionpy._config import Config
 
 Command = Callable[..., Any]
@@ -50,7 +50,7 @@ class Setup:
         return self._read().arguments(self.agent_name, self.overrides | extra, only=only or None)
 
     def agent(self, **extra: Any) -> "Agent":
-        from legionpy import Agent
+        from legionpy._agent.agent import Agent
 
         return Agent(**self.arguments(**extra))
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from legionpy import Pending
 from legionpy._base.terminal import clean
 from legionpy._cli.terminal import is_interactive, say
+from legionpy._engine.results import Pending
 
 Approver = Callable[[Pending], bool | str | None]
 

@@ -16,7 +16,7 @@ from legionpy._cli.options import Setup, config_options, figures_option, input_o
 from legionpy._cli.terminal import is_interactive, note, say
 
 if TYPE_CHECKING:
-    from legionpy import Step
+    from legionpy._engine.results import Step
 
 _SETTINGS = ("tools", "allow", "allow_unjailed", "require_jail", "launcher", "limits", "hooks")
 _LEAVE = ("exit", "exit()", "quit", "quit()", "/exit", "/quit")
@@ -32,20 +32,20 @@ def command(setup: Setup, inputs: tuple[str, ...], figures: Path | None) -> None
 
     From a pipe, the statements run one by one, and the exit code is 1 if any of them failed.
     """
-    from legionpy import Sandbox
-    from legionpy._cli import prompting as asking
+    from legionpy._cli import prompting
     from legionpy._cli.inputs import read_inputs, read_stdin
     from legionpy._cli.turns import Figures
+    from legionpy._engine.sandbox import Sandbox
 
     values, saver, failed = read_inputs(inputs), Figures(figures), False
     with reserved_stdout() as stdout:
         arguments = setup.arguments(*_SETTINGS, "approver")
-        with Sandbox(**{"approver": asking.approver(can_pause=False), **arguments}) as sandbox:
+        with Sandbox(**{"approver": prompting.approver(can_pause=False), **arguments}) as sandbox:
             if values:
                 _show(sandbox.run("pass", inputs=values), stdout)
             if is_interactive():
                 note("Python in the sandbox. help() lists the tools. Ctrl-D leaves.")
-            for code in _typed(asking.read_line) if is_interactive() else _piped(read_stdin()):
+            for code in _typed(prompting.read_line) if is_interactive() else _piped(read_stdin()):
                 if code.strip() in _LEAVE:
                     break
                 try:

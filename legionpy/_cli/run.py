@@ -50,9 +50,9 @@ def command(
 
     Steps are shown on stderr, and the answer alone goes to stdout. A TASK of - is read from stdin.
     """
-    from legionpy import Image
     from legionpy._cli.inputs import read_inputs, read_stdin
     from legionpy._cli.turns import Figures, Reporter, build_agent
+    from legionpy._models.protocol import Image
 
     task = read_stdin() if task == "-" else task
     if not task.strip():

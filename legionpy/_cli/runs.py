@@ -28,7 +28,7 @@ from legionpy._cli.terminal import is_interactive, note, one_line
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 if TYPE_CHECKING:
-    from legionpy import Conversation
+    from legionpy._agent.conversation import Conversation
 
 _conversation = click.argument("conversation_id", metavar="ID")
 
@@ -81,7 +81,7 @@ def list_(setup: Setup, as_json: bool, **filters: Any) -> None:
 @figures_option
 def show(setup: Setup, conversation_id: str, full: bool, figures: Path | None) -> None:
     """Print a conversation's steps and answers."""
-    from legionpy import Runs
+    from legionpy._agent.runs import Runs
     from legionpy._cli.answers import answer_text
     from legionpy._cli.display import Display
     from legionpy._cli.turns import Figures, explain
@@ -104,7 +104,7 @@ def show(setup: Setup, conversation_id: str, full: bool, figures: Path | None) -
 @store_option
 def export(setup: Setup, conversation_id: str) -> None:
     """Print a conversation as JSON."""
-    from legionpy import Runs
+    from legionpy._agent.runs import Runs
 
     with _store(setup) as store, reserved_stdout() as stdout:
         print(clean_json(Runs(store).export(_find(store, conversation_id).id)), file=stdout)

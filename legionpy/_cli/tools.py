@@ -10,7 +10,7 @@ from legionpy._cli.options import Setup, config_options, prompt_options, tool_op
 from legionpy._cli.terminal import note
 
 if TYPE_CHECKING:
-    from legionpy import Agent
+    from legionpy._agent.agent import Agent
 
 _SCHEMAS = ["mcp", "openai-chat", "openai-responses", "anthropic", "openai", "deepseek", "ollama"]
 
@@ -32,7 +32,7 @@ def command(setup: Setup, form: str | None) -> None:
     import json
 
     from legionpy._cli.display import counted
-    from legionpy.testing import ScriptedModel
+    from legionpy._models.scripted import ScriptedModel
 
     # A stand-in model and no store: looking needs no key, and creates no database.
     with reserved_stdout() as stdout, setup.agent(model=ScriptedModel([]), store=None) as agent:

@@ -10,14 +10,17 @@ from typing import Any, TextIO
 
 import click
 
-from legionpy import Agent, ConfigError, Result, Step, events
+from legionpy import events
+from legionpy._agent.agent import Agent
+from legionpy._base.errors import ConfigError
 from legionpy._base.terminal import clean
-from legionpy._cli import prompting as asking
+from legionpy._cli import prompting
 from legionpy._cli.answers import answer_text, result_json
 from legionpy._cli.display import Display, counted
 from legionpy._cli.errors import Exit
 from legionpy._cli.options import Setup
 from legionpy._cli.terminal import note
+from legionpy._engine.results import Result, Step
 from legionpy._models.specs import default_spec
 
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
@@ -30,7 +33,7 @@ def build_agent(setup: Setup, *, quiet: bool = False, needs_store: bool = False)
     if needs_store:
         setup.store_url()
     chosen = setup.arguments("store", "approver")
-    approver = chosen.get("approver") or asking.approver(can_pause="store" in chosen)
+    approver = chosen.get("approver") or prompting.approver(can_pause="store" in chosen)
     agent = setup.agent(**({"approver": approver} if approver and "approver" not in chosen else {}))
     if not quiet:
         why = "" if setup.names_a_model() else f" ({default_spec()[1]}; choose another with -m)"
@@ -104,7 +107,7 @@ def explain(result: Result, setup: Setup, file: TextIO | None = None) -> None:
     lines = []
     for pending in result.pending:
         ids = result.conversation_id, pending.id
-        lines.append(asking.describe(pending))
+        lines.append(prompting.describe(pending))
         if pending.kind == "question":
             lines.append(f"To answer: {_command(setup, 'answer', *ids)} TEXT")
         else:

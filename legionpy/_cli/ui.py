@@ -13,7 +13,7 @@ from legionpy._cli.options import Setup, agent_options
 from legionpy._cli.terminal import note
 
 if TYPE_CHECKING:
-    from legionpy import Agent
+    from legionpy._agent.agent import Agent
     from legionpy._ui.desk import Desk
 
 
