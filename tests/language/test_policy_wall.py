@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from legionpy_sandbox.guest.language.policy import Policy, Refusal
+from legionpy_sandbox.guest.language.policy import Policy, PolicyViolation
 from support.programs import programs
 
 HERE = Path(__file__).parent
@@ -64,7 +64,7 @@ def test_syntax_that_the_policy_does_not_know_is_refused():
     class Novelty(ast.stmt):
         _fields = ()
 
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(PolicyViolation) as refusal:
         Policy().visit(ast.Module([Novelty()], []))
     assert "Novelty syntax is not supported" in refusal.value.message
 

@@ -1,6 +1,5 @@
-"""The program inside a worker process: it runs snippets and relays their tool calls."""
+"""What runs inside the jail: it runs snippets and relays their tool calls.
 
-from legionpy_sandbox.guest._preload import preload
-from legionpy_sandbox.guest._serve import serve
-
-__all__ = ["preload", "serve"]
+A snippet may come to control all of it, so the kernel's promise rests on none of it. The way in is
+`launch.child`, which calls `preload` before the walls are up, and `serve` behind them.
+"""

@@ -89,7 +89,8 @@ def _load(
     Returns the function that turns a child of this process into a worker.
     """
     before = set(sys.modules)
-    from legionpy_sandbox.guest import preload, serve
+    from legionpy_sandbox.guest.preload import preload
+    from legionpy_sandbox.guest.serve import serve
 
     try:
         preload(libraries)

@@ -50,13 +50,13 @@ class _Array:
 class Snapshot:
     """Containers are copied. Any other object is held as it is, and has a snapshot of its own."""
 
-    __slots__ = ("_places", "_tops", "values", "weight")
+    __slots__ = ("_tops", "places", "values", "weight")
 
     def __init__(self, view: View) -> None:
-        self._places: dict[int, tuple[Path, object]] = {}  # the object keeps its id in use
+        self.places: dict[int, tuple[Path, object]] = {}  # the object keeps its id in use
         self.weight = 0
         self.values = self._entries(view, [], _DEPTH)
-        self._tops = [(path[0], item) for path, item in self._places.values() if len(path) == 1]
+        self._tops = [(path[0], item) for path, item in self.places.values() if len(path) == 1]
 
     def matches(self, view: View) -> bool:
         """An equal container in another's place is a change too: the old one has come loose."""
@@ -70,8 +70,8 @@ class Snapshot:
         return [key for key in view if key not in old or not _equal([old[key]], [view[key]])]
 
     def moves(self, view: View) -> Moves:
-        now = Snapshot(view)._places if self._places else {}
-        return [[path, self._places[at][0]] for at, (path, _) in now.items() if at in self._places]
+        now = Snapshot(view).places if self.places else {}
+        return [[path, self.places[at][0]] for at, (path, _) in now.items() if at in self.places]
 
     def _entries(self, mapping: Any, path: Path | None, depth: int) -> View:
         self.weight += len(mapping)
@@ -89,9 +89,9 @@ class Snapshot:
         if kind is tuple:
             path = None  # nothing in it can be put in another's place
         elif path is not None:
-            if id(value) in self._places:
+            if id(value) in self.places:
                 return self._copy(value, None, min(depth, 3))  # it may contain itself
-            self._places[id(value)] = path, value
+            self.places[id(value)] = path, value
         if kind in _DICTS:
             return self._entries(value, path, depth)
         if _is_array(kind):

@@ -8,7 +8,7 @@ from typing import Any
 
 from legionpy_sandbox.guest.language import attributes, control, importer, patterns
 from legionpy_sandbox.guest.language.ownership import STEP_PREFIX
-from legionpy_sandbox.guest.language.policy import GUARDS_PLACEHOLDER, Policy, Refusal
+from legionpy_sandbox.guest.language.policy import GUARDS_PLACEHOLDER, Policy, PolicyViolation
 
 RESULT = "<result>"  # where a program of several statements leaves the value of its last expression
 
@@ -79,9 +79,9 @@ def _compile(source: str, filename: str, mode: str, is_step: bool) -> tuple[Code
             flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         code = compile(final, filename, mode, flags, dont_inherit=True, optimize=0)
         return (_linked(code), None) if policy.changed else (code, tree)
-    except Refusal as refusal:
-        place = (getattr(refusal.node, "lineno", 1), getattr(refusal.node, "col_offset", 0) + 1)
-        raise SyntaxError(refusal.message, (filename, *place, None)) from None
+    except PolicyViolation as violation:
+        place = (getattr(violation.node, "lineno", 1), getattr(violation.node, "col_offset", 0) + 1)
+        raise SyntaxError(violation.message, (filename, *place, None)) from None
     except (RecursionError, MemoryError):  # the parser reports its own full stack as MemoryError
         message = "the code is nested too deeply; split it into shorter statements"
         raise SyntaxError(message, (filename, 1, 1, None)) from None

@@ -10,7 +10,7 @@ class Halt(BaseException):
     """Ends the step."""
 
 
-class Stop:
+class _StopFlag:
     """Why the step must end, if it must. The policy checks wherever an exception could vanish."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Stop:
 
 _MAY_BE_FATAL = (MemoryError, BaseExceptionGroup)
 _context_of = vars(BaseException)["__context__"].__get__
-STOP = Stop()
+STOP = _StopFlag()
 
 
 def _memory_error_in(error: BaseException | None) -> BaseException | None:

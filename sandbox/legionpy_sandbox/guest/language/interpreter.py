@@ -14,7 +14,7 @@ from legionpy_sandbox.guest.language import (
     guarded_classes,
     patches,
     patterns,
-    standins,
+    stdlib,
 )
 from legionpy_sandbox.guest.language.clock import CLOCK
 from legionpy_sandbox.guest.language.compiler import RESULT, Program, compile_step, step_filename
@@ -50,7 +50,7 @@ def prepare() -> None:
     entropy.patch_random()
     patches.patch_standard_library()
     guarded_classes.patch_dataclasses()
-    IMPORTER.standard = standins.build()
+    IMPORTER.standard = stdlib.build()
     _BASE_BUILTINS.update(base_builtins())
     BUILTINS.update(_BASE_BUILTINS)
     # Such as "invalid escape sequence": the code works, and a model can do nothing with them.

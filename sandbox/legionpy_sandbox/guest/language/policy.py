@@ -39,7 +39,7 @@ _UNGUARDED = """
 """
 
 
-class Refusal(Exception):
+class PolicyViolation(Exception):
     def __init__(self, node: ast.AST, message: str) -> None:
         self.node = node
         self.message = message
@@ -112,7 +112,7 @@ class Policy(RestrictingNodeTransformer):
         self.error(node, f"{type(node).__name__} syntax is not supported in the sandbox")
 
     def error(self, node: ast.AST, info: str) -> NoReturn:
-        raise Refusal(node, info)
+        raise PolicyViolation(node, info)
 
     def check_name(self, node: ast.AST, name: object, allow_magic_methods: bool = False) -> None:
         if name in RESERVED_VARIABLES:

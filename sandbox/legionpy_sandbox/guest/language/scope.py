@@ -27,7 +27,7 @@ MAIN_MODULE = ModuleType(MAIN)
 NAMESPACE: dict[str, Any] = vars(MAIN_MODULE)
 
 
-class Output:
+class _PrintTarget:
     """Where `print` writes."""
 
     def __init__(self) -> None:
@@ -38,7 +38,7 @@ class Output:
         pass
 
 
-OUTPUT = Output()
+OUTPUT = _PrintTarget()
 
 
 class Globals(MutableMapping[str, Any]):

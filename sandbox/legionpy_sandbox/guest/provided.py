@@ -8,11 +8,11 @@ from functools import partial
 from types import CoroutineType, MethodType
 from typing import Any
 
-from legionpy_sandbox.guest import _tasks
-from legionpy_sandbox.guest._branches import Scheduler, Work
-from legionpy_sandbox.guest._namespace import Namespace
-from legionpy_sandbox.guest._output import shorten
-from legionpy_sandbox.guest._standins import spec_of
+from legionpy_sandbox.guest import tasks
+from legionpy_sandbox.guest.branches import Scheduler, Workload
+from legionpy_sandbox.guest.namespace import Namespace
+from legionpy_sandbox.guest.output import shorten
+from legionpy_sandbox.guest.standins import spec_of
 
 FINISHER = "_ending_the_turn"
 _NOTHING: Any = object()
@@ -45,14 +45,14 @@ def make_parallel(scheduler: Scheduler) -> Callable[..., list[Any]]:
         def attempt(position: int) -> None:
             try:
                 result = fn(results[position])
-                results[position] = _tasks.run(result) if type(result) is CoroutineType else result
+                results[position] = tasks.run(result) if type(result) is CoroutineType else result
             except MemoryError:
                 raise
             except Exception as error:
                 results[position] = error
                 failures.append(position)
 
-        work, context = Work(), copy_context()
+        work, context = Workload(), copy_context()
         work.jobs += [partial(context.copy().run, attempt, n) for n in range(len(results))]
         scheduler.run(work, lambda: not work.jobs and not work.helpers)
         if failures:

@@ -7,8 +7,8 @@ from importlib import import_module
 from msgspec import msgpack
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest import _figures, language
-from legionpy_sandbox.guest._serve import rehearse
+from legionpy_sandbox.guest import figures, language
+from legionpy_sandbox.guest.serve import rehearse
 from legionpy_sandbox.wire.manifest import Manifest
 
 _WARM_UPS = 10
@@ -18,7 +18,7 @@ def preload(libraries: Sequence[str]) -> None:
     """Imports `libraries` before the jail closes. Raises ImportError for a missing one."""
     for name in libraries:
         import_module(name)
-    _figures.prepare()
+    figures.prepare()
     for name in {name.partition(".")[0] for name in libraries}:
         for lazy in _LAZY_MODULES.get(name, ()):
             with contextlib.suppress(ImportError):  # they move between versions

@@ -12,8 +12,8 @@ from reprlib import recursive_repr
 from types import MethodType
 from typing import Any, ClassVar, NoReturn, Self
 
-from legionpy_sandbox.guest._namespace import no_member, suggest
 from legionpy_sandbox.guest.language.ownership import MAIN
+from legionpy_sandbox.guest.namespace import no_member, suggest
 
 
 class StandInClass(type):

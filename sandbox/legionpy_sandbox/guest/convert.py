@@ -13,10 +13,10 @@ from types import CoroutineType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest._namespace import hinted
-from legionpy_sandbox.guest._records import Fields, Remote, Row, origin_of
-from legionpy_sandbox.guest._tasks import Future
 from legionpy_sandbox.guest.language.attributes import get_attribute
+from legionpy_sandbox.guest.namespace import hinted
+from legionpy_sandbox.guest.records import Fields, Remote, Row, origin_of
+from legionpy_sandbox.guest.tasks import Future
 
 _MAX_ITEMS = 5_000_000  # from one iterator, which may well be endless
 _COLLECTIONS = (Iterator, Sequence, Set, Mapping, MappingView)

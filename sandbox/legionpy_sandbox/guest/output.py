@@ -28,7 +28,7 @@ def _cut(head: str, tail: str, total: int, limit: int) -> str:
     )
 
 
-class Output:
+class OutputBuffer:
     """Memory stays within a few times the limit, however much is written."""
 
     def __init__(self, limit: int) -> None:
@@ -67,7 +67,7 @@ class Stream(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: OutputBuffer) -> None:
         self._output = output
 
     def writable(self) -> bool:

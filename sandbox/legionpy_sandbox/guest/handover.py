@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from types import FrameType
 
-from legionpy_sandbox.guest._asyncio import MODULE
+from legionpy_sandbox.guest.asyncio import MODULE
 from legionpy_sandbox.guest.language import Program
 
 _TAKE_EACH = ("gather", "create_task", "ensure_future")
@@ -31,7 +31,7 @@ class Handovers:
         known = {word: name for word in words if (name := _NAMES_BY_ID.get(id(variable(word))))}
         if not known and "asyncio" not in words:
             return
-        for call in _Finder(program.tree, known).calls():
+        for call in _CallFinder(program.tree, known).calls():
             place = program.code.co_filename, call.end_lineno, call.end_col_offset
             self.sites[place] = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
 
@@ -51,7 +51,7 @@ def _name_bound_by(node: ast.AST) -> str | None:
     return getattr(node, "name", None)  # definitions, `except ... as` and captures in patterns
 
 
-class _Finder:
+class _CallFinder:
     def __init__(self, tree: ast.AST, known: Mapping[str, str]) -> None:
         self.nodes = list(ast.walk(tree))
         rebound = set(map(_name_bound_by, self.nodes))

@@ -19,9 +19,9 @@ from types import GetSetDescriptorType
 from typing import Any
 from uuid import UUID
 
-from legionpy_sandbox.guest._output import clean
-from legionpy_sandbox.guest._records import Fields
 from legionpy_sandbox.guest.language.ownership import dict_of, is_own_class, mro_of, name_of
+from legionpy_sandbox.guest.output import clean
+from legionpy_sandbox.guest.records import Fields
 from legionpy_sandbox.wire.protocol import Variable
 
 _MAX_SUMMARIES = 200
@@ -85,7 +85,10 @@ def digest(texts: Iterable[str], variables: dict[str, Any], mentioned: set[str])
 
 
 def _mask(text: str) -> str:
-    """Hides what follows from where objects happen to lie in memory."""
+    """Hides what follows from where objects happen to lie in memory, or their classes in files."""
+    if "legionpy_sandbox.guest." in text:  # as in `print(asyncio.Task)`; digests have these paths
+        text = text.replace("legionpy_sandbox.guest.language.", "legionpy_sandbox.language.")
+        text = text.replace("legionpy_sandbox.guest.", "legionpy_sandbox.worker._")
     if "0x" in text:
         text = _ADDRESS.sub("0x", text)
     if "{" in text:

@@ -14,19 +14,19 @@ from typing import Any, NoReturn
 from msgspec.msgpack import Decoder
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest import _asyncio, _provided, _state, _tasks
-from legionpy_sandbox.guest._branches import ENVELOPE_BYTES, Scheduler
-from legionpy_sandbox.guest._convert import Outgoing, drain
-from legionpy_sandbox.guest._figures import Gallery
-from legionpy_sandbox.guest._handover import Handovers
-from legionpy_sandbox.guest._mirror import Mirror
-from legionpy_sandbox.guest._namespace import hinted
-from legionpy_sandbox.guest._output import Output
-from legionpy_sandbox.guest._precheck import Precheck
-from legionpy_sandbox.guest._standins import StandIns, is_tool
-from legionpy_sandbox.guest._text import describe
+from legionpy_sandbox.guest import asyncio, provided, state, tasks
+from legionpy_sandbox.guest.branches import ENVELOPE_BYTES, Scheduler
+from legionpy_sandbox.guest.convert import Outgoing, drain
+from legionpy_sandbox.guest.figures import Gallery
+from legionpy_sandbox.guest.handover import Handovers
 from legionpy_sandbox.guest.language import Halt, Interpreter, Program
 from legionpy_sandbox.guest.language.hints import NO_FILES
+from legionpy_sandbox.guest.mirror import Mirror
+from legionpy_sandbox.guest.namespace import hinted
+from legionpy_sandbox.guest.output import OutputBuffer
+from legionpy_sandbox.guest.precheck import Precheck
+from legionpy_sandbox.guest.standins import StandIns, is_tool
+from legionpy_sandbox.guest.text import describe
 from legionpy_sandbox.wire.channel import WorkerChannel
 from legionpy_sandbox.wire.manifest import Manifest
 from legionpy_sandbox.wire.protocol import (
@@ -54,16 +54,16 @@ def _is_about_a_file(error: Any) -> bool:
     return type(error) in (FileNotFoundError, PermissionError) and error.filename is not None
 
 
-class Session:
+class Repl:
     def __init__(self, channel: WorkerChannel, start: Start) -> None:
-        self.output = Output(start.output_chars)
+        self.output = OutputBuffer(start.output_chars)
         self.is_running = False
         self.lacks_an_input = False  # one didn't fit in memory, which the next step reports
         self._channel = channel
         self._limits = start
         self._interpreter = Interpreter(seed=start.seed, write=self.output.write, sleep=self._sleep)
         self._scheduler = Scheduler(self._exchange, self._sleep, start)
-        _tasks.Shared.scheduler = self._scheduler
+        tasks.Shared.scheduler = self._scheduler
         self._stand_ins = StandIns(self._call)
         self._mirror = Mirror(self._stand_ins.decode)
         self._rules = RULES
@@ -159,8 +159,8 @@ class Session:
             done.finished, done.value, done.text = False, b"", None
             done.problem, self._exit_error = self._interpreter.explain(self._exit_error), None
         try:
-            self._interpreter.namespace.pop(_provided.FINISHER, None)
-            _asyncio.discard_unstarted()
+            self._interpreter.namespace.pop(provided.FINISHER, None)
+            asyncio.discard_unstarted()
             done.images = self._gallery.collect()
         except MemoryError:
             raise
@@ -171,8 +171,8 @@ class Session:
     def _compile(self, run: Run, words: set[str]) -> Program:
         program = self._interpreter.compile(run.code, run.number)
         may_define_it = "final_answer" in words and "def" in words
-        if may_define_it and (code := _provided.redirect_own_final_answer(run.code, program.tree)):
-            self._interpreter.namespace[_provided.FINISHER] = _provided.make_finisher(self._finish)
+        if may_define_it and (code := provided.redirect_own_final_answer(run.code, program.tree)):
+            self._interpreter.namespace[provided.FINISHER] = provided.make_finisher(self._finish)
             program = self._interpreter.compile(code, run.number)
         self._handovers.learn(program, words, self._interpreter.variable)
         return program
@@ -187,7 +187,7 @@ class Session:
 
     def _execute(self, program: Program) -> object:
         if program.is_async:
-            return _tasks.run_in(self._context, self._interpreter.execute(program))
+            return tasks.run_in(self._context, self._interpreter.execute(program))
         return self._context.run(self._interpreter.execute, program)
 
     def _show(self, value: object, wants_value: bool) -> None:
@@ -206,11 +206,11 @@ class Session:
             for name, value in self._interpreter.variables().items()
             if type(value) is not ModuleType and not is_tool(value)
         }
-        done.variables = _state.summarise(variables)
+        done.variables = state.summarise(variables)
         done.readings = self._interpreter.clock.take()
         done.stdout = self.output.take()
         texts = done.stdout, done.text or "", done.problem.type if done.problem else ""
-        done.digest = _state.digest(texts, variables, words)
+        done.digest = state.digest(texts, variables, words)
         if done.value or done.images:
             self._make_fit(done)
 
@@ -255,12 +255,12 @@ class Session:
         self._precheck.offer(tools, modules)
         self._is_offered = True
         names = {
-            "help": _provided.make_help(lambda *topic: self._call(HELP, topic, {}), tools),
-            "parallel": _provided.make_parallel(self._scheduler),
+            "help": provided.make_help(lambda *topic: self._call(HELP, topic, {}), tools),
+            "parallel": provided.make_parallel(self._scheduler),
             **tools,
-            "final_answer": _provided.make_final_answer(self._finish),
+            "final_answer": provided.make_final_answer(self._finish),
         }
-        modules = modules | {"asyncio": _asyncio.MODULE}
+        modules = modules | {"asyncio": asyncio.MODULE}
         self._interpreter.provide(names, modules, manifest.libraries, manifest.bound_libraries)
 
     def _finish(self, value: object) -> NoReturn:
@@ -280,7 +280,7 @@ class Session:
     def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         # One frame up is the tool's stand-in.
         if self._handovers.sites and self._handovers.covers(sys._getframe(2), name):
-            return _asyncio.to_thread(self._call, name, args, kwargs)
+            return asyncio.to_thread(self._call, name, args, kwargs)
         if self._rules > 1 and name.endswith(".__exit__") and len(args) == 4:
             return self._exit(name, args[0], args[2])
         self._mirror.require_no_edits(of_records=False)

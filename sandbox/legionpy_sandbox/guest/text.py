@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from legionpy_sandbox.guest._output import clean, join_ends, shorten
-from legionpy_sandbox.guest._records import Fields
+from legionpy_sandbox.guest.output import clean, join_ends, shorten
+from legionpy_sandbox.guest.records import Fields
 
 _BRACKETS: dict[type, tuple[str, str]] = {
     list: ("[", "]"),

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from legionpy_sandbox.guest._tasks import CancelledError, Future
+from legionpy_sandbox.guest.tasks import CancelledError, Future
 
 
 class _Waiters:

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from legionpy_sandbox.guest._namespace import Namespace, suggest
-from legionpy_sandbox.guest._standins import is_tool, spec_of
 from legionpy_sandbox.guest.language import Program
+from legionpy_sandbox.guest.namespace import Namespace, suggest
+from legionpy_sandbox.guest.standins import is_tool, spec_of
 from legionpy_sandbox.wire.manifest import FunctionSpec
 from legionpy_sandbox.wire.protocol import Problem
 

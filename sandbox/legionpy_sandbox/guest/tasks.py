@@ -6,7 +6,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from legionpy_sandbox.guest._branches import Job, Scheduler, Work
+from legionpy_sandbox.guest.branches import Job, Scheduler, Workload
 
 
 class CancelledError(BaseException):
@@ -28,7 +28,7 @@ class Loop:
     """One asyncio.run(). A snippet's subclass of Task sees it, so it must lead nowhere else."""
 
     def __init__(self) -> None:
-        self._work = Work()
+        self._work = Workload()
         self.tasks: dict[Task, None] = {}  # unfinished, in order
         self.failed: list[Task] = []
         self.spins = 0

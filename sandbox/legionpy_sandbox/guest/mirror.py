@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.msgpack import Decoder
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest._namespace import hinted
-from legionpy_sandbox.guest._records import Fields, origin_of, set_origin
+from legionpy_sandbox.guest.namespace import hinted
+from legionpy_sandbox.guest.records import Fields, origin_of, set_origin
 from legionpy_sandbox.wire.protocol import REFS_IN_BATCH, Changes, Outcome
 from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Moves, Snapshot, View, graft, is_changeable
 

@@ -12,8 +12,8 @@ from json import JSONDecodeError
 from typing import Any
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest._namespace import Namespace, ToolInstance, fill
-from legionpy_sandbox.guest._records import (
+from legionpy_sandbox.guest.namespace import Namespace, ToolInstance, fill
+from legionpy_sandbox.guest.records import (
     Fields,
     Remote,
     Row,

@@ -31,7 +31,7 @@ class _Branch:
         self.outcome: Outcome | None = None
 
 
-class Work:
+class Workload:
     """The jobs of one parallel() or one asyncio.run()."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Work:
 
 
 class Timer:
-    def __init__(self, action: Job, work: Work, seconds: float) -> None:
+    def __init__(self, action: Job, work: Workload, seconds: float) -> None:
         self.action: Job | None = action
         self.work = work
         self.real_deadline = monotonic() + seconds
@@ -67,7 +67,7 @@ class Scheduler:
         self._runnable: deque[_Branch] = deque()
         self._callers: deque[_Branch] = deque()
         self._unsent: list[Call] = []
-        self._works: list[Work] = []
+        self._works: list[Workload] = []
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = count()
         self._now = 0.0
@@ -93,16 +93,16 @@ class Scheduler:
         assert outcome is not None
         return outcome
 
-    def add(self, work: Work, job: Job) -> None:
+    def add(self, work: Workload, job: Job) -> None:
         work.jobs.append(job)
         self._wake_owner(work)
 
-    def call_later(self, seconds: float, action: Job, work: Work) -> Timer:
+    def call_later(self, seconds: float, action: Job, work: Workload) -> Timer:
         timer = Timer(action, work, seconds)
         heapq.heappush(self._timers, (self._now + seconds, next(self._order), timer))
         return timer
 
-    def run(self, work: Work, is_finished: Callable[[], bool]) -> None:
+    def run(self, work: Workload, is_finished: Callable[[], bool]) -> None:
         """Does `work` until it is finished or fails, in which case no branch of it is left."""
         _require_stack()
         branch = self._current
@@ -120,7 +120,7 @@ class Scheduler:
         finally:
             self._works.remove(work)
 
-    def _abandon(self, work: Work) -> None:
+    def _abandon(self, work: Workload) -> None:
         work.jobs.clear()
         self._timers = [entry for entry in self._timers if entry[2].work is not work]
         heapq.heapify(self._timers)
@@ -128,14 +128,14 @@ class Scheduler:
             work.idle_owner = self._current
             self._wait(self._current)
 
-    def _do_jobs(self, work: Work, is_finished: Callable[[], bool] = bool) -> None:
+    def _do_jobs(self, work: Workload, is_finished: Callable[[], bool] = bool) -> None:
         try:
             while work.jobs and work.failure is None and not is_finished():
                 work.jobs.popleft()()
         except BaseException as error:
             work.failure = work.failure or error
 
-    def _wake_owner(self, work: Work) -> None:
+    def _wake_owner(self, work: Workload) -> None:
         if work.idle_owner is not None:
             self._runnable.append(work.idle_owner)
             work.idle_owner = None
@@ -168,7 +168,7 @@ class Scheduler:
         calls, self._unsent = self._unsent[:fitting], self._unsent[fitting:]
         return calls
 
-    def _fail(self, work: Work, error: BaseException) -> None:
+    def _fail(self, work: Workload, error: BaseException) -> None:
         work.failure = work.failure or error
         self._wake_owner(work)
 
@@ -199,7 +199,7 @@ class Scheduler:
         work.helpers += 1
         return helper
 
-    def _help(self, work: Work, branch: _Branch) -> None:
+    def _help(self, work: Workload, branch: _Branch) -> None:
         branch.baton.acquire()
         self._do_jobs(work)
         self._spare_threads += 1

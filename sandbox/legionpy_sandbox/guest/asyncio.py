@@ -9,9 +9,10 @@ import types
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from typing import Any, Self
 
-from legionpy_sandbox.guest import _locks
-from legionpy_sandbox.guest._namespace import Namespace
-from legionpy_sandbox.guest._tasks import (
+from legionpy_sandbox.guest import locks
+from legionpy_sandbox.guest.language.clock import CLOCK
+from legionpy_sandbox.guest.namespace import Namespace
+from legionpy_sandbox.guest.tasks import (
     CancelledError,
     Future,
     InvalidStateError,
@@ -22,7 +23,6 @@ from legionpy_sandbox.guest._tasks import (
     run,
     running_task,
 )
-from legionpy_sandbox.guest.language.clock import CLOCK
 
 _SPINS = 100
 
@@ -183,7 +183,7 @@ class _Completions:
     def __init__(self, awaitables: Iterable[Any], timeout: float | None) -> None:
         futures = dict.fromkeys(ensure_future(each) for each in awaitables)
         self._left = self._unfinished = len(futures)
-        self._finished = _locks.Queue()
+        self._finished = locks.Queue()
         self._cancel_timer = None
         for future in futures:
             future.add_done_callback(self._on_done)
@@ -361,9 +361,9 @@ def discard_unstarted() -> None:
 _NAMED: tuple[Any, ...] = (
     *(run, sleep, gather, wait, wait_for, as_completed, shield, to_thread),
     *(create_task, ensure_future, Future, Task, TaskGroup, Timeout),
-    *(CancelledError, InvalidStateError, TimeoutError, _locks.QueueEmpty, _locks.QueueFull),
-    *(_locks.Lock, _locks.Semaphore, _locks.BoundedSemaphore, _locks.Event, _locks.Condition),
-    *(_locks.Queue, _locks.LifoQueue, _locks.PriorityQueue),
+    *(CancelledError, InvalidStateError, TimeoutError, locks.QueueEmpty, locks.QueueFull),
+    *(locks.Lock, locks.Semaphore, locks.BoundedSemaphore, locks.Event, locks.Condition),
+    *(locks.Queue, locks.LifoQueue, locks.PriorityQueue),
 )
 _MEMBERS: dict[str, object] = {
     **{member.__name__: member for member in _NAMED},
