@@ -5,13 +5,14 @@ In the processes that it starts: `child`, `template` and `keeper`. In both: `com
 """
 
 import sys
+from collections.abc import Collection, Iterable
 
 from legionpy_sandbox.launch import forked, spawned
 from legionpy_sandbox.launch.handle import Worker
 from legionpy_sandbox.launch.messages import LaunchError
 from legionpy_sandbox.launch.spawned import Launcher
 
-__all__ = ["LaunchError", "Launcher", "Worker", "start_worker"]
+__all__ = ["LaunchError", "Launcher", "Worker", "check_walls", "start_worker"]
 
 
 def start_worker(libraries: tuple[str, ...] = (), launcher: Launcher | None = None) -> Worker:
@@ -26,3 +27,20 @@ def start_worker(libraries: tuple[str, ...] = (), launcher: Launcher | None = No
         return spawned.start(libraries, launcher)
     except OSError as error:
         raise LaunchError.from_os(error) from error
+
+
+def check_walls(
+    worker: Worker, libraries: Iterable[str], *, require_jail: bool, allow_unjailed: Collection[str]
+) -> None:
+    """Closes a new worker and raises LaunchError if it lacks a wall that it may not do without."""
+    exposed = [name for name in libraries if name not in allow_unjailed]
+    if worker.isolation.full or not (exposed or require_jail):
+        return
+    worker.close()
+    missing = " ".join(worker.isolation.missing)
+    if require_jail:
+        raise LaunchError(f"require_jail is set, and the kernel jail is not whole. {missing}")
+    raise LaunchError(
+        f"{', '.join(exposed)} could read your files and reach the network here, because the "
+        f"kernel jail is not whole. {missing} To accept that, pass allow_unjailed={exposed}."
+    )

@@ -26,6 +26,7 @@ from legionpy_sandbox.launch.messages import (
     describe_exit,
     parse_greeting,
 )
+from legionpy_sandbox.per_process import PerProcess
 
 _ATTEMPTS = 6  # more than there are spares, all of which may have been killed while they waited
 
@@ -34,7 +35,7 @@ class _TemplateGone(Exception):
     pass
 
 
-class _Template:
+class _TemplateHandle:
     def __init__(self, libraries: tuple[str, ...]) -> None:
         argv = command.command("template", command.search_path(libraries), libraries)
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -136,7 +137,7 @@ class _Template:
 
 class _ForkedWorker(Worker):
     def __init__(
-        self, connection: socket.socket, pid: int, template: _Template, serial: int
+        self, connection: socket.socket, pid: int, template: _TemplateHandle, serial: int
     ) -> None:
         self._template = template
         self._serial = serial
@@ -174,36 +175,39 @@ class _ForkedWorker(Worker):
         return "connection lost"
 
 
-class _Slot:
+class _TemplateSlot:
     """Holds the template of one set of libraries, so that a slow import delays no other set."""
 
     def __init__(self, libraries: tuple[str, ...]) -> None:
-        self.host = os.getpid()
         self._libraries = libraries
         self._lock = threading.Lock()
-        self.template: _Template | None = None
+        self.template: _TemplateHandle | None = None
 
-    def running(self) -> _Template:
+    def running(self) -> _TemplateHandle:
         with self._lock:
             if self.template is None:
-                self.template = _Template(self._libraries)
+                self.template = _TemplateHandle(self._libraries)
             return self.template
 
-    def retire(self, template: _Template) -> None:
+    def retire(self, template: _TemplateHandle) -> None:
         with self._lock:
             if self.template is template:
                 self.template = None
                 template.stop()
 
 
-_slots: dict[tuple[str, ...], _Slot] = {}
+def _disown(slots: dict[tuple[str, ...], _TemplateSlot]) -> None:
+    for slot in slots.values():
+        if slot.template:
+            slot.template.disown()
+
+
+_slots = PerProcess(dict, _disown)
 
 
 def start(libraries: tuple[str, ...]) -> Worker:
-    slot = _slots.get(libraries) or _slots.setdefault(libraries, _Slot(libraries))
-    if slot.host != os.getpid():  # forked by C code that skips Python's hooks, as uWSGI does
-        _disown_inherited()
-        return start(libraries)
+    slots = _slots.get()
+    slot = slots.get(libraries) or slots.setdefault(libraries, _TemplateSlot(libraries))
     failure: Exception = LaunchError("The sandbox's template keeps being killed.")
     for _ in range(_ATTEMPTS):
         template = slot.running()
@@ -228,21 +232,8 @@ def start(libraries: tuple[str, ...]) -> Worker:
     raise failure
 
 
+@atexit.register
 def _stop_all() -> None:
-    _disown_inherited()
-    for slot in list(_slots.values()):
+    for slot in list(_slots.get().values()):
         if slot.template:
             slot.template.stop()
-
-
-def _disown_inherited() -> None:
-    for libraries, slot in list(_slots.items()):
-        if slot.host != os.getpid():
-            _slots.pop(libraries, None)
-            if slot.template:
-                slot.template.disown()
-
-
-atexit.register(_stop_all)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_inherited)

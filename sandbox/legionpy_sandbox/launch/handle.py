@@ -9,8 +9,7 @@ import weakref
 
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch.messages import GREETING, MAGIC, START_SECONDS, parse_greeting
-
-_open: "weakref.WeakSet[Worker]" = weakref.WeakSet()
+from legionpy_sandbox.per_process import PerProcess
 
 
 class NoGreeting(Exception):
@@ -25,15 +24,15 @@ class Worker(abc.ABC):
     def __init__(self, connection: socket.socket, pid: int) -> None:
         self.socket = connection
         self.pid = pid  # of a spawned worker, the outermost of its processes
-        self._host = os.getpid()
         self._closed = False
         self._lock = threading.RLock()  # re-entrant, for signal handlers
-        _open.add(self)
+        self._peers = _open.get()
+        self._peers.add(self)
 
     @property
     def inherited(self) -> bool:
         """True in a forked child of the host, where no method touches the process."""
-        return os.getpid() != self._host
+        return self._peers is not _open.get()
 
     def interrupt(self) -> None:
         """Sends SIGUSR1, where that is possible."""
@@ -53,7 +52,7 @@ class Worker(abc.ABC):
     def close(self) -> None:
         """Ends the process and releases all that it held."""
         if self.inherited:
-            self._disown()  # in case the fork skipped Python's hooks
+            self.disown()
         else:
             with self._lock:
                 if not self._closed:
@@ -97,7 +96,7 @@ class Worker(abc.ABC):
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 
-    def _disown(self) -> None:
+    def disown(self) -> None:
         """Drops a forked child's copies, without the shutdown that the parent would feel."""
         drop(self.socket)
 
@@ -120,11 +119,9 @@ def drop(connection: socket.socket) -> None:
         os.close(connection.detach())
 
 
-def _disown_all() -> None:
-    for worker in list(_open):
-        worker._disown()
-    _open.clear()
+def _disown_all(workers: "weakref.WeakSet[Worker]") -> None:
+    for worker in list(workers):
+        worker.disown()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown_all)
+_open: "PerProcess[weakref.WeakSet[Worker]]" = PerProcess(weakref.WeakSet, _disown_all)

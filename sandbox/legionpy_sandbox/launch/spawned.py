@@ -122,6 +122,6 @@ class _SpawnedWorker(Worker):
                 return "connection lost"
         return describe_exit(128 - code if 128 < code < 160 else code)
 
-    def _disown(self) -> None:
-        super()._disown()
+    def disown(self) -> None:
+        super().disown()
         self._process.returncode = 0  # not this process's child, so nothing to wait for

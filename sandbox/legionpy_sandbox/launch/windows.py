@@ -56,7 +56,7 @@ def _tie_to_host(process: "subprocess.Popen[bytes]") -> None:
     if sys.platform == "win32":
         import ctypes
 
-        handle = ctypes.c_void_p(int(process._handle))  # type: ignore[attr-defined]
+        handle = ctypes.c_void_p(int(vars(process)["_handle"]))  # Popen has no public one
         if not ctypes.windll.kernel32.AssignProcessToJobObject(ctypes.c_void_p(_job()), handle):
             raise ctypes.WinError()
 
