@@ -1,1 +1,1 @@
-"""All that containment depends on. Private to legionpy: no name here is a public API."""
+"""The sandbox: `guest` runs inside the jail, and all else is trusted. No name here is public."""

@@ -1,8 +1,9 @@
 """Module-like objects, and errors that say what was meant."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any, NoReturn, TypeVar
+
+from legionpy_sandbox.spelling import closest, did_you_mean, first_few
 
 E = TypeVar("E", bound=BaseException)
 
@@ -15,10 +16,9 @@ def hinted(error: E, hint: str) -> E:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that helps to get from `name` to one of the `known` names."""
     public = [each for each in known if not each.startswith("_")]
-    if close := get_close_matches(name, public, n=1):
-        return f"Did you mean {close[0]!r}?"
-    more = f" and {len(public) - 20} more" if len(public) > 20 else ""
-    return f"It has: {', '.join(public[:20])}{more}." if public else "It has no public members."
+    if (close := closest(name, public)) is not None:
+        return did_you_mean(close)
+    return f"It has: {first_few(public, 20)}." if public else "It has no public members."
 
 
 def no_member(owner: str, name: str, known: Iterable[str]) -> AttributeError:

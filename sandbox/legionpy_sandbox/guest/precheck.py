@@ -8,12 +8,12 @@ import ast
 import builtins
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from legionpy_sandbox.guest.language import Program
 from legionpy_sandbox.guest.namespace import Namespace, suggest
 from legionpy_sandbox.guest.standins import is_tool, spec_of
+from legionpy_sandbox.spelling import closest, did_you_mean
 from legionpy_sandbox.wire.manifest import FunctionSpec
 from legionpy_sandbox.wire.protocol import Problem
 
@@ -80,8 +80,8 @@ class Precheck:
             if issubclass(type(value), Namespace)
             for member in vars(value)["__all__"]
         } | {tool: tool for tool in self.tools}
-        if close := get_close_matches(name, spellings, n=1, cutoff=0.75):
-            message = f"name {name!r} is not defined. Did you mean {spellings[close[0]]!r}?"
+        if close := closest(name, spellings, cutoff=0.75):
+            message = f"name {name!r} is not defined. {did_you_mean(spellings[close])}"
             raise _Mistake("NameError", message, line)
 
 

@@ -1,4 +1,7 @@
-"""Where a fresh interpreter becomes a template or a spawned worker."""
+"""Where a fresh interpreter becomes a template or a spawned worker.
+
+`_load` is the only trusted code that imports or calls the guest.
+"""
 
 import contextlib
 import gc
@@ -88,12 +91,13 @@ def _load(
 
     Returns the function that turns a child of this process into a worker.
     """
-    before = set(sys.modules)
-    from legionpy_sandbox.guest.preload import preload
-    from legionpy_sandbox.guest.serve import serve
+    before = set(sys.modules)  # what is imported from here on stays readable in the jail
+    from legionpy_sandbox.guest import main as guest
+    from legionpy_sandbox.wire.channel import WorkerChannel
+    from legionpy_sandbox.wire.protocol import Start
 
     try:
-        preload(libraries)
+        guest.preload(libraries)  # with no walls yet, and nothing from a snippet
     except Exception as error:
         os.write(write_fd, greeting(_explain(error, libraries)))
         os._exit(1)
@@ -111,7 +115,12 @@ def _load(
             if sys.platform == "linux":
                 die_with(parent)
             os.write(write_fd, greeting(jail.enter()))
-            serve(read_fd, write_fd, jail.confine)
+            guest.warm_up()
+            channel = WorkerChannel(read_fd, write_fd)
+            if isinstance(start := channel.receive(), Start):
+                jail.confine(start.memory_mb)
+                guest.serve(channel, start)  # the first to read a snippet
+        except (EOFError, ConnectionError):  # the host has gone
             status = 0
         finally:
             os._exit(status)  # never unwind: above this on the stack is the template's loop

@@ -7,7 +7,6 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from legionpy_sandbox.guest.language import attributes, control, importer, patterns
-from legionpy_sandbox.guest.language.ownership import STEP_PREFIX
 from legionpy_sandbox.guest.language.policy import GUARDS_PLACEHOLDER, Policy, PolicyViolation
 
 RESULT = "<result>"  # where a program of several statements leaves the value of its last expression
@@ -49,10 +48,6 @@ class Program:
         if self._tree is None:
             self._tree = ast.parse(self.source, self.code.co_filename)
         return self._tree
-
-
-def step_filename(number: int) -> str:
-    return f"{STEP_PREFIX}{number}>"
 
 
 def compile_step(source: str, filename: str) -> Program:

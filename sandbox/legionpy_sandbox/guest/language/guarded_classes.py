@@ -17,10 +17,6 @@ _in_progress: list[type] = []
 _is_type_in_real_module: Any = vars(dataclasses).get("_is_type")  # 3.15 needs no help
 
 
-def members() -> dict[str, object]:
-    return {"dataclass": dataclass, "make_dataclass": make_dataclass}
-
-
 def patch_dataclasses() -> None:
     """For the classes of libraries, the module acts as before."""
     vars(dataclasses).update(exec=_exec, _is_type=_is_type)

@@ -12,8 +12,8 @@ from typing import Any
 
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.names import is_harmless, is_variable
-from legionpy_sandbox.guest.language.suggestions import did_you_mean
 from legionpy_sandbox.modules import SAFE_MODULES
+from legionpy_sandbox.spelling import near_miss
 
 _UNKNOWN = object()
 _MOST_LISTED = 20
@@ -183,7 +183,7 @@ def _for_shadowed_tool(error: Exception, scene: Scene) -> str:
                 f"{name} is private to the tool, so a copy of its source can't run. "
                 f"Don't define {function}: call {tool}(...), which already exists."
             )
-        if name.startswith("_") and scene.provided and not did_you_mean(name, scene.variables()):
+        if name.startswith("_") and scene.provided and not near_miss(name, scene.variables()):
             return f"Define {name} first. A tool's private names can't be used; call its functions."
         local = re.match(r"cannot access local variable '(\w+)'", str(error))
         if not local or local[1] not in scene.provided:
@@ -230,10 +230,10 @@ def _for_name(name: str, scene: Scene) -> str:
         return f"Add `import {name}`."
     for module in _USUAL_SOURCES.split():
         if len(name) > 2 and name in vars(IMPORTER.standard[module]):
-            return did_you_mean(name, scene.provided) or f"Add `from {module} import {name}`."
+            return near_miss(name, scene.provided) or f"Add `from {module} import {name}`."
     if name in sys.stdlib_module_names and re.search(rf"\b{name}\.", scene.source):
         return f"Define {name} first. The module of that name is not available here."
-    return did_you_mean(name, scene.variables()) or _for_unknown_tool(name, scene) or _DEFINE_IT
+    return near_miss(name, scene.variables()) or _for_unknown_tool(name, scene) or _DEFINE_IT
 
 
 def _for_unknown_tool(name: str, scene: Scene) -> str:
@@ -256,7 +256,7 @@ def _for_key(error: KeyError, scene: Scene) -> str:
         return f"Print {name} to see its keys." if container is _UNKNOWN else ""
     keys = list(itertools.islice(container.keys(), 1000))
     key = error.args[0] if error.args else None
-    advice = did_you_mean(key, keys) if isinstance(key, str) else ""
+    advice = near_miss(key, keys) if isinstance(key, str) else ""
     if isinstance(node.ctx, ast.Store):
         advice = f" To add up, use {name}.get(key, 0) or collections.Counter."
     elif type(key) is int and keys and all(type(known) is str for known in keys):
@@ -284,9 +284,9 @@ def _for_attribute(obj: Any, name: str, scene: Scene) -> str:
         if module in SAFE_MODULES and hasattr(sys.modules[module], name):
             return f"{module}.{name} is not available in the sandbox."
     if type(obj) is dict:
-        return did_you_mean(name, dir(obj)) or f"{text} is a dict with the keys {_listed(obj)}."
+        return near_miss(name, dir(obj)) or f"{text} is a dict with the keys {_listed(obj)}."
     public = _public(obj)
-    return did_you_mean(name, public) or (f"It has: {_listed(public)}." if public else "")
+    return near_miss(name, public) or (f"It has: {_listed(public)}." if public else "")
 
 
 def _has_key(obj: object, name: str) -> bool:

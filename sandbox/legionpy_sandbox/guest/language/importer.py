@@ -8,8 +8,8 @@ from typing import Any
 
 from legionpy_sandbox.guest.language.attributes import read
 from legionpy_sandbox.guest.language.names import exact, is_harmless
-from legionpy_sandbox.guest.language.suggestions import did_you_mean
 from legionpy_sandbox.modules import SAFE_MODULES
+from legionpy_sandbox.spelling import near_miss
 
 _INSTEAD = {
     "sys": "Use print() for sys.stdout, and math.inf for sys.maxsize. ",
@@ -207,7 +207,7 @@ class Importer:
         public = [member for member in dir(module) if not member.startswith("_")]
         if name in public or hasattr(sys.modules.get(path), name):
             raise ImportError(f"{path}.{name} is not available in the sandbox")
-        raise ImportError(f"cannot import name {name!r} from {path!r}.{did_you_mean(name, public)}")
+        raise ImportError(f"cannot import name {name!r} from {path!r}.{near_miss(name, public)}")
 
     def _refusal(self, name: str) -> ImportError:
         root = name.partition(".")[0]

@@ -17,11 +17,11 @@ from legionpy_sandbox.guest.language import (
     stdlib,
 )
 from legionpy_sandbox.guest.language.clock import CLOCK
-from legionpy_sandbox.guest.language.compiler import RESULT, Program, compile_step, step_filename
+from legionpy_sandbox.guest.language.compiler import RESULT, Program, compile_step
 from legionpy_sandbox.guest.language.control import STOP
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.names import is_dunder, is_variable
-from legionpy_sandbox.guest.language.ownership import MAIN
+from legionpy_sandbox.guest.language.ownership import MAIN, STEP_PREFIX
 from legionpy_sandbox.guest.language.reports import explain
 from legionpy_sandbox.guest.language.scope import (
     BUILTINS,
@@ -126,7 +126,7 @@ class Interpreter:
 
     def compile(self, source: str, number: int) -> Program:
         """Raises SyntaxError for invalid code, and for what the policy refuses outright."""
-        self._filename = step_filename(number)
+        self._filename = f"{STEP_PREFIX}{number}>"
         self._sources[self._filename] = source
         return compile_step(source, self._filename)
 

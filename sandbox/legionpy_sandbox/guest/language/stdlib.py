@@ -4,7 +4,8 @@ import importlib
 from collections.abc import Mapping
 from types import ModuleType
 
-from legionpy_sandbox.guest.language import clock, entropy, guarded_classes, guarded_helpers
+from legionpy_sandbox.guest.language import clock, entropy, guarded_helpers
+from legionpy_sandbox.guest.language.guarded_classes import dataclass, make_dataclass
 from legionpy_sandbox.modules import SAFE_MODULES
 
 # Modules in which some members reach files, attributes or code. Only what is named here or has a
@@ -57,7 +58,7 @@ _LEFT_OUT = frozenset({"datetime_CAPI", "ucnhash_CAPI"})
 def build() -> dict[str, ModuleType]:
     guarded: dict[str, Mapping[str, object]] = {
         **guarded_helpers.members(),
-        "dataclasses": guarded_classes.members(),
+        "dataclasses": {"dataclass": dataclass, "make_dataclass": make_dataclass},
         "time": clock.time_functions(),
         "uuid": {"uuid1": entropy.uuid1},
     }
