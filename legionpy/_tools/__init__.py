@@ -1,19 +1,18 @@
 """Tools on the host's side: what they offer, how they are shown, and how values reach them."""
 
+from legionpy._tools.base import Component, Tool, override
 from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.exchange import Exchange, NotCarriedBack
 from legionpy._tools.call.metering import LIGHT, Meter, TooCostly, Validator
 from legionpy._tools.call.operation import SELF, Operation
 from legionpy._tools.call.validation import supported
-from legionpy._tools.define.base import Component, SandboxInfo, Tool, override
-from legionpy._tools.define.definition import ToolDefinition
 from legionpy._tools.define.names import is_legal, python_names
 from legionpy._tools.define.provenance import is_installed
-from legionpy._tools.define.toolset import ToolSet
-from legionpy._tools.define.wrap import tool
 from legionpy._tools.describe import HOW_TO_READ
 from legionpy._tools.describe.schemas import parameters_schema
+from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.offering import RESERVED_NAMES, Offering
+from legionpy._tools.tools import ToolSet, tool
 
 __all__ = [
     "HOW_TO_READ",

@@ -11,16 +11,13 @@ from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._models.protocol import ToolSchema
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define import rules
-from legionpy._tools.define.base import SandboxInfo
-from legionpy._tools.define.callee import Callee
-from legionpy._tools.define.definition import ToolDefinition
-from legionpy._tools.define.names import suggestion
 from legionpy._tools.define.provenance import is_installed, is_library
 from legionpy._tools.define.surface import Surface
-from legionpy._tools.define.toolset import ToolSet, under_shared_rules
-from legionpy._tools.define.wrap import tool
-from legionpy._tools.describe.schemas import describe, json_operations, parameters_schema
+from legionpy._tools.describe.schemas import json_operations, tool_schemas
 from legionpy._tools.describe.specs import tool_spec
+from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
+from legionpy._tools.tools import ToolSet, tool, under_shared_rules
+from legionpy_sandbox.spelling import suggestion
 from legionpy_sandbox.wire.manifest import ToolSpec
 
 if TYPE_CHECKING:
@@ -79,10 +76,7 @@ class Offering:
 
     @cached_property
     def _schemas(self) -> list[ToolSchema]:
-        return [
-            ToolSchema(name, describe(operation, self.info), parameters_schema(operation))
-            for name, operation in self.json_operations.items()
-        ]
+        return tool_schemas(self.toolset, self.json_operations, self.info)
 
     def schemas(self) -> list[ToolSchema]:
         return list(self._schemas)
@@ -101,13 +95,15 @@ def _with_stubs(each: ToolDefinition) -> ToolDefinition:
     """
     surface = each.surface
     stubs = {
-        entry.path: replace(entry, callee=Callee(lambda *args, **kwargs: None, entry.name))
-        for entry in surface.cut
-        if (cls := entry.owner) and cls in surface.classes and surface.classes[cls].kind == "record"
-        if hasattr(tuple if issubclass(cls, tuple) else dict, entry.name)
+        callee.path: replace(callee, function=lambda *args, **kwargs: None)
+        for callee in surface.cut
+        if (cls := callee.owner)
+        and cls in surface.classes
+        and surface.classes[cls].kind == "record"
+        if hasattr(tuple if issubclass(cls, tuple) else dict, callee.name)
     }
-    entries = {**surface.entries, **stubs}
-    return each.with_surface(replace(surface, entries=entries)) if stubs else each
+    callees = {**surface.callees, **stubs}
+    return each.with_surface(replace(surface, callees=callees)) if stubs else each
 
 
 def _not_offered(name: str, choices: Iterable[str]) -> NotFoundError:

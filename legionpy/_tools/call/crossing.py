@@ -3,11 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from legionpy._journal.values import PlainRecord
 from legionpy._tools.call.arrivals import MASKED, Arrivals
@@ -16,16 +16,21 @@ from legionpy._tools.call.instances import AS_TEXT, COPIES, BadRecord, enum_trai
 from legionpy._tools.call.operation import Operation, drain, is_plain_iterator
 from legionpy._tools.call.originals import Originals, Parcel
 from legionpy._tools.define import records
-from legionpy._tools.define.discovery import enum_value
+from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.masking import is_secret_object
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire import Carrier, Handle, Member, Record, Tracked, WireError
 
-if TYPE_CHECKING:
-    from legionpy._tools.define.definition import ToolDefinition
-    from legionpy._tools.offering import Offering
-
 _UNKNOWN = 1  # the ref of a record that nobody keeps, and whose fields aren't the whole of it
+
+
+class Offered(Protocol):
+    """The tools on offer, and by key those of their classes that cross as data."""
+
+    @property
+    def tools(self) -> Sequence[DefinedTool]: ...
+    @property
+    def classes(self) -> Mapping[str, type]: ...
 
 
 class _DeadHandle(LookupError):
@@ -52,7 +57,7 @@ class Crossing:
     def encode(
         self,
         value: Any,
-        offering: "Offering",
+        offering: Offered,
         operation: Operation | None = None,
         parcel: Parcel | None = None,
     ) -> bytes:
@@ -70,14 +75,14 @@ class Crossing:
         except WireError as error:
             raise TypeError(str(error)) from None
 
-    def encode_inputs(self, inputs: dict[str, Any], offering: "Offering") -> tuple[bytes, bytes]:
+    def encode_inputs(self, inputs: dict[str, Any], offering: Offered) -> tuple[bytes, bytes]:
         """Gives them with their origins."""
         parcel = self.originals.parcel()
         data = self.encode(inputs, offering, None, parcel)
         return data, self.originals.seal(parcel, *self.originals.sort_out(parcel), data, b"")
 
     def _converter(
-        self, item: Any, offering: "Offering", operation: Operation | None, parcel: Parcel | None
+        self, item: Any, offering: Offered, operation: Operation | None, parcel: Parcel | None
     ) -> Callable[[Any], Any]:
         cls = type(item)
         if is_secret_object(item):
@@ -103,7 +108,7 @@ class Crossing:
                 if parcel:
                     parcel.classes.append(name)
             if kind == "enum":
-                return lambda member: Member(name, member.name or "", enum_value(member))
+                return lambda member: Member(name, member.name or "", records.enum_value(member))
             return partial(_row if records.is_named_tuple(cls) else _record, name, parcel)
         for kinds, copy in COPIES:
             if isinstance(item, kinds):
@@ -140,12 +145,12 @@ class Crossing:
                 self._objects[handle.id] = item
         return handle
 
-    def decode(self, data: bytes, offering: "Offering") -> Any:
+    def decode(self, data: bytes, offering: Offered) -> Any:
         """For the caller, who gets copies. Raises as `receive` does."""
         return self.receive(data, offering, copies=True)[0]
 
     def receive(
-        self, data: bytes, offering: "Offering", *, copies: bool = False, trusted: bool = False
+        self, data: bytes, offering: Offered, *, copies: bool = False, trusted: bool = False
     ) -> tuple[Any, Arrivals | None]:
         """Raises LookupError for a dead handle, and ValueError for a bad record or no value."""
         if data[:1] != wire.TAGGED:
@@ -162,7 +167,7 @@ class Crossing:
                 raise error.__cause__ from None
             raise
 
-    def _revive(self, offering: "Offering", arrivals: Arrivals, carrier: Carrier) -> Any:
+    def _revive(self, offering: Offered, arrivals: Arrivals, carrier: Carrier) -> Any:
         if isinstance(carrier, Handle):
             if carrier.id not in self._objects:
                 raise _DeadHandle(
@@ -189,7 +194,7 @@ class Crossing:
         return self._classes.get(key)
 
 
-def _classify(cls: type, tools: "Iterable[ToolDefinition]") -> tuple[str | None, str]:
+def _classify(cls: type, tools: Iterable[DefinedTool]) -> tuple[str | None, str]:
     """The key under which one of these tools offers a class, and how its instances cross."""
     kind = records.kind_of(cls)
     for tool in tools:

@@ -1,20 +1,17 @@
 """The values of one tool call: its arguments in, and its result and what it changed out."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import msgpack
 
 from legionpy._tools.call.arrivals import Arrival, Arrivals
-from legionpy._tools.call.crossing import Crossing
+from legionpy._tools.call.crossing import Crossing, Offered
 from legionpy._tools.call.instances import FLAT, BadRecord, layout
 from legionpy._tools.call.operation import SELF, Operation
 from legionpy._tools.call.originals import Held, Parcel, other_references
 from legionpy._tools.define.masking import is_secret_name
 from legionpy_sandbox.wire.protocol import Changes
 from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Snapshot, View, is_changeable
-
-if TYPE_CHECKING:
-    from legionpy._tools.offering import Offering
 
 
 class NotCarriedBack(Exception):
@@ -31,7 +28,7 @@ class Exchange:
     _places: tuple[View, Snapshot] | None = None
     _given: list[tuple[Arrival, Snapshot, int]] | None = None
 
-    def __init__(self, crossing: Crossing, offering: "Offering") -> None:
+    def __init__(self, crossing: Crossing, offering: Offered) -> None:
         self._crossing = crossing
         self._offering = offering
 

@@ -79,13 +79,13 @@ class Validator:
     def _run(self, method: str, *args: Any, **options: Any) -> Any:
         if _meter.get():
             return getattr(self._for_python, method)(*args, **options)
-        if not self._is_tangled:
+        if not self.is_tangled:
             return getattr(self._plain, method)(*args, **options)
         with Meter(_FOR_LIGHT_VALUES).running():
             return self._run(method, *args, **options)
 
     def validate_json(self, text: str) -> Any:
-        if len(text) <= LIGHT and not (self._is_tangled and _depth(text) > _SHALLOW):
+        if len(text) <= LIGHT and not (self.is_tangled and _depth(text) > _SHALLOW):
             return self._plain.validate_json(text)
         if any(_minds_keys(node, node.get("config", {})) for node in _nodes(self._schema)):
             with contextlib.suppress(ValueError, RecursionError):  # pydantic says it better
@@ -94,7 +94,7 @@ class Validator:
             return self._for_json.validate_json(text)
 
     @cached_property
-    def _is_tangled(self) -> bool:
+    def is_tangled(self) -> bool:
         """Whether a union may hold itself, so that even a small value can take any time."""
         shared = _nodes(self._schema.get("definitions"))
         unions = [node for node in shared if node["type"] == "union"]
@@ -144,13 +144,13 @@ class Validator:
             return _around(node, "after", partial(_count, size))
         if kind == "union":
             node["choices"] = list(map(_labelled, part["choices"], node["choices"]))
-            if self._is_tangled and is_json:
+            if self.is_tangled and is_json:
                 node["choices"].append(_around({}, "plain", _count_failure))
                 node |= {
                     "custom_error_type": "union",
                     "custom_error_message": "Input fits no choice",
                 }
-            elif self._is_tangled:
+            elif self.is_tangled:
                 return _around(node, "wrap", _with_few_errors)
         if part.get("custom_init") and part["cls"] is not self._own_class and not is_json:
             return _around(node, "before", partial(_through_init, part["cls"]))
@@ -173,7 +173,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (hasattr(cls, "__pydantic_validator__") and is_usual and cls.__dictoffset__):
         return cls(*args, **kwargs)
     validator = validator_of(cls, in_init=True)
-    if not (_meter.get() or validator._is_tangled):
+    if not (_meter.get() or validator.is_tangled):
         return cls(*args, **kwargs)
     # __init__ may be the user's own, and pydantic's takes the validator from the instance.
     instance = cls.__new__(cls)

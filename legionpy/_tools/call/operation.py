@@ -6,20 +6,17 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from functools import cached_property
 from inspect import Parameter
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from legionpy._tools.call.metering import construct
 from legionpy._tools.call.validation import EXACT, Mismatch, checker
-from legionpy._tools.define.callee import EMPTY, VARIADIC, is_field, is_required
+from legionpy._tools.define.callee import EMPTY, VARIADIC, Callee, is_field, is_required
+from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.masking import is_secret_name
-from legionpy._tools.define.names import suggestion
-from legionpy._tools.define.prose import without_parameters
-from legionpy._tools.define.surface import OPERATORS, Entry
+from legionpy._tools.define.surface import OPERATORS
 from legionpy_sandbox import wire
+from legionpy_sandbox.spelling import nearest
 from legionpy_sandbox.wire.protocol import Failure
-
-if TYPE_CHECKING:
-    from legionpy._tools.define.definition import ToolDefinition
 
 MAX_YIELDED = 1_000_000
 SELF = "self"  # the argument that holds a method's instance
@@ -49,18 +46,18 @@ class _Shape:
             self.required |= {SELF}
             self.checks[SELF] = operation.check_instance
         self.as_they_are = _valid_as_they_are(operation)
-        entry = operation.entry
-        everything = entry.callee.signature.parameters.values()
+        callee = operation.callee
+        everything = callee.signature.parameters.values()
         self.fields = {p.name: p.default for p in everything if is_field(p.default)}
         # A decorator may look for its arguments by position, whatever the signature says.
-        function = getattr(entry.callee.function, "__func__", entry.callee.function)
+        function = getattr(callee.function, "__func__", callee.function)
         self.by_keyword = (
             inspect.isfunction(function)
-            and function is entry.callee.inner
+            and function is callee.inner
             and not any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in everything)
         )
         self.is_direct = self.by_keyword and not (
-            entry.bound or self.fields or operation.takes_instance
+            callee.bound or self.fields or operation.takes_instance
         )
 
 
@@ -79,23 +76,23 @@ def _valid_as_they_are(operation: "Operation") -> set[tuple[type, ...]]:
 
 
 class Operation:
-    def __init__(self, tool: "ToolDefinition", entry: Entry) -> None:
+    def __init__(self, tool: DefinedTool, callee: Callee) -> None:
         self.tool = tool
-        self.entry = entry
-        is_bare = tool.is_function and entry.kind == "function"
-        self.name = tool.name if is_bare else f"{tool.name}.{entry.path}"
-        self.short_name = tool.name if is_bare else entry.name
-        self.member = entry.name
-        self.kind = entry.kind
-        self.is_passive = entry.is_passive
-        self.is_block_edge = bool(entry.partner)
-        self.read_only = entry.read_only
-        self.idempotent = entry.idempotent or entry.read_only
+        self.callee = self.entry = callee
+        is_bare = tool.is_function and callee.kind == "function"
+        self.name = tool.name if is_bare else f"{tool.name}.{callee.path}"
+        self.short_name = tool.name if is_bare else callee.name
+        self.member = callee.name
+        self.kind = callee.kind
+        self.is_passive = callee.is_passive
+        self.is_block_edge = bool(callee.partner)
+        self.read_only = callee.read_only
+        self.idempotent = callee.idempotent or callee.read_only
         self.pooled = tool.threads
-        self.is_async = entry.callee.is_async
-        self.takes_instance = entry.kind in ("method", "property")
-        self.reads_attribute = entry.kind == "property" or entry.name == "__getitem__"
-        self.imported: Any = getattr(entry.callee.function, "__legionpy_imported__", None)
+        self.is_async = callee.is_async
+        self.takes_instance = callee.takes_instance
+        self.reads_attribute = callee.kind == "property" or callee.name == "__getitem__"
+        self.imported = callee.imported
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
@@ -103,21 +100,21 @@ class Operation:
     @cached_property
     def parameters(self) -> list[Parameter]:
         """Those that the model may set, without the instance."""
-        parameters = self.entry.callee.signature.parameters
-        return [each for name, each in parameters.items() if name not in self.entry.bound]
+        parameters = self.callee.signature.parameters
+        return [each for name, each in parameters.items() if name not in self.callee.bound]
 
     @cached_property
     def signature(self) -> str:
-        return self.short_name + self.entry.callee.render(self.entry.bound)
+        return self.short_name + self.callee.render(self.callee.bound)
 
     @cached_property
     def doc(self) -> str:
-        return self.tool.scrub(without_parameters(self.entry.callee.doc, self.entry.bound))
+        return self.tool.doc_of(self.callee)
 
     @cached_property
     def _shape(self) -> _Shape:
         # A function under pydantic's validate_call runs its validators itself.
-        return _Shape(self, validators=not hasattr(self.entry.callee.function, "raw_function"))
+        return _Shape(self, validators=not hasattr(self.callee.function, "raw_function"))
 
     @cached_property
     def _second_shape(self) -> _Shape:
@@ -125,18 +122,18 @@ class Operation:
         return _Shape(self, validators=False)
 
     def hint(self, parameter: Parameter) -> Any:
-        hint = self.entry.callee.hint(parameter.annotation)
+        hint = self.callee.hint(parameter.annotation)
         if is_field(parameter.default):
             return Annotated[hint, parameter.default]
         return list[hint] if parameter.kind is Parameter.VAR_POSITIONAL else hint  # type: ignore[valid-type]
 
     def checker(self, parameter: Parameter, validators: bool) -> Callable[[Any], Any]:
-        entry = self.entry
-        checks_itself = entry.kind == "constructor" and hasattr(
-            entry.owner, "__pydantic_validator__"
+        callee = self.callee
+        checks_itself = callee.kind == "constructor" and hasattr(
+            callee.owner, "__pydantic_validator__"
         )
         # Anything may be compared, whatever the annotation says, and any error may end a block.
-        if (checks_itself and entry.is_passive) or entry.name in ("__eq__", "__exit__"):
+        if (checks_itself and callee.is_passive) or callee.name in ("__eq__", "__exit__"):
             return checker(Any)
         surface = self.tool.surface
         check = checker(
@@ -150,7 +147,7 @@ class Operation:
         return check
 
     def check_instance(self, instance: Any) -> Any:
-        surface, owner = self.tool.surface, self.entry.owner
+        surface, owner = self.tool.surface, self.callee.owner
         assert owner is not None
         makers = (each for each in surface.members(owner) if each.kind == "constructor")
         if isinstance(instance, dict) and any(each.is_passive for each in makers):
@@ -214,11 +211,10 @@ class Operation:
 
     def _extra_check(self, name: object, shape: _Shape) -> Callable[[Any], Any]:
         renamed = self.imported.parameters if self.imported else {}
-        is_taken = name in self.entry.reserved or name in renamed or name == SELF
+        is_taken = name in self.callee.reserved or name in renamed or name == SELF
         if shape.check_extra and isinstance(name, str) and not is_taken:
             return shape.check_extra
-        hint = suggestion(str(name), sorted(shape.keywords)) if shape.keywords else ""
-        hint = f" {hint}" if hint.endswith("?") else ""
+        hint = f" Did you mean {near!r}?" if (near := nearest(str(name), shape.keywords)) else ""
         raise self._wrong(f"it has no parameter {str(name)[:80]!r}.{hint}")
 
     def _wrong(self, reason: str) -> TypeError:
@@ -231,18 +227,18 @@ class Operation:
 
     @cached_property
     def _plain_defaults(self) -> dict[str, Any]:
-        defaults = self.entry.callee.plain_defaults
-        return {name: defaults[name] for name in defaults if name not in self.entry.bound}
+        defaults = self.callee.plain_defaults
+        return {name: defaults[name] for name in defaults if name not in self.callee.bound}
 
     def needs_approval(self, arguments: Mapping[str, Any]) -> bool:
-        if not self.entry.approval_rules:
+        if not self.callee.approval_rules:
             return False
         # A rule sees the values that the function will, so leaving one out can't get past it.
         defaults = {p.name: p.default for p in self.parameters if p.default is not EMPTY}
         complete = self._with_field_defaults({**arguments})
         complete = {name: None if v is ... else v for name, v in defaults.items()} | complete
         try:
-            return any(rule(complete) for rule in self.entry.approval_rules)
+            return any(rule(complete) for rule in self.callee.approval_rules)
         except Exception:  # a rule that can't decide leaves it to a person
             import logging
 
@@ -251,7 +247,7 @@ class Operation:
 
     def _with_field_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         for name, field in self._shape.fields.items():
-            if name not in arguments and name not in self.entry.bound:
+            if name not in arguments and name not in self.callee.bound:
                 arguments[name] = field.get_default(call_default_factory=True)
         return arguments
 
@@ -292,30 +288,30 @@ class Operation:
 
     def _drained(self, result: Any) -> Any:
         is_lazy = is_plain_iterator(result) or (
-            self.entry.name == "__iter__" and isinstance(result, Iterator)
+            self.callee.name == "__iter__" and isinstance(result, Iterator)
         )
         return drain(result) if is_lazy else result
 
     def _call(self, arguments: Mapping[str, Any]) -> Any:
-        entry, shape = self.entry, self._shape
+        callee, shape = self.callee, self._shape
         if shape.is_direct:
-            return entry.callee.function(**arguments)
-        kwargs = {**arguments, **entry.bound}
+            return callee.function(**arguments)
+        kwargs = {**arguments, **callee.bound}
         if shape.fields:
             self._with_field_defaults(kwargs)
-        function = entry.callee.function
+        function = callee.function
         if self.takes_instance:
             return self._call_member(kwargs.pop(SELF), kwargs)
         if shape.by_keyword:
             return function(**kwargs)
-        if entry.kind == "constructor":
+        if callee.kind == "constructor":
             return construct(function, *self._take_positional(kwargs), **kwargs)
         return function(*self._take_positional(kwargs), **kwargs)
 
     def _call_member(self, instance: Any, kwargs: dict[str, Any]) -> Any:
-        name = self.entry.name
+        name = self.callee.name
         member = getattr(instance, name)
-        if self.entry.kind == "property":
+        if self.callee.kind == "property":
             return member
         if name == "__exit__":
             error = kwargs["error"]
@@ -331,7 +327,7 @@ class Operation:
 
     def _take_positional(self, kwargs: dict[str, Any]) -> list[Any]:
         rest = kwargs.pop(self._shape.rest, []) if self._shape.rest else []
-        parameters = self.entry.callee.signature.parameters.values()
+        parameters = self.callee.signature.parameters.values()
         leading = [each for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         needed = [
             at
@@ -345,7 +341,7 @@ class Operation:
 
     def failure(self, error: BaseException) -> Failure:
         """What the snippet is told of an exception."""
-        scrub = self.tool.error_scrubber(self.entry.callee.function)
+        scrub = self.tool.error_scrubber(self.callee.function)
         classes = self.tool.surface.classes
         bases = tuple(
             self.tool.key(classes[base]) if base in classes else base.__name__
@@ -358,13 +354,29 @@ class Operation:
             message = ""
         data = {}
         for name, value in vars(error).items():
-            is_hidden = name.startswith("_") or is_secret_name(name) or name in self.entry.reserved
+            is_hidden = name.startswith("_") or is_secret_name(name) or name in self.callee.reserved
             if not is_hidden and _is_clean(value, scrub):
                 data[name] = value
-        if isinstance(error, TypeError) and not self.entry.callee.has_signature:
+        if isinstance(error, TypeError) and not self.callee.has_signature:
             message += f"\nSee help({self.name})."
         message = scrub(message[:20_000])[:10_000]
         return Failure(type(error).__name__, message, bases, wire.encode(data) if data else b"")
+
+
+class CallableTool(DefinedTool):
+    @cached_property
+    def operations(self) -> dict[str, Operation]:
+        """By their names at the gate."""
+        operations = (Operation(self, callee) for callee in self.surface.callees.values())
+        return {operation.name: operation for operation in operations}
+
+    def operations_of(self, owner: type | None) -> list[Operation]:
+        """The members of a class, or for None the tool's functions."""
+        return [self.by_path[callee.path] for callee in self.surface.members(owner)]
+
+    @cached_property
+    def by_path(self) -> dict[str, Operation]:
+        return {each.callee.path: each for each in self.operations.values()}
 
 
 def _is_clean(value: object, scrub: Callable[[str], str]) -> bool:

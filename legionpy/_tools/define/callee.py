@@ -1,7 +1,8 @@
-"""One callable, as inspection shows it: its signature, its types and its documentation."""
+"""One function of a tool: its rules, and its signature, types and documentation."""
 
 import ast
 import builtins
+import copy
 import functools
 import inspect
 import re
@@ -10,16 +11,20 @@ import typing
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from inspect import Parameter, Signature
-from typing import Any
+from typing import Any, Literal
 
 from legionpy._tools.define import syntax
 from legionpy._tools.define.masking import holds_secret, mask_credentials
 
+ApprovalRule = Callable[[dict[str, Any]], object]
+
 EMPTY: Any = Parameter.empty
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+_PARTNERS = {"__enter__": "__exit__", "__exit__": "__enter__"}
 _ANYTHING = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
 )
@@ -57,13 +62,59 @@ def _enclosed(wrapper: Any, name: str, depth: int = 3) -> Any:
     return None
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Callee:
-    """Everything here is worked out on first use, since a package may offer thousands."""
+    """Something that runs in the host when a snippet asks, with the rules that hold for it.
 
-    def __init__(self, function: Callable[..., Any], name: str, *, unbound: bool = False) -> None:
-        self.function = function
-        self.unbound = unbound  # its first parameter is the instance
-        self.inner = innermost(function, name)
+    Inspection is put off until it is needed, since a package may offer thousands.
+    """
+
+    path: str  # "orders", "Cart" or "Cart.add"
+    kind: Literal["function", "constructor", "method", "static", "property"]
+    function: Any
+    owner: type | None = None
+    written_as: str = ""  # the name to look for beneath its decorators, if not its own
+    # Other paths to the same code. A rule on any of them holds for this one too.
+    aliases: frozenset[str] = frozenset()
+    bound: Mapping[str, Any] = field(default_factory=dict)
+    reserved: frozenset[str] = frozenset()  # bound somewhere in the tool, so never the model's
+    approval_rules: tuple[ApprovalRule, ...] = ()
+    namesake_rules: tuple[ApprovalRule, ...] = ()  # for a method that has this function's name
+    read_only: bool = False
+    idempotent: bool = False
+    is_passive: bool = False  # it only builds or reads data, so no filter needs to list it
+    is_listed: bool = False  # an option names it, or its class
+    is_named: bool = False  # an option names this very member
+    is_excluded: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def partner(self) -> str | None:
+        """The path of the other half of a `with`."""
+        owner, _, name = self.path.rpartition(".")
+        return f"{owner}.{_PARTNERS[name]}" if name in _PARTNERS else None
+
+    @property
+    def takes_instance(self) -> bool:
+        return self.kind in ("method", "property")
+
+    @property
+    def imported(self) -> Any:
+        """The MCP definition that it was made from, if any."""
+        return getattr(self.function, "__legionpy_imported__", None)
+
+    def ruled(self, **rules: Any) -> "Callee":
+        """A copy with other rules. Unlike `replace`, it keeps what inspection has found."""
+        changed = copy.copy(self)
+        vars(changed).update(rules)
+        return changed
+
+    @cached_property
+    def inner(self) -> Any:
+        return innermost(self.function, self.written_as or self.name)
 
     @cached_property
     def written(self) -> Any:
@@ -79,7 +130,7 @@ class Callee:
         """Without the instance. Where none can be had, it takes anything."""
         try:
             signature = _signature(self.function)
-            has_self = self.unbound
+            has_self = self.takes_instance
             kinds = [each.kind for each in signature.parameters.values()][has_self:]
             if kinds and set(kinds) <= set(VARIADIC) and inspect.isfunction(self.inner):
                 signature = _signature(self.inner)

@@ -1,17 +1,13 @@
 """A tool with its options applied."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
-from legionpy._base.errors import ConfigError
-from legionpy._tools.call.operation import Operation
-from legionpy._tools.define.base import SandboxInfo, Tool, being_described
-from legionpy._tools.define.callee import docstring
+from legionpy._tools.define.callee import Callee, docstring
 from legionpy._tools.define.discovery import is_function, own_bases
 from legionpy._tools.define.masking import (
     Scrubber,
@@ -19,15 +15,15 @@ from legionpy._tools.define.masking import (
     mask_credentials,
     secret_attributes,
 )
-from legionpy._tools.define.prose import first_sentence
+from legionpy._tools.define.prose import without_parameters
 from legionpy._tools.define.surface import OfferedClass, Surface
 
 Text = str | Callable[..., str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ToolDefinition:
-    """What `tool()` returns. It is accepted wherever a tool is."""
+class DefinedTool:
+    """`CallableTool` adds its operations to this, and `ToolDefinition` what the model reads."""
 
     name: str
     target: Any
@@ -53,13 +49,7 @@ class ToolDefinition:
     def is_function(self) -> bool:
         return is_function(self.target)
 
-    @cached_property
-    def operations(self) -> dict[str, Operation]:
-        """By their names at the gate."""
-        operations = (Operation(self, entry) for entry in self.surface.entries.values())
-        return {operation.name: operation for operation in operations}
-
-    def with_surface(self, surface: Surface) -> "ToolDefinition":
+    def with_surface(self, surface: Surface) -> Self:
         return self if surface is self.surface else replace(self, surface=surface)
 
     def key(self, offered: OfferedClass) -> str:
@@ -72,10 +62,12 @@ class ToolDefinition:
             place = f"{self.target.__name__}:"
         else:
             functions = self.surface.functions
-            thing = functions[0].callee.inner if self.is_function and functions else self.target
+            thing = functions[0].inner if self.is_function and functions else self.target
             thing = thing if hasattr(thing, "__qualname__") else type(thing)
             place = f"{getattr(thing, '__module__', '')}:{thing.__qualname__}"
-        bound = sorted({name for entry in self.surface.entries.values() for name in entry.reserved})
+        bound = sorted(
+            {name for callee in self.surface.callees.values() for name in callee.reserved}
+        )
         return f"{place}({', '.join(bound)})" if bound else place
 
     @cached_property
@@ -83,56 +75,12 @@ class ToolDefinition:
         if isinstance(self.target, ModuleType):
             return self.scrub(docstring(self.target))
         if self.is_function:
-            return "".join(each.doc for each in self.operations.values() if each.name == self.name)
+            return "".join(map(self.doc_of, self.surface.functions))
         docs = map(docstring, own_bases(self.target, self.surface.home))
         return self.scrub(next(filter(None, docs), ""))
 
-    @cached_property
-    def reference(self) -> str:
-        """The source as the model is shown it, or else the signatures."""
-        from legionpy._tools.describe.reference import reference
-
-        return reference(self)
-
-    def description(self, sandbox: SandboxInfo | None = None) -> str:
-        """What the model reads about this tool."""
-        if self.written_description is None:
-            return self.reference
-        return self._written("description", self.written_description, sandbox or SandboxInfo())
-
-    def summary(self, sandbox: SandboxInfo | None = None) -> str:
-        """This tool's line in a list of tools."""
-        sandbox = sandbox or SandboxInfo()
-        if self.written_summary is None:
-            return self.default_summary(sandbox)
-        return " ".join(self._written("summary", self.written_summary, sandbox).split())
-
-    def default_summary(self, sandbox: SandboxInfo) -> str:
-        if sentence := first_sentence(self.doc):
-            return sentence
-        written = "" if self.written_description is None else self.description(sandbox)
-        return first_sentence(written) or self.name
-
-    def _written(self, hook: str, text: Text, sandbox: SandboxInfo) -> str:
-        if callable(text):
-            token = being_described.set((self, sandbox))
-            try:
-                text = text(sandbox) if inspect.signature(text).parameters else text()
-            finally:
-                being_described.reset(token)
-        if not isinstance(text, str):
-            raise ConfigError(
-                f"{self.name}.{hook}() must return text, not {type(text).__name__}. "
-                "If it is meant for the model to call, rename it."
-            )
-        if source := self.source_within(text):  # masked already, and its margins matter
-            return source.join(map(self.scrub, text.split(source))).strip()
-        return self.scrub(inspect.cleandoc(text))
-
-    def source_within(self, text: str) -> str:
-        """The default description, if a hook's text was built on it."""
-        has_hook = isinstance(self.target, Tool) and callable(self.written_description)
-        return self.reference.strip() if has_hook and self.reference.strip() in text else ""
+    def doc_of(self, callee: Callee) -> str:
+        return self.scrub(without_parameters(callee.doc, callee.bound))
 
     @cached_property
     def _scrub_bound(self) -> Scrubber:

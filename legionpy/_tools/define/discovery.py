@@ -7,20 +7,19 @@ import sys
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any
 
 from legionpy._tools.define import frameworks, records, syntax
-from legionpy._tools.define.base import Component, Tool, is_method
-from legionpy._tools.define.callee import EMPTY, Callee
+from legionpy._tools.define.callee import EMPTY, Callee, innermost
+from legionpy._tools.define.hooks import ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.masking import holds_secret, is_secret_name
 from legionpy._tools.define.names import distinct, is_legal
 from legionpy._tools.define.prose import words
 from legionpy._tools.define.provenance import Home, is_library, is_shell_like
-from legionpy._tools.define.surface import COMPARISONS, OPERATORS, Entry, OfferedClass, Surface
+from legionpy._tools.define.surface import COMPARISONS, OPERATORS, OfferedClass, Surface
 
 _READERS = COMPARISONS | words(
     "__len__ __iter__ __getitem__ __contains__ __bool__ __str__ __hash__"
@@ -34,7 +33,7 @@ _SPECIAL = {
 
 def is_function(target: object) -> bool:
     """Whether a target is one function, as opposed to an object with methods."""
-    if isinstance(target, Tool | Component | ModuleType | type) or not callable(target):
+    if isinstance(target, ToolBase | ComponentBase | ModuleType | type) or not callable(target):
         return False
     has_methods = any(
         is_legal(name) and is_method(value)
@@ -53,7 +52,7 @@ def discover(
         members = _module_members(target, home)
         constants = _module_constants(target, home)
     elif is_function(target):
-        inner = Callee(target, getattr(target, "__name__", name)).inner
+        inner = innermost(target, getattr(target, "__name__", name))
         home = Home.of(getattr(inner, "__module__", None) or "builtins")
         members, constants = {name: target}, {}
     else:
@@ -69,37 +68,37 @@ def discover(
         if isinstance(value, type):
             finder.add_class(value, key)
         else:
-            finder.add(Entry(key, "function", Callee(value, getattr(value, "__name__", key))))
-    for key, entry in finder.entries.items():  # look beneath decorators that changed the name
-        if entry.kind == "function" and entry.callee.inner is entry.callee.function:
-            finder.entries[key] = replace(entry, callee=Callee(entry.callee.function, key))
+            finder.add(Callee(key, "function", value, written_as=getattr(value, "__name__", key)))
+    for key, callee in finder.callees.items():  # look beneath decorators that changed the name
+        if callee.kind == "function" and callee.inner is callee.function:
+            finder.callees[key] = Callee(key, "function", callee.function)
     finder.add_reachable()
-    for entry in acting_constructors(finder.entries.values()):
-        finder.entries[entry.path] = replace(entry, is_passive=False, read_only=False)
-    entries = _with_aliases(finder.entries)
-    return Surface(home, entries, finder.classes, constants, frozenset(handles))
+    for callee in acting_constructors(finder.callees.values()):
+        finder.callees[callee.path] = callee.ruled(is_passive=False, read_only=False)
+    callees = _with_aliases(finder.callees)
+    return Surface(home, callees, finder.classes, constants, frozenset(handles))
 
 
-def acting_constructors(entries: Collection[Entry]) -> list[Entry]:
+def acting_constructors(callees: Collection[Callee]) -> list[Callee]:
     """A record that runs code when it is made, and is no function's argument, is an action."""
     suspects = [
-        entry
-        for entry in entries
-        if entry.owner and entry.kind == "constructor" and entry.is_passive
-        if records.runs_own_code(entry.owner)
+        callee
+        for callee in callees
+        if callee.owner and callee.kind == "constructor" and callee.is_passive
+        if records.runs_own_code(callee.owner)
     ]
-    arguments = _argument_classes(entries) if suspects else set()
-    return [entry for entry in suspects if entry.owner not in arguments]
+    arguments = _argument_classes(callees) if suspects else set()
+    return [callee for callee in suspects if callee.owner not in arguments]
 
 
-def _argument_classes(entries: Collection[Entry]) -> set[type]:
+def _argument_classes(callees: Collection[Callee]) -> set[type]:
     pending = [
-        entry.callee.hint(parameter.annotation)
-        for entry in entries
-        if not entry.is_passive
-        for parameter in entry.callee.signature.parameters.values()
+        callee.hint(parameter.annotation)
+        for callee in callees
+        if not callee.is_passive
+        for parameter in callee.signature.parameters.values()
     ]
-    offered = {entry.owner for entry in entries}
+    offered = {callee.owner for callee in callees}
     found: set[type] = set()
     while pending:
         for cls in set(classes_in(pending.pop())) - found:
@@ -120,7 +119,7 @@ def _module_members(module: ModuleType, home: Home) -> dict[str, Any]:
         value = getattr(module, name, None)
         if not callable(value) or typing.get_origin(value) or isinstance(value, typing.NewType):
             continue
-        inner = Callee(value, name).inner
+        inner = innermost(value, name)
         if not isinstance(value, type) and not inspect.isroutine(inner) and exported is None:
             continue  # an object that happens to be callable, such as an app or a client
         is_own = home.owns(inner) or (inspect.isbuiltin(value) and value.__self__ is module)
@@ -167,7 +166,7 @@ def own_bases(target: object, home: Home) -> list[type]:
     return [
         base
         for base in type(target).__mro__
-        if base not in (Tool, Component, object)
+        if not is_built_in(base)
         and (home.owns(base) or not (home.is_library or is_library(base.__module__)))
     ]
 
@@ -221,13 +220,13 @@ def _class_constants(cls: type, bases: Iterable[type]) -> dict[str, Any]:
 class _Finder:
     def __init__(self, home: Home, handles: Collection[type], tool_class: type) -> None:
         self.home, self.handles, self.tool_class = home, handles, tool_class
-        self.entries: dict[str, Entry] = {}
+        self.callees: dict[str, Callee] = {}
         self.classes: dict[type, OfferedClass] = {}
         self.unvisited: list[type] = list(handles)
 
-    def add(self, entry: Entry) -> None:
-        self.entries[entry.path] = entry
-        self.unvisited += mentioned_classes(entry.callee)
+    def add(self, callee: Callee) -> None:
+        self.callees[callee.path] = callee
+        self.unvisited += mentioned_classes(callee)
 
     def add_reachable(self) -> None:
         """Adds the tool's other classes, where what it offers takes, returns or raises them."""
@@ -238,11 +237,11 @@ class _Finder:
                 self.add_class(cls, None)
 
     def add_class(self, cls: Any, exported_as: str | None) -> None:
-        if cls in self.classes or issubclass(cls, Tool | Component) or _is_only_a_type(cls):
+        if cls in self.classes or issubclass(cls, ToolBase | ComponentBase) or _is_only_a_type(cls):
             return
         if frameworks.is_frameworks_own(cls):
             return
-        taken = {*self.entries, *(offered.name for offered in self.classes.values())}
+        taken = {*self.callees, *(offered.name for offered in self.classes.values())}
         name = exported_as or distinct(cls.__name__.lstrip("_").partition("[")[0], taken)
         kind = "handle" if cls in self.handles else records.kind_of(cls)
         home = Home.of(cls.__module__)  # differs from the tool's for a class that was listed
@@ -251,7 +250,10 @@ class _Finder:
             for base in cls.__mro__[:-1]
             if home.owns(base) or self.home.owns(base) or base in self.handles
         ]
-        constants = _enum_values(cls) if kind == "enum" else _class_constants(cls, bases)
+        if kind == "enum":
+            constants = {key: records.enum_value(each) for key, each in cls.__members__.items()}
+        else:
+            constants = _class_constants(cls, bases)
         members = {} if kind == "exception" else dict(_class_members(cls, kind, bases))
         fields = records.field_hints(cls) if kind == "record" else {}
         constants = {key: constants[key] for key in constants if key not in {*members, *fields}}
@@ -261,32 +263,16 @@ class _Finder:
             self.unvisited += bases
         is_data = kind == "record" and not records.has_private_defaults(cls)
         if is_data or (kind == "handle" and exported_as and not inspect.isabstract(cls)):
-            entry = Entry(name, "constructor", Callee(cls, name), cls, is_passive=is_data)
-            self.add(replace(entry, read_only=is_data))
-        for key, (member_kind, callee) in members.items():
-            is_passive = member_kind == "property" or key in _READERS
-            entry = Entry(f"{name}.{key}", member_kind, callee, cls, is_passive=is_passive)
-            self.add(replace(entry, read_only=is_passive))
+            self.add(Callee(name, "constructor", cls, cls, is_passive=is_data, read_only=is_data))
+        for key, (role, function) in members.items():
+            reads = role == "property" or key in _READERS
+            path = f"{name}.{key}"
+            self.add(Callee(path, role, function, cls, is_passive=reads, read_only=reads))
 
 
 def _is_only_a_type(cls: type) -> bool:
     is_typed_dict = issubclass(cls, dict) and hasattr(cls, "__total__")
     return is_typed_dict or bool(getattr(cls, "_is_protocol", False))
-
-
-def _enum_values(cls: Any) -> dict[str, Any]:
-    return {name: enum_value(member) for name, member in cls.__members__.items()}
-
-
-def enum_value(member: Any) -> Any:
-    """A member's value, or its name where the value isn't plain data or is a credential."""
-    from legionpy_sandbox import wire
-
-    try:
-        wire.encode(member.value)
-    except wire.WireError:
-        return member.name
-    return member.name if holds_secret(member.name or "", member.value) else member.value
 
 
 def _class_members(cls: type, kind: str, bases: list[type]) -> Iterator[tuple[str, Any]]:
@@ -298,17 +284,16 @@ def _class_members(cls: type, kind: str, bases: list[type]) -> Iterator[tuple[st
         if _is_property(value):
             if not is_secret_name(name):
                 getter = getattr(value, "fget", None) or getattr(value, "func", None)
-                yield name, ("property", Callee(getter or _reader(EMPTY), name, unbound=True))
+                yield name, ("property", getter or _reader(EMPTY))
         elif inspect.isroutine(value) and not _is_validator(cls, name):
             function = getattr(cls, name, None)
             is_static = isinstance(value, staticmethod) or hasattr(function, "__self__")
             if callable(function):
-                callee = Callee(function, name, unbound=not is_static)
-                yield name, ("static" if is_static else "method", callee)
+                yield name, ("static" if is_static else "method", function)
     for name, hint in _instance_attributes(bases).items() if kind == "handle" else ():
         is_taken = inspect.isroutine(attributes.get(name)) or _is_property(attributes.get(name))
         if is_legal(name) and not is_taken and not is_secret_name(name):
-            yield name, ("property", Callee(_reader(hint), name, unbound=True))
+            yield name, ("property", _reader(hint))
 
 
 def _is_validator(cls: type, name: str) -> bool:
@@ -389,16 +374,16 @@ def _global_names(code: CodeType) -> Iterator[str]:
             yield from _global_names(constant)
 
 
-def _with_aliases(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+def _with_aliases(callees: Mapping[str, Callee]) -> dict[str, Callee]:
     """Links `pay_back = refund`, and a method to the one that it inherits or overrides."""
     same_code: dict[int, set[str]] = {}
-    by_owner = {(entry.owner, entry.name): path for path, entry in entries.items()}
-    for path, entry in entries.items():
-        same_code.setdefault(id(entry.callee.inner), set()).add(path)
+    by_owner = {(callee.owner, callee.name): path for path, callee in callees.items()}
+    for path, callee in callees.items():
+        same_code.setdefault(id(callee.inner), set()).add(path)
     linked = {}
-    for path, entry in entries.items():
-        bases = entry.owner.__mro__ if entry.owner else ()
-        inherited = {by_owner[key] for base in bases if (key := (base, entry.name)) in by_owner}
-        twins = {p for p in same_code[id(entry.callee.inner)] if entries[p].owner is entry.owner}
-        linked[path] = replace(entry, aliases=frozenset(twins | inherited))
+    for path, callee in callees.items():
+        bases = callee.owner.__mro__ if callee.owner else ()
+        inherited = {by_owner[key] for base in bases if (key := (base, callee.name)) in by_owner}
+        twins = {p for p in same_code[id(callee.inner)] if callees[p].owner is callee.owner}
+        linked[path] = callee.ruled(aliases=frozenset(twins | inherited))
     return linked

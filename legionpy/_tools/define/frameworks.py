@@ -7,7 +7,7 @@ import inspect
 import re
 
 from legionpy._base.errors import ConfigError
-from legionpy._tools.define.base import Tool
+from legionpy._tools.define.hooks import ToolBase
 from legionpy._tools.define.prose import words
 from legionpy._tools.define.provenance import is_library
 
@@ -45,7 +45,7 @@ def is_ready_made(target: object) -> bool:
     cls = type(target)
     if is_frameworks_own(cls):
         return True
-    if isinstance(target, Tool) or framework_of(cls) or not is_library(cls.__module__):
+    if isinstance(target, ToolBase) or framework_of(cls) or not is_library(cls.__module__):
         return False
     is_named_so = any(base.__name__.endswith("Tool") for base in cls.__mro__)
     return is_named_so and all(inspect.getattr_static(target, key, None) for key in _DESCRIBING)

@@ -13,12 +13,11 @@ from typing import Any, Literal
 
 from legionpy._base.errors import ConfigError
 from legionpy._tools.define.callee import type_text
-from legionpy._tools.define.definition import ToolDefinition
 from legionpy._tools.define.names import python_names
-from legionpy._tools.define.wrap import tool
 
 Call = Callable[[str, dict[str, Any]], Any]
 
+_HINTS = {"read_only": "readOnlyHint", "idempotent": "idempotentHint"}
 _TYPES: dict[str, Any] = {
     "string": str,
     "integer": int,
@@ -47,7 +46,8 @@ class Imported:
 
 def import_definitions(
     definitions: Iterable[Any], name: str, call: Call | None, description: str
-) -> ToolDefinition:
+) -> tuple[ModuleType, dict[str, list[str]]]:
+    """The module, and the options that its functions' hints amount to."""
     if isinstance(definitions, Mapping):  # a whole tools/list result
         definitions = definitions.get("tools", [definitions])
     checked = [_checked(each, at) for at, each in enumerate(definitions)]
@@ -59,22 +59,16 @@ def import_definitions(
     if not checked:
         raise ConfigError(f"There are no MCP definitions to make {name!r} from.")
     module = ModuleType(f"mcp:{name}", description or _overview(list(names.values())))
-    marked: dict[str, list[str]] = {"readOnlyHint": [], "idempotentHint": []}
+    marks: dict[str, list[str]] = {option: [] for option in _HINTS}
     for definition in checked:
         function = _function(definition, call)
         function.__name__ = function.__qualname__ = names[definition["name"]]
         function.__module__ = module.__name__
         setattr(module, function.__name__, function)
-        for hint, functions in marked.items():
+        for option, hint in _HINTS.items():
             if _mapping(definition.get("annotations")).get(hint) is True:
-                functions.append(function.__name__)
-    return tool(
-        module,
-        name=name,
-        show="signatures",
-        read_only=marked["readOnlyHint"],
-        idempotent=marked["idempotentHint"],
-    )
+                marks[option].append(function.__name__)
+    return module, marks
 
 
 def _overview(names: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Making names legal, and suggesting the one that was meant."""
+"""Making names legal and distinct."""
 
 import keyword
 import re
@@ -33,17 +33,3 @@ def distinct(stem: str, taken: Container[str], length: int = 1000) -> str:
         suffix = f"_{number}"
         name = stem.rstrip("_")[: length - len(suffix)] + suffix
     return name
-
-
-def suggestion(name: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, or else the first few."""
-    import difflib
-
-    choices = list(dict.fromkeys(choices))
-    near = [choice for choice in choices if choice.endswith(f".{name[:100]}")]
-    if near := near or difflib.get_close_matches(name[:100], choices, n=1):
-        return f"Did you mean {near[0]!r}?"
-    if not choices:
-        return "There are none."
-    more = f" and {len(choices) - 12} more" if len(choices) > 12 else ""
-    return f"There are: {', '.join(choices[:12])}{more}."

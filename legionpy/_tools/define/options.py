@@ -7,11 +7,11 @@ from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._tools.define import rules
-from legionpy._tools.define.callee import VARIADIC
+from legionpy._tools.define.callee import VARIADIC, ApprovalRule, Callee
 from legionpy._tools.define.masking import documentation_scrubber
-from legionpy._tools.define.names import suggestion
 from legionpy._tools.define.provenance import is_library
-from legionpy._tools.define.surface import ApprovalRule, Entry, Surface
+from legionpy._tools.define.surface import Surface
+from legionpy_sandbox.spelling import suggestion
 
 _NAMES = (str, list, tuple, set, frozenset)
 # Each option's types, and how to say them.
@@ -61,16 +61,10 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (*_NAMES, Mapping)) else []
 
 
-def original_name(entry: Entry) -> str | None:
-    """What an MCP server calls this function, if it came from one."""
-    imported = getattr(entry.callee.function, "__legionpy_imported__", None)
-    return None if imported is None else str(imported.definition["name"])
-
-
 def paths_of(surface: Surface) -> dict[str, str]:
     """Every name that an option may use, and the path that it stands for."""
-    paths = [*surface.entries, *(each.name for each in surface.classes.values())]
-    originals = {name: e.path for e in surface.functions if (name := original_name(e))}
+    paths = [*surface.callees, *(each.name for each in surface.classes.values())]
+    originals = {e.imported.definition["name"]: e.path for e in surface.functions if e.imported}
     return originals | {path: path for path in (*paths, *surface.constants)}
 
 
@@ -81,7 +75,7 @@ def narrow(surface: Surface, options: Mapping[str, Any], label: str) -> Surface:
     gone = {cls for cls, offered in surface.classes.items() if offered.name in excluded}
     marked = replace(
         surface,
-        entries={path: given.mark(entry) for path, entry in surface.entries.items()},
+        callees={path: given.mark(callee) for path, callee in surface.callees.items()},
         classes={cls: offered for cls, offered in surface.classes.items() if cls not in gone},
         constants={name: each for name, each in surface.constants.items() if name not in excluded},
         is_filtered=surface.is_filtered or "only" in options,
@@ -96,7 +90,7 @@ def narrow(surface: Surface, options: Mapping[str, Any], label: str) -> Surface:
 
 
 class _Options:
-    """One set of options, read for what it says about each entry."""
+    """One set of options, read for what it says about each callee."""
 
     def __init__(self, surface: Surface, options: Mapping[str, Any], label: str) -> None:
         self.surface = surface
@@ -120,7 +114,7 @@ class _Options:
             raise ConfigError(
                 f"{label}: `{option}` takes names as text, not {type(name).__name__}s."
             )
-        if name not in self.paths and any(entry.path == name for entry in self.surface.cut):
+        if name not in self.paths and any(callee.path == name for callee in self.surface.cut):
             raise ConfigError(
                 f"{label}: `{option}` names {name!r}, which the tool doesn't offer: an earlier "
                 "rule left it out. Name it where that rule is set, or not at all."
@@ -132,84 +126,84 @@ class _Options:
             )
         return self.paths[name]
 
-    def _names(self, option: str, entry: Entry) -> bool:
-        """Whether an option names this entry, or its class without singling out any member."""
-        names, owner = self.names[option], entry.path.partition(".")[0]
-        if entry.path in names:
+    def _names(self, option: str, callee: Callee) -> bool:
+        """Whether an option names this callee, or its class without singling out any member."""
+        names, owner = self.names[option], callee.path.partition(".")[0]
+        if callee.path in names:
             return True
         return owner in names and not any(name.startswith(f"{owner}.") for name in names)
 
-    def _restricts(self, option: str, entry: Entry) -> set[str]:
-        """The names by which an option reaches this entry: also those of what it inherits."""
-        paths = {entry.path, *entry.aliases}
-        owners = {path.partition(".")[0] for path in ([entry.path] if entry.is_passive else paths)}
+    def _restricts(self, option: str, callee: Callee) -> set[str]:
+        """The names by which an option reaches this callee: also those of what it inherits."""
+        paths = {callee.path, *callee.aliases}
+        owners = {
+            path.partition(".")[0] for path in ([callee.path] if callee.is_passive else paths)
+        }
         return self.names[option] & (paths | owners)
 
-    def _lists(self, entry: Entry) -> bool:
-        paths = {entry.path, *entry.aliases, entry.path.partition(".")[0]}
-        is_listed = any(self._names(key, entry) for key in ("only", "read_only", "idempotent"))
-        return is_listed or bool(paths & self.names["needs_approval"]) or self._singles_out(entry)
+    def _lists(self, callee: Callee) -> bool:
+        paths = {callee.path, *callee.aliases, callee.path.partition(".")[0]}
+        is_listed = any(self._names(key, callee) for key in ("only", "read_only", "idempotent"))
+        return is_listed or bool(paths & self.names["needs_approval"]) or self._singles_out(callee)
 
-    def _singles_out(self, entry: Entry) -> bool:
+    def _singles_out(self, callee: Callee) -> bool:
         keys = ("only", "read_only", "idempotent", "needs_approval")
-        paths = (entry.path, entry.partner) if entry.owner else ()
+        paths = (callee.path, callee.partner) if callee.owner else ()
         return any(path in self.names[key] for key in keys for path in paths)
 
-    def _demands_listing(self, entry: Entry) -> bool:
+    def _demands_listing(self, callee: Callee) -> bool:
         if self.approval and self.approval is not True:  # True leaves nothing to get round
             return True
-        excluded, cls = self.names["exclude"], entry.owner
+        excluded, cls = self.names["exclude"], callee.owner
         if not excluded or cls is None:
             return False
         # exclude=["Cart.clear"] alone means the rest of Cart. Not so for a library's class in
         # `handles`, where excluding delete() would leave adelete() and update().
-        prefix = f"{entry.path.partition('.')[0]}."
+        prefix = f"{callee.path.partition('.')[0]}."
         is_trimmed = any(name.startswith(prefix) for name in excluded | self.surface.excluded)
         is_known = self.surface.home.owns(cls) or not is_library(cls.__module__)
         return not (is_trimmed and is_known and all("." in name for name in excluded))
 
-    def keeps(self, entry: Entry) -> bool:
-        if "only" in self.options and not entry.is_passive:
-            is_chosen = self._names("only", entry) or entry.partner in self.names["only"]
-            return is_chosen and not entry.is_excluded
-        return rules.is_callable(entry, must_be_listed=self._demands_listing(entry))
+    def keeps(self, callee: Callee) -> bool:
+        if "only" in self.options and not callee.is_passive:
+            is_chosen = self._names("only", callee) or callee.partner in self.names["only"]
+            return is_chosen and not callee.is_excluded
+        return rules.is_callable(callee, must_be_listed=self._demands_listing(callee))
 
-    def mark(self, entry: Entry) -> Entry:
-        entry = replace(
-            entry,
-            approval_rules=(*entry.approval_rules, *self._approval_rules(entry)),
-            namesake_rules=(*entry.namesake_rules, *self._namesake_rules(entry)),
-            read_only=entry.read_only or self._names("read_only", entry),
-            idempotent=entry.idempotent or self._names("idempotent", entry),
-            is_listed=entry.is_listed or self._lists(entry),
-            is_named=entry.is_named or self._singles_out(entry),
-            is_excluded=bool(self._restricts("exclude", entry)),
+    def mark(self, callee: Callee) -> Callee:
+        callee = callee.ruled(
+            approval_rules=(*callee.approval_rules, *self._approval_rules(callee)),
+            namesake_rules=(*callee.namesake_rules, *self._namesake_rules(callee)),
+            read_only=callee.read_only or self._names("read_only", callee),
+            idempotent=callee.idempotent or self._names("idempotent", callee),
+            is_listed=callee.is_listed or self._lists(callee),
+            is_named=callee.is_named or self._singles_out(callee),
+            is_excluded=bool(self._restricts("exclude", callee)),
         )
         # True is about functions, and the methods that were listed with nothing else said of them.
-        is_plain = entry.is_listed and not (entry.idempotent or entry.approval_rules)
-        if entry.kind != "function" and not is_plain:
-            return entry
-        return replace(
-            entry,
-            read_only=entry.read_only or self.options.get("read_only") is True,
-            idempotent=entry.idempotent or self.options.get("idempotent") is True,
+        is_plain = callee.is_listed and not (callee.idempotent or callee.approval_rules)
+        if callee.kind != "function" and not is_plain:
+            return callee
+        return callee.ruled(
+            read_only=callee.read_only or self.options.get("read_only") is True,
+            idempotent=callee.idempotent or self.options.get("idempotent") is True,
         )
 
-    def _approval_rules(self, entry: Entry) -> list[ApprovalRule]:
-        names = self._restricts("needs_approval", entry)
-        if entry.is_passive and (entry.path not in names):
+    def _approval_rules(self, callee: Callee) -> list[ApprovalRule]:
+        names = self._restricts("needs_approval", callee)
+        if callee.is_passive and (callee.path not in names):
             return []
         if isinstance(self.approval, Mapping):
             return [_on_arguments(self.approval[name]) for name in sorted(names)]
         if callable(self.approval):
-            return [_on_any_name(self.approval, sorted({entry.path, *entry.aliases}))]
+            return [_on_any_name(self.approval, sorted({callee.path, *callee.aliases}))]
         return [_always] if names or self.approval is True else []
 
-    def _namesake_rules(self, entry: Entry) -> list[ApprovalRule]:
+    def _namesake_rules(self, callee: Callee) -> list[ApprovalRule]:
         if not isinstance(self.approval, Mapping):
-            return self._approval_rules(entry)
+            return self._approval_rules(callee)
         # A test of the function's arguments can't judge a method's, so a person does.
-        names = self._restricts("needs_approval", entry)
+        names = self._restricts("needs_approval", callee)
         return [_always] if any(self.approval[name] for name in names) else []
 
 
@@ -226,33 +220,32 @@ def _on_any_name(predicate: Callable[[str, Any], object], names: list[str]) -> A
 
 
 def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: str) -> Surface:
-    active = [entry for entry in surface.entries.values() if not entry.is_passive]
+    active = [callee for callee in surface.callees.values() if not callee.is_passive]
     added: dict[str, dict[str, Any]] = {}
     for name, value in values.items():
-        if any(name in entry.reserved for entry in active):
+        if any(name in callee.reserved for callee in active):
             raise ConfigError(f"{label}: {name!r} is bound already, and can't be bound again.")
-        takers = [entry for entry in active if _declares(entry, name)]
+        takers = [callee for callee in active if _declares(callee, name)]
         # Through **kwargs only where every function takes it, or a misspelt name would pass.
         functions = surface.functions
-        if all(_declares(entry, name) or _takes_any(entry) for entry in functions):
+        if all(_declares(callee, name) or _takes_any(callee) for callee in functions):
             takers += functions
-        if not takers and not any(_declares(entry, name) for entry in before.functions):
-            known = (key for entry in active for key in entry.callee.signature.parameters)
+        if not takers and not any(_declares(callee, name) for callee in before.functions):
+            known = (key for callee in active for key in callee.signature.parameters)
             raise ConfigError(
                 f"{label}: `bind` names {name!r}, which no function takes. "
                 + suggestion(str(name), known)
             )
-        for entry in takers:
-            added.setdefault(entry.path, {})[name] = value
-    entries = {
-        path: replace(
-            entry,
-            bound={**entry.bound, **added.get(path, {})},
-            reserved=entry.reserved if entry.is_passive else entry.reserved.union(values),
+        for callee in takers:
+            added.setdefault(callee.path, {})[name] = value
+    callees = {
+        path: callee.ruled(
+            bound={**callee.bound, **added.get(path, {})},
+            reserved=callee.reserved if callee.is_passive else callee.reserved.union(values),
         )
-        for path, entry in surface.entries.items()
+        for path, callee in surface.callees.items()
         # An object often keeps what it was made with under the same name.
-        if not (entry.kind == "property" and entry.name in values)
+        if not (callee.kind == "property" and callee.name in values)
     }
     scrub = documentation_scrubber(values.values())
 
@@ -264,14 +257,14 @@ def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: s
         cls: each if each.kind == "enum" else replace(each, constants=readable(each.constants))
         for cls, each in surface.classes.items()
     }
-    return replace(surface, entries=entries, classes=classes, constants=readable(surface.constants))
+    return replace(surface, callees=callees, classes=classes, constants=readable(surface.constants))
 
 
-def _declares(entry: Entry, name: str) -> bool:
-    parameter = entry.callee.signature.parameters.get(name)
+def _declares(callee: Callee, name: str) -> bool:
+    parameter = callee.signature.parameters.get(name)
     return parameter is not None and parameter.kind not in VARIADIC
 
 
-def _takes_any(entry: Entry) -> bool:
-    parameters = entry.callee.signature.parameters.values()
+def _takes_any(callee: Callee) -> bool:
+    parameters = callee.signature.parameters.values()
     return any(each.kind is Parameter.VAR_KEYWORD for each in parameters)

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from legionpy._tools.define import syntax
 from legionpy._tools.define.callee import resolve
 from legionpy._tools.define.masking import holds_secret, is_secret_name
+from legionpy_sandbox import wire
 
 ClassKind = Literal["record", "handle", "enum", "exception"]
 
@@ -118,3 +119,12 @@ def is_frozen(cls: Any) -> bool:
     if is_model(cls):
         return bool(cls.model_config.get("frozen"))
     return not dataclasses.is_dataclass(cls) or cls.__dataclass_params__.frozen  # type: ignore[union-attr]
+
+
+def enum_value(member: Any) -> Any:
+    """A member's value, or its name where the value isn't plain data or is a credential."""
+    try:
+        wire.encode(member.value)
+    except wire.WireError:
+        return member.name
+    return member.name if holds_secret(member.name or "", member.value) else member.value

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from legionpy._tools.define import records
-from legionpy._tools.define.callee import EMPTY
+from legionpy._tools.define.callee import EMPTY, ApprovalRule, Callee
 from legionpy._tools.define.discovery import (
     acting_constructors,
     classes_in,
@@ -17,54 +17,54 @@ from legionpy._tools.define.discovery import (
     returned_classes,
 )
 from legionpy._tools.define.provenance import imported_by
-from legionpy._tools.define.surface import ApprovalRule, Entry, Surface
+from legionpy._tools.define.surface import Surface
 
 
-def is_callable(entry: Entry, *, must_be_listed: bool) -> bool:
-    if entry.is_excluded:
+def is_callable(callee: Callee, *, must_be_listed: bool) -> bool:
+    if callee.is_excluded:
         return False
-    return entry.kind == "function" or entry.is_passive or entry.is_listed or not must_be_listed
+    return callee.kind == "function" or callee.is_passive or callee.is_listed or not must_be_listed
 
 
-def keeping(surface: Surface, is_kept: Callable[[Entry], bool]) -> Surface:
+def keeping(surface: Surface, is_kept: Callable[[Callee], bool]) -> Surface:
     """Every cut is made here, so that what was cut is remembered."""
-    kept = {path: entry for path, entry in surface.entries.items() if is_kept(entry)}
-    if len(kept) == len(surface.entries):
+    kept = {path: callee for path, callee in surface.callees.items() if is_kept(callee)}
+    if len(kept) == len(surface.callees):
         return surface
     # A record that acts when it is made was let through for a function that may now be gone.
-    for entry in acting_constructors(kept.values()):
-        if not entry.is_listed:
-            del kept[entry.path]
-    for path, entry in surface.entries.items():
-        if entry.partner in surface.entries and entry.partner not in kept:
+    for callee in acting_constructors(kept.values()):
+        if not callee.is_listed:
+            del kept[callee.path]
+    for path, callee in surface.callees.items():
+        if callee.partner in surface.callees and callee.partner not in kept:
             kept.pop(path, None)
-    cut = [entry for path, entry in surface.entries.items() if path not in kept]
-    return replace(surface, entries=kept, cut=(*surface.cut, *cut), is_filtered=True)
+    cut = [callee for path, callee in surface.callees.items() if path not in kept]
+    return replace(surface, callees=kept, cut=(*surface.cut, *cut), is_filtered=True)
 
 
 def read_only(surface: Surface) -> Surface:
-    def is_kept(entry: Entry) -> bool:
-        return entry.read_only or (entry.name == "__exit__" and entry.partner in surface.entries)
+    def is_kept(callee: Callee) -> bool:
+        return callee.read_only or (callee.name == "__exit__" and callee.partner in surface.callees)
 
     return replace(keeping(surface, is_kept), is_filtered=True, is_guarded=True)
 
 
 def switched_off(surface: Surface) -> Surface:
     """To exclude a whole tool is to exclude each of its functions."""
-    cut = [replace(entry, is_excluded=True) for entry in surface.functions]
-    members = {path: entry for path, entry in surface.entries.items() if entry.owner}
-    return replace(surface, entries=members, cut=(*surface.cut, *cut), is_guarded=True)
+    cut = [callee.ruled(is_excluded=True) for callee in surface.functions]
+    members = {path: callee for path, callee in surface.callees.items() if callee.owner}
+    return replace(surface, callees=members, cut=(*surface.cut, *cut), is_guarded=True)
 
 
 def withdrawn(surface: Surface) -> Surface:
     """A tool that was dropped, as extra modules must see it: with nothing left to call."""
-    return replace(keeping(surface, lambda entry: entry.is_passive), is_guarded=True)
+    return replace(keeping(surface, lambda callee: callee.is_passive), is_guarded=True)
 
 
 def within(surface: Surface) -> Surface:
     """Extends a tool's rules about its functions to the methods that stand for them."""
     guard = Guard(surface)
-    return _bound_by(surface, lambda entry: guard.namesakes(entry) if entry.owner else ())
+    return _bound_by(surface, lambda callee: guard.namesakes(callee) if callee.owner else ())
 
 
 def beside(surface: Surface, guards: Collection["Guard"]) -> Surface:
@@ -74,7 +74,8 @@ def beside(surface: Surface, guards: Collection["Guard"]) -> Surface:
     """
     others = [guard for guard in guards if guard.surface is not surface]
     return _bound_by(
-        surface, lambda entry: (v for each in others if entry.owner for v in each.verdicts(entry))
+        surface,
+        lambda callee: (v for each in others if callee.owner for v in each.verdicts(callee)),
     )
 
 
@@ -82,7 +83,9 @@ def as_extra(surface: Surface, guards: Collection["Guard"], owners: Collection[S
     """An extra module has no rules of its own. It has those of the tools that bring it."""
     bound = _bound_by(
         surface,
-        lambda entry: (v for each in guards for v in each.verdicts(entry, each.surface in owners)),
+        lambda callee: (
+            v for each in guards for v in each.verdicts(callee, each.surface in owners)
+        ),
     )
     return replace(bound, is_guarded=True) if any(each.is_guarded for each in owners) else bound
 
@@ -91,22 +94,22 @@ def guards_of(surfaces: Iterable[Surface]) -> list["Guard"]:
     return [Guard(surface) for surface in surfaces if surface.is_guarded]
 
 
-Verdict = ApprovalRule | None  # a further rule for an entry, or None if it can't be called
+Verdict = ApprovalRule | None  # a further rule for a callee, or None if it can't be called
 
 
-def _bound_by(surface: Surface, verdicts: Callable[[Entry], Iterable[Verdict]]) -> Surface:
+def _bound_by(surface: Surface, verdicts: Callable[[Callee], Iterable[Verdict]]) -> Surface:
     changed, refused = {}, set()
-    for path, entry in surface.entries.items():
-        found = [] if entry.is_named else list(verdicts(entry))
-        rules = tuple(dict.fromkeys((*entry.approval_rules, *filter(None, found))))
+    for path, callee in surface.callees.items():
+        found = [] if callee.is_named else list(verdicts(callee))
+        rules = tuple(dict.fromkeys((*callee.approval_rules, *filter(None, found))))
         if None in found:
             refused.add(path)
-        elif rules != entry.approval_rules:
-            changed[path] = replace(entry, approval_rules=rules)
+        elif rules != callee.approval_rules:
+            changed[path] = callee.ruled(approval_rules=rules)
     if not (changed or refused):
         return surface
-    surface = replace(surface, entries={**surface.entries, **changed}, is_guarded=True)
-    return keeping(surface, lambda entry: entry.path not in refused)
+    surface = replace(surface, callees={**surface.callees, **changed}, is_guarded=True)
+    return keeping(surface, lambda callee: callee.path not in refused)
 
 
 class Guard:
@@ -114,50 +117,50 @@ class Guard:
 
     def __init__(self, surface: Surface) -> None:
         self.surface = surface
-        self._by_name: dict[str, list[Entry]] = {}
-        self._by_code: dict[int, list[Entry]] = {}
-        for entry in (*surface.entries.values(), *surface.cut):
-            self._by_name.setdefault(_member_name(entry), []).append(entry)
-            self._by_code.setdefault(id(entry.callee.inner), []).append(entry)
+        self._by_name: dict[str, list[Callee]] = {}
+        self._by_code: dict[int, list[Callee]] = {}
+        for callee in (*surface.callees.values(), *surface.cut):
+            self._by_name.setdefault(_member_name(callee), []).append(callee)
+            self._by_code.setdefault(id(callee.inner), []).append(callee)
 
-    def verdicts(self, entry: Entry, is_its_extra: bool = False) -> Iterator[Verdict]:
-        """What it has to say about an entry of another tool."""
-        cls, twins = entry.owner, self._twins(entry)
+    def verdicts(self, callee: Callee, is_its_extra: bool = False) -> Iterator[Verdict]:
+        """What it has to say about a callee of another tool."""
+        cls, twins = callee.owner, self._twins(callee)
         for twin in twins:
             # Excluding a whole class only leaves it unlisted: another tool may be there for it.
             bases = twin.owner.__mro__ if twin.owner else ()
             if twin.is_excluded and self.surface.excluded_classes.isdisjoint(bases):
                 yield None
             yield from twin.approval_rules if twin.is_listed else ()
-        if entry.is_passive:
+        if callee.is_passive:
             return
         is_reached = is_its_extra or cls is None or any(_related(cls, c) for c in self._handed_out)
         if is_reached or any(twin.kind == "function" or twin.is_excluded for twin in twins):
-            kept = [twin for twin in twins if self.surface.entries.get(twin.path) is twin]
+            kept = [twin for twin in twins if self.surface.callees.get(twin.path) is twin]
             yield from (rule for twin in kept for rule in twin.approval_rules)
             is_left_out = len(kept) < len(twins) or (cls is not None and not twins)
-            if is_left_out and not entry.is_listed:
+            if is_left_out and not callee.is_listed:
                 yield None
         if is_its_extra or (cls and (is_reached or cls.__module__ in self._modules)):
-            yield from self.namesakes(entry)
+            yield from self.namesakes(callee)
 
-    def namesakes(self, entry: Entry) -> Iterator[Verdict]:
+    def namesakes(self, callee: Callee) -> Iterator[Verdict]:
         """The rules of the functions that have this one's name, or its code."""
-        if entry.is_passive:
+        if callee.is_passive:
             return
-        names = {path.rpartition(".")[2] for path in (entry.path, *entry.aliases)}
+        names = {path.rpartition(".")[2] for path in (callee.path, *callee.aliases)}
         alike = [other for name in sorted(names) for other in self._by_name.get(name, ())]
-        for other in (*alike, *self._by_code.get(id(entry.callee.inner), ())):
+        for other in (*alike, *self._by_code.get(id(callee.inner), ())):
             if other.kind == "function":
                 yield from [None] if other.is_excluded else other.namesake_rules
 
-    def _twins(self, entry: Entry) -> list[Entry]:
+    def _twins(self, callee: Callee) -> list[Callee]:
         """The same code, or the same member of a class above or below its own."""
-        cls = entry.owner
-        same_code = self._by_code.get(id(entry.callee.inner), ())
+        cls = callee.owner
+        same_code = self._by_code.get(id(callee.inner), ())
         # Two classes that inherit one method are ruled apart.
         twins = [other for other in same_code if cls is None or other.owner is None]
-        same_name = self._by_name.get(_member_name(entry), ())
+        same_name = self._by_name.get(_member_name(callee), ())
         return twins + [e for e in same_name if cls and e.owner and _related(cls, e.owner)]
 
     @cached_property
@@ -168,14 +171,14 @@ class Guard:
             *surface.handles,
             *(c for c, each in surface.classes.items() if each.is_exported),
         ]
-        pending += (cls for entry in surface.functions for cls in _results(entry))
+        pending += (cls for callee in surface.functions for cls in _results(callee))
         found: set[type] = set()
         while pending:
             cls = pending.pop()
             is_record = records.kind_of(cls) == "record"
             if cls not in found and (is_record or cls in surface.classes):
                 found.add(cls)
-                pending += (each for entry in surface.members(cls) for each in _results(entry))
+                pending += (each for callee in surface.members(cls) for each in _results(callee))
                 hints = records.field_hints(cls).values() if is_record else ()
                 pending += (each for hint in hints for each in classes_in(hint))
         return found
@@ -185,14 +188,14 @@ class Guard:
         return imported_by(self.surface.home.module)
 
 
-def _member_name(entry: Entry) -> str:
-    return "__init__" if entry.kind == "constructor" else entry.name
+def _member_name(callee: Callee) -> str:
+    return "__init__" if callee.kind == "constructor" else callee.name
 
 
 def _related(one: type, other: type) -> bool:
     return one in other.__mro__ or other in one.__mro__
 
 
-def _results(entry: Entry) -> list[type]:
-    is_annotated = entry.callee.signature.return_annotation is not EMPTY
-    return returned_classes(entry.callee) if is_annotated else mentioned_classes(entry.callee)
+def _results(callee: Callee) -> list[type]:
+    is_annotated = callee.signature.return_annotation is not EMPTY
+    return returned_classes(callee) if is_annotated else mentioned_classes(callee)

@@ -1,51 +1,16 @@
 """What a tool offers, as data. Discovery makes one, and each set of options narrows it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.provenance import Home
 from legionpy._tools.define.records import ClassKind
 
-ApprovalRule = Callable[[dict[str, Any]], object]
-
 COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
 OPERATORS = COMPARISONS | {"__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__truediv__"}
-_PARTNERS = {"__enter__": "__exit__", "__exit__": "__enter__"}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Entry:
-    """Something that runs in the host when a snippet asks."""
-
-    path: str  # "orders", "Cart" or "Cart.add"
-    kind: Literal["function", "constructor", "method", "static", "property"]
-    callee: Callee
-    owner: type | None = None
-    # Other paths to the same code. A rule on any of them holds for this one too.
-    aliases: frozenset[str] = frozenset()
-    bound: Mapping[str, Any] = field(default_factory=dict)
-    reserved: frozenset[str] = frozenset()  # bound somewhere in the tool, so never the model's
-    approval_rules: tuple[ApprovalRule, ...] = ()
-    namesake_rules: tuple[ApprovalRule, ...] = ()  # for a method that has this function's name
-    read_only: bool = False
-    idempotent: bool = False
-    is_passive: bool = False  # it only builds or reads data, so no filter needs to list it
-    is_listed: bool = False  # an option names it, or its class
-    is_named: bool = False  # an option names this very member
-    is_excluded: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.path.rpartition(".")[2]
-
-    @property
-    def partner(self) -> str | None:
-        """The path of the other half of a `with`."""
-        owner, _, name = self.path.rpartition(".")
-        return f"{owner}.{_PARTNERS[name]}" if name in _PARTNERS else None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,19 +25,19 @@ class OfferedClass:
 @dataclass(frozen=True, eq=False, repr=False)
 class Surface:
     home: Home
-    entries: Mapping[str, Entry]
+    callees: Mapping[str, Callee]
     classes: Mapping[type, OfferedClass]
     constants: Mapping[str, Any]
     handles: frozenset[type] = frozenset()  # the option of that name
     is_filtered: bool = False
     excluded: frozenset[str] = frozenset()
     is_guarded: bool = False  # by `only`, `exclude`, an approval rule or a read-only set
-    cut: tuple[Entry, ...] = ()  # what the rules took out of `entries`
+    cut: tuple[Callee, ...] = ()  # what the rules took out of `callees`
     excluded_classes: frozenset[type] = frozenset()
 
     @cached_property
-    def functions(self) -> list[Entry]:
-        return [entry for entry in self.entries.values() if entry.kind == "function"]
+    def functions(self) -> list[Callee]:
+        return [callee for callee in self.callees.values() if callee.kind == "function"]
 
     @cached_property
     def handle_classes(self) -> frozenset[type]:
@@ -80,17 +45,17 @@ class Surface:
 
     @cached_property
     def bound_values(self) -> list[Any]:
-        values = (value for entry in self.entries.values() for value in entry.bound.values())
+        values = (value for callee in self.callees.values() for value in callee.bound.values())
         return list({id(value): value for value in values}.values())
 
     @cached_property
-    def _members(self) -> dict[type | None, list[Entry]]:
-        members: dict[type | None, list[Entry]] = {}
-        for entry in self.entries.values():
-            members.setdefault(entry.owner, []).append(entry)
+    def _members(self) -> dict[type | None, list[Callee]]:
+        members: dict[type | None, list[Callee]] = {}
+        for callee in self.callees.values():
+            members.setdefault(callee.owner, []).append(callee)
         return members
 
-    def members(self, cls: type) -> list[Entry]:
+    def members(self, cls: type | None) -> list[Callee]:
         return self._members.get(cls, [])
 
     def nearest(self, cls: type) -> OfferedClass | None:

@@ -1,135 +1,76 @@
-"""Turning whatever a user passes as a tool into a ToolDefinition."""
+"""Turning whatever a user passes as a tool into a DefinedTool."""
 
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Mapping
 from dataclasses import replace
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, TypeVar
 
 from legionpy._base.errors import ConfigError
 from legionpy._tools.define import frameworks
-from legionpy._tools.define.base import HOOKS, Component, Tool, is_method
-from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import discover, is_function
+from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.options import OPTIONS, checked, listed, narrow
-from legionpy._tools.define.provenance import is_library, is_shell_like
+from legionpy._tools.define.provenance import is_shell_like
 from legionpy._tools.define.surface import Surface
 from legionpy._tools.define.syntax import locate
 
-Names = str | Iterable[str]
+T = TypeVar("T", bound=DefinedTool)
 _ACCEPTED = "a module, a function, a Tool subclass or an object with methods"
 
 
-def tool(
-    target: Any,
-    *,
-    name: str | None = None,
-    description: str | Callable[..., str] | None = None,
-    summary: str | Callable[..., str] | None = None,
-    only: Names | None = None,
-    exclude: Names | None = None,
-    bind: Mapping[str, Any] | None = None,
-    needs_approval: Names
-    | bool
-    | Callable[[str, dict[str, Any]], bool]
-    | Mapping[str, Callable[[dict[str, Any]], bool] | bool]
-    | None = None,
-    read_only: Names | bool | None = None,
-    idempotent: Names | bool | None = None,
-    extra_allowed_modules: str | Iterable[str | ModuleType] | None = None,
-    mcp: bool | None = None,
-    threads: bool | None = None,
-    handles: Iterable[type] | None = None,
-    show: Literal["source", "signatures"] | None = None,
-) -> ToolDefinition:
-    """Makes a tool of a module, a function, a Tool subclass or any object with methods.
-
-    Given a tool that is already wrapped, it returns a narrower one. Options name functions as
-    "refund" and methods as "Cart.add"; a name that matches nothing is an error.
-
-    Args:
-        name: What snippets call it.
-        description: What the model reads in place of the source. A function may take `sandbox`.
-        summary: Its line in a list of tools.
-        only: Offer these and nothing else.
-        exclude: Offer everything but these.
-        bind: Values for parameters that the model neither sees nor sets.
-        needs_approval: Names, True for all, a predicate `(name, arguments)`, or a dict from
-            names to predicates `(arguments)`.
-        read_only: What changes nothing: names, or True for all functions.
-        idempotent: What is safe to repeat: names, or True for all functions.
-        extra_allowed_modules: Modules that snippets may use while this tool is on offer.
-        mcp: False leaves the tool out when an agent is served over MCP.
-        threads: False keeps its calls off the thread pool.
-        handles: Further classes whose instances stay in the host. Under `only`, `exclude` or an
-            approval rule their methods must be listed, as any others must.
-        show: "signatures" shows signatures and docstrings instead of the source.
-    """
-    options = {key: value for key, value in locals().items() if key in OPTIONS}
-    target = _single(target)
-    if isinstance(target, ToolDefinition):
-        options = checked(options, f"tool({target.name})")
-        _refuse_widening(target, options)
-        return _refine(target, options)
-    return _define(_instance(target), options)
-
-
-def definitions(items: Any) -> Iterator[ToolDefinition]:
-    """The tools in a `tools=` argument, which may hold lists and sets of them."""
-    from legionpy._tools.define.toolset import ToolSet
-
-    items = _stood_for(items)
-    if isinstance(items, list | tuple | set | frozenset | Iterator | ValuesView | ToolSet):
-        for item in items:
-            yield from definitions(item)
-    elif isinstance(items, ToolDefinition):
-        yield items
-    elif isinstance(items, ModuleType) and is_library(items.__name__):
-        name = items.__name__
-        _refuse_shell(name, {})
+def wrap(kind: type[T], target: Any, options: Mapping[str, Any]) -> T:
+    own, hidden = _own_options(target)
+    default_name = _default_name(target)
+    own = checked(own, default_name)
+    options = checked(options, f"tool({default_name})")
+    name = options.get("name", own.get("name", default_name))
+    if not is_function(target):
+        holder = target.__name__ if isinstance(target, ModuleType) else type(target).__module__
+        refuse_shell(holder, options)
+    if isinstance(target, ModuleType):
+        _refuse_decorated(target)
+    handles = (*own.get("handles", ()), *options.get("handles", ()))
+    for cls in filter(frameworks.is_frameworks_own, handles):
+        raise frameworks.refusal(cls)
+    surface = discover(target, name, handles, hidden)
+    _report_frameworks(target, surface)
+    if not (surface.callees or surface.classes or surface.constants):
         raise ConfigError(
-            f"{name} is a third-party module, and as a tool it would run with this process's "
-            f'rights. Register it with tool({name}) or tool({name}, only=["..."]), or with '
-            f'extra_source_modules = ["{name}"] in legionpy.toml. To run it inside the sandbox '
-            f'instead, pass allow=["{name}"].'
+            f"{default_name} offers nothing. A tool offers the public functions or methods that "
+            "are defined in it; to offer one that a module imports, list it in its __all__."
         )
-    else:
-        yield tool(items)
+    definition = kind(name, target, surface, hidden=frozenset(hidden))
+    definition = _refine(_refine(definition, own | {"name": name}), options)
+    _require_something_to_read(definition, insists=(own | options).get("show") == "source")
+    return definition
 
 
-def component_tools(component: Component) -> list[ToolDefinition]:
+def rewrap(wrapped: T, options: Mapping[str, Any]) -> T:
+    """A narrower form of a tool."""
+    options = checked(options, f"tool({wrapped.name})")
+    widening = [key for key in ("handles", "extra_allowed_modules") if options.get(key)]
+    widening += [key for key in ("mcp", "threads") if options.get(key, 0) > getattr(wrapped, key)]
+    if options.get("show") == "source" and wrapped.show != "source":
+        widening.append("show")
+    if widening:
+        raise ConfigError(
+            f"tool({wrapped.name}): `{widening[0]}` would widen a tool that is already wrapped. "
+            "Set it where the tool is first wrapped."
+        )
+    return _refine(wrapped, options)
+
+
+def has_methods(component: ComponentBase) -> bool:
     """A component may be there for its prompt alone."""
     _, hidden = _own_options(component)
-    name = type(component).__name__
-    if not discover(component, name, hidden=hidden).entries:
-        return []
-    return [_define(component, {})]
+    return bool(discover(component, type(component).__name__, hidden=hidden).callees)
 
 
-def _stood_for(target: Any) -> Any:
-    while not isinstance(target, type) and (
-        inspect.getattr_static(target, "__legionpy_tool__", None) is not None
-    ):
-        target = target.__legionpy_tool__()
-    return target
-
-
-def _single(target: Any) -> Any:
-    from legionpy._tools.define.toolset import ToolSet
-
-    target = _stood_for(target)
-    if not isinstance(target, ToolSet):
-        return target
-    if len(target) != 1:
-        raise ConfigError(
-            f"tool() takes one tool, and this set has {len(target)}. Pick one with .get(name)."
-        )
-    return next(iter(target))
-
-
-def _instance(target: Any) -> Any:
+def instance_of(target: Any) -> Any:
     if isinstance(target, str):
         raise ConfigError(
             f"A tool is {_ACCEPTED}, not text. Import the module and pass it: tools=[shop]."
@@ -145,7 +86,7 @@ def _instance(target: Any) -> Any:
     if frameworks.framework_of(target):
         raise frameworks.refusal(target)
     advice = f"Pass an instance: tools=[{target.__name__}(...)]."
-    if not issubclass(target, Tool):
+    if not issubclass(target, ToolBase):
         raise ConfigError(f"{target.__name__} is a class, but not a subclass of Tool. {advice}")
     try:
         inspect.signature(target).bind()
@@ -156,11 +97,12 @@ def _instance(target: Any) -> Any:
 
 def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
     """The options that a Tool sets on itself, and the attributes that are thereby taken."""
-    hidden = {"prompt", "tools"} if isinstance(target, Component) else set()
+    hidden = {"prompt", "tools"} if isinstance(target, ComponentBase) else set()
+    defaults = [vars(base) for base in type(target).__mro__ if is_built_in(base)]
     options = {}
-    for key in OPTIONS if isinstance(target, Tool) else ():
+    for key in OPTIONS if isinstance(target, ToolBase) else ():
         attribute = inspect.getattr_static(target, key, None)
-        if attribute is None or attribute is vars(Tool).get(key):
+        if attribute is None or any(attribute is each.get(key) for each in defaults):
             continue
         if is_method(attribute) and key not in HOOKS:
             continue  # a method such as show() is the tool's own
@@ -171,36 +113,9 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
     return options, hidden
 
 
-def _define(target: Any, options: dict[str, Any]) -> ToolDefinition:
-    own, hidden = _own_options(target)
-    default_name = _default_name(target)
-    own = checked(own, default_name)
-    options = checked(options, f"tool({default_name})")
-    name = options.get("name", own.get("name", default_name))
-    if not is_function(target):
-        holder = target.__name__ if isinstance(target, ModuleType) else type(target).__module__
-        _refuse_shell(holder, options)
-    if isinstance(target, ModuleType):
-        _refuse_decorated(target)
-    handles = (*own.get("handles", ()), *options.get("handles", ()))
-    for cls in filter(frameworks.is_frameworks_own, handles):
-        raise frameworks.refusal(cls)
-    surface = discover(target, name, handles, hidden)
-    _report_frameworks(target, surface)
-    if not (surface.entries or surface.classes or surface.constants):
-        raise ConfigError(
-            f"{default_name} offers nothing. A tool offers the public functions or methods that "
-            "are defined in it; to offer one that a module imports, list it in its __all__."
-        )
-    definition = ToolDefinition(name, target, surface, hidden=frozenset(hidden))
-    definition = _refine(_refine(definition, own | {"name": name}), options)
-    _require_something_to_read(definition, insists=(own | options).get("show") == "source")
-    return definition
-
-
 def _report_frameworks(target: Any, surface: Surface) -> None:
     """Says which tools of other frameworks were passed over: as an error, if they were all."""
-    is_idle = all(entry.is_passive for entry in surface.entries.values())
+    is_idle = all(callee.is_passive for callee in surface.callees.values())
     if is_idle and frameworks.framework_of(type(target)):
         raise frameworks.refusal(target)
     if not isinstance(target, ModuleType) or surface.home.is_library:
@@ -213,19 +128,19 @@ def _report_frameworks(target: Any, surface: Surface) -> None:
         else:
             is_meant = name in exported
         if is_meant and frameworks.framework_of(value if is_class else type(value)):
-            entry = surface.entries.get(name)
+            callee = surface.callees.get(name)
             error = frameworks.refusal(value, f"{target.__name__}.{name}")
             if is_idle:
                 raise error
-            if entry is None or entry.is_passive:
+            if callee is None or callee.is_passive:
                 logging.getLogger("legionpy").warning("Left out: %s", error)
 
 
-def _require_something_to_read(definition: ToolDefinition, *, insists: bool) -> None:
+def _require_something_to_read(definition: DefinedTool, *, insists: bool) -> None:
     """Without source there are signatures and docstrings, but those can be missing too."""
     if definition.written_description is not None:
         return
-    name, callees = definition.name, [entry.callee for entry in definition.surface.functions]
+    name, callees = definition.name, definition.surface.functions
     fix = f'tool({name}, description="...")'
     if insists and callees and not any(locate(each.inner) for each in callees):
         raise ConfigError(
@@ -241,7 +156,7 @@ def _require_something_to_read(definition: ToolDefinition, *, insists: bool) -> 
 
 def _refuse_decorated(module: ModuleType) -> None:
     for name, value in vars(module).items():
-        is_wrapped = isinstance(value, ToolDefinition) and value.is_function
+        is_wrapped = isinstance(value, DefinedTool) and value.is_function
         if (
             is_wrapped
             and getattr(value.target, "__globals__", None) is vars(module)
@@ -263,7 +178,7 @@ def _default_name(target: Any) -> str:
     return type(target).__name__
 
 
-def _refuse_shell(module_name: str, options: Mapping[str, Any]) -> None:
+def refuse_shell(module_name: str, options: Mapping[str, Any]) -> None:
     if is_shell_like(module_name) and "only" not in options:
         raise ConfigError(
             f"{module_name} as a whole amounts to a shell: a tool runs outside the sandbox, with "
@@ -271,19 +186,7 @@ def _refuse_shell(module_name: str, options: Mapping[str, Any]) -> None:
         )
 
 
-def _refuse_widening(wrapped: ToolDefinition, options: Mapping[str, Any]) -> None:
-    widening = [key for key in ("handles", "extra_allowed_modules") if options.get(key)]
-    widening += [key for key in ("mcp", "threads") if options.get(key, 0) > getattr(wrapped, key)]
-    if options.get("show") == "source" and wrapped.show != "source":
-        widening.append("show")
-    if widening:
-        raise ConfigError(
-            f"tool({wrapped.name}): `{widening[0]}` would widen a tool that is already wrapped. "
-            "Set it where the tool is first wrapped."
-        )
-
-
-def _refine(definition: ToolDefinition, options: Mapping[str, Any]) -> ToolDefinition:
+def _refine(definition: T, options: Mapping[str, Any]) -> T:
     name = options.get("name", definition.name)
     if not is_legal(name):
         raise ConfigError(

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from legionpy._tools.call.operation import Operation
-from legionpy._tools.define.base import SandboxInfo
-from legionpy._tools.define.definition import ToolDefinition
 from legionpy._tools.define.options import paths_of
 from legionpy._tools.define.prose import fenced, first_sentence
-from legionpy._tools.describe import HOW_TO_READ, reference
+from legionpy._tools.describe import HOW_TO_READ as HOW_TO_READ
+from legionpy._tools.describe import stubs
 from legionpy._tools.describe.search import Index
+from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 
 _MATCHES = 5
 
@@ -57,7 +57,7 @@ class Manual:
             tool, path = found
             if path is None:
                 return self._page(tool)
-            return f"### {tool.name}.{path}\n{fenced(reference.member(tool, path))}"
+            return f"### {tool.name}.{path}\n{fenced(tool.reference_to(path))}"
         return self._search(topic)
 
     def _named(self, topic: str) -> tuple[ToolDefinition, str | None] | None:
@@ -78,12 +78,12 @@ class Manual:
         operations: list[Operation] = []
         for tool in self._tools.values():
             # A filter leaves the attributes of every class, though few can still be met.
-            owners = {None, *(offered.cls for offered in reference.shown_classes(tool))}
+            owners = {None, *(offered.cls for offered in stubs.shown_classes(tool))}
             operations += (
                 each
                 for each in tool.operations.values()
-                if not each.entry.name.startswith("_")
-                and (each.entry.owner in owners or not each.entry.is_passive)
+                if not each.callee.name.startswith("_")
+                and (each.callee.owner in owners or not each.callee.is_passive)
             )
         return Index({each: _searched_text(each) for each in operations})
 
@@ -106,7 +106,7 @@ def _searched_text(operation: Operation) -> tuple[str, str, str]:
     title = operation.imported.title if operation.imported else ""
     written = tool.written_description if isinstance(tool.written_description, str) else ""
     return (
-        tool.name if tool.is_function else operation.entry.path,
+        tool.name if tool.is_function else operation.callee.path,
         f"{title} {first_sentence(operation.doc)}",
         f"{tool.name} {first_sentence(tool.doc)} {operation.signature} {operation.doc} {written}",
     )
@@ -116,7 +116,7 @@ def _usage(tool: ToolDefinition) -> str:
     """Says how to call it where its source would suggest otherwise."""
     if tool.is_module or tool.is_function:
         return ""
-    first = next((entry.name for entry in tool.surface.functions), None)
+    first = next((callee.name for callee in tool.surface.functions), None)
     return f"Call its methods directly, as in {tool.name}.{first}(...)." if first else ""
 
 

@@ -4,19 +4,20 @@ import copy
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from inspect import Parameter
 from typing import Any
 
 from legionpy._base.errors import ConfigError
+from legionpy._models.protocol import ToolSchema
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.validation import adapter
-from legionpy._tools.define.base import SandboxInfo
 from legionpy._tools.define.callee import is_required
-from legionpy._tools.define.definition import ToolDefinition
 from legionpy._tools.define.masking import mask_credentials
-from legionpy._tools.define.names import distinct, suggestion
+from legionpy._tools.define.names import distinct
+from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
+from legionpy_sandbox.spelling import suggestion
 
 _FORMATS = {
     "mcp": "mcp",
@@ -39,8 +40,7 @@ def json_operations(
         if operation.imported
         else operation.name.replace(".", "_")
         for tool in tools
-        for operation in tool.operations.values()
-        if operation.entry.kind == "function"
+        for operation in tool.operations_of(None)
     }
     counts = Counter(wanted.values())
     for operation, name in wanted.items():
@@ -55,8 +55,17 @@ def json_operations(
     return {names[operation]: operation for operation in wanted}
 
 
-def describe(operation: Operation, info: SandboxInfo) -> str:
-    tool = operation.tool
+def tool_schemas(
+    tools: Iterable[ToolDefinition], operations: Mapping[str, Operation], info: SandboxInfo
+) -> list[ToolSchema]:
+    by_name = {tool.name: tool for tool in tools}
+    return [
+        ToolSchema(name, _description(by_name[each.tool.name], each, info), parameters_schema(each))
+        for name, each in operations.items()
+    ]
+
+
+def _description(tool: ToolDefinition, operation: Operation, info: SandboxInfo) -> str:
     if tool.is_function and tool.written_description is not None:
         return tool.description(info)
     if operation.imported:
@@ -69,7 +78,7 @@ def parameters_schema(operation: Operation) -> dict[str, Any]:
         return _imported_schema(operation)
     schemas, definitions = _parameter_schemas(operation)
     result: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
-    defaults = operation.entry.callee.plain_defaults
+    defaults = operation.callee.plain_defaults
     for parameter, schema in zip(operation.parameters, schemas, strict=True):
         if parameter.kind is Parameter.VAR_KEYWORD:
             result["additionalProperties"] = schema or True
@@ -132,7 +141,7 @@ def _imported_schema(operation: Operation) -> dict[str, Any]:
     schema: dict[str, Any] = copy.deepcopy(operation.imported.schema)
     schema.setdefault("type", "object")
     renamed = operation.imported.parameters
-    bound = {name for name in renamed if renamed[name] in operation.entry.bound}
+    bound = {name for name in renamed if renamed[name] in operation.callee.bound}
     for name in bound:
         schema.get("properties", {}).pop(name, None)
     if bound and isinstance(schema.get("required"), list):
@@ -147,12 +156,13 @@ def export(tools: Iterable[ToolDefinition], format: str) -> list[dict[str, Any]]
             f"{format!r} is not a format or a provider. {suggestion(str(format), _FORMATS)}"
         )
     operations = json_operations(tools, _MCP_NAME if chosen == "mcp" else _PROVIDER_NAME)
-    return [_definition(name, operation, chosen) for name, operation in operations.items()]
+    schemas = tool_schemas(tools, operations, SandboxInfo(calls="json"))
+    return [_definition(each, operations[each.name], chosen) for each in schemas]
 
 
-def _definition(name: str, operation: Operation, format: str) -> dict[str, Any]:
-    head = {"name": name, "description": describe(operation, SandboxInfo(calls="json"))}
-    schema = parameters_schema(operation)
+def _definition(function: ToolSchema, operation: Operation, format: str) -> dict[str, Any]:
+    head = {"name": function.name, "description": function.description}
+    schema = dict(function.parameters)
     if format == "mcp":
         return _mcp_definition(operation, head, schema)
     if format == "anthropic":
@@ -169,7 +179,7 @@ def _mcp_definition(
     original = copy.deepcopy(operation.imported.definition) if operation.imported else {}
     definition = {**original, **{key: text for key, text in head.items() if text}}
     definition["inputSchema"] = schema
-    marks = {"readOnlyHint": operation.read_only, "idempotentHint": operation.entry.idempotent}
+    marks = {"readOnlyHint": operation.read_only, "idempotentHint": operation.callee.idempotent}
     if hints := {key: True for key, is_set in marks.items() if is_set}:
         definition["annotations"] = {**(original.get("annotations") or {}), **hints}
     return definition

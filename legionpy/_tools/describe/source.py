@@ -5,40 +5,32 @@ import inspect
 import re
 from collections.abc import Collection, Mapping
 
-from legionpy._tools.call.operation import Operation
+from legionpy._tools.call.operation import CallableTool, Operation
 from legionpy._tools.define import syntax
-from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.callee import Callee
+from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import own_bases
 from legionpy._tools.define.masking import mask_credentials
 from legionpy._tools.define.prose import as_docstring
-from legionpy._tools.define.surface import Entry, OfferedClass
-from legionpy._tools.describe import reference
+from legionpy._tools.define.surface import OfferedClass
+from legionpy._tools.describe import stubs
 from legionpy._tools.describe.editing import Editor
 
 
-def tool_source(tool: ToolDefinition) -> str | None:
+def tool_source(tool: CallableTool) -> str | None:
     """None if there is no source to show."""
-    functions = [each for each in tool.operations.values() if each.entry.kind == "function"]
-    classes = reference.shown_classes(tool)
+    functions, classes = tool.operations_of(None), stubs.shown_classes(tool)
     if tool.is_module:
         parts = _module_parts(tool, functions, classes)
     elif tool.is_function:
-        parts = [*(_class(tool, each) for each in classes), *map(_function, functions)]
+        parts = [*(class_source(tool, each) for each in classes), *map(function_source, functions)]
     else:
         parts = _object_parts(tool, classes)
     return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n" if parts else None
 
 
-def member_source(tool: ToolDefinition, path: str) -> str | None:
-    for offered in tool.surface.classes.values():
-        if offered.name == path:
-            return _class(tool, offered)
-    operation = next(each for each in tool.operations.values() if each.entry.path == path)
-    return _function(operation)
-
-
 def _module_parts(
-    tool: ToolDefinition, functions: list[Operation], classes: list[OfferedClass]
+    tool: CallableTool, functions: list[Operation], classes: list[OfferedClass]
 ) -> list[str]:
     source = syntax.module_source(tool.target)
     if source is None:
@@ -48,95 +40,94 @@ def _module_parts(
         # A library's imports and private helpers are of no use to the model, and nor is a facade.
         written = set()
         doc = as_docstring(tool.doc) if tool.doc else ""
-        parts = [doc, reference.constants_text(tool.surface.constants.items())]
+        parts = [doc, stubs.constants_text(tool.surface.constants.items())]
     else:
         view = _View(tool, source)
         view.trim(source.tree, {e.name: e for e in tool.surface.functions}, _unreadable(tool))
         assigned = syntax.literal_assignments(source.tree)
         elsewhere = [pair for pair in tool.surface.constants.items() if pair[0] not in assigned]
-        parts = [view.render(source.tree), reference.constants_text(elsewhere)]
+        parts = [view.render(source.tree), stubs.constants_text(elsewhere)]
     parts += (
-        _class(tool, each)
+        class_source(tool, each)
         for each in classes
         if each.cls.__name__ not in written or each.cls.__module__ != tool.target.__name__
     )
-    return parts + [_function(each) for each in functions if each.short_name not in written]
+    return parts + [function_source(each) for each in functions if each.short_name not in written]
 
 
-def _unreadable(tool: ToolDefinition) -> set[str]:
+def _unreadable(tool: CallableTool) -> set[str]:
     """The assignments to cut: those that were excluded by name, and a Tool's options."""
     return {*tool.surface.excluded, *tool.hidden}
 
 
-def _object_parts(tool: ToolDefinition, classes: list[OfferedClass]) -> list[str]:
+def _object_parts(tool: CallableTool, classes: list[OfferedClass]) -> list[str]:
     bases = own_bases(tool.target, tool.surface.home)
     places = [syntax.locate(base) for base in reversed(bases)]
     if tool.surface.home.is_library or not all(places):
         return []
     nested = tuple(f"{base.__qualname__}." for base in bases)
-    parts = [_class(tool, each) for each in classes if not each.cls.__qualname__.startswith(nested)]
+    parts = [
+        class_source(tool, each) for each in classes if not each.cls.__qualname__.startswith(nested)
+    ]
     for source, node in filter(None, places):
         view = _View(tool, source)
-        view.trim(node, {entry.name: entry for entry in tool.surface.functions}, _unreadable(tool))
+        view.trim(
+            node, {callee.name: callee for callee in tool.surface.functions}, _unreadable(tool)
+        )
         parts.append(view.render(node))
     if tool.name != type(tool.target).__name__:
         parts.append(f"{tool.name} = {type(tool.target).__name__}(...)")
     return parts
 
 
-def _function(operation: Operation) -> str:
-    entry = operation.entry
-    place = syntax.locate(entry.callee.inner)
+def function_source(operation: Operation) -> str:
+    callee = operation.callee
+    place = syntax.locate(callee.inner)
+    is_bare = operation.name == operation.tool.name
     is_as_written = (
         place is not None
         and place[1].name == operation.short_name
         and operation.imported is None
         # A partial or a bound method is called with fewer arguments than its source has.
-        and not (
-            entry.kind == "function" and operation.tool.is_function and _is_partly_applied(entry)
-        )
-        and not hasattr(entry.callee.function, "keywords")
+        and not (is_bare and inspect.ismethod(callee.function))
+        and not hasattr(callee.function, "keywords")
     )
     if place is None or not is_as_written:
-        return reference.function_stub(operation, str)
+        return stubs.function_stub(operation, str)
     view = _View(operation.tool, place[0])
-    view.adapt(place[1], entry)
+    view.adapt(place[1], callee)
     return view.render(place[1])
 
 
-def _is_partly_applied(entry: Entry) -> bool:
-    return inspect.ismethod(entry.callee.function)
-
-
-def _class(tool: ToolDefinition, offered: OfferedClass) -> str:
+def class_source(tool: CallableTool, offered: OfferedClass) -> str:
     place = syntax.locate(offered.cls)
     home = tool.surface.home
     inherits = any(
         base in tool.surface.classes or home.owns(base) for base in offered.cls.__mro__[1:]
     )
     if place is None or home.is_library or not home.owns(offered.cls) or inherits:
-        return reference.class_stub(tool, offered, str)
+        return stubs.class_stub(tool, offered, str)
     view = _View(tool, place[0])
     view.trim_class(place[1], offered)
     return view.render(place[1])
 
 
 class _View:
-    def __init__(self, tool: ToolDefinition, source: syntax.SourceFile) -> None:
+    def __init__(self, tool: DefinedTool, source: syntax.SourceFile) -> None:
         self.tool = tool
         self.editor = Editor(source)
         self.classes = {each.cls.__name__: each for each in tool.surface.classes.values()}
         self.cut: set[ast.stmt] = set()
 
-    def trim(self, scope: ast.AST, entries: Mapping[str, Entry], hidden: Collection[str]) -> None:
-        """Cuts the public definitions of one scope that aren't among `entries`."""
+    def trim(self, scope: ast.AST, callees: Mapping[str, Callee], hidden: Collection[str]) -> None:
+        """Cuts the public definitions of one scope that aren't among `callees`."""
         private = []
         for node in syntax.statements(scope):
             if isinstance(node, ast.ClassDef) and node.name in self.classes:
                 self.trim_class(node, self.classes[node.name])
             elif isinstance(node, syntax.Definition):
-                if node.name in entries and node.name not in hidden:
-                    self.adapt(node, entries[node.name])
+                if node.name in callees and node.name not in hidden:
+                    self.adapt(node, callees[node.name])
                 elif node.name.startswith("_") and node.name not in hidden:
                     private.append(node)
                 elif not self._is_only_a_type(node):
@@ -182,16 +173,16 @@ class _View:
 
     def trim_class(self, node: syntax.Definition, offered: OfferedClass) -> None:
         members = {
-            "__init__" if entry.kind == "constructor" else entry.name: entry
-            for entry in self.tool.surface.members(offered.cls)
+            "__init__" if callee.kind == "constructor" else callee.name: callee
+            for callee in self.tool.surface.members(offered.cls)
         }
         is_sealed = offered.kind == "handle" and offered.is_exported and "__init__" not in members
         if offered.kind != "exception":
             self.trim(node, members, ["__init__"] if is_sealed else [])
 
-    def adapt(self, node: syntax.Definition, entry: Entry) -> None:
+    def adapt(self, node: syntax.Definition, callee: Callee) -> None:
         if not isinstance(node, ast.ClassDef):
-            self.editor.hide_parameters(node, entry.bound)
+            self.editor.hide_parameters(node, callee.bound)
 
     def render(self, node: ast.AST) -> str:
         self.editor.mask(node, self.tool.scrub)

@@ -2,36 +2,25 @@
 
 import builtins
 from collections.abc import Mapping
-from inspect import Parameter as Inspected
 from types import ModuleType
 from typing import Any
 
 from legionpy._tools.call.instances import enum_traits
-from legionpy._tools.call.operation import Operation
-from legionpy._tools.define.base import Tool
+from legionpy._tools.call.operation import CallableTool, Operation
 from legionpy._tools.define.callee import is_required
-from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.hooks import ToolBase
 from legionpy._tools.define.prose import shorten
 from legionpy._tools.define.records import is_frozen
 from legionpy._tools.define.surface import OfferedClass
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire.manifest import ClassSpec, FunctionSpec, Parameter, ToolSpec
 
-_KINDS: dict[Any, Any] = {
-    Inspected.POSITIONAL_ONLY: "positional",
-    Inspected.POSITIONAL_OR_KEYWORD: "either",
-    Inspected.VAR_POSITIONAL: "args",
-    Inspected.KEYWORD_ONLY: "keyword",
-    Inspected.VAR_KEYWORD: "kwargs",
-}
+_KINDS: Any = ("positional", "either", "args", "keyword", "kwargs")  # in the order of inspect's
 _LONGEST_DOC = 500  # for __doc__ alone: help() asks the host
 
 
-def tool_spec(tool: ToolDefinition) -> ToolSpec:
-    by_owner: dict[type | None, list[Operation]] = {}
-    for operation in tool.operations.values():
-        by_owner.setdefault(operation.entry.owner, []).append(operation)
-    functions = tuple(map(_function_spec, by_owner.get(None, ())))
+def tool_spec(tool: CallableTool) -> ToolSpec:
+    functions = tuple(map(_function_spec, tool.operations_of(None)))
     # Bases first, so that they can be built in order.
     classes = sorted(tool.surface.classes.values(), key=lambda each: len(each.cls.__mro__))
     path = tool.target.__name__ if isinstance(tool.target, ModuleType) else ""
@@ -39,10 +28,10 @@ def tool_spec(tool: ToolDefinition) -> ToolSpec:
         tool.name,
         function=functions[0] if tool.is_function and functions else None,
         functions=() if tool.is_function else functions,
-        classes=tuple(_class_spec(tool, each, by_owner.get(each.cls, [])) for each in classes),
+        classes=tuple(_class_spec(tool, each) for each in classes),
         constants=_constants(tool.surface.constants),
         aliases=(path,) if path.endswith(f".{tool.name}") else (),
-        is_class=isinstance(tool.target, Tool),
+        is_class=isinstance(tool.target, ToolBase),
     )
 
 
@@ -54,14 +43,16 @@ def _function_spec(operation: Operation) -> FunctionSpec:
         operation.short_name,
         operation.name,
         operation.signature,
-        parameters if operation.entry.callee.has_signature else None,
+        parameters if operation.callee.has_signature else None,
         shorten(operation.doc, _LONGEST_DOC),
     )
 
 
-def _class_spec(tool: ToolDefinition, offered: OfferedClass, members: list[Operation]) -> ClassSpec:
+def _class_spec(tool: CallableTool, offered: OfferedClass) -> ClassSpec:
+    members = tool.operations_of(offered.cls)
+
     def of_kind(kind: str) -> tuple[FunctionSpec, ...]:
-        return tuple(_function_spec(each) for each in members if each.entry.kind == kind)
+        return tuple(_function_spec(each) for each in members if each.callee.kind == kind)
 
     classes = tool.surface.classes
     bases = []

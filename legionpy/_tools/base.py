@@ -4,40 +4,21 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from legionpy._base.errors import ConfigError
-
-if TYPE_CHECKING:
-    from legionpy._tools.define.definition import ToolDefinition
+from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_method
+from legionpy._tools.define.wrap import has_methods, wrap
+from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition, being_described
+from legionpy._tools.tools import tool
 
 if sys.version_info >= (3, 12):
     from typing import override as override
 else:
     from typing_extensions import override as override
 
-# The parameters that each hook may require, when it is written as a method.
-HOOKS: dict[str, tuple[tuple[str, ...], ...]] = {
-    "description": ((), ("sandbox",)),
-    "summary": ((), ("sandbox",)),
-    "extra_allowed_modules": ((),),
-    "mcp": ((),),
-    "needs_approval": (("name", "arguments"),),
-}
 
-
-@dataclass(frozen=True)
-class SandboxInfo:
-    """Where a tool is being offered. A `description(sandbox)` hook receives it."""
-
-    language: str = "python"
-    allowed_modules: tuple[str, ...] = ()
-    calls: Literal["code", "json"] = "code"
-
-
-class Tool:
+class Tool(ToolBase):
     """Subclass this, and the public methods become a tool that is named after the class.
 
     Each option of `tool()` can be set as an attribute of the class or of an instance.
@@ -66,7 +47,7 @@ class Tool:
         return f"<tool {type(self).__name__}>"
 
 
-class Component:
+class Component(ComponentBase):
     """An object that is passed with a request, and brings prompt text and tools of its own."""
 
     def prompt(self) -> str:
@@ -75,24 +56,12 @@ class Component:
 
     def tools(self) -> Iterable[Any]:
         """By default one tool, named after the class, with this object's public methods."""
-        from legionpy._tools.define.wrap import component_tools
-
-        return component_tools(self)
+        return [wrap(ToolDefinition, self, {})] if has_methods(self) else []
 
 
-# Set while a hook runs, so that `super().description()` keeps to what `tool()` left on offer.
-being_described = ContextVar[tuple["ToolDefinition", SandboxInfo]]("legionpy_described")
-
-
-def _as_offered(instance: Tool) -> tuple["ToolDefinition", SandboxInfo]:
-    from legionpy._tools.define.wrap import tool
-
+def _as_offered(instance: Tool) -> tuple[ToolDefinition, SandboxInfo]:
     current = being_described.get(None)
     return current if current and current[0].target is instance else (tool(instance), SandboxInfo())
-
-
-def is_method(attribute: object) -> bool:
-    return inspect.isfunction(attribute) or isinstance(attribute, staticmethod | classmethod)
 
 
 def _check_hook(cls: type, name: str) -> None:

@@ -1,18 +1,81 @@
-"""Sets of tools: choosing from them, and converting them to and from JSON definitions."""
+"""`tool()` and `ToolSet`. Each accepts what the other makes."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal
 
 from legionpy._base.errors import ConfigError, NotFoundError
-from legionpy._tools.define import options, rules
-from legionpy._tools.define.definition import ToolDefinition
-from legionpy._tools.define.names import suggestion
+from legionpy._tools.define import rules
+from legionpy._tools.define.options import OPTIONS, paths_of
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.surface import Surface
-from legionpy._tools.define.wrap import Names, definitions, tool
+from legionpy._tools.define.wrap import instance_of, refuse_shell, rewrap, wrap
+from legionpy._tools.describe import schemas
+from legionpy._tools.describe.tool import ToolDefinition
+from legionpy_sandbox.spelling import suggestion
 
+Names = str | Iterable[str]
 _Choice = tuple[str, str | None]  # a tool's name, and a path in it or None for all of it
+
+
+def tool(
+    target: Any,
+    *,
+    name: str | None = None,
+    description: str | Callable[..., str] | None = None,
+    summary: str | Callable[..., str] | None = None,
+    only: Names | None = None,
+    exclude: Names | None = None,
+    bind: Mapping[str, Any] | None = None,
+    needs_approval: Names
+    | bool
+    | Callable[[str, dict[str, Any]], bool]
+    | Mapping[str, Callable[[dict[str, Any]], bool] | bool]
+    | None = None,
+    read_only: Names | bool | None = None,
+    idempotent: Names | bool | None = None,
+    extra_allowed_modules: str | Iterable[str | ModuleType] | None = None,
+    mcp: bool | None = None,
+    threads: bool | None = None,
+    handles: Iterable[type] | None = None,
+    show: Literal["source", "signatures"] | None = None,
+) -> ToolDefinition:
+    """Makes a tool of a module, a function, a Tool subclass or any object with methods.
+
+    Given a tool that is already wrapped, it returns a narrower one. Options name functions as
+    "refund" and methods as "Cart.add"; a name that matches nothing is an error.
+
+    Args:
+        name: What snippets call it.
+        description: What the model reads in place of the source. A function may take `sandbox`.
+        summary: Its line in a list of tools.
+        only: Offer these and nothing else.
+        exclude: Offer everything but these.
+        bind: Values for parameters that the model neither sees nor sets.
+        needs_approval: Names, True for all, a predicate `(name, arguments)`, or a dict from
+            names to predicates `(arguments)`.
+        read_only: What changes nothing: names, or True for all functions.
+        idempotent: What is safe to repeat: names, or True for all functions.
+        extra_allowed_modules: Modules that snippets may use while this tool is on offer.
+        mcp: False leaves the tool out when an agent is served over MCP.
+        threads: False keeps its calls off the thread pool.
+        handles: Further classes whose instances stay in the host. Under `only`, `exclude` or an
+            approval rule their methods must be listed, as any others must.
+        show: "signatures" shows signatures and docstrings instead of the source.
+    """
+    options = {key: value for key, value in locals().items() if key in OPTIONS}
+    target = _stood_for(target)
+    if isinstance(target, ToolSet):
+        if len(target) != 1:
+            raise ConfigError(
+                f"tool() takes one tool, and this set has {len(target)}. Pick one with .get(name)."
+            )
+        (target,) = target
+    if isinstance(target, ToolDefinition):
+        return rewrap(target, options)
+    return wrap(ToolDefinition, instance_of(target), options)
 
 
 class ToolSet:
@@ -24,7 +87,7 @@ class ToolSet:
 
     def __init__(self, tools: Any = (), *, subsets: Mapping[str, Names] | None = None) -> None:
         self._tools: dict[str, ToolDefinition] = {}
-        for each in definitions(tools):
+        for each in _definitions(tools):
             if (other := self._tools.setdefault(each.name, each)) is not each:
                 raise ConfigError(
                     f"Two tools are named {each.name!r} ({other.origin.rstrip(':')} and "
@@ -51,7 +114,8 @@ class ToolSet:
         """
         from legionpy._tools.define.mcp_import import import_definitions
 
-        return cls(import_definitions(definitions, name, call, description))
+        module, marks = import_definitions(definitions, name, call, description)
+        return cls(wrap(ToolDefinition, module, {"name": name, "show": "signatures", **marks}))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -65,7 +129,7 @@ class ToolSet:
             name
             for each in under_shared_rules(self)
             for name, operation in each.operations.items()
-            if not operation.entry.is_passive
+            if not operation.callee.is_passive
         )
 
     def __iter__(self) -> Iterator[ToolDefinition]:
@@ -123,17 +187,15 @@ class ToolSet:
         `format` is "mcp", "openai-chat", "openai-responses" or "anthropic", or the name of a
         provider, such as "openai", "deepseek" or "ollama".
         """
-        from legionpy._tools.describe.schemas import export
-
-        return export(self, format)
+        return schemas.export(self, format)
 
     def _matches(self, name: str) -> list[_Choice]:
         if name in self._tools:
             return [(name, None)]
         head, _, rest = name.partition(".")
-        if head in self._tools and (path := options.paths_of(self._tools[head].surface).get(rest)):
+        if head in self._tools and (path := paths_of(self._tools[head].surface).get(rest)):
             return [(head, path)]
-        paths = ((each.name, options.paths_of(each.surface).get(name)) for each in self)
+        paths = ((each.name, paths_of(each.surface).get(name)) for each in self)
         return [(owner, path) for owner, path in paths if path]
 
     def _find(self, name: str) -> _Choice:
@@ -150,7 +212,7 @@ class ToolSet:
         kept = []
         for name, paths in _by_tool(choices).items():
             if each := self._tools.get(name):  # a subset may name what was filtered out since
-                left = options.paths_of(each.surface)
+                left = paths_of(each.surface)
                 kept.append(each if paths is None else tool(each, only=left.keys() & paths))
         return self._derive(kept)
 
@@ -175,6 +237,35 @@ class ToolSet:
         return derived
 
 
+def _definitions(items: Any) -> Iterator[ToolDefinition]:
+    """The tools in a `tools=` argument, which may hold lists and sets of them."""
+    items = _stood_for(items)
+    if isinstance(items, list | tuple | set | frozenset | Iterator | ValuesView | ToolSet):
+        for item in items:
+            yield from _definitions(item)
+    elif isinstance(items, ToolDefinition):
+        yield items
+    elif isinstance(items, ModuleType) and is_library(items.__name__):
+        name = items.__name__
+        refuse_shell(name, {})
+        raise ConfigError(
+            f"{name} is a third-party module, and as a tool it would run with this process's "
+            f'rights. Register it with tool({name}) or tool({name}, only=["..."]), or with '
+            f'extra_source_modules = ["{name}"] in legionpy.toml. To run it inside the sandbox '
+            f'instead, pass allow=["{name}"].'
+        )
+    else:
+        yield tool(items)
+
+
+def _stood_for(target: Any) -> Any:
+    while not isinstance(target, type) and (
+        inspect.getattr_static(target, "__legionpy_tool__", None) is not None
+    ):
+        target = target.__legionpy_tool__()
+    return target
+
+
 def under_shared_rules(tools: ToolSet) -> list[ToolDefinition]:
     """The tools, each bound by the others' rules about the classes that they share."""
     guards = rules.guards_of(each.surface for each in tools) if len(tools) > 1 else []
@@ -182,7 +273,7 @@ def under_shared_rules(tools: ToolSet) -> list[ToolDefinition]:
 
 
 def _is_emptied(surface: Surface) -> bool:
-    return surface.is_filtered and all(entry.is_passive for entry in surface.entries.values())
+    return surface.is_filtered and all(callee.is_passive for callee in surface.callees.values())
 
 
 def _outliving(each: ToolDefinition, gone: list[Surface]) -> ToolDefinition:
