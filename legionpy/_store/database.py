@@ -8,7 +8,7 @@ Parameters = Mapping[str, object]
 Row = tuple[Any, ...]
 
 
-class Session(Protocol):
+class Cursor(Protocol):
     """Runs SQL with `:name` parameters. `:now` is always the database's clock."""
 
     def rows(self, query: str, parameters: Parameters | None = None) -> list[Row]: ...
@@ -27,11 +27,11 @@ class Database(Protocol):
         """Checks that the store is one that we can use, and brings its tables up to date."""
         ...
 
-    def reading(self) -> AbstractContextManager[Session]: ...
+    def reading(self) -> AbstractContextManager[Cursor]: ...
 
     def writing(
         self, *, lock: str | None = None, durable: bool = True, urgent: bool = False
-    ) -> AbstractContextManager[Session]:
+    ) -> AbstractContextManager[Cursor]:
         """With `lock`, one transaction, which excludes others that name the same lock.
 
         Without it, each statement may commit by itself. `durable=False` is for changes that
@@ -54,7 +54,7 @@ class Database(Protocol):
         """Names a connection that stays open while this process lives, if others can see that."""
         ...
 
-    def connection_closed(self, session: Session, mark: str) -> bool:
+    def connection_closed(self, cursor: Cursor, mark: str) -> bool:
         """Whether the connection that another process named is known to be closed."""
         ...
 

@@ -11,8 +11,8 @@ import weakref
 from contextlib import suppress
 
 from legionpy._base.errors import StoreError
-from legionpy._store import forks, processes, usage
-from legionpy._store.database import Database, Session
+from legionpy._store import processes, usage
+from legionpy._store.database import Cursor, Database
 
 _RENEW = """
     INSERT INTO legionpy_leases (id, expires, process, connection)
@@ -24,15 +24,13 @@ _FREE = "UPDATE legionpy_conversations SET writer = NULL, lease = NULL, account 
 _PRUNE = "DELETE FROM legionpy_leases WHERE expires < :now"
 
 
-class Lease(forks.ForkAware):
+class Lease:
+    """One process's. It lives as long as its store, its writers or its heartbeat."""
+
     def __init__(self, database: Database, seconds: float) -> None:
         self._database = database
         self._seconds = float(seconds)
         self._ended = False
-        self._begin()
-        forks.watch(self)
-
-    def _begin(self) -> None:
         self.id = secrets.token_hex(16)
         # Weak, so that a writer that was dropped without being closed frees its conversation.
         self._writers: weakref.WeakValueDictionary[str, object] = weakref.WeakValueDictionary()
@@ -42,10 +40,8 @@ class Lease(forks.ForkAware):
         self._renewed = 0.0
         self._connection: str | None = None
         self._unreleased: set[str] = set()  # tokens that the database may still have
-
-    def after_fork(self, *, child: bool) -> None:
-        if child:
-            self._begin()
+        # This also runs at exit, which leaves a SQLite store as a single file.
+        weakref.finalize(self, database.disconnect)
 
     def add(self, token: str, writer: object) -> None:
         """Keeps the lease alive for a writer that is about to claim a conversation."""
@@ -69,15 +65,13 @@ class Lease(forks.ForkAware):
                 self._unreleased.discard(token)
 
     def release(self, id: str, token: str) -> None:
-        with self._database.writing(durable=False) as session:
-            session.change(
-                f"{_FREE} WHERE id = :id AND writer = :token", {"id": id, "token": token}
-            )
+        with self._database.writing(durable=False) as cursor:
+            cursor.change(f"{_FREE} WHERE id = :id AND writer = :token", {"id": id, "token": token})
 
-    def count_living(self, session: Session, holders: list[tuple[str, str]]) -> int:
+    def count_living(self, cursor: Cursor, holders: list[tuple[str, str]]) -> int:
         """How many of these (lease, writer token) pairs still hold their conversations."""
         others = {lease for lease, _ in holders if lease != self.id}
-        living = {lease for lease in others if self._is_living(session, lease)}
+        living = {lease for lease in others if self._is_living(cursor, lease)}
         return sum(lease in living or self.covers(token) for lease, token in holders)
 
     def end(self) -> None:
@@ -86,16 +80,16 @@ class Lease(forks.ForkAware):
         if heart := self._heart:
             heart.join()
         if self._renewed:
-            with suppress(StoreError), self._database.writing(durable=False) as session:
-                session.change(f"{_FREE} WHERE lease = :lease", {"lease": self.id})
-                session.change("DELETE FROM legionpy_leases WHERE id = :lease", {"lease": self.id})
+            with suppress(StoreError), self._database.writing(durable=False) as cursor:
+                cursor.change(f"{_FREE} WHERE lease = :lease", {"lease": self.id})
+                cursor.change("DELETE FROM legionpy_leases WHERE id = :lease", {"lease": self.id})
 
-    def _is_living(self, session: Session, lease: str) -> bool:
-        for process, connection in session.rows(_HOLDER, {"lease": lease}):
+    def _is_living(self, cursor: Cursor, lease: str) -> bool:
+        for process, connection in cursor.rows(_HOLDER, {"lease": lease}):
             alive = processes.is_alive(process)
             if alive is not None:
                 return alive
-            return connection is None or not self._database.connection_closed(session, connection)
+            return connection is None or not self._database.connection_closed(cursor, connection)
         return False
 
     def _beat(self) -> None:
@@ -117,16 +111,16 @@ class Lease(forks.ForkAware):
         if connection == self._connection and 0 <= now - self._renewed < self._seconds / 3:
             return
         lease = {"lease": self.id, "seconds": self._seconds, "process": processes.own_mark()}
-        with self._database.writing(durable=False, urgent=True) as session:
-            session.change(_RENEW, {**lease, "connection": connection})
+        with self._database.writing(durable=False, urgent=True) as cursor:
+            cursor.change(_RENEW, {**lease, "connection": connection})
         self._renewed, self._connection = now, connection
-        with suppress(StoreError), self._database.writing(durable=False, urgent=True) as session:
-            session.change(_PRUNE)
-            session.change(usage.PRUNE)
+        with suppress(StoreError), self._database.writing(durable=False, urgent=True) as cursor:
+            cursor.change(_PRUNE)
+            cursor.change(usage.PRUNE)
 
     def _release_abandoned(self, tokens: set[str]) -> None:
-        with self._database.reading() as session:
-            held = session.rows(_HELD, {"lease": self.id})
+        with self._database.reading() as cursor:
+            held = cursor.rows(_HELD, {"lease": self.id})
         for id, token in held:
             if token not in self._writers and not self._ended:
                 self.release(id, token)

@@ -7,7 +7,7 @@ import re
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -15,13 +15,15 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from legionpy._base.errors import ConfigError, StoreError
-from legionpy._store import forks, schema
-from legionpy._store.database import Parameters, Row, Session
-from legionpy._store.postgres_connections import SILENCE_SECONDS, Connection, Pool
+from legionpy._store import schema
+from legionpy._store.database import Cursor, Parameters, Row
+from legionpy._store.postgres_pool import SILENCE_SECONDS, Pool, TimedConnection
+from legionpy_sandbox.per_process import PerProcess
 
 POOL_SIZE = 8
 FROZEN_SECONDS = 5.0  # the server ends a transaction whose client has stalled this long
 
+_QUEUES = 64
 _CONNECTION_DEFAULTS = {
     "connect_timeout": "10",
     "fallback_application_name": "legionpy",
@@ -45,8 +47,8 @@ _HAS_TABLES = """
     WHERE relname = 'legionpy_format' AND nspname = ANY (current_schemas(false))"""
 
 
-class _Session:
-    def __init__(self, connection: Connection) -> None:
+class _Cursor:
+    def __init__(self, connection: TimedConnection) -> None:
         self.connection = connection
 
     def rows(self, query: str, parameters: Parameters | None = None) -> list[Row]:
@@ -56,51 +58,50 @@ class _Session:
         return self.connection.execute(_translate(query), parameters).rowcount
 
 
-class Postgres(forks.ForkAware):
+class Postgres:
     def __init__(self, url: str) -> None:
         self._options = _parse(url)
         user, host, port, database = (
             self._options.get(key, "") for key in ("user", "host", "port", "dbname")
         )
         self.name = f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{database}"
-        self._pool = Pool(self._connect, POOL_SIZE)
+        self._pool = PerProcess(lambda: Pool(self._connect, POOL_SIZE), Pool.disown)
         # The heartbeat's own connection, which also shows others that this process is alive.
-        self._lifeline = Pool(self._connect_lifeline, 1)
+        self._lifeline = PerProcess(lambda: Pool(self._connect_lifeline, 1), Pool.disown)
         self._mark: str | None = None
-        self._queues = [threading.Lock() for _ in range(64)]
-        forks.watch(self)
+        self._queues = PerProcess(lambda: [threading.Lock() for _ in range(_QUEUES)])
 
     def prepare(self, *, create: bool) -> None:
-        with self.reading() as session:
-            if not self._pending(session, create):
+        with self.reading() as cursor:
+            if not self._pending(cursor, create):
                 return
-        with self.writing(lock="migrate") as session:
-            schema.apply(session, self._pending(session, create))
+        with self.writing(lock="migrate") as cursor:
+            schema.apply(cursor, self._pending(cursor, create))
 
-    def _pending(self, session: Session, create: bool) -> list[tuple[str, ...]]:
-        [(encoding,)] = session.rows("SHOW server_encoding")
+    def _pending(self, cursor: Cursor, create: bool) -> list[tuple[str, ...]]:
+        [(encoding,)] = cursor.rows("SHOW server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(
                 f"{self.name} has the encoding {encoding}, which can't hold all text. "
                 "Use a database created with ENCODING 'UTF8'."
             )
-        exists = bool(session.rows(_HAS_TABLES))
-        return schema.pending(session, self.name, exists=exists, create=create)
+        exists = bool(cursor.rows(_HAS_TABLES))
+        return schema.pending(cursor, self.name, exists=exists, create=create)
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> TimedConnection:
         options: dict[str, Any] = {**_CONNECTION_DEFAULTS, **self._options}
         options["client_encoding"] = "utf8"
-        connection = Connection.connect(autocommit=True, **options)
+        connection = TimedConnection.connect(autocommit=True, **options)
         with _closed_on_error(connection):
             connection.execute(_SETTINGS, prepare=False)
         return connection
 
-    def _connect_lifeline(self) -> Connection:
+    def _connect_lifeline(self) -> TimedConnection:
         connection = self._connect()
         with _closed_on_error(connection):
             # Behind a pooler the server's session isn't ours, and its end would mean nothing.
             key = secrets.randbits(63)
-            rows = _Session(connection).rows(
+            rows = _Cursor(connection).rows(
                 f"SELECT {_SERVER_START}, pg_advisory_lock(:key) WHERE pg_backend_pid() = :pid",
                 {"key": key, "pid": connection.info.backend_pid},
             )
@@ -108,10 +109,10 @@ class Postgres(forks.ForkAware):
         return connection
 
     @contextmanager
-    def _using(self, pool: Pool) -> Iterator[_Session]:
+    def _using(self, pool: PerProcess[Pool]) -> Iterator[_Cursor]:
         try:
-            with pool.connection() as connection:
-                yield _Session(connection)
+            with pool.get().connection() as connection:
+                yield _Cursor(connection)
         except psycopg.Error as error:
             # Only the first line: the details can quote a row. Nor is the error chained, since
             # it carries the connection's settings.
@@ -121,30 +122,28 @@ class Postgres(forks.ForkAware):
                     reason = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", reason)
             raise StoreError(f"Can't use the store {self.name}: {reason}") from None
 
-    @contextmanager
-    def reading(self) -> Iterator[Session]:
-        with self._using(self._pool) as session:
-            yield session
+    def reading(self) -> AbstractContextManager[Cursor]:
+        return self._using(self._pool)
 
     @contextmanager
     def writing(
         self, *, lock: str | None = None, durable: bool = True, urgent: bool = False
-    ) -> Iterator[Session]:
+    ) -> Iterator[Cursor]:
         # Always durable: writers outlive a crash of the server, and their claims must too.
         pool = self._lifeline if urgent else self._pool
         if lock is None:
-            with self._using(pool) as session:
-                yield session
+            with self._using(pool) as cursor:
+                yield cursor
             return
         key = int.from_bytes(hashlib.sha256(f"legionpy {lock}".encode()).digest()[:7])
         # Threads queue here rather than in the server, where each of a frozen process's would be
         # given the lock in turn and hold it until timed out.
-        queue = self._queues[key % len(self._queues)]
+        queue = self._queues.get()[key % _QUEUES]
         if not queue.acquire(timeout=SILENCE_SECONDS):
             raise StoreError(f"Timed out waiting for other threads to finish with {self.name}.")
         try:
-            with self._using(pool) as session, _transaction(session.connection, key):
-                yield session
+            with self._using(pool) as cursor, _transaction(cursor.connection, key):
+                yield cursor
         finally:
             queue.release()
 
@@ -156,39 +155,33 @@ class Postgres(forks.ForkAware):
         parts = [f"fenced AS ({fence} RETURNING *)", _BATCH]
         parts += [f"insert_{number} AS ({insert})" for number, insert in enumerate(inserts)]
         query = f"WITH {', '.join(parts)} SELECT 1 FROM fenced"
-        with self._using(self._pool) as session:
-            session.connection.extra_seconds = sum(map(len, bodies)) / 4e6
+        with self._using(self._pool) as cursor:
+            cursor.connection.extra_seconds = sum(map(len, bodies)) / 4e6
             try:
-                return bool(session.rows(query, {**parameters, "bodies": list(bodies)}))
+                return bool(cursor.rows(query, {**parameters, "bodies": list(bodies)}))
             finally:
-                session.connection.extra_seconds = 0.0
+                cursor.connection.extra_seconds = 0.0
 
     def connection_mark(self) -> str | None:
         with self._using(self._lifeline):
             return self._mark
 
-    def connection_closed(self, session: Session, mark: str) -> bool:
+    def connection_closed(self, cursor: Cursor, mark: str) -> bool:
         key, started = mark.split()
         # A restart closes the connections of the living too, so it proves nothing.
         query = f"SELECT {_SERVER_START} = :started AND pg_try_advisory_xact_lock_shared(:key)"
-        return bool(session.rows(query, {"key": int(key), "started": float(started)})[0][0])
+        return bool(cursor.rows(query, {"key": int(key), "started": float(started)})[0][0])
 
     def erase_deleted(self) -> None:
         """Left to the server's vacuum."""
 
     def disconnect(self) -> None:
-        self._pool.close()
-        self._lifeline.close()
-
-    def after_fork(self, *, child: bool) -> None:
-        if child:
-            self._pool.forget_inherited()
-            self._lifeline.forget_inherited()
-            self._queues = [threading.Lock() for _ in self._queues]
+        self._pool.get().close()
+        self._lifeline.get().close()
 
 
 @contextmanager
-def _transaction(connection: Connection, key: int) -> Iterator[None]:
+def _transaction(connection: TimedConnection, key: int) -> Iterator[None]:
     try:
         connection.execute(
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
@@ -206,7 +199,7 @@ def _transaction(connection: Connection, key: int) -> Iterator[None]:
 
 
 @contextmanager
-def _closed_on_error(connection: Connection) -> Iterator[None]:
+def _closed_on_error(connection: TimedConnection) -> Iterator[None]:
     try:
         yield
     except BaseException:

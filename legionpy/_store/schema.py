@@ -1,7 +1,7 @@
 """The tables, as ordered migrations. A released migration is never edited: add another."""
 
 from legionpy._base.errors import StoreError
-from legionpy._store.database import Session
+from legionpy._store.database import Cursor
 
 _FORMAT_1 = (
     "CREATE TABLE legionpy_format (version INTEGER NOT NULL)",
@@ -67,13 +67,13 @@ _FORMAT_1 = (
 MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1, ()]
 
 
-def pending(session: Session, name: str, *, exists: bool, create: bool) -> list[tuple[str, ...]]:
+def pending(cursor: Cursor, name: str, *, exists: bool, create: bool) -> list[tuple[str, ...]]:
     """The migrations that the store lacks. `exists` says whether it has a format table."""
     if not exists:
         if not create:
             raise no_store(name)
         return MIGRATIONS
-    match session.rows("SELECT version FROM legionpy_format"):
+    match cursor.rows("SELECT version FROM legionpy_format"):
         case [(int(version),)] if version > len(MIGRATIONS):
             raise StoreError(
                 f"The store {name} has format {version}, from a newer release of legionpy; this "
@@ -84,11 +84,11 @@ def pending(session: Session, name: str, *, exists: bool, create: bool) -> list[
     raise StoreError(f"The store {name} has a damaged legionpy_format table. Restore a backup.")
 
 
-def apply(session: Session, migrations: list[tuple[str, ...]]) -> None:
+def apply(cursor: Cursor, migrations: list[tuple[str, ...]]) -> None:
     for migration in migrations:
         for statement in migration:
-            session.change(statement)
-        session.change("UPDATE legionpy_format SET version = version + 1")
+            cursor.change(statement)
+        cursor.change("UPDATE legionpy_format SET version = version + 1")
 
 
 def no_store(name: str) -> StoreError:

@@ -1,7 +1,7 @@
 """The store, in SQL that both SQLite and PostgreSQL run."""
 
 import dataclasses
-import weakref
+from functools import partial
 from typing import get_args
 
 from legionpy._base.errors import (
@@ -14,10 +14,11 @@ from legionpy._base.errors import (
 )
 from legionpy._base.limits import require_number
 from legionpy._store import text, usage
-from legionpy._store.database import Database, Session
+from legionpy._store.database import Cursor, Database
 from legionpy._store.lease import Lease
 from legionpy._store.protocol import ConversationInfo, RateLimit, Status, Writer
 from legionpy._store.writer import SqlWriter
+from legionpy_sandbox.per_process import PerProcess
 
 _LARGEST = 2**63 - 1
 _COLUMNS = ", ".join(field.name for field in dataclasses.fields(ConversationInfo))
@@ -63,11 +64,9 @@ class _Claim:
 class SqlStore:
     def __init__(self, database: Database, lease_seconds: float) -> None:
         self._open_database = database
-        self._lease = Lease(database, lease_seconds)
         self._closed = False
-        # The lease lives as long as the store, its writers or its heartbeat. This also runs at
-        # exit, which leaves a SQLite store as a single file.
-        weakref.finalize(self._lease, database.disconnect)
+        self._lease = PerProcess(partial(Lease, database, lease_seconds))
+        self._lease.get()  # it disconnects a store that is dropped without being closed
 
     def __repr__(self) -> str:
         return f"<Store {self._open_database.name}>"
@@ -97,58 +96,59 @@ class SqlStore:
         limit = rate_limit if account else None
         kept_seconds = usage.kept_seconds(limit) if account else None
         writer = SqlWriter(self.database, self._lease, id, kept_seconds)
+        lease = self._lease.get()
         search = text.searchable(id, agent, identity)
-        claim = _Claim(id, agent, identity, parent, account, writer._token, self._lease.id, search)
+        claim = _Claim(id, agent, identity, parent, account, writer.token, lease.id, search)
         lock = account if limit and limit.concurrent_turns is not None else None
         try:
-            self._lease.add(writer._token, writer)
-            with self.database.writing(lock=lock, durable=False) as session:
+            lease.add(writer.token, writer)
+            with self.database.writing(lock=lock, durable=False) as cursor:
                 # A lost race means that another process got further, so look again.
-                if not any(self._claim(session, claim, limit, take_over) for _ in range(10)):
+                if not any(self._claim(cursor, claim, limit, take_over) for _ in range(10)):
                     raise _busy(id)
                 # Only now, when an earlier writer can add no more.
-                for (entries,) in session.rows(_LENGTH, {"id": id}):
-                    writer._position = entries
+                for (entries,) in cursor.rows(_LENGTH, {"id": id}):
+                    writer.position = entries
         except BaseException as error:
             refused = isinstance(error, BusyError | ConfigError | RateLimitError)
-            self._lease.discard(writer._token, released=refused)
+            lease.discard(writer.token, released=refused)
             raise
         return writer
 
     def _claim(
-        self, session: Session, claim: _Claim, limit: RateLimit | None, take_over: bool
+        self, cursor: Cursor, claim: _Claim, limit: RateLimit | None, take_over: bool
     ) -> bool:
         parameters = {name: getattr(claim, name) for name in claim.__slots__}
-        rows = session.rows(_HOLDER, parameters)
+        rows = cursor.rows(_HOLDER, parameters)
         if not rows:
-            self._check_limit(session, claim, limit)
-            return session.change(_CREATE, parameters) == 1
+            self._check_limit(cursor, claim, limit)
+            return cursor.change(_CREATE, parameters) == 1
         agent, identity, created, lease, token = rows[0]
         if agent != claim.agent:
             raise other_agent(claim.id, agent, claim.agent)
         if identity != claim.identity:
             raise other_identity(claim.id, claim.identity)
-        self._check_limit(session, claim, limit)
-        if token and not take_over and self._lease.count_living(session, [(lease, token)]):
+        self._check_limit(cursor, claim, limit)
+        if token and not take_over and self._lease.get().count_living(cursor, [(lease, token)]):
             raise _busy(claim.id)
         parameters |= {"created": created, "previous": token or ""}
-        return session.change(_CLAIM, parameters) == 1
+        return cursor.change(_CLAIM, parameters) == 1
 
-    def _check_limit(self, session: Session, claim: _Claim, limit: RateLimit | None) -> None:
+    def _check_limit(self, cursor: Cursor, claim: _Claim, limit: RateLimit | None) -> None:
         if limit is None:
             return
-        usage.check_spending(session, claim.agent, claim.identity, limit)
+        usage.check_spending(cursor, claim.agent, claim.identity, limit)
         if limit.concurrent_turns is not None:
-            turns = session.rows(_TURNS, {"account": claim.account, "id": claim.id})
-            if self._lease.count_living(session, turns) >= limit.concurrent_turns:
+            turns = cursor.rows(_TURNS, {"account": claim.account, "id": claim.id})
+            if self._lease.get().count_living(cursor, turns) >= limit.concurrent_turns:
                 raise usage.too_many_turns(claim.agent, claim.identity, limit.concurrent_turns)
 
     def read(self, id: str, start: int = 0) -> list[bytes]:
         start = _count("start", start)
         if not text.is_name(id):
             return []
-        with self.database.reading() as session:
-            rows = session.rows(_READ, {"id": id, "start": start})
+        with self.database.reading() as cursor:
+            rows = cursor.rows(_READ, {"id": id, "start": start})
         # Each row is dropped as it is encoded, so that a long journal isn't in memory twice.
         rows.reverse()
         return [rows.pop()[0].encode() for _ in range(len(rows))]
@@ -156,8 +156,8 @@ class SqlStore:
     def info(self, id: str) -> ConversationInfo | None:
         if not text.is_name(id):
             return None
-        with self.database.reading() as session:
-            rows = session.rows(f"{_INFO} WHERE id = :id", {"id": id})
+        with self.database.reading() as cursor:
+            rows = cursor.rows(f"{_INFO} WHERE id = :id", {"id": id})
         return ConversationInfo(*rows[0]) if rows else None
 
     def find(
@@ -186,40 +186,40 @@ class SqlStore:
             given["pattern"] = text.like_pattern(search)
         query = f"""{_INFO} WHERE {" AND ".join(conditions)}
             ORDER BY updated DESC, id LIMIT :limit OFFSET :offset"""
-        with self.database.reading() as session:
-            return [ConversationInfo(*row) for row in session.rows(query, {**given, **page})]
+        with self.database.reading() as cursor:
+            return [ConversationInfo(*row) for row in cursor.rows(query, {**given, **page})]
 
     def delete(self, id: str) -> bool:
         if not text.is_name(id):
             return False
-        with self.database.writing(lock="delete") as session:
-            deleted = self._delete(session, id)
+        with self.database.writing(lock="delete") as cursor:
+            deleted = self._delete(cursor, id)
         if deleted:
             self._open_database.erase_deleted()
         return deleted
 
-    def _delete(self, session: Session, id: str) -> bool:
+    def _delete(self, cursor: Cursor, id: str) -> bool:
         root = {"id": id}
         in_family = f"WHERE id IN {_FAMILY}"
         # Changes nothing, but locks the rows against a claim between the check and the delete.
         lock_rows = f"UPDATE legionpy_conversations SET steps = steps {in_family}"
-        if not session.change(lock_rows, root):
-            return session.change(_EMPTY_INBOX, root) > 0  # its first message never started
+        if not cursor.change(lock_rows, root):
+            return cursor.change(_EMPTY_INBOX, root) > 0  # its first message never started
         held = f"SELECT lease, writer FROM legionpy_conversations {in_family} AND writer <> ''"
-        if self._lease.count_living(session, session.rows(held, root)):
+        if self._lease.get().count_living(cursor, cursor.rows(held, root)):
             raise BusyError(
                 f"Conversation {id!r} can't be deleted while a turn is running in it or in "
                 "one of its sub-agents. Wait for the turn, or cancel it."
             )
-        session.change(_EMPTY_INBOX, root)
-        session.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
-        session.change(f"DELETE FROM legionpy_conversations {in_family}", root)
+        cursor.change(_EMPTY_INBOX, root)
+        cursor.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
+        cursor.change(f"DELETE FROM legionpy_conversations {in_family}", root)
         return True
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._lease.end()
+            self._lease.get().end()
             self._open_database.disconnect()
 
 

@@ -4,13 +4,14 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 from legionpy._base.errors import StoreError
-from legionpy._store import forks, schema
-from legionpy._store.database import Parameters, Row, Session
+from legionpy._store import schema
+from legionpy._store.database import Cursor, Parameters, Row
 
 WAIT_SECONDS = 15.0
 REWRITE_BYTES = 128 * 2**20  # rewriting a larger file would hold up running turns
@@ -26,8 +27,12 @@ _BYTES_IN_USE = """
 _FENCED = "fenced AS (SELECT * FROM legionpy_conversations WHERE id = :id)"
 _BATCH = "batch (number, body) AS (SELECT :number, :body)"
 
+_no_fork = threading.Lock()  # while it is held, no thread forks or opens another store
+_databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
+_forking: "list[Sqlite]" = []
 
-class _Session:
+
+class _Cursor:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
 
@@ -55,7 +60,7 @@ class _Slot:
             connection.close()
 
 
-class Sqlite(forks.ForkAware):
+class Sqlite:
     def __init__(self, path: str) -> None:
         self._in_memory = path == ":memory:"
         self.name = path if self._in_memory else os.path.realpath(os.path.expanduser(path))
@@ -65,13 +70,14 @@ class Sqlite(forks.ForkAware):
         self._slots = {self._writer, self._reader}
         self._rewrite_owed = False
         self._next_rewrite = 0.0
-        forks.watch(self)
+        with _no_fork:
+            _databases.add(self)
 
     def prepare(self, *, create: bool) -> None:
         if not self._in_memory:
             # Closing any descriptor of a file drops all this process's locks on it, so the one
             # that creates it must be closed before another thread connects.
-            with self._translated(), forks.no_fork():
+            with self._translated(), _no_fork:
                 self._make_file(create)
             with self._translated(), self._reader.lock:
                 pending = self._inspect(create)
@@ -80,8 +86,8 @@ class Sqlite(forks.ForkAware):
             if pending == schema.MIGRATIONS:
                 with suppress(OSError):  # it was there, empty, and may be another user's
                     os.chmod(self.name, 0o600)
-        with self.writing() as session:
-            schema.apply(session, self._pending(session, create))
+        with self.writing() as cursor:
+            schema.apply(cursor, self._pending(cursor, create))
 
     def _make_file(self, create: bool) -> None:
         path = Path(self.name)
@@ -103,13 +109,13 @@ class Sqlite(forks.ForkAware):
         mode = "ro" if os.path.exists(f"{self.name}-wal") else "rw"
         with closing(self._connect(mode)) as connection:
             connection.execute("BEGIN")
-            return self._pending(_Session(connection), create)
+            return self._pending(_Cursor(connection), create)
 
-    def _pending(self, session: Session, create: bool) -> list[tuple[str, ...]]:
-        names = {name for (name,) in session.rows("SELECT name FROM sqlite_master")}
+    def _pending(self, cursor: Cursor, create: bool) -> list[tuple[str, ...]]:
+        names = {name for (name,) in cursor.rows("SELECT name FROM sqlite_master")}
         if names and "legionpy_format" not in names:
             raise self._not_ours()
-        return schema.pending(session, self.name, exists=bool(names), create=create)
+        return schema.pending(cursor, self.name, exists=bool(names), create=create)
 
     def _not_ours(self) -> StoreError:
         return StoreError(
@@ -141,7 +147,7 @@ class Sqlite(forks.ForkAware):
             raise StoreError(f"Can't use the store {self.name}: {error}.{advice}") from error
 
     @contextmanager
-    def _using(self, slot: _Slot) -> Iterator[_Session]:
+    def _using(self, slot: _Slot) -> Iterator[_Cursor]:
         if not slot.lock.acquire(timeout=2 * WAIT_SECONDS):
             raise StoreError(f"Timed out waiting for other threads to finish with {self.name}.")
         try:
@@ -153,7 +159,7 @@ class Sqlite(forks.ForkAware):
                     slot.inode = inode
                 if slot.connection is None:
                     slot.connection = self._open(for_writing=slot is self._writer)
-                yield _Session(slot.connection)
+                yield _Cursor(slot.connection)
         finally:
             slot.lock.release()
 
@@ -169,20 +175,20 @@ class Sqlite(forks.ForkAware):
             raise
         return connection
 
-    def reading(self) -> AbstractContextManager[Session]:
+    def reading(self) -> AbstractContextManager[Cursor]:
         return self._using(self._reader)
 
     @contextmanager
     def writing(
         self, *, lock: str | None = None, durable: bool = True, urgent: bool = False
-    ) -> Iterator[Session]:
+    ) -> Iterator[Cursor]:
         # SQLite has one write lock, which stands for every named one.
-        with self._using(self._writer) as session:
-            connection = session.connection
+        with self._using(self._writer) as cursor:
+            connection = cursor.connection
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             try:
                 connection.execute("BEGIN IMMEDIATE")
-                yield session
+                yield cursor
                 connection.commit()
             finally:
                 connection.rollback()
@@ -190,22 +196,22 @@ class Sqlite(forks.ForkAware):
     def append(
         self, fence: str, inserts: Sequence[str], parameters: Parameters, bodies: Sequence[str]
     ) -> bool:
-        with self.writing() as session:
-            if not session.change(fence, parameters):
+        with self.writing() as cursor:
+            if not cursor.change(fence, parameters):
                 return False
             for insert in inserts:
                 if "batch" not in insert:
-                    session.change(f"WITH {_FENCED} {insert}", parameters)
+                    cursor.change(f"WITH {_FENCED} {insert}", parameters)
                     continue
                 for number, body in enumerate(bodies, 1):
                     row = {**parameters, "number": number, "body": body}
-                    session.change(f"WITH {_FENCED}, {_BATCH} {insert}", row)
+                    cursor.change(f"WITH {_FENCED}, {_BATCH} {insert}", row)
         return True
 
     def connection_mark(self) -> None:
         return None
 
-    def connection_closed(self, session: Session, mark: str) -> bool:
+    def connection_closed(self, cursor: Cursor, mark: str) -> bool:
         return False
 
     def erase_deleted(self) -> None:
@@ -221,21 +227,21 @@ class Sqlite(forks.ForkAware):
         self._empty_log()
 
     def _rewrite(self) -> None:
-        with suppress(StoreError), self._using(self._writer) as session:
-            if self._rewrite_owed and session.rows(_BYTES_IN_USE)[0][0] <= REWRITE_BYTES:
-                session.rows("PRAGMA synchronous = FULL")
-                session.rows("VACUUM")
+        with suppress(StoreError), self._using(self._writer) as cursor:
+            if self._rewrite_owed and cursor.rows(_BYTES_IN_USE)[0][0] <= REWRITE_BYTES:
+                cursor.rows("PRAGMA synchronous = FULL")
+                cursor.rows("VACUUM")
             self._rewrite_owed = False
 
     def _empty_log(self) -> None:
         # It has older copies of pages. This blocks writers while it waits for readers, so it
         # doesn't wait long.
-        with suppress(StoreError), self._using(self._writer) as session:
-            session.rows("PRAGMA busy_timeout = 2000")
+        with suppress(StoreError), self._using(self._writer) as cursor:
+            cursor.rows("PRAGMA busy_timeout = 2000")
             try:
-                session.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+                cursor.rows("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
-                session.rows(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
+                cursor.rows(f"PRAGMA busy_timeout = {WAIT_SECONDS * 1000:.0f}")
 
     def disconnect(self) -> None:
         if self._rewrite_owed:
@@ -249,8 +255,6 @@ class Sqlite(forks.ForkAware):
                     slot.lock.release()
 
     def before_fork(self) -> None:
-        # A child inherits SQLite's record of the locks but not the locks. Even its new connections
-        # would trust that record and lose commits, so nothing may be open during a fork.
         for slot in self._slots:
             slot.lock.acquire()
             if not self._in_memory:
@@ -261,6 +265,30 @@ class Sqlite(forks.ForkAware):
             self._rewrite_owed = False
         for slot in self._slots:
             slot.lock.release()
+
+
+def _before_fork() -> None:
+    # A child inherits SQLite's record of the locks but not the locks. Even its new connections
+    # would trust that record and lose commits, so nothing may be open during a fork. `PerProcess`
+    # would act too late, after it.
+    _no_fork.acquire()
+    for database in list(_databases):
+        database.before_fork()
+        _forking.append(database)
+
+
+def _after_fork(*, child: bool) -> None:
+    while _forking:
+        _forking.pop().after_fork(child=child)
+    _no_fork.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(child=False),
+        after_in_child=lambda: _after_fork(child=True),
+    )
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

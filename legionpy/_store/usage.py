@@ -5,7 +5,7 @@ import json
 import math
 
 from legionpy._base.errors import RateLimitError
-from legionpy._store.database import Session
+from legionpy._store.database import Cursor
 from legionpy._store.protocol import RateLimit
 
 # Usage is kept even with no limit set, since another process, or tomorrow's, may have one.
@@ -39,7 +39,7 @@ def kept_seconds(limit: RateLimit | None) -> float:
     return max(_KEPT_SECONDS, float(limit.window_seconds) if limit else 0.0)
 
 
-def check_spending(session: Session, agent: str, identity: str | None, limit: RateLimit) -> None:
+def check_spending(cursor: Cursor, agent: str, identity: str | None, limit: RateLimit) -> None:
     window = {"account": account(agent, identity), "window": float(limit.window_seconds)}
     waits: list[tuple[float, str]] = []
     for unit, allowed in (("tokens", limit.tokens), ("steps", limit.steps)):
@@ -47,7 +47,7 @@ def check_spending(session: Session, agent: str, identity: str | None, limit: Ra
             continue
         if allowed <= 0:
             raise RateLimitError(f"{_who(agent, identity)} is allowed no {unit}.")
-        rows = session.rows(_WAIT.format(unit=unit), {**window, "allowed": float(allowed)})
+        rows = cursor.rows(_WAIT.format(unit=unit), {**window, "allowed": float(allowed)})
         waits += [(max(wait, 0.0), f"{allowed:,} {unit}") for (wait,) in rows]
     if waits:
         wait, allowance = max(waits)

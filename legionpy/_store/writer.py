@@ -9,6 +9,7 @@ from legionpy._store import text, usage
 from legionpy._store.database import Database
 from legionpy._store.lease import Lease
 from legionpy._store.protocol import Progress
+from legionpy_sandbox.per_process import PerProcess
 
 # The count also stops a writer whose last entries a restored or failed-over database has lost.
 _FENCE = """
@@ -24,11 +25,13 @@ _INSERT = """
 
 
 class SqlWriter:
-    def __init__(self, database: Database, lease: Lease, id: str, kept_seconds: float | None):
+    def __init__(
+        self, database: Database, lease: PerProcess[Lease], id: str, kept_seconds: float | None
+    ) -> None:
         """`kept_seconds` is how long its usage is remembered; None if it doesn't count."""
         # Random rather than a counter, which would start again with a deleted and recreated id.
-        self._token = secrets.token_hex(16)
-        self._position = 0
+        self.token = secrets.token_hex(16)
+        self.position = 0
         self._database = database
         self._lease = lease
         self._id = id
@@ -37,7 +40,7 @@ class SqlWriter:
         self._refusal: tuple[type[StoreError], str] | None = None
 
     def append(self, entries: Sequence[bytes], progress: Progress | None = None) -> None:
-        if not self._lease.covers(self._token):
+        if not self._lease.get().covers(self.token):
             raise StoreError(
                 f"The writer of conversation {self._id!r} is closed, or was opened before this "
                 "process forked. Open the conversation again."
@@ -60,15 +63,15 @@ class SqlWriter:
                 )
                 self._refusal = (BusyError, message)
                 raise BusyError(message)
-            self._position += len(entries)
+            self.position += len(entries)
             self._refusal = None
 
     def _store(self, bodies: list[str], progress: Progress) -> bool:
         title = text.title(progress.title or "")
         parameters = {
             "id": self._id,
-            "token": self._token,
-            "position": self._position,
+            "token": self.token,
+            "position": self.position,
             "count": len(bodies),
             "tokens": progress.tokens,
             "steps": progress.steps,
@@ -82,13 +85,14 @@ class SqlWriter:
         return self._database.append(_FENCE, inserts, parameters, bodies)
 
     def close(self) -> None:
-        if not self._lease.covers(self._token):
+        lease = self._lease.get()
+        if not lease.covers(self.token):
             return
         released = False
         try:
-            self._lease.release(self._id, self._token)
+            lease.release(self._id, self.token)
             released = True
         except StoreError:
             pass
         finally:
-            self._lease.discard(self._token, released=released)
+            lease.discard(self.token, released=released)

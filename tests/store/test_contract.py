@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from legionpy._base.errors import BusyError, ConfigError, StoreError
+from legionpy import BusyError, ConfigError, StoreError
 from legionpy.stores import Progress, Store
 from support.stores import acquire, acquire_when_free, sql, write
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from legionpy import _store
-from legionpy._base.errors import ConfigError, StoreError
+from legionpy import ConfigError, StoreError, _store
 from legionpy._store import schema
 from legionpy.stores import open_store
 from support.stores import sql, write

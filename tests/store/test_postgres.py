@@ -6,8 +6,7 @@ import traceback
 
 import pytest
 
-from legionpy._base.errors import BusyError, StoreError
-from legionpy._store.protocol import RateLimit
+from legionpy import BusyError, RateLimit, StoreError
 from legionpy.stores import open_store
 from support.stores import acquire, acquire_when_free, connect, sql, write
 
@@ -102,7 +101,7 @@ def test_a_restart_is_not_taken_for_a_death(store, store_url, spawn, postgres_se
 
 
 def test_a_frozen_server_is_an_error_and_the_append_is_not_doubled(store, store_url, monkeypatch):
-    monkeypatch.setattr("legionpy._store.postgres_connections.SILENCE_SECONDS", 1.0)
+    monkeypatch.setattr("legionpy._store.postgres_pool.SILENCE_SECONDS", 1.0)
     writer = acquire(store)
     backends = [pid for (pid,) in sql(store_url, BACKENDS)]
     try:

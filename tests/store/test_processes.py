@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from legionpy._base.errors import BusyError
+from legionpy import BusyError
 from support.stores import acquire, acquire_when_free, sql, write
 
 OWNER = """

@@ -1,7 +1,6 @@
 import pytest
 
-from legionpy._base.errors import BusyError, RateLimitError
-from legionpy._store.protocol import RateLimit
+from legionpy import BusyError, RateLimit, RateLimitError
 from legionpy.stores import Progress
 from support.stores import acquire, sql, write
 

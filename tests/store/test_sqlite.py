@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from legionpy._base.errors import StoreError
+from legionpy import StoreError
 from legionpy._store import sqlite
 from legionpy.stores import Progress, open_store
 from support.stores import acquire, connect, sql, write

@@ -9,12 +9,11 @@ import sys
 import textwrap
 import time
 
-from legionpy._base.errors import BusyError
+from legionpy import BusyError
 
 _PRELUDE = """
 import os, sys, time
-from legionpy._base.errors import *
-from legionpy._store.protocol import RateLimit
+from legionpy import BusyError, ConfigError, RateLimit, RateLimitError, StoreError
 from legionpy.stores import Progress, open_store
 url = sys.argv[1]
 def say(*words): print(*words, flush=True)

@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL that never wait without bound."""
+"""A pool of connections to PostgreSQL that never wait without bound."""
 
 import os
 import selectors
@@ -20,7 +20,7 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _T = TypeVar("_T")
 
 
-class Connection(psycopg.Connection[Row]):
+class TimedConnection(psycopg.Connection[Row]):
     extra_seconds = 0.0  # for a statement that the server needs longer for
 
     def wait(self, gen: PQGen[_T], *args: Any, **kwargs: Any) -> _T:
@@ -57,19 +57,19 @@ class Connection(psycopg.Connection[Row]):
 class Pool:
     """Connects in the caller's thread.
 
-    psycopg_pool connects in background threads, which don't survive a fork, reports a refused
-    login only as a timeout, and backs off for minutes after an outage.
+    psycopg_pool 3.3 connects in background threads. So it reports a wrong database name or a
+    server that is down only as a timeout, and still backs off when the server has returned. It
+    also needs a round trip at each use to notice a restart.
     """
 
-    def __init__(self, connect: Callable[[], Connection], size: int) -> None:
+    def __init__(self, connect: Callable[[], TimedConnection], size: int) -> None:
         self._connect = connect
-        self._size = size
         self._places = threading.Semaphore(size)
-        self._idle: list[Connection] = []
-        self._open: set[Connection] = set()
+        self._idle: list[TimedConnection] = []
+        self._open: set[TimedConnection] = set()
 
     @contextmanager
-    def connection(self) -> Iterator[Connection]:
+    def connection(self) -> Iterator[TimedConnection]:
         if not self._places.acquire(timeout=SILENCE_SECONDS):
             raise psycopg.OperationalError(f"every connection was busy for {SILENCE_SECONDS:.0f} s")
         try:
@@ -84,7 +84,7 @@ class Pool:
         finally:
             self._places.release()
 
-    def _take(self) -> Connection:
+    def _take(self) -> TimedConnection:
         while connection := self._pop_idle():
             if connection.is_reusable():
                 return connection
@@ -93,13 +93,13 @@ class Pool:
         self._open.add(connection)
         return connection
 
-    def _pop_idle(self) -> Connection | None:
+    def _pop_idle(self) -> TimedConnection | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
 
-    def _drop(self, connection: Connection) -> None:
+    def _drop(self, connection: TimedConnection) -> None:
         self._open.discard(connection)
         connection.close()
 
@@ -109,12 +109,10 @@ class Pool:
         while connection := self._pop_idle():
             connection.close()
 
-    def forget_inherited(self) -> None:
+    def disown(self) -> None:
         """In a forked child, lets go of the parent's sockets without saying goodbye on them."""
         with open(os.devnull, "wb") as nowhere:
             for connection in self._open:
                 if not connection.closed:
                     os.dup2(nowhere.fileno(), connection.fileno(), inheritable=False)
                     connection.close()
-        self._places = threading.Semaphore(self._size)
-        self._idle, self._open = [], set()
