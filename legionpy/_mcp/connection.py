@@ -18,16 +18,14 @@ from pydantic_core import to_jsonable_python
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import require_number
-from legionpy._base.runtime import background_loop
 from legionpy._base.text import clip, one_line
 from legionpy._mcp import results
 from legionpy._mcp.link import Link
 from legionpy._mcp.transports import Endpoint, Program
-from legionpy._tools import ToolSet
-from legionpy._tools.define.names import is_legal, python_names
+from legionpy._tools import ToolSet, is_legal, python_names
+from legionpy_sandbox.per_process import PerProcess
 
 T = TypeVar("T")
-_LOOP = -1  # no code of the user's runs on this one, so any thread may wait for it
 _open: set["_Remote"] = set()
 
 
@@ -111,16 +109,15 @@ class _Remote:
     """A link, for use from any thread. A forked process gets a link of its own."""
 
     def __init__(self, new_link: Callable[[], Link]) -> None:
-        self._new_link = new_link
-        self._links: dict[int, Link] = {}
+        self._link = PerProcess(new_link)
         _open.add(self)
 
     def submit(self, work: Callable[[Link], Coroutine[Any, Any, T]]) -> Future[T]:
-        link = self._links.get(pid := os.getpid()) or self._links.setdefault(pid, self._new_link())
-        return asyncio.run_coroutine_threadsafe(work(link), background_loop(_LOOP))
+        link = self._link.get()
+        return asyncio.run_coroutine_threadsafe(work(link), link.loop)
 
     def close(self) -> Future[None]:
-        if self in _open and os.getpid() in self._links:
+        if self in _open and self._link.peek():
             closing = self.submit(Link.close)
             closing.add_done_callback(lambda _: _open.discard(self))
         else:
@@ -128,10 +125,10 @@ class _Remote:
             closing.set_result(None)
         return closing
 
-    def abandon(self, loop: asyncio.AbstractEventLoop, pid: int) -> None:
+    def abandon(self) -> None:
         """For the garbage collector, which may run while this thread holds any lock."""
-        if pid == os.getpid():
-            loop.call_soon_threadsafe(self.close)
+        if link := self._link.peek():
+            link.loop.call_soon_threadsafe(self.close)
 
 
 @atexit.register
@@ -145,7 +142,7 @@ class _Caller:
     def __init__(self, remote: _Remote, tools: Sequence[Tool]) -> None:
         self._remote = remote
         self._tools = {tool.name: tool for tool in tools}
-        weakref.finalize(self, remote.abandon, background_loop(_LOOP), os.getpid())
+        weakref.finalize(self, remote.abandon)
 
     async def __call__(self, name: str, arguments: dict[str, Any]) -> Any:
         tool = self._tools[name]

@@ -10,17 +10,19 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import CallToolResult, Tool
 from pydantic import ValidationError
 
+from legionpy._base.runtime import background_loop
 from legionpy._base.text import clip
 from legionpy._mcp.leniency import mend
 from legionpy._mcp.transports import Endpoint, Program, Watch
 
+_LOOP = -1  # no code of the user's runs on this one, so any thread may wait for it
 _PROBE_SECONDS = 5
 _CLOSE_SECONDS = 10
 _SHORTEST_SECRET = 8
 _IN_DOUBT = "The call may or may not have taken effect: check before you repeat it."
 
 
-class _Session:
+class _HeldClient:
     """One connection. A task of its own holds it, as the SDK must be left where it was entered."""
 
     def __init__(self, target: Program | Endpoint) -> None:
@@ -84,20 +86,21 @@ class _Session:
 
 
 class Link:
-    """All of it runs on one event loop."""
+    """All of it runs on its `loop`."""
 
     def __init__(self, name: str, target: Program | Endpoint, timeout: float) -> None:
+        self.loop = background_loop(_LOOP)
         self._label = f"The MCP server {name!r}"
         self._target = target
         self._timeout = timeout
-        self._session: _Session | None = None
+        self._held: _HeldClient | None = None
         self._lock = asyncio.Lock()
         self._closed = False
 
     async def describe(self) -> tuple[list[Tool], str]:
         """Its tools, and its instructions."""
-        session = await self._connected()
-        client = session.client
+        held = await self._connected()
+        client = held.client
         assert client
         tools: dict[str, Tool] = {}
         cursors: list[str | None] = [None]
@@ -113,32 +116,32 @@ class Link:
             problem = f"did not list its tools within {self._timeout:g} s."
         except (MCPError, ValueError) as error:
             problem = f"could not list its tools: {_reason(error)}"
-        await session.close()
-        raise ConnectionError(self._report(problem, session))
+        await held.close()
+        raise ConnectionError(self._report(problem, held))
 
     async def call(self, name: str, arguments: dict[str, Any], repeatable: bool) -> CallToolResult:
         may_retry = True
         while True:
-            session = await self._connected()
+            held = await self._connected()
             try:
-                return await session.call(name, arguments, self._timeout)
+                return await held.call(name, arguments, self._timeout)
             except TimeoutError:
-                session.is_suspect = True
+                held.is_suspect = True
                 problem = f"did not answer {name} within {self._timeout:g} s."
                 doubt = "" if repeatable else _IN_DOUBT
                 raise TimeoutError(f"{self._label} {problem} {doubt}".strip()) from None
             except (ConnectionClosedError, SessionNotFoundError) as error:
-                session.is_suspect = True
+                held.is_suspect = True
                 is_safe = repeatable or _never_arrived(error)
                 if not (is_safe and may_retry):
-                    if session.watch.over.is_set():
-                        await session.close()  # for its last words
+                    if held.watch.over.is_set():
+                        await held.close()  # for its last words
                     problem = f"was lost during {name}. {'' if is_safe else _IN_DOUBT}"
-                    raise ConnectionError(self._report(problem, session)) from None
+                    raise ConnectionError(self._report(problem, held)) from None
                 may_retry = False
             except MCPError as error:
-                session.is_suspect = True  # some servers answer so when they have lost a session
-                said = session.watch.last_words if isinstance(self._target, Endpoint) else ()
+                held.is_suspect = True  # some servers answer so when they have lost a session
+                said = held.watch.last_words if isinstance(self._target, Endpoint) else ()
                 raise RuntimeError(self.scrub(" ".join([error.message, *said]).strip())) from None
             except ValidationError as error:
                 raise self.unreadable(name, error) from None
@@ -150,8 +153,8 @@ class Link:
 
     async def close(self) -> None:
         self._closed = True
-        if self._session:
-            await self._session.close()
+        if self._held:
+            await self._held.close()
 
     def scrub(self, text: str) -> str:
         """The model reads errors, and a server may quote the credentials that it was given."""
@@ -160,35 +163,35 @@ class Link:
                 text = text.replace(secret, "***")
         return text
 
-    async def _connected(self) -> _Session:
+    async def _connected(self) -> _HeldClient:
         async with self._lock:
-            session = self._session
-            if session and not await session.is_sound(self._timeout):
-                await session.close()
-                session = None
+            held = self._held
+            if held and not await held.is_sound(self._timeout):
+                await held.close()
+                held = None
             if self._closed:
                 raise ConnectionError(f"{self._label} was closed. Connect to it again.")
-            return session or await self._start()
+            return held or await self._start()
 
-    async def _start(self) -> _Session:
-        session = self._session = _Session(self._target)
+    async def _start(self) -> _HeldClient:
+        held = self._held = _HeldClient(self._target)
         with anyio.move_on_after(self._timeout):
-            await session.settled.wait()
-        if session.client:
-            return session
-        await session.close()
-        if session.error is None:
+            await held.settled.wait()
+        if held.client:
+            return held
+        await held.close()
+        if held.error is None:
             problem = (
                 f"did not answer within {self._timeout:g} s. Check that it speaks MCP, or raise "
                 "its timeout."
             )
         else:
             verb = "started" if isinstance(self._target, Program) else "reached"
-            problem = f"could not be {verb}: {_reason(session.error)}"
-        raise ConnectionError(self._report(problem, session))
+            problem = f"could not be {verb}: {_reason(held.error)}"
+        raise ConnectionError(self._report(problem, held))
 
-    def _report(self, problem: str, session: _Session) -> str:
-        lines = [f"{self._label} {problem}".strip(), *session.watch.last_words.copy()]
+    def _report(self, problem: str, held: _HeldClient) -> str:
+        lines = [f"{self._label} {problem}".strip(), *held.watch.last_words.copy()]
         return clip(self.scrub("\n  ".join(lines)), 3000).strip()
 
 
