@@ -7,15 +7,15 @@ import logging
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from legionpy._base.errors import ConfigError, missing_extra
 from legionpy._base.limits import require_number
-from legionpy._models.connection import Connection, Sdk
-from legionpy._models.failures import Failure
+from legionpy._models.client import ApiClient, Sdk
+from legionpy._models.failures import AttemptError
 from legionpy._models.history import Json, prepared
 from legionpy._models.protocol import Reply, Request
 from legionpy._models.services import Service, locate, printable_url
@@ -58,7 +58,7 @@ class Adapter(ABC):
     _sdk: ClassVar[Sdk]
     _path: ClassVar[str]
     _service: ClassVar[Service]
-    _collector: ClassVar[Callable[[], Collector]]
+    _collector: ClassVar[type[Collector]]
     _optional: ClassVar[tuple[str, ...]]  # fields of the body that can be done without
 
     def __init__(
@@ -98,7 +98,7 @@ class Adapter(ABC):
         source = self._locate(base_url, api_key) if client is None else client
         if client is not None:
             self._adopt(client, has_address=api_key is not None or base_url is not None)
-        self._connection = Connection(
+        self._client = ApiClient(
             self._sdk,
             source,
             ambient=self._service.provider == self._sdk and getattr(source, "at_home", True),
@@ -161,7 +161,7 @@ class Adapter(ABC):
             body = self._final_body(request, quirks)
             try:
                 reply = await self._attempt(body, request, shown)
-            except Failure as caught:
+            except AttemptError as caught:
                 failure = caught
             else:
                 if learned:  # only a success proves that a setting was the cause
@@ -193,7 +193,7 @@ class Adapter(ABC):
                 break
         # Raised outside the handler, so that no SDK error, with its request headers, is chained.
         subject = f"The request to {self.name} at {self._url}"
-        raise failure.error(subject, attempts, self._key_advice, self._connection.secrets())
+        raise failure.error(subject, attempts, self._key_advice, self._client.secrets())
 
     def _cap(self, request: Request, quirks: Quirks) -> int | None:
         own, budget = self._own_cap(quirks), request.max_tokens
@@ -210,7 +210,7 @@ class Adapter(ABC):
         return {name: value for name, value in (body | self._settings).items() if value is not None}
 
     def _adjusted(
-        self, quirks: Quirks, failure: Failure, request: Request, body: Json
+        self, quirks: Quirks, failure: AttemptError, request: Request, body: Json
     ) -> Quirks | None:
         """Something to change after a refusal. Every change is finite, so the attempts end."""
         cap = self._cap(request, quirks)
@@ -226,13 +226,13 @@ class Adapter(ABC):
         return None
 
     async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:
-        collector = type(self)._collector() if body.get("stream") else None
+        collector = self._collector() if body.get("stream") else None
         response: Any = None
-        async with aclosing(self._connection.post(self._path, body)) as events:
+        async with aclosing(self._client.post(self._path, body)) as events:
             async for response in events:
                 with _reading():
                     if response.get("error"):
-                        raise Failure.from_body(response)
+                        raise AttemptError.from_body(response)
                     deltas = collector.add(response) if collector else []
                 _show(deltas, request, shown)
         with _reading():
@@ -256,7 +256,7 @@ def _reading() -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
-        raise Failure.malformed() from None
+        raise AttemptError.malformed() from None
 
 
 def _check_number(name: str, value: object, *, whole: bool = True, zero: bool = False) -> None:

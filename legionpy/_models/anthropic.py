@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
-from legionpy._models.failures import Failure, broken_call
+from legionpy._models.failures import AttemptError, broken_call
 from legionpy._models.history import Json, count, encoded, identifier, in_order, tool_request
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
@@ -48,7 +48,7 @@ class _Events(Collector):
 
     def response(self) -> Json:
         if not self._message.get("stop_reason"):
-            raise Failure.cut_short()
+            raise AttemptError.cut_short()
         for (index, name), pieces in self._pieces.items():
             block = self._blocks[index]
             if name == "partial_json":
@@ -112,7 +112,7 @@ class Anthropic(Adapter):
         return body
 
     def _adjusted(
-        self, quirks: Quirks, failure: Failure, request: Request, body: Json
+        self, quirks: Quirks, failure: AttemptError, request: Request, body: Json
     ) -> Quirks | None:
         if failure.refuses("cache_control", "prompt caching") and not (
             "cache_control" in self._settings or "cache_control" in quirks.refused

@@ -44,7 +44,7 @@ _STATUS_BY_NAME = {
 }
 
 
-class Failure(Exception):
+class AttemptError(Exception):
     """One failed attempt. It may quote a key, so it never reaches the caller."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Failure(Exception):
     @classmethod
     def from_body(
         cls, body: Any, status: int | None = None, retry_after: float | None = None
-    ) -> "Failure":
+    ) -> "AttemptError":
         if isinstance(body, list) and body:  # Gemini
             body = body[0]
         if isinstance(body, dict) and body.get("error"):
@@ -96,7 +96,7 @@ class Failure(Exception):
         return failure
 
     @classmethod
-    def from_exception(cls, error: Exception) -> "Failure":
+    def from_exception(cls, error: Exception) -> "AttemptError":
         """Goes by class names, which the two SDKs and their HTTP library share."""
         kinds = {kind.__name__ for kind in type(error).__mro__}
         if kinds & {"APITimeoutError", "TimeoutException"}:
@@ -119,7 +119,7 @@ class Failure(Exception):
         return cls(f"{type(error).__name__}: {error}", passing=False, advice=advice)
 
     @classmethod
-    def malformed(cls, *, unstreamed: bool = False) -> "Failure":
+    def malformed(cls, *, unstreamed: bool = False) -> "AttemptError":
         failure = cls(
             "the response is not in this API's format",
             advice="Check base_url (it often ends in /v1) and which API the server speaks.",
@@ -128,7 +128,7 @@ class Failure(Exception):
         return failure
 
     @classmethod
-    def cut_short(cls) -> "Failure":
+    def cut_short(cls) -> "AttemptError":
         return cls("the reply ended without a finish reason, so it may be incomplete")
 
     def refuses(self, *words: str) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
-from legionpy._models.failures import Failure, broken_call
+from legionpy._models.failures import AttemptError, broken_call
 from legionpy._models.history import Json, count, data_url, tool_request
 from legionpy._models.protocol import Message, Reply, Request, Usage
 
@@ -38,7 +38,7 @@ class _Chunks(Collector):
         }
         choice: Json = next((c for c in event.get("choices") or () if not c.get("index")), {})
         if choice.get("error"):
-            raise Failure.from_body(choice)
+            raise AttemptError.from_body(choice)
         self._finish |= {name: choice[name] for name in _REASONS if choice.get(name)}
         delta = choice.get("delta") or {}
         text, reasoning = _texts(delta)
@@ -91,7 +91,7 @@ class _Chunks(Collector):
 
     def response(self) -> Json:
         if "finish_reason" not in self._finish:
-            raise Failure.cut_short()
+            raise AttemptError.cut_short()
         message = self._message | {name: "".join(texts) for name, texts in self._texts.items()}
         return self._response | {"choices": [{"message": message, **self._finish}]}
 
@@ -130,7 +130,7 @@ class OpenAIChat(Adapter):
         return "max_completion_tokens" if new else "max_tokens"
 
     def _adjusted(
-        self, quirks: Quirks, failure: Failure, request: Request, body: Json
+        self, quirks: Quirks, failure: AttemptError, request: Request, body: Json
     ) -> Quirks | None:
         name = self._cap_name(quirks)
         unknown = failure.refuses("unsupported", "unrecognized", "unknown", "not permitted")
@@ -149,7 +149,7 @@ class OpenAIChat(Adapter):
         calls = _calls(message)
         broken = broken_call(*map(choice.get, _REASONS), has_calls=bool(calls))
         if not broken and (choice.get("error") or reason in _BROKEN_OFF):
-            raise Failure.from_body(choice.get("error") or f"the reply broke off ({reason})")
+            raise AttemptError.from_body(choice.get("error") or f"the reply broke off ({reason})")
         text, reasoning = _texts(message)
         requests = tuple(
             tool_request(c.get("id"), c["function"].get("name"), c["function"].get("arguments"))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
-from legionpy._models.failures import Failure, broken_call
+from legionpy._models.failures import AttemptError, broken_call
 from legionpy._models.history import Json, count, data_url, in_order, tool_request
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
@@ -35,12 +35,12 @@ class _Events(Collector):
                 status = event["type"].removeprefix("response.")
                 self._response = {"status": status, **event["response"]}
             case "error":
-                raise Failure.from_body(event)
+                raise AttemptError.from_body(event)
         return []
 
     def response(self) -> Json:
         if self._response is None:
-            raise Failure.cut_short()
+            raise AttemptError.cut_short()
         return self._response | {"output": self._response.get("output") or self._items}
 
 
@@ -78,7 +78,7 @@ class OpenAIResponses(Adapter):
         }
 
     def _adjusted(
-        self, quirks: Quirks, failure: Failure, request: Request, body: Json
+        self, quirks: Quirks, failure: AttemptError, request: Request, body: Json
     ) -> Quirks | None:
         if (
             failure.refuses("encrypted content is not supported")
@@ -98,7 +98,7 @@ class OpenAIResponses(Adapter):
     def _reply(self, response: Json) -> Reply:
         status = response.get("status") or "completed"
         if response.get("error") or status not in ("completed", "incomplete"):
-            raise Failure.from_body(response.get("error") or f"the response is {status}")
+            raise AttemptError.from_body(response.get("error") or f"the response is {status}")
         texts: list[str] = []
         thoughts: list[str] = []
         calls: list[ToolRequest] = []

@@ -8,10 +8,9 @@ import threading
 import httpx2
 import pytest
 
-from legionpy._base.errors import ContextOverflow, ModelError
+from legionpy import Image, ModelError
 from legionpy._models.local.weights import gguf_path
-from legionpy._models.protocol import Image, Message, Request, ToolSchema
-from legionpy.models import model
+from legionpy.models import ContextOverflow, Message, Request, ToolSchema, model
 
 pytestmark = pytest.mark.model
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -103,8 +102,7 @@ def test_the_port_wants_the_key_and_serves_no_page(local):
 def test_a_program_prints_nothing_and_exits_cleanly_in_the_middle_of_a_reply():
     program = f"""
 import asyncio, sys
-from legionpy._models.protocol import Message, Request
-from legionpy.models import model
+from legionpy.models import Message, Request, model
 local = model("local:{gguf_path(SMALLEST)}", context_window=1024, threads=1)
 story = Request("", [Message("user", "Tell a long story.")], on_delta=lambda *_: sys.exit(7))
 asyncio.run(local.complete(story))
@@ -117,8 +115,7 @@ def test_a_forked_child_is_told_that_it_cannot_use_the_engine_and_exits():
     program = f"""
 import asyncio, os, signal, sys
 from legionpy import ModelError
-from legionpy._models.protocol import Message, Request
-from legionpy.models import model
+from legionpy.models import Message, Request, model
 local = model("local:{gguf_path(SMALLEST)}", context_window=256, threads=1)
 hello = Request("", [Message("user", "Hi")], max_tokens=2)
 asyncio.run(local.complete(hello))

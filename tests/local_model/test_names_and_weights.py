@@ -14,7 +14,7 @@ import gguf
 import numpy as np
 import pytest
 
-from legionpy._base.errors import ConfigError
+from legionpy import ConfigError
 from legionpy.models import model
 
 COMMIT = "a" * 40
@@ -39,7 +39,7 @@ TOKENIZER = {
 }
 FETCH = """
 import sys
-from legionpy._base.errors import LegionError
+from legionpy import LegionError
 from legionpy._models.local.weights import gguf_path
 for name in sys.argv[1:]:
     try:

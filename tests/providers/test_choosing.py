@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from legionpy._base.errors import ConfigError, ModelError
+from legionpy import ConfigError, ModelError
 from legionpy._models.specs import default_spec, resolve
 from legionpy.models import Anthropic, Model, OpenAIChat, OpenAIResponses, model
 from legionpy.testing import ScriptedModel

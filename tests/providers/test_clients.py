@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from legionpy._base.errors import ModelError
+from legionpy import ModelError
 from legionpy.models import model
 from support.asking import ask, request
 from support.provider import HANG, KEY, Fail

@@ -6,8 +6,7 @@ import json
 
 import pytest
 
-from legionpy._base.errors import ModelError
-from legionpy._models.protocol import Image, Usage
+from legionpy import Image, ModelError, Usage
 from legionpy.models import ContextOverflow, Message, ToolRequest, ToolSchema
 from support.asking import ask, request, said
 from support.provider import HANG, KEY, OVERFLOW, Fail, Raw, Say

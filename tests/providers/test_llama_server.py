@@ -2,7 +2,7 @@
 
 import pytest
 
-from legionpy._base.errors import ModelError
+from legionpy import ModelError
 from legionpy.models import (
     Anthropic,
     ContextOverflow,

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from legionpy._base.errors import ConfigError, ModelError
+from legionpy import ConfigError, ModelError
 from legionpy.models import ContextOverflow, Reply
 from legionpy.testing import ScriptedModel
 from support.asking import ask

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from legionpy._base.errors import ModelError
+from legionpy import ModelError
 from legionpy.models import ContextOverflow, Message
 from support.asking import ask, said
 from support.provider import Fail, Raw, Say

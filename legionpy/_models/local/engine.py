@@ -14,14 +14,14 @@ import httpx2
 import xllamacpp
 
 from legionpy._base.errors import ModelError
+from legionpy_sandbox.per_process import PerProcess
 
 SILENT = -1
 # A request can be stopped only between batches. On two slow cores this many take a second.
 CPU_BATCH = 32
 
-_engines: WeakValueDictionary[object, "Engine"] = WeakValueDictionary()
 _lock = threading.Lock()
-_loaded_by: list[int] = []  # the process that first loaded a model
+_inherited = threading.Event()  # this process was forked from one that had loaded a model
 _streaming: set[threading.Thread] = set()
 _exiting = threading.Event()
 
@@ -86,18 +86,27 @@ def _stop_streaming() -> None:
         thread.join()
 
 
-def _keep_inherited_engines() -> None:
+def _disown(engines: WeakValueDictionary[object, Engine]) -> None:
     """Freeing one, even at exit, would wait for ever on threads that a forked child lacks."""
-    for engine in list(_engines.values()):
+    _inherited.set()
+    for engine in list(engines.values()):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     # So would one of llama.cpp's static destructors. This runs after Python has shut down, and
     # before them.
-    if _loaded_by and hasattr(libc := ctypes.CDLL(None), "on_exit"):
-        libc.on_exit(libc._exit, None)
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc["_exit"], None)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_keep_inherited_engines)
+_engines = PerProcess(WeakValueDictionary[object, Engine], _disown)
+
+
+def refuse_if_forked() -> None:
+    _engines.notice_fork()
+    if _inherited.is_set():  # it would hang, now and then, on a lock of a lost thread
+        raise ModelError(
+            "llama.cpp can't run in a process that was forked after a local model had been "
+            "loaded. Make no request to it before the fork, or run it as a server of its own."
+        )
 
 
 def shared_engine(
@@ -105,14 +114,9 @@ def shared_engine(
 ) -> Engine:
     """Agents that name the same model share its memory, which is freed with the last of them."""
     settings = (path, context_window, threads, chat_template)
-    _loaded_by[:] = _loaded_by or [os.getpid()]
-    if _loaded_by != [os.getpid()]:  # it would hang, now and then, on a lock of a lost thread
-        raise ModelError(
-            "llama.cpp can't run in a process that was forked after a local model had been "
-            "loaded. Make no request to it before the fork, or run it as a server of its own."
-        )
+    engines = _engines.get()
     with _lock:
-        engine = _engines[settings] = _engines.get(settings) or Engine(*settings)
+        engine = engines[settings] = engines.get(settings) or Engine(*settings)
         return engine
 
 

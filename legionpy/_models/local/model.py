@@ -2,20 +2,19 @@
 
 import asyncio
 import importlib.util
-import os
 import re
-import threading
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
+from contextlib import aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from legionpy._base.errors import ConfigError, ModelError, missing_extra
 from legionpy._models.adapter import Quirks
-from legionpy._models.connection import Connection
+from legionpy._models.client import ApiClient
 from legionpy._models.history import Json
 from legionpy._models.openai_chat import OpenAIChat
 from legionpy._models.protocol import Reply, Request
+from legionpy._models.threads import Deliver, stream_from_thread
 from legionpy._prompts.examples import as_turns
 
 if TYPE_CHECKING:
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _PACKAGES = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
 _REPO = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", re.ASCII)
-_END = object()
 
 
 class LocalModel(OpenAIChat):
@@ -70,7 +68,7 @@ class LocalModel(OpenAIChat):
         self._local = _InProcess(
             _source(self.name), context_window, threads, chat_template, timeout
         )
-        self._connection = self._local
+        self._client = self._local
 
     def _locate(self, base_url: str | None, api_key: str | None) -> None:
         self._url, self._key_advice = "this computer", ""
@@ -90,7 +88,7 @@ class LocalModel(OpenAIChat):
         try:
             return await super().complete(as_turns(request))
         finally:
-            if engine := self._local.engines.get(os.getpid()):
+            if engine := self._local.loaded:
                 self.context_window = engine.context_window  # it may be trained on less
 
     def endpoint(self) -> tuple[str, str]:
@@ -113,7 +111,7 @@ def _source(name: str) -> str:
     return name
 
 
-class _InProcess(Connection):
+class _InProcess(ApiClient):
     def __init__(
         self,
         name: str,
@@ -125,54 +123,35 @@ class _InProcess(Connection):
         self._name = name
         self._engine_settings = (context_window, threads, chat_template)
         self._timeout = timeout
-        self.engines: dict[int, Engine] = {}  # by process, since a fork loses the threads
+        self.loaded: Engine | None = None
 
     def secrets(self) -> list[str]:
         return []
 
     def engine(self) -> "Engine":
-        if os.getpid() not in self.engines:
-            from legionpy._models.local.engine import shared_engine
-            from legionpy._models.local.weights import gguf_path
+        from legionpy._models.local.engine import refuse_if_forked, shared_engine
+        from legionpy._models.local.weights import gguf_path
 
-            self.engines[os.getpid()] = shared_engine(gguf_path(self._name), *self._engine_settings)
-        return self.engines[os.getpid()]
+        refuse_if_forked()
+        self.loaded = self.loaded or shared_engine(gguf_path(self._name), *self._engine_settings)
+        return self.loaded
 
     async def post(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Any]:
-        loop = asyncio.get_running_loop()
-        chunks: asyncio.Queue[Any] = asyncio.Queue()
-        given_up = threading.Event()
+        def generate(deliver: Deliver) -> None:
+            engine = self.engine()
+            if not deliver({}):  # the timeout starts here, after any download
+                engine.stream(dict(body), deliver)
 
-        def deliver(chunk: object) -> bool:
-            with suppress(RuntimeError):  # the caller's loop has closed
-                loop.call_soon_threadsafe(chunks.put_nowait, chunk)
-            return given_up.is_set()
-
-        def generate() -> None:
-            try:
-                engine = self.engine()
-                if not deliver({}):  # the timeout starts here, after any download
-                    engine.stream(dict(body), deliver)
-                deliver(_END)
-            except Exception as error:
-                deliver(error)
-
-        # Not the loop's executor, which would hold up Ctrl-C until a download has ended.
-        threading.Thread(target=generate, name="legionpy-local", daemon=True).start()
-        try:
-            chunk = await chunks.get()
-            while chunk is not _END:
-                if isinstance(chunk, Exception):
-                    raise chunk
+        async with aclosing(stream_from_thread(generate)) as chunks:
+            chunk = await anext(chunks)
+            while chunk is not None:
                 yield chunk
                 chunk = await self._next(chunks)
-        finally:
-            given_up.set()
 
-    async def _next(self, chunks: asyncio.Queue[Any]) -> Any:
+    async def _next(self, chunks: AsyncGenerator[Any]) -> Any:
         try:
             async with asyncio.timeout(self._timeout):
-                return await chunks.get()
+                return await anext(chunks, None)
         except TimeoutError:
             raise ModelError(
                 f"{self._name} made no progress for {self._timeout} s. Raise timeout=."

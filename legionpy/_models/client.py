@@ -1,26 +1,30 @@
 """Posts JSON through a provider's SDK, which supplies the addressing and authentication."""
 
 import asyncio
-import contextvars
 import importlib
 import inspect
 import os
 import re
 import threading
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import Future
-from contextlib import aclosing, suppress
+from contextlib import aclosing
+from functools import partial
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
-from legionpy._models.failures import Failure
+from legionpy._models.failures import AttemptError
 from legionpy._models.services import Address
+from legionpy._models.threads import Deliver, start_thread, stream_from_thread
+from legionpy_sandbox.per_process import PerProcess
 
 Sdk = Literal["openai", "anthropic"]
 _END = object()
-_locks: dict[int, threading.Lock] = {}
+_sdk_clients = PerProcess(WeakKeyDictionary[object, Future[Any]])
+_importing = PerProcess(threading.Lock)  # two threads that import one package can see it half made
 
 
-class Connection:
+class ApiClient:
     """Uses the SDKs' `post`, which takes and gives plain data.
 
     Their typed methods reject settings that they don't know, and build pydantic models on the
@@ -44,7 +48,6 @@ class Connection:
         self._options: dict[str, Any] = {"headers": dict(headers), "params": dict(query)}
         if sdk == "openai":
             self._options["security"] = {"bearer_auth": True}  # never the admin key
-        self._opened: dict[int, Future[Any]] = {}  # by process, since a fork loses the thread
 
     def secrets(self) -> list[str]:
         """Whatever a server might quote back that must not be shown."""
@@ -57,39 +60,41 @@ class Connection:
         return [value for value in values if isinstance(value, str)]
 
     async def post(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Any]:
-        """Yields a stream's events, or the one whole response. Raises `Failure`."""
+        """Yields a stream's events, or the one whole response. Raises `AttemptError`."""
         try:
-            client = await self._client()
+            client = await self._sdk_client()
             is_async = inspect.iscoroutinefunction(client.post)
             arguments = {"body": body, "cast_to": object, "options": dict(self._options)}
             if body.get("stream"):
                 sdk = importlib.import_module(self._sdk)
                 stream = sdk.AsyncStream if is_async else sdk.Stream
                 arguments |= {"stream": True, "stream_cls": stream[object]}
-            send = _post_async if is_async else _post_in_thread
-            async with aclosing(send(client, path, arguments)) as events:
+            if is_async:
+                events = _post_async(client, path, arguments)
+            else:
+                events = stream_from_thread(partial(_post_sync, client, path, arguments))
+            async with aclosing(events):
                 async for event in events:
                     yield event
-        except Failure:
+        except AttemptError:
             raise
         except Exception as error:
-            raise Failure.from_exception(error) from None
+            raise AttemptError.from_exception(error) from None
 
-    async def _client(self) -> Any:
-        pid, fresh = os.getpid(), Future[Any]()
+    async def _sdk_client(self) -> Any:
+        fresh = Future[Any]()
         fresh.set_running_or_notify_cancel()  # so that one caller can't cancel it for the others
-        opened = self._opened.setdefault(pid, fresh)
+        opened = _sdk_clients.get().setdefault(self, fresh)
         if opened is fresh:
-            _start_thread(lambda: self._open(fresh))  # importing an SDK takes seconds
+            start_thread(lambda: self._open(fresh))  # importing an SDK takes seconds
         return opened.result() if opened.done() else await asyncio.wrap_future(opened)
 
     def _open(self, opened: Future[Any]) -> None:
         try:
-            # Two threads that import the same package at once can see it half made.
-            with _locks.setdefault(os.getpid(), threading.Lock()):
+            with _importing.get():
                 client = self._own() if isinstance(self._source, Address) else self._borrowed()
         except Exception as error:
-            del self._opened[os.getpid()]
+            del _sdk_clients.get()[self]
             opened.set_exception(error)
         else:
             opened.set_result(client)
@@ -125,9 +130,9 @@ class Connection:
 def _relayed_client(*, is_async: bool) -> Any:
     import httpx2
 
-    from legionpy._models.pool import Relay, shared_pool
+    from legionpy._models.relay import Relay, pool
 
-    shared_pool()  # loads certificates, which should not happen on the caller's loop
+    pool.get()  # loads certificates, which should not happen on the caller's loop
     kind = httpx2.AsyncClient if is_async else httpx2.Client
     return kind(transport=Relay(), follow_redirects=True)
 
@@ -152,53 +157,21 @@ async def _post_async(client: Any, path: str, arguments: dict[str, Any]) -> Asyn
             event = await anext(response, _END)
 
 
-async def _post_in_thread(client: Any, path: str, arguments: dict[str, Any]) -> AsyncGenerator[Any]:
-    from legionpy._models.pool import abandoned
-
-    loop = asyncio.get_running_loop()
-    events: asyncio.Queue[Any] = asyncio.Queue()
-    given_up = Future[None]()
-
-    def deliver(event: object) -> None:
-        with suppress(RuntimeError):  # the caller's loop has closed
-            loop.call_soon_threadsafe(events.put_nowait, event)
-
-    def post() -> None:
-        abandoned.set(given_up)
-        try:
-            response = client.post(path, **arguments)
-            if "stream" in arguments:
-                with response:
-                    event = _END
-                    for event in response:
-                        if given_up.done():
-                            return
-                        deliver(event)
-                    if event is _END:
-                        _check_is_stream(response)
-            else:
-                deliver(response)
-            deliver(_END)
-        except Exception as error:
-            deliver(error)
-
-    # Not the loop's executor, whose few threads would queue the requests behind each other.
-    _start_thread(post)
-    try:
-        while (event := await events.get()) is not _END:
-            if isinstance(event, Exception):
-                raise event
-            yield event
-    finally:
-        given_up.set_result(None)
+def _post_sync(client: Any, path: str, arguments: dict[str, Any], deliver: Deliver) -> None:
+    response = client.post(path, **arguments)
+    if "stream" not in arguments:
+        deliver(response)
+        return
+    with response:
+        event = _END
+        for event in response:
+            if deliver(event):
+                return
+        if event is _END:
+            _check_is_stream(response)
 
 
 def _check_is_stream(empty: Any) -> None:
     """The SDKs read any other body as a stream with no events."""
     if not re.search("event-?stream", empty.response.headers.get("content-type", "")):
-        raise Failure.malformed(unstreamed=True)
-
-
-def _start_thread(work: Callable[[], None]) -> None:
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[work], name="legionpy-sdk", daemon=True).start()
+        raise AttemptError.malformed(unstreamed=True)

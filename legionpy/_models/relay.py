@@ -1,27 +1,26 @@
 """One pool of HTTP connections for the whole process, usable from any event loop or thread.
 
-An async socket belongs to the loop that opened it, and callers' loops come and go. So the sockets
-live on a loop of their own, and `Relay` is an HTTP transport that hands requests over to it. An
-SDK client built on a `Relay` holds no socket, needs no closing and survives a fork.
+The SDKs' own connections won't do (openai 3.76): an async client fails on a second event loop, a
+forked child writes to its parent's socket, and nothing ends the request of a sync client that is
+blocked. So the sockets live on a loop of their own, and `Relay` is an HTTP transport that hands
+requests over to it. An SDK client built on a `Relay` holds no socket and needs no closing.
 """
 
 import asyncio
 import atexit
-import os
 import queue
-import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import Any
 
 import httpx2
 
-# A thread that is blocked in a sync client can't be cancelled, but its request can: the request
-# is abandoned when this future is resolved.
-abandoned: ContextVar[Future[None] | None] = ContextVar("abandoned", default=None)
+from legionpy._base.runtime import background_loop
+from legionpy._models.threads import abandoned
+from legionpy_sandbox.per_process import PerProcess
 
+_LOOP = -2  # nothing else runs on this one
 _Item = httpx2.Response | bytes | BaseException | None  # the head, the body in pieces, the end
 
 
@@ -32,11 +31,7 @@ class _Pool:
                 max_connections=1000, max_keepalive_connections=200, keepalive_expiry=30
             )
         )
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(
-            target=self._loop.run_forever, name="legionpy-http", daemon=True
-        )
-        self._thread.start()
+        self._loop = background_loop(_LOOP)
 
     def send(self, request: httpx2.Request, deliver: Callable[[_Item], object]) -> Future[None]:
         """Cancelling the future closes the request."""
@@ -59,10 +54,6 @@ class _Pool:
     def close(self) -> None:
         with suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result(timeout=2)
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join(timeout=2)
-        if not self._thread.is_alive():
-            self._loop.close()
 
     async def _wind_down(self) -> None:
         exchanges = asyncio.all_tasks() - {asyncio.current_task()}
@@ -73,23 +64,13 @@ class _Pool:
         await self._loop.shutdown_asyncgens()
 
 
-# A parent's pool stays here after a fork: closing its sockets would break them for the parent.
-_pools: dict[int, _Pool] = {}
-_locks: dict[int, threading.Lock] = {}
-
-
-def shared_pool() -> _Pool:
-    pid = os.getpid()
-    with _locks.setdefault(pid, threading.Lock()):
-        if pid not in _pools:
-            _pools[pid] = _Pool()
-        return _pools[pid]
+pool = PerProcess(_Pool)
 
 
 @atexit.register
 def _close_pool() -> None:
-    if pool := _pools.pop(os.getpid(), None):
-        pool.close()
+    if own := pool.pop():
+        own.close()
 
 
 class Relay(httpx2.AsyncBaseTransport, httpx2.BaseTransport):
@@ -97,7 +78,7 @@ class Relay(httpx2.AsyncBaseTransport, httpx2.BaseTransport):
         loop = asyncio.get_running_loop()
         items: asyncio.Queue[_Item] = asyncio.Queue()
         await request.aread()
-        exchange = shared_pool().send(
+        exchange = pool.get().send(
             request, lambda item: loop.call_soon_threadsafe(items.put_nowait, item)
         )
         try:
@@ -109,13 +90,13 @@ class Relay(httpx2.AsyncBaseTransport, httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         items: queue.SimpleQueue[_Item] = queue.SimpleQueue()
         request.read()
-        exchange = shared_pool().send(request, items.put)
+        exchange = pool.get().send(request, items.put)
 
         def abandon(_: object) -> None:
             exchange.cancel()
             items.put(httpx2.ReadError("The request was cancelled."))
 
-        if (signal := abandoned.get()) is not None:
+        if (signal := abandoned.get(None)) is not None:
             signal.add_done_callback(abandon)
         return _response(items.get(), _Body(items.get, exchange))
 
