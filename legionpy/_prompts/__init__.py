@@ -7,8 +7,7 @@ from string import Template
 from typing import Literal
 
 from legionpy._prompts.examples import exchange, section
-from legionpy._tools import Offering, Operation
-from legionpy._tools.describe.manual import HOW_TO_READ
+from legionpy._tools import HOW_TO_READ, Offering, Operation
 from legionpy_sandbox.modules import SAFE_MODULES
 
 _MOST_NAMES = 30  # a model that copes with more tools than this needs no reminder
@@ -84,7 +83,7 @@ def _default_examples(offering: Offering, tool_docs: Literal["inline", "on_deman
 
 def _functions(offering: Offering) -> list[Operation]:
     operations = (each for tool in offering.toolset for each in tool.operations.values())
-    return [each for each in operations if each.entry.kind == "function"]
+    return [each for each in operations if each.kind == "function"]
 
 
 def _sandbox(offering: Offering) -> str:
