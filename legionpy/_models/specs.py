@@ -11,7 +11,7 @@ from legionpy._models.anthropic import Anthropic
 from legionpy._models.openai_chat import DeepSeek, Gemini, Ollama, OpenAIChat, OpenRouter
 from legionpy._models.openai_responses import OpenAIResponses
 from legionpy._models.protocol import Model
-from legionpy_sandbox.spelling import nearest
+from legionpy_sandbox.spelling import closest
 
 # In order of preference, each with the model to use when only its key says what is wanted.
 _PROVIDERS: dict[str, tuple[type[Adapter], services.Service, str]] = {
@@ -84,7 +84,7 @@ def default_spec() -> tuple[str, str]:
 
 def _unknown(provider: str, name: str, *, has_provider: bool) -> ConfigError:
     known = [*_PROVIDERS, "local"]
-    close = nearest(provider, known)
+    close = closest(provider, known)
     guess = f' Did you mean "{close}"?' if close else ""
     problem = f'Unknown provider "{provider}".' if has_provider else f'"{name}" names no provider.'
     return ConfigError(

@@ -1,10 +1,12 @@
 """The worked examples, and what the model is told when it goes round in circles."""
 
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 from legionpy import Agent, Limits
-from legionpy._prompts.examples import as_turns
+from legionpy._models.local.model import as_turns
+from legionpy._prompts.examples import examples_in
 from legionpy.models import Message, Request
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
@@ -25,7 +27,7 @@ def prompt(**options):
 
 
 def unfolded(system):
-    return as_turns(Request(system, [Message("user", "Double 4.")]))
+    return as_turns(Request(system, [Message("user", "Double 4.")], examples=examples_in(system)))
 
 
 def test_examples_become_turns_and_the_real_tools_come_with_the_task():
@@ -56,6 +58,14 @@ def test_a_users_examples_follow_the_tools_and_outlast_a_replaced_prompt():
 def test_a_prompt_without_examples_of_ours_is_left_alone():
     for system in ("", "Mine.", "<examples>\n[User]\nA question, never answered.\n</examples>"):
         assert unfolded(system) == Request(system, [Message("user", "Double 4.")])
+
+
+def test_a_model_that_wraps_the_local_one_may_rewrite_the_prompt():
+    system = prompt(tools=[double])
+    request = Request(system, [Message("user", "Double 4.")], examples=examples_in(system))
+    added = as_turns(replace(request, system=f"{system} Be brief."))
+    assert added.messages[-1].text.endswith("Be brief.\n\nDouble 4.")
+    assert as_turns(replace(request, system="Mine.")) == Request("Mine.", request.messages)
 
 
 def test_help_is_demonstrated_only_where_it_is_needed():

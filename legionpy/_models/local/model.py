@@ -5,6 +5,7 @@ import importlib.util
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from legionpy._models.history import Json
 from legionpy._models.openai_chat import OpenAIChat
 from legionpy._models.protocol import Reply, Request
 from legionpy._models.threads import Deliver, stream_from_thread
-from legionpy._prompts.examples import as_turns
+from legionpy._prompts.examples import examples_in
 
 if TYPE_CHECKING:
     from legionpy._models.local.engine import Engine
@@ -85,6 +86,7 @@ class LocalModel(OpenAIChat):
     async def complete(self, request: Request) -> Reply:
         if any(message.images for message in request.messages):
             raise ModelError("A local model reads text only. Leave images out, or use another.")
+        request = replace(request, examples=request.examples or examples_in(request.system))
         try:
             return await super().complete(as_turns(request))
         finally:
@@ -95,6 +97,17 @@ class LocalModel(OpenAIChat):
         """Load the model, and give the base URL and key at which other libraries can use it."""
         engine = self._local.engine()
         return f"{engine.url}/v1", engine.api_key
+
+
+def as_turns(request: Request) -> Request:
+    """Keeps the order of all text, so what follows the examples opens the next user message."""
+    system, messages = request.system, list(request.messages)
+    for passage, turns in reversed(request.examples):
+        before, found, after = system.rpartition(passage)
+        if found and messages and messages[0].role == "user":
+            first = replace(messages[0], text=f"{after.strip()}\n\n{messages[0].text}".lstrip())
+            system, messages = before.strip(), [*turns, first, *messages[1:]]
+    return replace(request, system=system, messages=messages, examples=())
 
 
 def _source(name: str) -> str:
