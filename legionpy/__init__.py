@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from legionpy._base.limits import Budget, Limits
     from legionpy._engine.current import current_call
     from legionpy._engine.hooks import Hook
-    from legionpy._engine.results import Pending, Result, Step, ToolCall
+    from legionpy._engine.results import Result, Step
     from legionpy._engine.sandbox import Sandbox
+    from legionpy._engine.settings import Isolation, Launcher
+    from legionpy._journal.views import Pending, ToolCall
     from legionpy._models.protocol import Image, Usage
     from legionpy._store.protocol import RateLimit
     from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, override, tool
@@ -41,6 +43,8 @@ __all__ = [
     "Denied",
     "Hook",
     "Image",
+    "Isolation",
+    "Launcher",
     "LegionError",
     "Limits",
     "ModelError",
@@ -76,7 +80,9 @@ _HOMES = {
     "_engine.hooks": ("Hook",),
     "_base.limits": ("Budget", "Limits"),
     "_models.protocol": ("Image", "Usage"),
-    "_engine.results": ("Pending", "Result", "Step", "ToolCall"),
+    "_engine.results": ("Result", "Step"),
+    "_engine.settings": ("Isolation", "Launcher"),
+    "_journal.views": ("Pending", "ToolCall"),
     "_agent.runs": ("Runs",),
     "_engine.sandbox": ("Sandbox",),
     "_store.protocol": ("RateLimit",),

@@ -2,36 +2,27 @@
 
 import dataclasses
 import os
-import threading
-import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Literal, Self, Unpack
 
-from legionpy import _models
-from legionpy._agent import single
 from legionpy._agent.conversation import Conversation
-from legionpy._agent.output import Output
+from legionpy._agent.registry import Registry
 from legionpy._agent.request import TurnOptions, new_turn
+from legionpy._agent.respond import respond
 from legionpy._agent.response import Response
-from legionpy._agent.setup import Setup, check_examples, optional
-from legionpy._agent.turns import Driver
-from legionpy._base.errors import ConfigError, other_identity
+from legionpy._agent.setup import Setup
+from legionpy._agent.subagents import delegate
 from legionpy._base.limits import Budget, Limits
 from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
-from legionpy._engine.hooks import Hook, check_hooks
-from legionpy._engine.parked import Parked
-from legionpy._engine.pool import WorkerPool
+from legionpy._engine.events import Event
+from legionpy._engine.hooks import Hook
 from legionpy._engine.results import Result
-from legionpy._engine.settings import Settings
-from legionpy._engine.state import Approver
-from legionpy._journal.records import random_id
-from legionpy._journal.stored import Custody
+from legionpy._engine.settings import Approver
+from legionpy._engine.state import RunningCall
 from legionpy._models.protocol import Message, Model
-from legionpy._store import open_store
 from legionpy._store.protocol import RateLimit, Store
 from legionpy._tools import ToolSet
-from legionpy.events import Event
 from legionpy_sandbox.launch import Launcher
 
 
@@ -71,40 +62,8 @@ class Agent:
         idle_seconds: float = 300,
         trace_content: bool = False,
     ) -> None:
-        if rate_limit is not None and store is None:
-            raise ConfigError('rate_limit= keeps its counts in a store. Pass store="runs.db".')
-        self._setup = Setup(
-            name=name,
-            given_model=None if model is None else _models.resolve(model),
-            tools=tools if isinstance(tools, ToolSet) else ToolSet(tools),
-            instructions=optional("instructions", instructions, str) or "",
-            output=Output(output),
-            mode=mode,
-            tool_docs=tool_docs,
-            sandbox=Settings.checked(allow, allow_unjailed, require_jail, launcher, limits),
-            max_steps=max_steps,
-            max_failures=max_failures,
-            on_max_steps=on_max_steps,
-            base_prompt=optional("system_prompt", system_prompt, str),
-            examples=check_examples(examples),
-            variables=variables,
-            show_images=show_images,
-            context_window=context_window,
-            budget=optional("budget", budget, Budget) or Budget(),
-            rate_limit=optional("rate_limit", rate_limit, RateLimit),
-            hooks=check_hooks(hooks),
-            approver=approver,
-            context_for=context_for,
-            pool=WorkerPool(max_workers, idle_seconds),
-            parked=Parked(),
-            trace_content=trace_content,
-        )
-        self._owns_store = store is not None and not isinstance(store, Store)
-        self._store = store if store is None or isinstance(store, Store) else open_store(store)
-        self._drivers = weakref.WeakValueDictionary[str, Driver]()
-        self._unstored: dict[str, Driver] = {}  # named conversations that only we can remember
-        self._lock = threading.Lock()
-        self._closed = False
+        self._setup = Setup({name: value for name, value in locals().items() if name != "self"})
+        self._registry = Registry(self._setup)
 
     @classmethod
     def from_config(
@@ -133,11 +92,11 @@ class Agent:
 
     @property
     def store(self) -> Store | None:
-        return self._store
+        return self._registry.store
 
     def system_prompt(self) -> str:
         """What the model is told before any task."""
-        return self._setup.system_prompt(self._setup.offering)
+        return self._setup.prompt_for(self._setup.offering)
 
     def run(
         self, task: str, *, identity: str | None = None, **options: Unpack[TurnOptions]
@@ -172,20 +131,11 @@ class Agent:
 
     def conversation(self, id: str | None = None, *, identity: str | None = None) -> Conversation:
         """Starts a conversation, or opens the one with this id, which must be this identity's."""
-        return Conversation(self, self._driver(id, identity))
+        return Conversation(self._registry, self._registry.open(id, identity))
 
     def close(self) -> None:
         """Cancels running turns, ends all workers, and closes a store that it opened itself."""
-        self._closed = True
-        drivers = list(self._drivers.values())
-        for driver in drivers:
-            driver.close()
-        self._unstored.clear()
-        self._setup.pool.close()
-        self._setup.parked.close()
-        # A tool that is still running needs the store for its outcome. It then closes by itself.
-        if self._store and self._owns_store and not any(d.custody.running for d in drivers):
-            self._store.close()
+        self._registry.close()
 
     def __enter__(self) -> Self:
         return self
@@ -202,71 +152,44 @@ class Agent:
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"
 
+    def __legionpy_delegate__(
+        self,
+        call: RunningCall,
+        task: str,
+        inputs: Mapping[str, Any] | None,
+        conversation: str | None,
+    ) -> Any:
+        return delegate(call, self._setup, task, inputs, conversation)
+
     def _running(
         self, task: str, identity: str | None, options: Mapping[str, Any]
     ) -> Callable[[Runtime], Result]:
-        ask = new_turn(task, options)
+        request = new_turn(task, options)
         # Without a store, a paused run could never be found again.
-        driver = self._driver(None, identity, can_pause=self._store is not None)
+        turns = self._registry.open(None, identity, can_pause=self.store is not None)
 
         def run(runtime: Runtime) -> Result:
             try:
-                return driver.send(ask, runtime)
+                return turns.start(request, runtime)
             finally:
-                self._forget(driver)
-                driver.close()
+                self._registry.forget(turns)
 
         return run
 
     def _responding(
         self, task: str | Sequence[Message], options: Mapping[str, Any]
     ) -> Callable[[Runtime], Response]:
-        self._check_open()
+        self._registry.check_open()
         if isinstance(task, list | tuple) and task and all(isinstance(m, Message) for m in task):
-            ask = dataclasses.replace(new_turn("continued", options), task="")
-            return partial(single.respond, self._json_setup, ask, task)
-        return partial(single.respond, self._json_setup, new_turn(task, options), ())  # type: ignore[arg-type]
+            request = dataclasses.replace(new_turn("continued", options), task="")
+            return partial(respond, self._json_setup, request, task)
+        return partial(respond, self._json_setup, new_turn(task, options), ())  # type: ignore[arg-type]
 
     @cached_property
     def _json_setup(self) -> Setup:
-        return dataclasses.replace(self._setup, mode="tools", given_model=self.model)
+        return self._setup.changed(mode="tools", model=self.model)
 
-    def _driver(self, id: str | None, identity: str | None, *, can_pause: bool = True) -> Driver:
-        self._check_open()
-        optional("identity", identity, str)
-        if optional("id", id, str) == "":
-            raise ConfigError("A conversation's id can't be empty. Leave it out to get a new one.")
-        driver = self._new_driver(id or random_id(), identity, can_pause)
-        if id:
-            driver.custody.check_stored_owner()
-        with self._lock:
-            known = self._drivers.setdefault(driver.custody.id, driver)
-            if known.custody.identity != identity:
-                if self._store is None:
-                    raise other_identity(driver.custody.id, identity)
-                known = self._drivers[driver.custody.id] = driver  # the store has the last word
-            if id and self._store is None:
-                self._unstored[id] = known
-        return known
 
-    def _new_driver(self, id: str, identity: str | None, can_pause: bool = True) -> Driver:
-        custody = Custody(id, agent=self.name, identity=identity, parent=None, store=self._store)
-        return Driver(self._setup, custody, can_pause=can_pause)
-
-    def _unstuck(self, driver: Driver) -> Driver:
-        """A driver that can take the conversation over from a turn of this very process."""
-        custody = driver.custody
-        if custody.running is None or self._store is None:
-            return driver
-        fresh = self._drivers[custody.id] = self._new_driver(custody.id, custody.identity)
-        return fresh
-
-    def _forget(self, driver: Driver) -> None:
-        with self._lock:
-            if self._drivers.get(driver.custody.id) is driver:
-                del self._drivers[driver.custody.id]
-                self._unstored.pop(driver.custody.id, None)
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise ConfigError(f"The agent {self.name!r} is closed. Create a new one.")
+def registry_of(agent: Agent) -> Registry:
+    """The way in for front ends, which is no part of an agent's public face."""
+    return agent._registry  # noqa: SLF001

@@ -32,8 +32,6 @@ def _first_kept(
     kept = last, 1 + max((turn.steps[-1].number for turn in turns if turn.steps), default=0)
     for position in range(last, (earlier.turn if earlier else 0) - 1, -1):
         turn = turns[position]
-        if turn.started.mode == "repl":
-            continue
         if position != last:
             room -= size_of([task_message(turn)])
         for step in reversed(turn.steps):

@@ -1,18 +1,17 @@
-"""`Conversation`: the sync, async and streaming faces of a driver."""
+"""`Conversation`: the sync, async and streaming faces of its turns."""
 
 from collections.abc import AsyncGenerator, Callable, Generator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 from legionpy._agent.decisions import Decision
+from legionpy._agent.registry import Registry
 from legionpy._agent.request import ResumeOptions, TurnOptions, new_turn, resumption
-from legionpy._agent.turns import Driver
+from legionpy._agent.turns import Turns
 from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
-from legionpy._engine.results import Pending, Result, pending_of
-from legionpy.events import Event
-
-if TYPE_CHECKING:
-    from legionpy._agent.agent import Agent
+from legionpy._engine.events import Event
+from legionpy._engine.results import Result
+from legionpy._journal.views import Pending, pending_of
 
 _Work = Callable[[Runtime], Result]
 
@@ -20,27 +19,27 @@ _Work = Callable[[Runtime], Result]
 class Conversation:
     """Turns that share messages and variables. Get one from `Agent.conversation`."""
 
-    def __init__(self, agent: "Agent", driver: Driver) -> None:
-        self._agent = agent
-        self._driver = driver
+    def __init__(self, registry: Registry, turns: Turns) -> None:
+        self._registry = registry
+        self._turns = turns
 
     @property
     def id(self) -> str:
-        return self._driver.custody.id
+        return self._turns.stored.id
 
     @property
     def identity(self) -> str | None:
-        return self._driver.custody.identity
+        return self._turns.stored.identity
 
     @property
     def pending(self) -> list[Pending]:
         """The calls that wait for a person."""
-        with self._driver.custody.reading() as journal:
+        with self._turns.stored.reading() as journal:
             return [pending_of(hold) for hold in journal.turn.holds] if journal.turns else []
 
     def results(self) -> list[Result]:
         """Every turn so far, oldest first."""
-        return self._driver.results()
+        return self._turns.results()
 
     def send(self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]) -> Result:
         """Runs one turn. A message sent again under the same `key` runs once."""
@@ -95,12 +94,11 @@ class Conversation:
 
     def cancel(self) -> None:
         """From any thread: stops the running turn, or ends one that is paused or was abandoned."""
-        self._driver.cancel()
+        self._turns.cancel()
 
     def close(self) -> None:
         """Ends its worker. Without a store, the agent also forgets it."""
-        self._agent._forget(self._driver)
-        self._driver.close()
+        self._registry.forget(self._turns)
 
     def __enter__(self) -> Self:
         return self
@@ -112,19 +110,14 @@ class Conversation:
         return f"<Conversation {self.id!r}>"
 
     def _sending(self, task: str, key: str | None, options: Mapping[str, Any]) -> _Work:
-        self._agent._check_open()
-        return partial(self._driver.send, new_turn(task, options, key))
+        self._registry.check_open()
+        return partial(self._turns.start, new_turn(task, options, key))
 
     def _resuming(
         self, decision: Decision | None, options: Mapping[str, Any], take_over: bool = False
     ) -> _Work:
-        self._agent._check_open()
+        self._registry.check_open()
         if take_over:
-            self._driver = self._agent._unstuck(self._driver)
-        resume = self._driver.resume
+            self._turns = self._registry.unstuck(self._turns)
+        resume = self._turns.resume
         return partial(resume, resumption(options), decision=decision, take_over=take_over)
-
-    def _stream_resume(
-        self, decision: Decision | None = None, *, take_over: bool = False
-    ) -> Generator[Event, None, None]:
-        return stream_sync(self._resuming(decision, {}, take_over))

@@ -5,15 +5,15 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from legionpy._agent.actions import abandon_step
 from legionpy._base.errors import ConfigError, LegionError, NotFoundError
 from legionpy._base.runtime import Stop
 from legionpy._base.text import storable
-from legionpy._engine.state import Scope
-from legionpy._journal.entries import Decided, TurnEnded
+from legionpy._engine.endings import end_turn
+from legionpy._engine.state import RunningTurn
+from legionpy._journal.entries import Decided, TurnReopened
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord
-from legionpy._journal.stored import Custody
+from legionpy._journal.stored import StoredJournal
 from legionpy._store.protocol import Store
 
 
@@ -45,7 +45,9 @@ class Decision:
         return Decided(self.id, self.verb != "deny", storable(self.text), time.time())
 
 
-def record_decisions(journal: Journal, decision: Decision | None, parent: Scope | None) -> None:
+def record_decisions(
+    journal: Journal, decision: Decision | None, parent: RunningTurn | None
+) -> None:
     """Stored at once, so that a decision outlasts whatever happens next."""
     if decision:
         journal.stage(decision.entry())
@@ -73,14 +75,17 @@ def _cancel_stored(store: Store, id: str) -> None:
     info = store.info(id)
     if info is None or info.status not in ("running", "paused"):
         return
-    custody = Custody(id, agent=info.agent, identity=info.identity, parent=info.parent, store=store)
-    cancel_turn(custody, "Its parent's turn has ended.", take_over=True)
+    stored = StoredJournal(id, info.agent, info.identity, store, info.parent)
+    cancel_turn(stored, "Its parent's turn has ended.", take_over=True)
 
 
-def cancel_turn(custody: Custody, reason: str, *, take_over: bool = False) -> None:
+def cancel_turn(
+    stored: StoredJournal, reason: str, *, failed: TurnRecord | None = None, take_over: bool = False
+) -> None:
     """Ends an unfinished turn that isn't running here, and those of its sub-agents."""
-    with custody.writing(Stop(), take_over=take_over) as journal:
+    with stored.writing(Stop(), take_over=take_over) as journal:
+        if failed and journal.turns and journal.turn is failed and failed.status == "failed":
+            journal.stage(TurnReopened())
         if journal.turns and not journal.turn.ended:
-            abandon_step(journal, reason)
-            journal.append(TurnEnded("cancelled", reason))
-            cancel_children(journal.turn, custody.store)
+            end_turn(journal, "cancelled", reason)
+            cancel_children(journal.turn, stored.store)

@@ -4,23 +4,19 @@ It keeps no state of its own: what to do next is read from the journal. So start
 continuing after an approval and recovering from a crash are all the same code.
 """
 
-import contextlib
-from collections.abc import Callable
 from itertools import takewhile
-from typing import Any, Literal
 
-from legionpy import events
-from legionpy._agent import actions as acting
-from legionpy._agent.model_call import OutOfTokens, ask_model
+from legionpy._agent import actions
+from legionpy._agent.model_call import OutOfTokens, call_model
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
 from legionpy._agent.transcript import messages_of
-from legionpy._base.errors import LegionError
-from legionpy._base.runtime import Stopped
-from legionpy._base.text import one_line, storable
-from legionpy._engine.engine import Session
+from legionpy._base.text import one_line
+from legionpy._engine import events
+from legionpy._engine.endings import end_turn
+from legionpy._engine.engine import Engine
 from legionpy._engine.results import Step
-from legionpy._engine.state import CallersError, Paused, Scope
+from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import logger
 from legionpy._journal.entries import LastRequested, TurnEnded
 from legionpy._journal.records import StepRecord
@@ -28,131 +24,81 @@ from legionpy._prompts import notice
 
 
 class Loop:
-    def __init__(
-        self,
-        setup: Setup,
-        scope: Scope,
-        session: Callable[[], Session],
-        decode: Callable[[bytes], Any],
-    ) -> None:
-        self.answer: acting.Answer | None = None
+    def __init__(self, setup: Setup, engine: Engine, turn: RunningTurn) -> None:
         self._setup = setup
-        self._scope = scope
-        self._session = session  # waits for a worker's place, so ask only to run code
-        self._decode = decode
-        self._journal = scope.journal
-        self._turn = scope.journal.turn
+        self._engine = engine
+        self._turn = turn
+        self._record = turn.journal.turn
+        self._answer: actions.Answer | None = None
+        self._unreported: StepRecord | None = None
 
-    def run(self) -> None:
-        """Takes the turn as far as it can go, and leaves all of it stored."""
-        stop = self._scope.runtime.stop
+    def run(self) -> actions.Answer | None:
+        """Takes the turn as far as it can go."""
         try:
-            with stop.after(self._scope.account.budget.seconds):
-                while self._turn.ended is None:
-                    self._step()
-        except Paused:
-            self._journal.flush()
+            self._engine.run(self._turn, self._steps)
+        finally:
+            self._report()  # a step that was cut short
+        return self._answer
+
+    def _steps(self) -> None:
+        try:
+            while self._record.ended is None:
+                self._step()
         except OutOfTokens:
-            self._end("limit", "The budget has too few tokens left for another request.")
-        except Stopped:
-            if stop.kind == "suspended":  # another process will resume it
-                self._journal.flush()
-            else:
-                self._end(stop.kind or "cancelled", stop.reason)
-        except KeyboardInterrupt:
-            self._end("cancelled", "The turn was interrupted.")
-            raise
-        except CallersError as wrapped:
-            self._fail(wrapped.error)
-            raise wrapped.error from None
-        except BaseException as error:
-            self._fail(error)
-            raise
+            reason = "The budget has too few tokens left for another request."
+            end_turn(self._turn.journal, "limit", reason)
 
     def _step(self) -> None:
-        turn, journal = self._turn, self._journal
-        step = turn.open_step
+        record, journal = self._record, self._turn.journal
+        step = record.open_step
         if step is None:
-            if turn.last_request is None:
+            if record.last_request is None:
                 self._check_limits()
-            step = ask_model(self._setup, self._scope)
+            step = call_model(self._setup, self._turn)
+        self._unreported = step
 
-        verdict = self._act(step)
+        verdict = actions.act(self._setup, self._engine, self._turn, step)
         journal.stage(verdict.observed)
-        answer = self.answer = verdict.answer
+        answer = self._answer = verdict.answer
         data, is_text = (answer.data, answer.is_text) if answer else (b"", False)
-        if turn.last_request:
-            journal.append(TurnEnded("limit", turn.last_request.reason, data, is_text))
+        if record.last_request:
+            journal.append(TurnEnded("limit", record.last_request.reason, data, is_text))
         elif answer:
             journal.append(TurnEnded("done", "", data, is_text))
         else:
             journal.flush()
-        self._report(step)
-
-    def _act(self, step: StepRecord) -> acting.Verdict:
-        setup, scope = self._setup, self._scope
-        assert step.replied
-        scope.runtime.stop.check()
-        if step.replied.reply.tool_requests:
-            return acting.make_calls(setup, scope, step)
-        if step.code is None:
-            return acting.take_text(setup, scope, step)
-        if repeat := acting.refuse_repeat(setup, self._turn, step):
-            return repeat
-        with scope.tracing.span("execute_snippet", "python", {}) as span:
-            verdict = acting.run_code(setup, scope, self._session(), step)
-            if step.finished and step.finished.problem:
-                span.fail(step.finished.problem.type)
-            return verdict
+        self._report()
 
     def _check_limits(self) -> None:
         """At a limit the model gets one last request, in which it can call no tool."""
-        setup, steps = self._setup, self._turn.steps
+        setup, turn, steps = self._setup, self._turn, self._record.steps
         failures = list(takewhile(lambda s: s.observed and s.observed.failed, reversed(steps)))
         if len(failures) >= setup.max_failures:
             told = f"{len(failures)} steps in a row have failed."
             reason = f"{told[:-1]} (max_failures). The last error: {_error_line(steps[-1])}"
-        elif self._scope.account.out_of_calls:
+        elif turn.account.out_of_calls:
             told = reason = "The budget of tool calls is used up."
         elif len(steps) >= setup.max_steps:
             told = "You have used all your steps."
             reason = f"There was no answer within {setup.max_steps} steps (max_steps)."
         else:
             return
-        by_code = self._turn.started.mode == "code"
+        by_code = self._record.started.mode == "code"
         text = notice("last_by_code" if by_code else "last_by_text", reason=told)
-        self._journal.stage(LastRequested(reason, text))
+        turn.journal.stage(LastRequested(reason, text))
         if len(steps) < setup.max_steps:
             return
         if setup.on_max_steps:
             last = steps[-1]
-            history = messages_of(self._journal.turns, last.compaction, before=last.number)
-            self._scope.runtime.call(setup.on_max_steps, Response(self._scope, last, history))
+            history = messages_of(turn.journal.turns, last.compaction, before=last.number)
+            turn.runtime.call(setup.on_max_steps, Response(self._engine, turn, last, history))
         else:
             logger.warning("Agent %a reached max_steps=%d.", setup.name, setup.max_steps)
 
-    def _end(self, status: Literal["limit", "cancelled"], reason: str) -> None:
-        if self._journal.failure or self._turn.ended:
-            return
-        step = self._turn.open_step
-        acting.abandon_step(self._journal, reason)
-        self._journal.append(TurnEnded(status, reason))
-        if step:
-            self._report(step)
-
-    def _fail(self, error: BaseException) -> None:
-        """The open step stays open, so that `resume` can go on from there."""
-        if self._journal.failure or self._turn.ended:
-            return
-        # Only our own errors are known to hold no key and no context.
-        detail = f": {error}" if isinstance(error, LegionError) else "."
-        reason = storable(f"{type(error).__name__}{detail}")
-        with contextlib.suppress(LegionError):  # the first error is the one to report
-            self._journal.append(TurnEnded("failed", reason))
-
-    def _report(self, step: StepRecord) -> None:
-        if self._scope.tracing.is_on:
-            self._scope.tracing.emit(events.StepFinished, Step(step, self._decode))
+    def _report(self) -> None:
+        turn, step, self._unreported = self._turn, self._unreported, None
+        if turn.tracing.is_on and step and not (step.is_open or turn.journal.failure):
+            turn.tracing.emit(events.StepFinished, Step(step, self._engine.decoder(turn.offering)))
 
 
 def _error_line(step: StepRecord) -> str:

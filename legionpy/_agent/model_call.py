@@ -8,10 +8,10 @@ from typing import Literal
 
 import msgspec
 
-from legionpy import events
 from legionpy._agent.compaction import compact
 from legionpy._agent.replies.attempts import Callables, interpret
 from legionpy._agent.setup import Setup
+from legionpy._agent.spans import record_reply
 from legionpy._agent.transcript import (
     CHARS_PER_TOKEN,
     fixed_size_of,
@@ -21,7 +21,8 @@ from legionpy._agent.transcript import (
 )
 from legionpy._base.errors import ContextOverflow, ModelError
 from legionpy._base.text import storable
-from legionpy._engine.state import Scope
+from legionpy._engine import events
+from legionpy._engine.state import RunningTurn
 from legionpy._journal.records import StepRecord
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
@@ -33,64 +34,67 @@ class OutOfTokens(Exception):
     """The budget has no room for another request."""
 
 
-def ask_model(setup: Setup, scope: Scope) -> StepRecord:
+def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:
     """Opens the next step."""
-    journal = scope.journal
+    journal = turn.journal
     started = perf_counter()
     task = size_of([task_message(journal.turn)])  # never compacted, like the system prompt
     while True:
-        request = request_for(setup, scope, messages_of(journal.turns, journal.compaction))
+        request = request_for(setup, turn, messages_of(journal.turns, journal.compaction))
         fixed, variable = fixed_size_of(request) + task, size_of(request.messages) - task
-        tokens = max((fixed + variable) // CHARS_PER_TOKEN, _tokens_by_last_count(scope))
+        tokens = max((fixed + variable) // CHARS_PER_TOKEN, _tokens_by_last_count(turn))
         if tokens > setup.window * _FULL:
             # Well below the limit, so that the cached prefix changes seldom.
             room = int((fixed + variable) * setup.window * _FULL / tokens - fixed) // 2
             if compact(journal, room):
                 continue
         try:
-            reply = complete(setup, scope, request, tokens)
+            reply = complete(setup, turn, request, tokens)
             break
         except ContextOverflow:
             if not compact(journal, variable // 2):
                 raise
-    callables = Callables(scope.offering, setup.output.schema)
+    callables = Callables(turn.offering, setup.answer_type.schema)
     by_code = journal.turn.started.mode == "code"
     journal.append(interpret(reply, perf_counter() - started, callables, by_code=by_code))
     return journal.turn.steps[-1]
 
 
-def request_for(setup: Setup, scope: Scope, messages: Sequence[Message]) -> Request:
-    turn = scope.journal.turn
-    by_json = turn.started.mode == "tools"
+def request_for(setup: Setup, turn: RunningTurn, messages: Sequence[Message]) -> Request:
+    record = turn.journal.turn
+    by_json = record.started.mode == "tools"
     return Request(
-        turn.system,
+        record.system,
         messages,
-        scope.offering.schemas() if by_json else (),
-        must_answer=by_json and turn.last_request is not None,
+        turn.offering.schemas() if by_json else (),
+        must_answer=by_json and record.last_request is not None,
         temperature=_TOOLS_TEMPERATURE if by_json else None,
-        on_delta=_delta_sender(scope) if scope.tracing.streams else None,
+        on_delta=_delta_sender(turn) if turn.tracing.streams else None,
+        examples=setup.examples_for(turn.offering),
     )
 
 
-def complete(setup: Setup, scope: Scope, request: Request, prompt_tokens: int) -> Reply:
+def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: int) -> Reply:
     """`prompt_tokens` is an estimate."""
-    tracing = scope.tracing
-    if (left := scope.account.tokens_left()) is not None:
+    tracing = turn.tracing
+    if (left := turn.account.tokens_left()) is not None:
         if left <= prompt_tokens:
             raise OutOfTokens
         request = replace(request, max_tokens=left - prompt_tokens)
-    scope.runtime.stop.check()
-    tracing.emit(events.ModelStarted, scope.journal.steps + 1)
+    turn.runtime.stop.check()
+    tracing.emit(events.ModelStarted, turn.journal.steps + 1)
     started = perf_counter()
-    with tracing.model_span(setup.model) as span:
+    name, provider = setup.model.name, getattr(setup.model, "provider", None)
+    with tracing.span("chat", name, {"request.model": name, "provider.name": provider}) as span:
         completion = setup.model.complete(request)
         if not inspect.isawaitable(completion):
             raise ModelError("A model's complete() must be async: `async def complete(request)`.")
-        reply = _storable(scope.runtime.wait(completion))
+        reply = _storable(turn.runtime.wait(completion))
         usage = reply.usage or _estimate(reply, prompt_tokens)
         reply = reply if reply.usage else replace(reply, usage=usage)
-        tracing.record_reply(span, request, reply)
-    scope.account.charge(tokens=usage.total_tokens)
+        if tracing.is_on:
+            record_reply(span, request, reply, with_content=tracing.records_content)
+    turn.account.charge(tokens=usage.total_tokens)
     tracing.emit(events.ModelFinished, reply, usage, perf_counter() - started)
     if reply.finish == "refusal":
         raise ModelError(
@@ -100,9 +104,9 @@ def complete(setup: Setup, scope: Scope, request: Request, prompt_tokens: int) -
     return reply
 
 
-def _tokens_by_last_count(scope: Scope) -> int:
+def _tokens_by_last_count(turn: RunningTurn) -> int:
     """Text such as numbers or Chinese has far more tokens than its length suggests."""
-    journal = scope.journal
+    journal = turn.journal
     step = journal.turn.steps[-1] if journal.turn.steps else None
     if not (step and step.replied and step.observed and step.compaction is journal.compaction):
         return 0
@@ -111,9 +115,9 @@ def _tokens_by_last_count(scope: Scope) -> int:
     return usage.total_tokens - usage.reasoning_tokens + added // CHARS_PER_TOKEN
 
 
-def _delta_sender(scope: Scope) -> Callable[[Literal["text", "reasoning"], str], None]:
+def _delta_sender(turn: RunningTurn) -> Callable[[Literal["text", "reasoning"], str], None]:
     def send(kind: str, text: str) -> None:
-        scope.tracing.emit(events.TextDelta if kind == "text" else events.ReasoningDelta, text)
+        turn.tracing.emit(events.TextDelta if kind == "text" else events.ReasoningDelta, text)
 
     return send
 

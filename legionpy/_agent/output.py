@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 from legionpy._base.errors import ConfigError
 from legionpy._base.text import one_line
 from legionpy._engine.tracing import logger
-from legionpy._tools.call.metering import TooCostly, Validator
-from legionpy._tools.call.validation import supported
+from legionpy._tools import TooCostly, Validator, supported
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
@@ -43,7 +42,7 @@ def _blaming_the_answer() -> Iterator[None]:
         raise WrongAnswer(f"- the answer: could not be checked ({type(error).__name__})") from None
 
 
-class Output:
+class AnswerType:
     def __init__(self, kind: Any) -> None:
         self._adapter = None if kind is None or kind is Any else _adapter_for(kind)
         self._kind = kind

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from legionpy._agent.setup import optional
-from legionpy._base.errors import ConfigError
+from legionpy._base.errors import ConfigError, optional
 from legionpy._base.limits import Budget
 from legionpy._base.text import storable
 from legionpy._engine.inputs import check_context, check_inputs
@@ -31,7 +30,7 @@ class TurnOptions(ResumeOptions, total=False):
 
 
 @dataclass(slots=True)
-class Ask:
+class TurnRequest:
     task: str = ""
     key: str | None = None
     inputs: Mapping[str, Any] | None = None
@@ -43,31 +42,31 @@ class Ask:
     budget: Budget | None = None
 
 
-def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> Ask:
+def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> TurnRequest:
     if not isinstance(task, str):
         raise ConfigError(
             f"The task must be text, not a {type(task).__name__}. Pass data as inputs={{...}}."
         )
-    ask = _checked(options, TurnOptions.__optional_keys__)
-    if not task.strip() and not ask.images:
+    request = _checked(options, TurnOptions.__optional_keys__)
+    if not task.strip() and not request.images:
         raise ConfigError("The task is empty. Say what the agent should do.")
     if optional("key", key, str) == "":
         raise ConfigError("A message's key can't be empty. Leave it out instead.")
-    ask.task, ask.key = storable(task), key and storable(key)
-    return ask
+    request.task, request.key = storable(task), key and storable(key)
+    return request
 
 
-def resumption(options: Mapping[str, Any]) -> Ask:
+def resumption(options: Mapping[str, Any]) -> TurnRequest:
     return _checked(options, ResumeOptions.__optional_keys__)
 
 
-def _checked(options: Mapping[str, Any], known: frozenset[str]) -> Ask:
+def _checked(options: Mapping[str, Any], known: frozenset[str]) -> TurnRequest:
     for name in options.keys() - known:
         raise TypeError(f"Unexpected option {name!r}. The options: {', '.join(sorted(known))}.")
     given = {name: value for name, value in options.items() if value is not None}
     check_context(given.get("context"))
     check_inputs(given.get("inputs"))
-    return Ask(
+    return TurnRequest(
         inputs=given.get("inputs"),
         context=given.get("context"),
         images=tuple(map(_image, _several(given.get("images", ())))),

@@ -1,24 +1,21 @@
 """One reply of the model, whose tool calls the caller runs, or doesn't."""
 
-import dataclasses
 import json
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
-from legionpy._agent.actions import result_text
 from legionpy._agent.replies.markdown import read_reply
 from legionpy._base.errors import NotFoundError, ToolError
-from legionpy._base.runtime import Runtime, Stopped, run_async, run_sync
+from legionpy._base.runtime import Runtime, run_async, run_sync
 from legionpy._base.text import clip
-from legionpy._engine.gate import JsonGate
-from legionpy._engine.inputs import decode_value
-from legionpy._engine.perform import Admitted
-from legionpy._engine.state import CallersError, Scope
+from legionpy._engine.engine import Engine
+from legionpy._engine.state import RunningTurn
 from legionpy._journal.entries import CallFinished
 from legionpy._journal.records import StepRecord
 from legionpy._models.protocol import Message, Usage
 from legionpy._prompts import notice
+from legionpy._prompts.observation import describe_result
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import Call
 
@@ -28,20 +25,15 @@ UNREADABLE = "(unreadable)"  # the arguments of a call that stands for a reply's
 class RequestedCall:
     """A call that the model asked for. `arguments` is empty if they weren't a JSON object."""
 
-    def __init__(self, scope: Scope, step: StepRecord, index: int) -> None:
+    def __init__(self, engine: Engine, turn: RunningTurn, step: StepRecord, index: int) -> None:
         assert step.replied
-        self._scope, self._step, self._index = scope, step, index
+        self._engine, self._turn, self._step, self._index = engine, turn, step, index
         self._request = request = step.replied.reply.tool_requests[index]
         self._lock = threading.Lock()
         self.id = request.id
         self.arguments = _parsed(request.arguments)
-        try:
-            operation = scope.offering.json_operation(request.name)
-        except NotFoundError:
-            self.name, self._names = request.name, {request.name}
-        else:
-            self.name = operation.name
-            self._names = {request.name, operation.name, operation.short_name}
+        operation = turn.offering.json_operations.get(request.name)
+        self.name = operation.name if operation else request.name
 
     def call(self) -> Any:
         """Runs it through the gate, once: a second call gives the first's outcome.
@@ -54,33 +46,19 @@ class RequestedCall:
         return await run_async(self._call)
 
     def _call(self, runtime: Runtime) -> Any:
+        step, index, request = self._step, self._index, self._request
         with self._lock:
-            outcome = self._outcome or self._perform(runtime)
+            if request.arguments == UNREADABLE:
+                raise ToolError(f"{self.name} was not run: the model's call could not be read.")
+            if not (_outcome(step, index) or step.is_open):
+                raise ToolError(f"{self.name} was not run, and its step is over.")
+            call = Call(request.name, wire.encode(request.arguments))
+            self._engine.run_call(self._turn, step, index, call, runtime)
+        if (outcome := _outcome(step, index)) is None:
+            raise ToolError(f"{self.name} was cancelled.")
         if outcome.failure:
             raise ToolError(f"{self.name}: {outcome.failure.name}: {outcome.failure.message}")
-        return decode_value(outcome.value, self._scope.crossing, self._scope.offering)
-
-    @property
-    def _outcome(self) -> CallFinished | None:
-        record = self._step.calls.get(self._index)
-        return record.finished if record else None
-
-    def _perform(self, runtime: Runtime) -> CallFinished:
-        if self._request.arguments == UNREADABLE:
-            raise ToolError(f"{self.name} was not run: the model's call could not be read.")
-        if not self._step.is_open:
-            raise ToolError(f"{self.name} was not run, and its step is over.")
-        gate = JsonGate(dataclasses.replace(self._scope, runtime=runtime), self._step)
-        call = Call(self._request.name, wire.encode(self._request.arguments))
-        try:
-            admitted = gate.admit(self._index, call)
-            outcome = admitted.perform() if isinstance(admitted, Admitted) else admitted
-        except Stopped:
-            raise ToolError(f"{self.name} was cancelled.") from None
-        except CallersError as wrapped:
-            raise wrapped.error from None
-        assert outcome  # nothing can pause here
-        return outcome
+        return self._engine.decoder(self._turn.offering)(outcome.value)
 
     def __repr__(self) -> str:
         return f"<RequestedCall {self.name} {clip(self._request.arguments, 200)}>"
@@ -89,11 +67,12 @@ class RequestedCall:
 class RequestedCalls:
     """In the model's order. Index by position, or by name for the first call of that tool."""
 
-    def __init__(self, calls: list[RequestedCall]) -> None:
+    def __init__(self, calls: list[RequestedCall], names: list[set[str]]) -> None:
         self._calls = calls
+        self._names = names  # all that each call's function goes by
 
     def all(self, name: str) -> list[RequestedCall]:
-        return [call for call in self._calls if name in call._names]
+        return [call for at, call in enumerate(self._calls) if name in self._names[at]]
 
     def get(self, name: str) -> RequestedCall | None:
         return next(iter(self.all(name)), None)
@@ -126,18 +105,25 @@ class RequestedCalls:
 class Response:
     """What `Agent.respond` returns, and `on_max_steps` receives."""
 
-    def __init__(self, scope: Scope, step: StepRecord, history: Sequence[Message] = ()) -> None:
+    def __init__(
+        self, engine: Engine, turn: RunningTurn, step: StepRecord, history: Sequence[Message] = ()
+    ) -> None:
         assert step.replied
         self._reply = reply = step.replied.reply
         self._history = history
-        self._limit = scope.limits.output_chars
+        self._step = step
+        self._limit = turn.conversation.settings.limits.output_chars
         kept = step.replied.kept
         self._said = reply.text if kept is None or step.code else kept
         self.text = read_reply(self._said).text
         self.reasoning = reply.reasoning
         self.usage = reply.usage or Usage()
-        calls = [RequestedCall(scope, step, index) for index in range(len(reply.tool_requests))]
-        self.tool_calls = RequestedCalls(calls)
+        calls, names = [], []
+        for index, request in enumerate(reply.tool_requests):
+            calls.append(RequestedCall(engine, turn, step, index))
+            found = turn.offering.json_operations.get(request.name)
+            names.append({request.name, found.name, found.short_name} if found else {request.name})
+        self.tool_calls = RequestedCalls(calls, names)
 
     @property
     def messages(self) -> list[Message]:
@@ -147,10 +133,10 @@ class Response:
             *self._history,
             Message("assistant", self._said, (), reply.tool_requests, reply.native),
         ]
-        for call in self.tool_calls:
-            outcome = call._outcome
-            text = clip(result_text(outcome), self._limit)
-            if call._request.arguments == UNREADABLE:
+        for index, call in enumerate(reply.tool_requests):
+            outcome = _outcome(self._step, index)
+            text = describe_result(outcome, self._limit)
+            if call.arguments == UNREADABLE:
                 text = notice("call_unreadable")
             failed = outcome is None or outcome.failure is not None
             messages.append(Message("tool", text, request_id=call.id, is_error=failed))
@@ -158,6 +144,10 @@ class Response:
 
     def __repr__(self) -> str:
         return f"<Response text={clip(self.text, 80)!r} tool_calls={self.tool_calls!r}>"
+
+
+def _outcome(step: StepRecord, index: int) -> CallFinished | None:
+    return step.calls[index].finished if index in step.calls else None
 
 
 def _parsed(arguments: str) -> dict[str, Any]:

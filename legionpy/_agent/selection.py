@@ -3,12 +3,24 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from legionpy._agent.request import Ask
+from legionpy._agent.request import TurnRequest
 from legionpy._agent.setup import Setup
 from legionpy._engine.tracing import logger
 from legionpy._journal.entries import ToolOrigin, TurnStarted
 from legionpy._journal.records import TurnRecord
 from legionpy._tools import Offering, ToolDefinition, ToolSet
+
+
+@dataclass(slots=True)
+class Draft:
+    """A new turn that has been checked, but not yet recorded."""
+
+    offering: Offering
+    origins: tuple[ToolOrigin, ...]  # what to record of the offering
+    brought: ToolSet  # by the request's components
+    inputs: tuple[bytes, bytes] = (b"", b"")
+    system: str = ""
+    prompt: str = ""
 
 
 @dataclass(slots=True)
@@ -20,13 +32,10 @@ class Selection:
     _components: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
     _requested: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
 
-    def for_new_turn(
-        self, ask: Ask, turns: list[TurnRecord]
-    ) -> tuple[Offering, tuple[ToolOrigin, ...], ToolSet]:
-        """The offering, what to record of it, and the tools of this request's components."""
-        brought, earlier = _tools_of(ask), self._earlier(turns)
+    def for_new_turn(self, request: TurnRequest, turns: list[TurnRecord]) -> Draft:
+        brought, earlier = _tools_of(request), self._earlier(turns)
         chosen = {each.name: (each, "agent") for each in self.setup.tools}
-        chosen |= {each.name: (each, "request") for each in ask.tools}
+        chosen |= {each.name: (each, "request") for each in request.tools}
         for name, each in earlier.items():
             if each is None:
                 chosen.pop(name, None)  # lost in a restart; nothing else may pass for it
@@ -38,23 +47,23 @@ class Selection:
             for name, (each, source) in chosen.items()
         )
         lost = earlier.keys() - chosen.keys()  # switching one of these off is no mistake
-        without = tuple(name for name in ask.without if name.partition(".")[0] not in lost)
-        return self._offer([each for each, _ in chosen.values()], without), origins, brought
+        without = tuple(name for name in request.without if name.partition(".")[0] not in lost)
+        return Draft(self._offer([each for each, _ in chosen.values()], without), origins, brought)
 
     def remember(self, turn_id: str, brought: ToolSet, requested: ToolSet) -> None:
         self._components |= {each.name: (turn_id, each) for each in brought}
         self._requested = {each.name: (turn_id, each) for each in requested}
 
-    def for_resumed_turn(self, ask: Ask, turns: list[TurnRecord]) -> Offering:
+    def for_resumed_turn(self, request: TurnRequest, turns: list[TurnRecord]) -> Offering:
         started = turns[-1].started
-        brought, bringers = {each.name: each for each in _tools_of(ask)}, _bringers(turns)
+        brought, bringers = {each.name: each for each in _tools_of(request)}, _bringers(turns)
         tools = []
         for recorded in started.tools:
             name = recorded.name
             if recorded.source == "agent":
                 found = _named(self.setup.tools, name)
             elif recorded.source == "request":
-                found = _named(ask.tools, name) or _kept(self._requested, name, started.id)
+                found = _named(request.tools, name) or _kept(self._requested, name, started.id)
             else:
                 found = brought.get(name) or _kept(self._components, name, bringers[name])
             if found is None or not _same_origin(found.origin, recorded.origin):
@@ -77,8 +86,8 @@ class Selection:
         return self.setup.offer(toolset.exclude(without) if without else toolset)
 
 
-def _tools_of(ask: Ask) -> ToolSet:
-    return ToolSet([list(component.tools()) for component in ask.components])
+def _tools_of(request: TurnRequest) -> ToolSet:
+    return ToolSet([list(component.tools()) for component in request.components])
 
 
 def _bringers(turns: list[TurnRecord]) -> dict[str, str]:

@@ -1,25 +1,24 @@
 """An agent's checked settings: all that its conversations share."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from legionpy import _models, _prompts
-from legionpy._agent.output import Output
-from legionpy._base.errors import ConfigError
+from legionpy._agent.output import AnswerType
+from legionpy._base.errors import ConfigError, optional
 from legionpy._base.limits import Budget, require_number
 from legionpy._base.text import storable
-from legionpy._engine.hooks import Hook
-from legionpy._engine.parked import Parked
 from legionpy._engine.pool import WorkerPool
 from legionpy._engine.settings import Settings
-from legionpy._engine.state import Approver
 from legionpy._models.protocol import Model
-from legionpy._store.protocol import RateLimit
+from legionpy._prompts.examples import Examples
+from legionpy._store.protocol import RateLimit, Store
 from legionpy._tools import Offering, ToolSet
 
-T = TypeVar("T")
 _DEFAULT_WINDOW = 100_000  # tokens; a provider's overflow error corrects it
 _CHOICES = {
     "mode": ("code", "tools"),
@@ -28,53 +27,73 @@ _CHOICES = {
 }
 
 
-@dataclass(kw_only=True)
 class Setup:
+    """Has each argument of `Agent` under its own name. These need no more than a check."""
+
     name: str
-    given_model: Model | None
-    tools: ToolSet
-    instructions: str
-    output: Output
     mode: Literal["code", "tools"]
     tool_docs: Literal["inline", "on_demand"]
-    sandbox: Settings
+    variables: Literal["conversation", "turn", "step"]
     max_steps: int
     max_failures: int
     on_max_steps: Callable[..., Any] | None
-    base_prompt: str | None
-    examples: tuple[tuple[str, str], ...]
-    variables: Literal["conversation", "turn", "step"]
+    system_prompt: str | None
     show_images: bool
     context_window: int | None
-    budget: Budget
     rate_limit: RateLimit | None
-    hooks: tuple[Hook, ...]
-    approver: Approver | None
+    store: str | os.PathLike[str] | Store | None
     context_for: Callable[[str], Any] | None
-    pool: WorkerPool
-    parked: Parked
-    trace_content: bool
 
-    def __post_init__(self) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        vars(self).update(options)
+        self._check(options)
+        if vars(self).pop("model") is not None:
+            self.model = _models.resolve(options["model"])
+        tools = options["tools"]
+        self.tools = tools if isinstance(tools, ToolSet) else ToolSet(tools)
+        self.instructions = optional("instructions", options["instructions"], str) or ""
+        self.examples = check_examples(options["examples"])
+        self.budget = optional("budget", options["budget"], Budget) or Budget()
+        self.answer_type = AnswerType(options["output"])
+        self.sandbox = Settings.of(options)
+        self.pool = WorkerPool(options["max_workers"], options["idle_seconds"])
+        self.offering = self.offer(self.tools)
+        self._prompts = WeakKeyDictionary[Offering, tuple[str, Sequence[Examples]]]()
+
+    def _check(self, options: Mapping[str, Any]) -> None:
+        if self.rate_limit is not None and self.store is None:
+            raise ConfigError('rate_limit= keeps its counts in a store. Pass store="runs.db".')
         if not isinstance(self.name, str) or not self.name.strip():
             raise ConfigError(f'name= takes text, such as "support", not {self.name!r}.')
         for option, choices in _CHOICES.items():
-            if (value := getattr(self, option)) not in choices:
+            if (value := options[option]) not in choices:
                 listed = " or ".join(f'"{choice}"' for choice in choices)
                 raise ConfigError(f"{option}= takes {listed}, not {value!r}.")
+        optional("system_prompt", self.system_prompt, str)
+        optional("rate_limit", self.rate_limit, RateLimit)
         require_number("max_steps", self.max_steps)
         require_number("max_failures", self.max_failures)
         if self.context_window is not None:
             require_number("context_window", self.context_window)
         for option in ("on_max_steps", "approver", "context_for"):
-            if (value := getattr(self, option)) is not None and not callable(value):
+            if (value := options[option]) is not None and not callable(value):
                 raise ConfigError(f"{option}= takes a function, not {value!r}.")
-        self.offering = self.offer(self.tools)
+
+    def changed(self, **changes: Any) -> "Setup":
+        """The same agent for another use. It shares the workers."""
+        other = copy(self)
+        vars(other).update(changes)
+        other.offering = other.offer(other.tools)
+        return other
+
+    def check_inputs(self, inputs: object) -> None:
+        if inputs and self.mode == "tools":
+            raise ConfigError('inputs= become variables, so they need mode="code".')
 
     @cached_property
     def model(self) -> Model:
         """The default is chosen late, since serving tools over MCP needs no model."""
-        return self.given_model or _models.resolve(None)
+        return _models.resolve(None)
 
     @property
     def window(self) -> int:
@@ -84,30 +103,28 @@ class Setup:
     def offer(self, tools: ToolSet) -> Offering:
         return Offering(tools, self.sandbox.info(json_calls=self.mode == "tools"))
 
-    def system_prompt(self, offering: Offering) -> str:
-        return self._usual_prompt if offering is self.offering else self._prompt_for(offering)
+    def prompt_for(self, offering: Offering) -> str:
+        return self._prompt(offering)[0]
 
-    @cached_property
-    def _usual_prompt(self) -> str:
-        return self._prompt_for(self.offering)
+    def examples_for(self, offering: Offering) -> Sequence[Examples]:
+        return self._prompt(offering)[1]
 
-    def _prompt_for(self, offering: Offering) -> str:
+    def _prompt(self, offering: Offering) -> tuple[str, Sequence[Examples]]:
+        if offering not in self._prompts:
+            examples = _prompts.worked_examples(offering, self.tool_docs, self.examples)
+            self._prompts[offering] = self._write_prompt(offering), examples
+        return self._prompts[offering]
+
+    def _write_prompt(self, offering: Offering) -> str:
         prompt = _prompts.system_prompt(
             offering,
-            base=self.base_prompt,
+            base=self.system_prompt,
             examples=self.examples,
             instructions=self.instructions,
             tool_docs=self.tool_docs,
-            schema=self.output.schema,
+            schema=self.answer_type.schema,
         )
         return storable(prompt)
-
-
-def optional(option: str, value: T | None, kind: type[T]) -> T | None:
-    if not isinstance(value, kind | None):
-        wanted = "text" if kind is str else f"legionpy.{kind.__name__}(...)"
-        raise ConfigError(f"{option}= takes {wanted}, not a {type(value).__name__}.")
-    return value
 
 
 def check_examples(examples: object) -> tuple[tuple[str, str], ...]:

@@ -2,26 +2,23 @@
 
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
-from legionpy._agent.request import Ask, new_turn
-from legionpy._agent.turns import Driver
+from legionpy._agent.request import TurnRequest, new_turn
+from legionpy._agent.setup import Setup
+from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.text import one_line
-from legionpy._engine.current import CurrentCall
 from legionpy._engine.results import Result
-from legionpy._engine.state import CallersError, Scope, Waiting
+from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import CallHeld, ChildStarted, Spent
 from legionpy._journal.records import TurnRecord, derive_id
-from legionpy._journal.stored import Custody
+from legionpy._journal.stored import StoredJournal
 from legionpy._models.protocol import Usage
 from legionpy._prompts import notice
 from legionpy._prompts.observation import describe_calls
-
-if TYPE_CHECKING:
-    from legionpy._agent.agent import Agent
 
 _NOTHING = Spent(Usage(), 0, 0, 0)
 
@@ -29,102 +26,102 @@ _NOTHING = Spent(Usage(), 0, 0, 0)
 class _Child:
     """A sub-agent's conversation. Calls that continue it take turns."""
 
-    def __init__(self, scope: Scope, agent: "Agent", id: str) -> None:
-        parent = scope.tracing.conversation_id
-        custody = Custody(
-            id, agent=agent.name, identity=scope.identity, parent=parent, store=scope.store
+    def __init__(self, parent: StoredJournal, setup: Setup, id: str) -> None:
+        self.turns = Turns(
+            setup, StoredJournal(id, setup.name, parent.identity, parent.store, parent.id)
         )
-        self.driver = Driver(agent._setup, custody)
         self.lock = threading.Lock()
-        self.close = self.driver.close
+        self.close = self.turns.close
 
 
 def delegate(
-    current: CurrentCall,
-    agent: "Agent",
+    current: RunningCall,
+    setup: Setup,
     task: str,
     inputs: Mapping[str, Any] | None,
     conversation: str | None,
 ) -> Any:
-    scope = current._scope
-    key = f"{current.idempotency_key}/{current._delegations}"
-    ask = new_turn(task, {"inputs": inputs, "context": scope.context}, key)
-    named = (current.conversation_id, agent.name, conversation)
-    id = derive_id(key) if conversation is None else derive_id(*named)
-    child: _Child = scope.children.setdefault(id, _Child(scope, agent, id))
+    parent = current.turn
+    stored, children = parent.conversation.stored, parent.conversation.children
+    key = f"{current.record.key}/{current.delegations}"
+    request = new_turn(task, {"inputs": inputs, "context": parent.context}, key)
+    id = derive_id(key) if conversation is None else derive_id(stored.id, setup.name, conversation)
+    child: _Child = children.setdefault(id, _Child(stored, setup, id))
     try:
         with child.lock:
-            result = _take_turn(current, child.driver, ask)
+            result = _take_turn(current, child.turns, request)
     finally:
         if conversation is None:
             child.close()
-            if not child.driver.custody.journal.turns:
-                scope.children.pop(id, None)
+            if not child.turns.stored.journal.turns:
+                children.pop(id, None)
     # Without a store, only this object can tell a repeated call that the work is done.
-    if conversation is None and (scope.store or not scope.can_pause):
-        scope.children.pop(id, None)
+    if conversation is None and (stored.store or not parent.can_pause):
+        children.pop(id, None)
     if result.status == "done":
         return result.output
     guess = "" if result.guess is None else f" Its last guess: {one_line(repr(result.guess), 500)}"
-    effects = _effects(child.driver, key)
-    raise RuntimeError(f"{agent.name} gave no answer. {result.reason}{guess}{effects}")
+    effects = _effects(child.turns, key)
+    raise RuntimeError(f"{setup.name} gave no answer. {result.reason}{guess}{effects}")
 
 
-def _effects(child: Driver, key: str) -> str:
+def _effects(child: Turns, key: str) -> str:
     """So that the parent doesn't have them done again."""
-    turns = (turn for turn in child.custody.journal.turns if turn.started.key == key)
+    turns = (turn for turn in child.stored.journal.turns if turn.started.key == key)
     calls = (call for turn in turns for step in turn.steps for call in step.calls.values())
     effects = [call for call in calls if call.started and not call.made.read_only]
     return f"\n{notice('calls_happened', calls=describe_calls(effects))}" if effects else ""
 
 
-def _take_turn(current: CurrentCall, child: Driver, ask: Ask) -> Result:
-    scope, record = current._scope, current._record
+def _take_turn(current: RunningCall, child: Turns, request: TurnRequest) -> Result:
+    parent, record = current.turn, current.record
     try:
-        _admit(current, child, ask)
+        _admit(current, child, request)
     except StoreError as error:
         raise CallersError(error) from None
     # Only on coming back to it: an owner that stalls after starting it must not take it back.
-    take_over = child.custody.id in record.children
+    take_over = child.stored.id in record.children
     if not take_over:
-        scope.journal.append(ChildStarted(record.made.index, child.custody.id))
+        parent.journal.append(ChildStarted(record.made.index, child.stored.id))
     try:
-        result = _run(scope, child, ask, take_over)
+        result = _run(parent, child, request, take_over)
     except BaseException as error:
-        has_started = _count(current, child, ask.key) is not None
+        has_started = _count(current, child, request.key) is not None
         if record.finished is None:
-            scope.journal.stage(CallHeld(record.made.index, (), current._spent))
+            parent.journal.stage(CallHeld(record.made.index, (), current.spent))
         if not isinstance(error, Exception) or (isinstance(error, ConfigError) and not has_started):
             raise  # a ConfigError is then about the inputs that the snippet passed
         # Told of it, the model would start another child. The parent fails, and can be resumed.
         raise CallersError(error) from None
-    turn = _count(current, child, ask.key)
+    turn = _count(current, child, request.key)
     if result.status == "paused" and turn:
         raise Waiting(tuple(turn.holds))
     return result
 
 
-def _admit(current: CurrentCall, child: Driver, ask: Ask) -> None:
-    scope, record = current._scope, current._record
-    scope.runtime.stop.check()
-    with child.custody.reading() as journal:
+def _admit(current: RunningCall, child: Turns, request: TurnRequest) -> None:
+    parent, record = current.turn, current.record
+    parent.runtime.stop.check()
+    with child.stored.reading() as journal:
         turns = list(journal.turns)
-    is_new = all(turn.started.key != ask.key for turn in turns)
+    is_new = all(turn.started.key != request.key for turn in turns)
     if is_new and turns and turns[-1].ended is None:
-        _make_way(scope, child, turns[-1])
-    if current._spent is None:
-        current._spent = _NOTHING
+        _make_way(parent, child, turns[-1])
+    if current.spent is None:
+        current.spent = _NOTHING
         if record.spent:  # the children are about to be entered again, and will charge it anew
-            scope.account.charge_for(record.spent, -1)
+            parent.account.charge_for(record.spent, -1)
     if not is_new:
-        scope.account.charge(subagents=1)  # it was let in before, so no cap can strand it now
-    elif refusal := scope.account.take_subagent():
+        parent.account.charge(subagents=1)  # it was let in before, so no cap can strand it now
+    elif refusal := parent.account.take_subagent():
         raise RuntimeError(f"{refusal} Do the rest of the work yourself.")
 
 
-def _make_way(scope: Scope, child: Driver, unfinished: TurnRecord) -> None:
+def _make_way(parent: RunningTurn, child: Turns, unfinished: TurnRecord) -> None:
     """A named conversation holds another call's turn: one of this step, or an abandoned one."""
-    open_keys = {c.key for c in list(scope.journal.turn.steps[-1].calls.values()) if not c.finished}
+    open_keys = {
+        c.key for c in list(parent.journal.turn.steps[-1].calls.values()) if not c.finished
+    }
     if (unfinished.started.key or "").partition("/")[0] in open_keys:
         raise RuntimeError(
             "That conversation is waiting within another call. Continue it one call at a time."
@@ -132,22 +129,24 @@ def _make_way(scope: Scope, child: Driver, unfinished: TurnRecord) -> None:
     child.cancel()
 
 
-def _run(scope: Scope, child: Driver, ask: Ask, take_over: bool) -> Result:
-    stop, runtime = scope.runtime.stop, scope.runtime.for_child()
+def _run(parent: RunningTurn, child: Turns, request: TurnRequest, take_over: bool) -> Result:
+    stop, runtime = parent.runtime.stop, parent.runtime.for_child()
     with stop.waking(lambda: runtime.stop.trip(stop.kind or "cancelled", stop.reason)):
-        result = child.send(ask, runtime, scope, take_over=take_over)
+        result = child.start(request, runtime, parent, take_over=take_over)
     if result.status != "done":
         stop.check()
     return result
 
 
-def _count(current: CurrentCall, child: Driver, key: str | None) -> TurnRecord | None:
-    journal = child.custody.journal
+def _count(current: RunningCall, child: Turns, key: str | None) -> TurnRecord | None:
+    journal = child.stored.journal
     turn = next((t for t in journal.turns if t.started.key == key), None)
     if turn:
-        doubtful = (call for call in journal.in_doubt if not call.made.idempotent)
-        before, added = current._spent or _NOTHING, turn.spent
-        current._spent = Spent(
+        doubtful = (
+            call for step in turn.steps for call in step.in_doubt if not call.made.idempotent
+        )
+        before, added = current.spent or _NOTHING, turn.spent
+        current.spent = Spent(
             before.usage + added.usage,
             before.steps + added.steps,
             before.tool_calls + added.tool_calls,

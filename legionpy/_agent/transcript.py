@@ -18,8 +18,6 @@ def messages_of(
     messages: list[Message] = []
     first_turn, first_step = (compaction.turn, compaction.step) if compaction else (0, 0)
     for number, turn in enumerate(turns[first_turn:], first_turn):
-        if turn.started.mode == "repl":
-            continue
         task = task_message(turn)
         # An image that the provider rejects would fail every later turn too. It gets two tries.
         if task.images and all(map(_got_no_reply, turns[number : number + 2])):

@@ -1,303 +1,293 @@
-"""One conversation in this process: starts, resumes and cancels its turns. Everything blocks."""
+"""All that a front end does with one conversation: start, resume, decide, suspend and cancel.
 
-import contextlib
+Everything here blocks, and does the user's work on the `Runtime` that it is given.
+"""
+
 import time
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from legionpy import events
-from legionpy._agent.actions import Answer, abandon_step
+from legionpy._agent.actions import Answer
 from legionpy._agent.decisions import Decision, cancel_children, cancel_turn, record_decisions
 from legionpy._agent.loop import Loop
-from legionpy._agent.request import Ask
-from legionpy._agent.selection import Selection
+from legionpy._agent.request import TurnRequest
+from legionpy._agent.selection import Draft, Selection
 from legionpy._agent.setup import Setup
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError, key_taken
-from legionpy._base.limits import MEGABYTE, Account
-from legionpy._base.runtime import Runtime, Stop
+from legionpy._base.runtime import Runtime, Stop, Stopped
 from legionpy._base.text import storable
-from legionpy._engine.engine import Session, end_blocks, reset_variables
-from legionpy._engine.inputs import check_context, decode_value, encode_inputs
-from legionpy._engine.results import Result, result_of
-from legionpy._engine.state import Scope
+from legionpy._engine import events
+from legionpy._engine.endings import abandon_step, reset_variables
+from legionpy._engine.engine import Engine
+from legionpy._engine.inputs import check_context, encode_inputs
+from legionpy._engine.results import Result, Step, result_of
+from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import Tracing
-from legionpy._journal.entries import TurnReopened, TurnStarted
+from legionpy._journal.entries import TurnEnded, TurnReopened, TurnStarted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord, random_id
-from legionpy._journal.stored import Custody
+from legionpy._journal.stored import StoredJournal
 from legionpy._journal.values import plain
 from legionpy._prompts import paragraphs
 from legionpy._prompts.observation import describe_inputs
-from legionpy._tools import Crossing, Offering
+from legionpy._tools import Offering
+
+Context = Mapping[str, Any] | None
+_CANCELLED = "The turn was cancelled."
 
 
-class Driver:
-    def __init__(self, setup: Setup, custody: Custody, *, can_pause: bool = True) -> None:
-        self.setup = setup
-        self.custody = custody
-        self.children: dict[str, Any] = {}
+class Turns:
+    def __init__(self, setup: Setup, stored: StoredJournal, *, can_pause: bool = True) -> None:
+        self.stored = stored
+        self._setup = setup
+        self._engine = Engine(stored, setup.sandbox, setup.pool, self)
         self._can_pause = can_pause
         self._selection = Selection(setup)
-        self._crossing = setup.parked.find(custody) or Crossing(
-            setup.sandbox.limits.journal_mb * MEGABYTE
-        )
-        self._crossing.originals.recall = partial(_sent_records, weakref.ref(custody))
-        self._session = Session(
-            setup.sandbox, keeps_earlier_inputs=setup.variables == "conversation"
-        )
-        self._decode = partial(decode_value, crossing=self._crossing, offering=setup.offering)
+        self._decode = self._engine.decoder(setup.offering)
         self._closing = False
         self._cancellations = 0  # one may come before a turn has the conversation
 
-    def send(
-        self, ask: Ask, runtime: Runtime, parent: Scope | None = None, *, take_over: bool = False
-    ) -> Result:
-        """Runs a new turn. One with the same key is continued or reported instead."""
-        return self._report(self._send(ask, runtime, parent, take_over), runtime)
-
-    def _send(self, ask: Ask, runtime: Runtime, parent: Scope | None, take_over: bool) -> Result:
-        cancellations = self._cancellations
-        with self.custody.reading() as journal:
-            repeated = self._turn_with_key(journal, ask)
-            if repeated is None:  # bad input is refused before anything is stored or counted
-                start, seen = self._prepare(ask, journal), (journal, len(journal.turns))
-            elif parent is None and not _should_go_on(repeated, journal):
-                return self.result(repeated)
-        context = self.context(ask, runtime)
-        limit = None if repeated or parent else self.setup.rate_limit
-        with self.custody.writing(runtime.stop, limit, take_over=take_over) as journal:
-            if self._cancellations != cancellations:
-                runtime.stop.trip()
-            if turn := self._turn_with_key(journal, ask):
-                if turn is not journal.turn:
-                    return self._recalled(turn, parent)
-                return self._resume(journal, ask, context, runtime, parent)
-            if repeated or seen != (journal, len(journal.turns)):
-                start = self._prepare(ask, journal)
-            return self._advance(start(bool(context)), context, runtime, parent)
-
-    def resume(
+    def start(
         self,
-        ask: Ask,
+        request: TurnRequest,
         runtime: Runtime,
-        decision: Decision | None = None,
+        parent: RunningTurn | None = None,
         *,
         take_over: bool = False,
     ) -> Result:
-        with self.custody.reading() as journal:
-            self._require_turn(journal)
-        context = self.context(ask, runtime)
-        with self.custody.writing(runtime.stop, take_over=take_over) as journal:
-            self._require_turn(journal)  # it may just have been deleted
-            result = self._resume(journal, ask, context, runtime, None, decision)
+        """Runs a new turn. One with the same key is continued or reported instead."""
+        cancellations = self._cancellations
+        with self.stored.reading() as journal:
+            repeated = _turn_with_key(journal, request)
+            seen = journal, len(journal.turns)
+            # Bad input is refused before anything is stored or counted.
+            draft = None if repeated else self._draft(request, journal)
+            is_over = repeated and not parent and not _should_go_on(repeated, journal)
+            result = self.result(repeated) if repeated and is_over else None
+        if result:
+            return self._report(result, runtime)
+        context = self._context(request.context, runtime)
+        limit = None if repeated or parent else self._setup.rate_limit
+        with self.stored.writing(runtime.stop, limit, take_over=take_over) as journal:
+            if self._cancellations != cancellations:
+                runtime.stop.trip()
+            if (turn := _turn_with_key(journal, request)) is None:
+                if draft is None or seen != (journal, len(journal.turns)):
+                    draft = self._draft(request, journal)
+                self._record(draft, request, journal, had_context=bool(context))
+                result = self._advance(draft.offering, context, runtime, parent)
+            elif turn is journal.turn:
+                result = self._resume(journal, request, context, runtime, parent)
+            else:
+                result = self._recalled(turn, parent)
         return self._report(result, runtime)
 
-    def cancel(self) -> None:
-        """Stops the turn that is running here, or ends one that waits or has lost its process."""
+    def resume(
+        self,
+        request: TurnRequest,
+        runtime: Runtime,
+        *,
+        decision: Decision | None = None,
+        take_over: bool = False,
+    ) -> Result:
+        """Continues the latest turn, or reports one that has ended."""
+        with self.stored.reading() as journal:
+            self._require_turn(journal)
+        context = self._context(request.context, runtime)
+        with self.stored.writing(runtime.stop, take_over=take_over) as journal:
+            self._require_turn(journal)  # it may just have been deleted
+            if decision:
+                decision.check(journal.turn)
+            result = self._resume(journal, request, context, runtime, None, decision)
+        return self._report(result, runtime)
+
+    def decide(self, decision: Decision, runtime: Runtime) -> Result:
+        """Settles a pending call, and continues."""
+        return self.resume(TurnRequest(), runtime, decision=decision)
+
+    def suspend(self, reason: str) -> None:
+        """Has the turn that is running here stop after its running tools, and stay resumable."""
+        self.stored.interrupt(reason, "suspended")
+
+    def cancel(self, failed: TurnRecord | None = None) -> None:
+        """Stops the turn that is running here, or ends one that waits or has lost its process.
+
+        A turn that has `failed` is left as it is, unless it is named.
+        """
         self._cancellations += 1
-        if self.custody.interrupt("The turn was cancelled."):
+        if self.stored.interrupt(_CANCELLED):
             return
-        with self.custody.reading() as journal:
-            if not journal.turns or journal.turn.ended:
+        with self.stored.reading() as journal:
+            if not journal.turns or (journal.turn.ended and journal.turn is not failed):
                 return
-        cancel_turn(self.custody, "The turn was cancelled.")
-        self.setup.parked.release(self.custody, "The turn was cancelled.")
+        cancel_turn(self.stored, _CANCELLED, failed=failed)
+        self._engine.release(_CANCELLED)
+
+    def give_up(self, key: str | None, reason: str, decisions: Iterable[Decision]) -> None:
+        """Fails the latest turn if it has this key, and keeps these decisions for a retry."""
+        with self.stored.writing(Stop()) as journal:
+            turn = journal.turn if journal.turns else None
+            if not turn or turn.started.key != key or (turn.ended and turn.status != "failed"):
+                return
+            ended = turn.ended or TurnEnded("failed", reason)
+            if turn.ended:
+                journal.stage(TurnReopened())  # only an open turn has calls to decide
+            pending = {hold.id for hold in turn.holds}
+            journal.stage(*(each.entry() for each in decisions if each.id in pending))
+            journal.append(ended)
+
+    def run_snippet(self, code: str, runtime: Runtime) -> Step:
+        """A turn in which the caller is the model, as over MCP. It is stored, and rate limited."""
+        setup, identity = self._setup, self.stored.identity
+        try:
+            context = {"identity": identity} if identity is not None else {}
+            context |= self._context(None, runtime) or {}
+            with self.stored.writing(runtime.stop, setup.rate_limit):
+                step = self._engine.run_snippet(
+                    code, setup.offering, context, runtime, setup.budget
+                )
+        except Stopped:  # while the context was being built
+            step = None
+        finally:
+            if self._closing:
+                self._drop_workers()
+        if step is None:
+            raise BusyError(f"The code was not run. {runtime.stop.reason}")
+        return Step(step)
 
     def results(self) -> list[Result]:
-        with self.custody.reading() as journal:
+        with self.stored.reading() as journal:
             return [self.result(turn) for turn in list(journal.turns)]
 
     def result(self, turn: TurnRecord, answer: Answer | None = None) -> Result:
         value = answer.value if answer else self._stored_answer(turn)
-        return result_of(self.custody.id, turn, value, self._decode)
+        return result_of(self.stored.id, turn, value, self._decode)
 
     def close(self) -> None:
         """Gives up the worker. A later turn would rebuild it."""
         self._closing = True
         self._cancellations += 1
-        if not self.custody.interrupt("The conversation was closed."):
+        if not self.stored.interrupt("The conversation was closed."):
             self._drop_workers()
+
+    def discard_worker(self) -> None:
+        self._engine.replica.discard_worker()
 
     def _drop_workers(self) -> None:
         self._closing = False
-        self.setup.pool.drop(self)
-        if self.custody.store is None and self.custody.parent is None:
-            self.setup.parked.release(self.custody, "The conversation was closed.")
-        for child in list(self.children.values()):
+        self._setup.pool.places.get().drop(self)
+        if self.stored.store is None and self.stored.parent is None:
+            self._engine.release("The conversation was closed.")
+        for child in list(self._engine.conversation.children.values()):
             child.close()
 
-    def discard_worker(self) -> None:
-        self._session.discard_worker()
-
-    def context(self, ask: Ask, runtime: Runtime) -> Mapping[str, Any] | None:
-        rebuild, identity = self.setup.context_for, self.custody.identity
-        if ask.context is not None or rebuild is None or identity is None:
-            return ask.context
-        context: Mapping[str, Any] | None = runtime.call(rebuild, identity)
+    def _context(self, given: Context, runtime: Runtime) -> Context:
+        rebuild, identity = self._setup.context_for, self.stored.identity
+        if given is not None or rebuild is None or identity is None:
+            return given
+        context: Context = runtime.call(rebuild, identity)
         check_context(context)
         return context
 
-    def scope(
-        self,
-        offering: Offering,
-        context: Mapping[str, Any] | None,
-        runtime: Runtime,
-        parent: Scope | None = None,
-    ) -> Scope:
-        setup, custody = self.setup, self.custody
-        turn = custody.journal.turn
-        account = Account(turn.started.budget or setup.budget, parent.account if parent else None)
-        if turn.steps:
-            account.charge_for(turn.spent)
-        return Scope(
-            journal=custody.journal,
-            offering=offering,
-            crossing=self._crossing,
-            runtime=runtime,
-            tracing=Tracing(custody.id, runtime.listener, setup.trace_content),
-            account=account,
-            limits=setup.sandbox.limits,
-            hooks=setup.hooks,
-            approver=setup.approver or (parent.approver if parent else None),
-            context=context,
-            children=self.children,
-            can_pause=parent.can_pause if parent else self._can_pause,
-            identity=custody.identity,
-            store=custody.store,
-            parent=parent,
-        )
-
-    @contextlib.contextmanager
-    def worker(self, stop: Stop) -> Iterator[Callable[[], Session]]:
-        """Gives a function that gives the session. Its first call waits for a place in the pool."""
-        give_back: Callable[[], None] | None = None
-
-        def session() -> Session:
-            nonlocal give_back
-            give_back = give_back or self.setup.pool.take(self, stop)
-            return self._session
-
-        try:
-            yield session
-        finally:
-            if give_back:
-                give_back()
-            if self._closing:
-                self._drop_workers()
-
-    def _prepare(self, ask: Ask, journal: Journal) -> Callable[[bool], Offering]:
-        """Checks a request, and returns the function that records it as a new turn."""
-        setup = self.setup
-        if ask.inputs and setup.mode == "tools":
-            raise ConfigError('inputs= become variables, so they need mode="code".')
-        if journal.turns and journal.turns[0].started.mode == "repl":
+    def _draft(self, request: TurnRequest, journal: Journal) -> Draft:
+        setup = self._setup
+        if journal.is_the_callers:
             # The client's code would then run with the tools that were kept from it.
-            raise ConfigError(
-                f"Conversation {self.custody.id!r} is an MCP client's. Use another id."
-            )
-        offering, origins, brought = self._selection.for_new_turn(ask, journal.turns)
-        inputs, sent = encode_inputs(ask.inputs, self._crossing, offering, setup.sandbox)
-        system = setup.system_prompt(offering)
-        extras = [*(c.prompt() for c in ask.components), describe_inputs(ask.inputs or {})]
+            id = self.stored.id
+            raise ConfigError(f"Conversation {id!r} is an MCP client's. Use another id.")
+        setup.check_inputs(request.inputs)
+        draft = self._selection.for_new_turn(request, journal.turns)
+        crossing = self._engine.conversation.crossing
+        draft.inputs = encode_inputs(request.inputs, crossing, draft.offering, setup.sandbox)
+        draft.system = setup.prompt_for(draft.offering)
+        extras = [*(c.prompt() for c in request.components), describe_inputs(request.inputs or {})]
+        draft.prompt = storable(paragraphs(request.task, *extras)) if any(extras) else ""
+        return draft
 
-        def start(had_context: bool) -> Offering:
+    def _record(
+        self, draft: Draft, request: TurnRequest, journal: Journal, *, had_context: bool
+    ) -> None:
+        if journal.turns:
             self._close_last_turn(journal)
-            started = TurnStarted(
-                id=random_id(),
-                time=time.time(),
-                mode=setup.mode,
-                task=ask.task,
-                prompt=storable(paragraphs(ask.task, *extras)) if any(extras) else "",
-                system=None if journal.turns and journal.turn.system == system else system,
-                images=ask.images,
-                inputs=inputs,
-                key=ask.key,
-                had_context=had_context,
-                tools=origins,
-                without=ask.without,
-                budget=ask.budget,
-                origins=sent,
-            )
-            journal.stage(started)
-            if journal.history is None or setup.variables != "conversation":
-                reset_variables(journal)
-            journal.flush()
-            self._selection.remember(started.id, brought, ask.tools)
-            return offering
-
-        return start
+        started = TurnStarted(
+            id=random_id(),
+            time=time.time(),
+            mode=self._setup.mode,
+            task=request.task,
+            prompt=draft.prompt,
+            system=None if journal.turns and journal.turn.system == draft.system else draft.system,
+            images=request.images,
+            key=request.key,
+            had_context=had_context,
+            tools=draft.origins,
+            without=request.without,
+            budget=request.budget,
+        )
+        started.inputs, started.origins = draft.inputs
+        journal.stage(started)
+        if journal.history is None or self._setup.variables != "conversation":
+            reset_variables(journal)
+        journal.flush()
+        self._selection.remember(started.id, draft.brought, request.tools)
 
     def _close_last_turn(self, journal: Journal) -> None:
-        if not journal.turns:
-            return
         turn = journal.turn
         if turn.ended is None:
             how = "Approve, deny or answer its pending calls" if turn.holds else "Call resume()"
             raise BusyError(
-                f"Conversation {self.custody.id!r} has an unfinished turn ({turn.status}). "
+                f"Conversation {self.stored.id!r} has an unfinished turn ({turn.status}). "
                 f"{how}, or call cancel(), before you send another message."
             )
         if turn.open_step:  # it failed, and isn't going to be resumed
             abandon_step(journal, "It was interrupted.")
-            cancel_children(turn, self.custody.store)
+            cancel_children(turn, self.stored.store)
 
     def _resume(
         self,
         journal: Journal,
-        ask: Ask,
-        context: Mapping[str, Any] | None,
+        request: TurnRequest,
+        context: Context,
         runtime: Runtime,
-        parent: Scope | None,
+        parent: RunningTurn | None,
         decision: Decision | None = None,
     ) -> Result:
         turn = journal.turn
-        if decision:
-            decision.check(turn)
-        if turn.started.mode == "repl" or turn.status not in ("running", "paused", "failed"):
+        if journal.is_the_callers or turn.status not in ("running", "paused", "failed"):
             return self._recalled(turn, parent)
         if turn.started.had_context and not context:
             raise ConfigError(
                 "This turn was started with a context, which is never stored. Pass context= "
                 "again, or give the Agent context_for= to rebuild it from the identity."
             )
-        offering = self._selection.for_resumed_turn(ask, journal.turns)
+        offering = self._selection.for_resumed_turn(request, journal.turns)
         if turn.ended:
             journal.stage(TurnReopened())
         record_decisions(journal, decision, parent)
         return self._advance(offering, context, runtime, parent)
 
     def _advance(
-        self,
-        offering: Offering,
-        context: Mapping[str, Any] | None,
-        runtime: Runtime,
-        parent: Scope | None,
+        self, offering: Offering, context: Context, runtime: Runtime, parent: RunningTurn | None
     ) -> Result:
-        scope = self.scope(offering, context, runtime, parent)
-        turn, tracing, name = scope.journal.turn, scope.tracing, self.setup.name
-        self._decode = partial(decode_value, crossing=self._crossing, offering=offering)
-        tracing.emit(events.TurnStarted, turn.started.task)
-        with tracing.span("invoke_agent", name, {"agent.name": name}) as span:
-            self.setup.parked.remove(self.custody)
+        setup, engine = self._setup, self._engine
+        turn = engine.enter(
+            offering, context, runtime, setup.budget, can_pause=self._can_pause, parent=parent
+        )
+        record, self._decode = turn.journal.turn, engine.decoder(offering)
+        turn.tracing.emit(events.TurnStarted, record.started.task)
+        with turn.tracing.span("invoke_agent", setup.name, {"agent.name": setup.name}) as span:
             try:
-                with self.worker(runtime.stop) as session:
-                    loop = Loop(self.setup, scope, session, self._decode)
-                    loop.run()
+                answer = Loop(setup, engine, turn).run()
             finally:
-                if turn.status == "paused":
-                    self.setup.parked.add(self.custody, self._crossing)
-                else:
-                    end_blocks(scope, "The turn was stopped.")
-            if turn.ended:
-                cancel_children(turn, self.custody.store)
-            result = self.result(turn, loop.answer)
+                if self._closing:
+                    self._drop_workers()
+            if record.ended:
+                cancel_children(record, self.stored.store)
+            result = self.result(record, answer)
             span.set_usage(result.usage)
             span.set({"status": result.status}, prefix="legionpy.")
         return result
 
-    def _recalled(self, turn: TurnRecord, parent: Scope | None) -> Result:
+    def _recalled(self, turn: TurnRecord, parent: RunningTurn | None) -> Result:
         if parent:
             parent.account.charge_for(turn.spent)
         return self.result(turn)
@@ -306,30 +296,22 @@ class Driver:
         """Once the conversation is free again, so that a listener can continue it at once."""
         if result.status == "paused" and runtime.stop.kind == "cancelled":
             self.cancel()  # the request came just as the turn was pausing
-            result = self.result(self.custody.journal.turn)
+            result = self.result(self.stored.journal.turn)
         if self._closing:
             self._drop_workers()
-        tracing = Tracing(self.custody.id, runtime.listener, self.setup.trace_content)
+        tracing = Tracing(self.stored.id, runtime.listener, self._setup.sandbox.trace_content)
         tracing.emit(events.TurnFinished, result)
         return result
 
     def _require_turn(self, journal: Journal) -> None:
         if not journal.turns:
             raise NotFoundError(
-                f"Conversation {self.custody.id!r} has no turn to continue. Check the id and "
+                f"Conversation {self.stored.id!r} has no turn to continue. Check the id and "
                 "the store, or send a message."
             )
 
-    def _turn_with_key(self, journal: Journal, ask: Ask) -> TurnRecord | None:
-        if ask.key is None:
-            return None
-        turn = next((turn for turn in journal.turns if turn.started.key == ask.key), None)
-        if turn and turn.started.task != ask.task:
-            raise key_taken(ask.key)
-        return turn
-
     def _stored_answer(self, turn: TurnRecord) -> Any:
-        ended, output = turn.ended, self.setup.output
+        ended, output = turn.ended, self._setup.answer_type
         if ended is None or not ended.answer:
             return None
         try:
@@ -340,9 +322,13 @@ class Driver:
             return plain(ended.answer)
 
 
-def _sent_records(custody: "weakref.ref[Custody]") -> Iterable[tuple[bytes, bytes, bytes]]:
-    """Weakly, so that the objects of a paused turn don't keep its whole journal in memory."""
-    return found.journal.sent_records() if (found := custody()) else ()
+def _turn_with_key(journal: Journal, request: TurnRequest) -> TurnRecord | None:
+    if request.key is None:
+        return None
+    turn = next((turn for turn in journal.turns if turn.started.key == request.key), None)
+    if turn and turn.started.task != request.task:
+        raise key_taken(request.key)
+    return turn
 
 
 def _should_go_on(turn: TurnRecord, journal: Journal) -> bool:

@@ -1,5 +1,9 @@
 """The errors that callers can catch."""
 
+from typing import TypeVar
+
+T = TypeVar("T")
+
 
 class LegionError(Exception):
     """The base of every error that legionpy raises."""
@@ -76,3 +80,10 @@ def other_identity(id: str, asking: str | None) -> ConfigError:
 
 def key_taken(key: str) -> ConfigError:
     return ConfigError(f"The key {key!r} was used for another message. Use a new key.")
+
+
+def optional(option: str, value: T | None, kind: type[T]) -> T | None:
+    if not isinstance(value, kind | None):
+        wanted = "text" if kind is str else f"legionpy.{kind.__name__}(...)"
+        raise ConfigError(f"{option}= takes {wanted}, not a {type(value).__name__}.")
+    return value

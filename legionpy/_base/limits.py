@@ -1,14 +1,9 @@
 """Limits on one step, and budgets for a whole run."""
 
 import math
-import threading
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
 
 from legionpy._base.errors import ConfigError
-
-if TYPE_CHECKING:
-    from legionpy._journal.entries import Spent
 
 MEGABYTE = 1024 * 1024
 
@@ -63,64 +58,3 @@ class Budget:
             value = getattr(self, name)
             if value is not None or name in ("depth", "subagents"):
                 require_number(f"Budget.{name}", value, whole=name != "seconds", zero=True)
-
-
-class Account:
-    """What a run has spent of its budget. A sub-agent's spending is also its parents'."""
-
-    def __init__(self, budget: Budget, parent: "Account | None" = None) -> None:
-        self.budget = budget
-        self.tokens = 0
-        self.tool_calls = 0
-        self.subagents = 0
-        self.out_of_calls = False
-        self._chain: tuple[Account, ...] = (self, *(parent._chain if parent else ()))
-        self._lock: threading.Lock = parent._lock if parent else threading.Lock()
-
-    def charge(self, *, tokens: int = 0, tool_calls: int = 0, subagents: int = 0) -> None:
-        with self._lock:
-            for account in self._chain:
-                account.tokens += tokens
-                account.tool_calls += tool_calls
-                account.subagents += subagents
-
-    def charge_for(self, spent: "Spent", sign: int = 1) -> None:
-        self.charge(
-            tokens=sign * spent.usage.total_tokens,
-            tool_calls=sign * spent.tool_calls,
-            subagents=sign * spent.subagents,
-        )
-
-    def tokens_left(self) -> int | None:
-        return min(
-            (a.budget.tokens - a.tokens for a in self._chain if a.budget.tokens is not None),
-            default=None,
-        )
-
-    def has_tool_call(self) -> bool:
-        for account in self._chain:
-            cap = account.budget.tool_calls
-            if cap is not None and account.tool_calls >= cap:
-                self.out_of_calls = True
-                return False
-        return True
-
-    def take_tool_call(self) -> bool:
-        with self._lock:
-            if not self.has_tool_call():
-                return False
-            for account in self._chain:
-                account.tool_calls += 1
-            return True
-
-    def take_subagent(self) -> str | None:
-        """Counts one more sub-agent, or says why there can be none."""
-        with self._lock:
-            for level, account in enumerate(self._chain, 1):
-                if level > account.budget.depth:
-                    return f"Sub-agents may nest only {account.budget.depth} deep."
-                if account.subagents >= account.budget.subagents:
-                    return f"This run has used its {account.budget.subagents} sub-agent turns."
-            for account in self._chain:
-                account.subagents += 1
-            return None

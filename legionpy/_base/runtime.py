@@ -1,7 +1,7 @@
 """Runs the one blocking core under the sync, async and streaming APIs.
 
 A turn is plain blocking code: under the sync API it runs on the caller's thread, and under the
-async API on one thread of its own. So a tool call crosses no thread either way. Coroutines
+async API on one thread of its own. A lone tool call runs on that same thread. Coroutines
 (model requests, async tools) go to the caller's event loop, or to a background one.
 """
 
@@ -12,14 +12,15 @@ import _thread
 import contextlib
 import contextvars
 import inspect
-import os
 import queue
 import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from legionpy_sandbox.per_process import PerProcess
 
 if TYPE_CHECKING:
     import asyncio  # a quarter of the time of `import legionpy`, and a Sandbox may never need it
@@ -103,10 +104,10 @@ class Runtime:
         self.root = self  # that of the outermost turn, which Ctrl-C reaches
         self.prompting = False  # a person is being asked, so Ctrl-C need not wait
         self.prompt_lock = threading.RLock()  # a person is asked one thing at a time
-        self._loop = loop
+        self.loop = loop
 
     def for_child(self) -> Runtime:
-        child = Runtime(self._loop)
+        child = Runtime(self.loop)
         child.root = self.root
         return child
 
@@ -126,15 +127,15 @@ class Runtime:
         """Blocks on a coroutine. Tripping the stop cancels it."""
         import asyncio
 
-        if self._loop is None:
+        if self.loop is None:
             # An async tool that calls the sync API blocks its own loop, so it needs the next.
-            self._loop = background_loop(getattr(_this_thread, "loop_level", -1) + 1)
+            self.loop = background_loop(getattr(_this_thread, "loop_level", -1) + 1)
 
         async def run() -> T:
             return await awaitable
 
         coroutine = awaitable if inspect.iscoroutine(awaitable) else run()
-        future: Future[T] = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        future: Future[T] = asyncio.run_coroutine_threadsafe(coroutine, self.loop)
 
         def wake() -> None:
             if not (finish_if_suspended and self.stop.kind == "suspended"):
@@ -153,8 +154,10 @@ class Runtime:
                 raise
 
 
-_loops: dict[int, asyncio.AbstractEventLoop] = {}
-_loops_lock = threading.Lock()
+# Closing an inherited loop would unregister the parent's descriptors from the shared epoll.
+_loops = PerProcess[dict[int, "asyncio.AbstractEventLoop"]](dict)
+_loops_lock = PerProcess(threading.Lock)
+_turn_threads = PerProcess[dict[int, ThreadPoolExecutor]](dict)
 
 
 def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
@@ -167,32 +170,17 @@ def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
 
-    with _loops_lock:
-        if level not in _loops:
-            loop = _loops[level] = asyncio.new_event_loop()
+    loops = _loops.get()
+    with _loops_lock.get():
+        if level not in loops:
+            loop = loops[level] = asyncio.new_event_loop()
             threading.Thread(target=serve, args=(loop,), name="legionpy-loop", daemon=True).start()
-        return _loops[level]
+        return loops[level]
 
 
-@cache
-def _turn_threads(level: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MAX_RUNNING_TURNS, thread_name_prefix=f"legionpy-turn-{level}")
-
-
-_inherited_loops: list[asyncio.AbstractEventLoop] = []
-
-
-def _forget_threads() -> None:
-    global _loops_lock
-    # Closing an inherited loop would unregister the parent's descriptors from the shared epoll.
-    _inherited_loops.extend(_loops.values())
-    _loops.clear()
-    _loops_lock = threading.Lock()
-    _turn_threads.cache_clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+def _threads_for(level: int) -> ThreadPoolExecutor:
+    pools, name = _turn_threads.get(), f"legionpy-turn-{level}"
+    return pools.get(level) or pools.setdefault(level, ThreadPoolExecutor(MAX_RUNNING_TURNS, name))
 
 
 class _GentleInterrupt:
@@ -241,7 +229,7 @@ async def run_async(
     import asyncio
 
     runtime = Runtime(asyncio.get_running_loop(), listener)
-    running = _turn_threads(nesting.get()).submit(contextvars.copy_context().run, work, runtime)
+    running = _threads_for(nesting.get()).submit(contextvars.copy_context().run, work, runtime)
     waiting = asyncio.wrap_future(running)
     try:
         await asyncio.wait([waiting])

@@ -29,7 +29,7 @@ class _Cleaned(io.TextIOWrapper):
 
     def write(self, text: str, /) -> int:
         # A model's download draws a progress bar, which has to move the cursor.
-        is_bar = sys._getframe(1).f_globals.get("__name__", "").startswith("tqdm.")
+        is_bar = sys._getframe(1).f_globals.get("__name__", "").startswith("tqdm.")  # noqa: SLF001
         super().write(text if is_bar else clean(text))
         return len(text)
 

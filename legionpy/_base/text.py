@@ -1,12 +1,6 @@
 """Small helpers for text that came from outside."""
 
-
-def clip(text: str, limit: int) -> str:
-    """Keeps the head and the tail."""
-    if len(text) <= limit:
-        return text
-    half = max(limit // 2, 1)
-    return f"{text[:half]}\n[... {len(text) - 2 * half:,} characters left out ...]\n{text[-half:]}"
+from legionpy_sandbox.text import clip as clip
 
 
 def one_line(text: str, limit: int) -> str:

@@ -44,7 +44,7 @@ def command(
     pipe, each line is a message, and the first turn without an answer ends the chat.
     """
     from legionpy._cli.inputs import read_inputs
-    from legionpy._cli.turns import Figures, Reporter, build_agent
+    from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
     values = read_inputs(inputs)
     with reserved_stdout() as stdout:
@@ -55,14 +55,13 @@ def command(
                 note(f"Conversation: {chat.id}")
             if is_interactive():
                 note("Ctrl-C stops a turn. Ctrl-D leaves.")
+            waiting = chat.pending and resumed(agent, chat.id, identity, None)
+            if waiting and reporter.follow(waiting) is Exit.PAUSED:
+                sys.exit(Exit.PAUSED)
             sys.exit(_talk(chat, reporter, values))
 
 
 def _talk(chat: "Conversation", reporter: "Reporter", inputs: dict[str, Any]) -> Exit:
-    if chat.pending:
-        code = reporter.follow(chat._stream_resume())
-        if code is Exit.PAUSED:
-            return code
     while (message := _next_message()) is not None:
         try:
             code = reporter.follow(chat.stream(message, inputs=inputs))

@@ -11,11 +11,12 @@ from rich.rule import Rule
 from rich.syntax import Syntax
 from rich.text import Text
 
-from legionpy import events
 from legionpy._base.terminal import clean
 from legionpy._base.text import clip
 from legionpy._cli.terminal import one_line
-from legionpy._engine.results import Result, Step, ToolCall
+from legionpy._engine import events
+from legionpy._engine.results import Result, Step
+from legionpy._journal.views import ToolCall
 from legionpy._models.protocol import Usage
 
 _CALLS_SHOWN = 8  # in one step

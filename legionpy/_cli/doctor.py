@@ -77,7 +77,7 @@ def _sandbox(setup: Setup) -> list[Check]:
 
 
 def _settings(setup: Setup) -> list[Check]:
-    from legionpy.testing import ScriptedModel
+    from legionpy._models.scripted import ScriptedModel
 
     try:
         checks = [Check("file", "yes" if setup.path else "no", str(setup.path or "none found"))]

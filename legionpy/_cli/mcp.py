@@ -45,7 +45,6 @@ def command(
     if http and identity:
         raise click.UsageError("--identity is for stdio. Over HTTP, the token says who calls.")
     with reserved_stdout() as stdout:  # before the tools are imported, which may print
-        import legionpy.mcp  # noqa: F401  (names the extra, if it is missing)
         from legionpy._mcp.stdio import serve_on
         from legionpy._models.scripted import ScriptedModel
 

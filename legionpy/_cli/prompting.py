@@ -8,7 +8,7 @@ from functools import partial
 
 from legionpy._base.terminal import clean
 from legionpy._cli.terminal import is_interactive, say
-from legionpy._engine.results import Pending
+from legionpy._journal.views import Pending
 
 Approver = Callable[[Pending], bool | str | None]
 

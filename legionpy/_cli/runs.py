@@ -1,12 +1,12 @@
 """`legionpy runs`."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import click
 
@@ -26,9 +26,6 @@ from legionpy._cli.options import (
 )
 from legionpy._cli.terminal import is_interactive, note, one_line
 from legionpy._store.protocol import ConversationInfo, Status, Store
-
-if TYPE_CHECKING:
-    from legionpy._agent.conversation import Conversation
 
 _conversation = click.argument("conversation_id", metavar="ID")
 
@@ -138,7 +135,7 @@ def _continuing(function: Command) -> Command:
 @_continuing
 def resume(take_over: bool, **common: Any) -> None:
     """Continue a turn that paused, failed or lost its process."""
-    _continue(lambda chat: chat._stream_resume(take_over=take_over), **common)
+    _continue(None, take_over=take_over, **common)
 
 
 @command.command()
@@ -147,7 +144,7 @@ def resume(take_over: bool, **common: Any) -> None:
 @_continuing
 def approve(call_id: str, **common: Any) -> None:
     """Approve a waiting call, and continue. `runs show` prints it."""
-    _continue(lambda chat: chat._stream_resume(Decision("approve", call_id)), **common)
+    _continue(Decision("approve", call_id), **common)
 
 
 @command.command()
@@ -157,7 +154,7 @@ def approve(call_id: str, **common: Any) -> None:
 @_continuing
 def deny(call_id: str, reason: str, **common: Any) -> None:
     """Refuse a waiting call, and continue."""
-    _continue(lambda chat: chat._stream_resume(Decision("deny", call_id, reason)), **common)
+    _continue(Decision("deny", call_id, reason), **common)
 
 
 @command.command()
@@ -167,18 +164,19 @@ def deny(call_id: str, reason: str, **common: Any) -> None:
 @_continuing
 def answer(call_id: str, text: str, **common: Any) -> None:
     """Answer the agent's question, and continue."""
-    _continue(lambda chat: chat._stream_resume(Decision("answer", call_id, text)), **common)
+    _continue(Decision("answer", call_id, text), **common)
 
 
 def _continue(
-    start: "Callable[[Conversation], Any]",
+    decision: Decision | None,
     setup: Setup,
     conversation_id: str,
     figures: Path | None,
     as_json: bool,
     quiet: bool,
+    take_over: bool = False,
 ) -> None:
-    from legionpy._cli.turns import Figures, Reporter, build_agent
+    from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
     with _store(setup) as store:
         info = _find(store, conversation_id)
@@ -188,7 +186,7 @@ def _continue(
     with reserved_stdout() as stdout:
         reporter = Reporter(setup, stdout, Figures(figures), quiet, as_json)
         with build_agent(setup, quiet=quiet) as agent:
-            sys.exit(reporter.follow(start(agent.conversation(info.id, identity=info.identity))))
+            sys.exit(reporter.follow(resumed(agent, info.id, info.identity, decision, take_over)))
 
 
 @contextmanager

@@ -4,15 +4,18 @@ import shlex
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
 import click
 
-from legionpy import events
-from legionpy._agent.agent import Agent
+from legionpy._agent.agent import Agent, registry_of
+from legionpy._agent.decisions import Decision
+from legionpy._agent.request import TurnRequest
 from legionpy._base.errors import ConfigError
+from legionpy._base.runtime import stream_sync
 from legionpy._base.terminal import clean
 from legionpy._cli import prompting
 from legionpy._cli.answers import answer_text, result_json
@@ -20,6 +23,7 @@ from legionpy._cli.display import Display, counted
 from legionpy._cli.errors import Exit
 from legionpy._cli.options import Setup
 from legionpy._cli.terminal import note
+from legionpy._engine import events
 from legionpy._engine.results import Result, Step
 from legionpy._models.specs import default_spec
 
@@ -39,6 +43,13 @@ def build_agent(setup: Setup, *, quiet: bool = False, needs_store: bool = False)
         why = "" if setup.names_a_model() else f" ({default_spec()[1]}; choose another with -m)"
         note(f"Model: {getattr(agent.model, 'provider', 'custom')}:{agent.model.name}{why}")
     return agent
+
+
+def resumed(
+    agent: Agent, id: str, identity: str | None, decision: Decision | None, take_over: bool = False
+) -> Iterable[events.Event]:
+    turns = registry_of(agent).open(id, identity)
+    return stream_sync(partial(turns.resume, TurnRequest(), decision=decision, take_over=take_over))
 
 
 class Figures:

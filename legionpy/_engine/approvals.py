@@ -5,27 +5,23 @@ from functools import partial
 
 from legionpy._base.runtime import Runtime
 from legionpy._base.text import storable
-from legionpy._engine.results import pending_of
-from legionpy._engine.state import Approver, Scope
+from legionpy._engine.settings import Approver
+from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import logger
 from legionpy._journal.entries import Decided, Hold
-from legionpy._journal.records import derive_id
+from legionpy._journal.views import pending_of
 
 
-def hold_id(*parts: object) -> str:
-    return derive_id(*parts).replace("-", "")[:16]
-
-
-def decide(scope: Scope, hold: Hold) -> Decided | None:
+def decide(turn: RunningTurn, hold: Hold) -> Decided | None:
     """None means that the turn should pause."""
-    if recorded := scope.journal.turn.decisions.get(hold.id):
+    if recorded := turn.journal.turn.decisions.get(hold.id):
         return recorded
     verdict = None
-    if (approver := scope.approver) is not None:
+    if (approver := turn.approver) is not None:
         # The lock is taken on the caller's thread, whose own tool may be about to ask as well.
-        verdict = scope.runtime.on_caller(partial(_ask_approver, approver, hold, scope.runtime))
+        verdict = turn.runtime.on_caller(partial(_ask_approver, approver, hold, turn.runtime))
     if verdict is None:
-        if scope.can_pause:
+        if turn.can_pause:
             return None
         approved, text = False, "No person can be asked here."
     elif isinstance(verdict, str):
@@ -33,7 +29,7 @@ def decide(scope: Scope, hold: Hold) -> Decided | None:
     else:
         approved, text = verdict is True and hold.kind == "approval", ""
     decision = Decided(hold.id, approved, text, time.time())
-    scope.journal.append(decision)
+    turn.journal.append(decision)
     return decision
 
 

@@ -6,28 +6,32 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from time import thread_time
 
+from legionpy._base.limits import MEGABYTE
 from legionpy._engine import weights
 from legionpy._engine.gate import NAME_CHARS, Gate
-from legionpy._engine.perform import Admitted
+from legionpy._engine.perform import Admitted, Held, Settled
 from legionpy._engine.state import Paused
 from legionpy._journal.entries import CallFinished
 from legionpy_sandbox.wire import WireError
-from legionpy_sandbox.wire.protocol import Call
+from legionpy_sandbox.wire.protocol import Call, Problem
 
-_Running = Future[CallFinished | None]
+_LOADING_SECONDS = 2  # for the host to import what it checks arguments with
+_SPARE_CALLS = 200  # refusals past the limit that a snippet may shrug off before it is stopped
+_Running = Future[Settled | Held]
 
 
 class OpenCalls:
     def __init__(self, gate: Gate) -> None:
         self.made = 0
         self.answered = 0
-        self.seconds = 0.0  # of the host's processor, spent on checking arguments
+        self._seconds = 0.0  # of the host's processor, spent on checking arguments
         self._gate = gate
+        self._limits = gate.settings.limits
         self._is_alone = False  # whether one call is open, which then needs no thread
         self._weight = 0  # of all the calls so far
         # A call is admitted only when it can start, so that a stored intent means "may have run".
         self._queued: deque[tuple[int, Call, int]] = deque()
-        self._admitted: deque[_Running | CallFinished | None] = deque()
+        self._admitted: deque[_Running | Settled | Held] = deque()
         self._running: dict[_Running, int] = {}  # each with its weight
         self._pool: ThreadPoolExecutor | None = None
 
@@ -36,17 +40,30 @@ class OpenCalls:
         self._is_alone = len(calls) == 1 and self.made == self.answered
         if self._is_alone and weights.is_tiny(calls[0].arguments):
             self.made = self.answered = self.made + 1
-            outcome = self._gate.admit(self.made - 1, calls[0])
-            if isinstance(outcome, Admitted):
-                outcome = outcome.perform()
+            outcome = self._gate.pass_through(self.made - 1, calls[0])
         else:
             self._queued.extend(self._weighed(*each) for each in enumerate(calls, self.made))
             self.made += len(calls)
             outcome = self._wait_for_oldest()
-        if outcome is None:
+        if isinstance(outcome, Held):
             self.finish_all()  # so that every call that needs a person is asked for at once
             raise Paused
-        return outcome
+        return outcome.finished
+
+    def excess(self, new: int) -> Problem | None:
+        """Why the step must be stopped rather than make this many more calls."""
+        limits = self._limits
+        if self.made + new > limits.tool_calls + _SPARE_CALLS:
+            message = f"The step went on past its limit of {limits.tool_calls:,} tool calls."
+            hint = "Fetch more in each call, or spread the work over several steps."
+            return Problem("RuntimeError", message, hint=hint)
+        if self._seconds > limits.seconds + _LOADING_SECONDS:
+            message = f"Checking the step's tool calls took over {limits.seconds:g} seconds."
+            return Problem("TimeoutError", message, hint="Send the tools less data.")
+        if self._gate.step.size > limits.journal_mb * MEGABYTE:
+            message = f"The step's tool calls moved more than {limits.journal_mb} MB."
+            return Problem("RuntimeError", message, hint="Ask the tools for less data.")
+        return None
 
     def finish_all(self) -> None:
         while self.answered < self.made:
@@ -59,7 +76,7 @@ class OpenCalls:
 
     def _weighed(self, index: int, call: Call) -> tuple[int, Call, int]:
         """Arguments that there is no room for give way to some that the gate will refuse."""
-        limits, record = self._gate.scope.limits, self._gate.step.calls.get(index)
+        limits, record = self._limits, self._gate.step.calls.get(index)
         call.name = call.name[:NAME_CHARS]
         data = record.made.raw if record else call.arguments
         if weights.is_tiny(data):
@@ -71,43 +88,44 @@ class OpenCalls:
             if record is None:  # one on record was let in under the limits of its day
                 call.arguments = weights.withheld(data, f"{error} {weights.ADVICE}")
         self._weight += weight
-        self.seconds += thread_time() - started
+        self._seconds += thread_time() - started
         return index, call, weight
 
-    def _wait_for_oldest(self) -> CallFinished | None:
+    def _wait_for_oldest(self) -> Settled | Held:
         while True:
             self._start_what_fits()
             oldest = self._admitted[0] if self._admitted else None
-            if self._admitted and (not isinstance(oldest, Future) or oldest.done()):
+            if oldest and (not isinstance(oldest, Future) or oldest.done()):
                 self._admitted.popleft()
                 self.answered += 1
                 return oldest.result() if isinstance(oldest, Future) else oldest
             wait(self._running, return_when=FIRST_COMPLETED)
 
     def _start_what_fits(self) -> None:
-        scope = self._gate.scope
         for future in [future for future in self._running if future.done()]:
             future.result()  # if its outcome couldn't be stored, nothing more may start
             del self._running[future]
-        while self._queued and len(self._running) < scope.limits.parallel_calls:
+        while self._queued and len(self._running) < self._limits.parallel_calls:
             weight = self._queued[0][2]
-            room = weights.allowance(scope.limits) - sum(self._running.values())
+            room = weights.allowance(self._limits) - sum(self._running.values())
             if weight > room:
                 return
             # What a hook leaves is validated a second time.
-            with weights.metered(weight, scope.limits, passes=2 if scope.hooks else 1):
+            with weights.metered(
+                weight, self._limits, passes=2 if self._gate.settings.hooks else 1
+            ):
                 self._start(*self._queued.popleft())
 
     def _start(self, index: int, call: Call, weight: int) -> None:
         started = thread_time() if weight else 0.0
         outcome = self._gate.admit(index, call)
-        self.seconds += thread_time() - started if weight else 0.0
+        self._seconds += thread_time() - started if weight else 0.0
         if not isinstance(outcome, Admitted):
             self._admitted.append(outcome)
         elif not outcome.operation.pooled or self._is_alone:
             self._admitted.append(outcome.perform())
         else:
-            cap = self._gate.scope.limits.parallel_calls
+            cap = self._limits.parallel_calls
             self._pool = self._pool or ThreadPoolExecutor(cap, "legionpy-tool")
             future = self._pool.submit(contextvars.copy_context().run, outcome.perform, True)
             self._running[future] = weight

@@ -3,42 +3,46 @@
 import contextlib
 import contextvars
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 from legionpy._base.errors import ConfigError, LegionError
 from legionpy._base.text import storable
-from legionpy._engine.approvals import decide, hold_id
-from legionpy._engine.state import CallersError, Scope, Waiting
-from legionpy._journal.entries import Hold, Spent
-from legionpy._journal.records import CallRecord
-
-if TYPE_CHECKING:
-    from legionpy._agent.agent import Agent
+from legionpy._engine.approvals import decide
+from legionpy._engine.state import CallersError, RunningCall, Waiting
+from legionpy._journal.entries import Hold
+from legionpy._journal.records import hold_id
 
 T = TypeVar("T")
 
 
-class CurrentCall:
-    _questions = 0
-    _delegations = 0
-    _spent: Spent | None = None  # by its sub-agents
+class Subagent(Protocol):
+    """An `Agent`, as far as the engine knows one."""
 
-    def __init__(self, scope: Scope, record: CallRecord) -> None:
-        self._scope = scope
-        self._record = record
+    def __legionpy_delegate__(
+        self,
+        call: RunningCall,
+        task: str,
+        inputs: Mapping[str, Any] | None,
+        conversation: str | None,
+    ) -> Any: ...
+
+
+class CurrentCall:
+    def __init__(self, call: RunningCall) -> None:
+        self._call = call
 
     @property
     def identity(self) -> str | None:
-        return self._scope.identity
+        return self._call.turn.conversation.stored.identity
 
     @property
     def conversation_id(self) -> str:
-        return self._scope.tracing.conversation_id
+        return self._call.turn.conversation.stored.id
 
     @property
     def idempotency_key(self) -> str:
         """A UUID for this call, the same when it is repeated after a crash."""
-        return self._record.key
+        return self._call.record.key
 
     @overload
     def context(self, name: str, kind: type[T]) -> T: ...
@@ -46,7 +50,7 @@ class CurrentCall:
     def context(self, name: str) -> Any: ...
     def context(self, name: str, kind: type[Any] = object) -> Any:
         """One value of the run's `context=`, checked to be an instance of `kind`."""
-        context = self._scope.context or {}
+        context = self._call.turn.context or {}
         if name not in context:
             raise ConfigError(
                 f"This run has no {name!r} in its context. Pass context={{{name!r}: ...}}."
@@ -60,17 +64,17 @@ class CurrentCall:
     def ask(self, question: str) -> str:
         """Asks a person. The turn may pause, and the tool then starts again from its top."""
         self._check_use("ask")
-        self._questions += 1
-        made = self._record.made
+        self._call.questions += 1
+        made = self._call.record.made
         hold = Hold(
-            hold_id(self.idempotency_key, self._questions, question),
+            hold_id(self.idempotency_key, self._call.questions, question),
             "question",
             made.name,
             made.arguments,
             storable(question),
             self.conversation_id,
         )
-        decision = decide(self._scope, hold)
+        decision = decide(self._call.turn, hold)
         if decision is None:
             raise Waiting((hold,))
         if not decision.approved:
@@ -79,7 +83,7 @@ class CurrentCall:
 
     def delegate(
         self,
-        agent: "Agent",
+        agent: Subagent,
         task: str,
         *,
         inputs: Mapping[str, Any] | None = None,
@@ -90,18 +94,16 @@ class CurrentCall:
         It blocks, so call it from a sync tool. After a pause or a crash the tool starts again
         from its top, and this re-enters the same sub-agent.
         """
-        from legionpy._agent.subagents import delegate
-
         self._check_use("delegate")
-        self._delegations += 1
-        return delegate(self, agent, task, inputs, conversation)
+        self._call.delegations += 1
+        return agent.__legionpy_delegate__(self._call, task, inputs, conversation)
 
     def _check_use(self, method: str) -> None:
         import asyncio  # here, to keep `import legionpy` light
 
-        made = self._record.made
+        made = self._call.record.made
         with contextlib.suppress(RuntimeError):  # no loop runs on this thread
-            if asyncio.get_running_loop() is self._scope.runtime._loop:
+            if asyncio.get_running_loop() is self._call.turn.runtime.loop:
                 raise CallersError(
                     ConfigError(
                         f"{made.name} is async, and current_call().{method} would block its event "
@@ -117,13 +119,13 @@ class CurrentCall:
             )
 
 
-running_call = contextvars.ContextVar[CurrentCall]("legionpy_call")
+running_call = contextvars.ContextVar[RunningCall]("legionpy_call")
 
 
 def current_call() -> CurrentCall:
     """The call that the running tool serves."""
     try:
-        return running_call.get()
+        return CurrentCall(running_call.get())
     except LookupError:
         raise LegionError(
             "current_call() works only inside a tool that an Agent or a Sandbox is calling. "

@@ -1,271 +1,294 @@
-"""Keeps a worker in step with a journal: runs new snippets, and replays old ones when it must."""
+"""The engine: runs one conversation's snippets and calls, for the loop, `Sandbox` and MCP alike."""
 
-import os
-import sys
+import contextlib
+import time
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from time import perf_counter
+from typing import Any
 
-import msgspec
-
-from legionpy import events
-from legionpy._base.limits import MEGABYTE
+from legionpy._base.errors import LegionError
+from legionpy._base.limits import MEGABYTE, Budget
+from legionpy._base.runtime import Runtime, Stopped
 from legionpy._base.text import clip, storable
+from legionpy._engine import endings, events
+from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
-from legionpy._engine.gate import Gate, close_open_calls
+from legionpy._engine.gate import Gate
 from legionpy._engine.hooks import run_hooks
-from legionpy._engine.perform import Admitted
-from legionpy._engine.replay import Diverged, Link, Overrun
+from legionpy._engine.inputs import decode_value
+from legionpy._engine.pool import Tenant, WorkerPool
+from legionpy._engine.repeats import Protected
+from legionpy._engine.replay import Diverged, Replica
+from legionpy._engine.results import Decoder, Step
 from legionpy._engine.settings import Settings
-from legionpy._engine.state import Paused, Scope
+from legionpy._engine.state import CallersError, ConversationState, Paused, RunningTurn
+from legionpy._engine.tracing import Tracing
 from legionpy._journal import entries
 from legionpy._journal.log import Journal
-from legionpy._journal.records import CallRecord, History, StepRecord
-from legionpy._tools import Offering
-from legionpy._tools.define.provenance import is_installed
-from legionpy_sandbox.isolation import Isolation
-from legionpy_sandbox.wire import protocol
-from legionpy_sandbox.wire.manifest import Manifest
-from legionpy_sandbox.wire.protocol import Problem
-
-_PYTHON = sys.version.split()[0]
-_BLOCK_ENDED = Problem(
-    "RuntimeError",
-    "The step was interrupted inside a `with` on a tool's object, and that block has ended.",
-    hint="What was done inside it may have been undone. Check before you do it again.",
-)
-_BLOCK_LEFT_OPEN = Problem(
-    "RuntimeError",
-    "A `with` on a tool's object was still open at the end of the step, so it was ended as by an "
-    "error.",
-    hint="What was done inside it may have been undone. Open and close it within one step.",
-)
+from legionpy._journal.records import StepRecord, random_id
+from legionpy._journal.stored import StoredJournal
+from legionpy._prompts import notice
+from legionpy._tools import Crossing, Offering
+from legionpy_sandbox.launch.supervisor import Overrun
+from legionpy_sandbox.wire.protocol import RULES, Call, Problem
 
 
-def reset_variables(journal: Journal, *, keep_earlier_inputs: bool = False) -> None:
-    seed, python = os.urandom(32), _PYTHON
-    journal.stage(entries.VariablesReset(seed, python, keep_earlier_inputs))
+class Engine:
+    def __init__(
+        self,
+        stored: StoredJournal,
+        settings: Settings,
+        pool: WorkerPool | None = None,
+        owner: Tenant | None = None,
+    ) -> None:
+        """A `pool` keeps the `owner` alive while it has a worker, and may take that away."""
+        crossing = pool and pool.parked.find(stored)
+        crossing = crossing or Crossing(settings.limits.journal_mb * MEGABYTE)
+        crossing.originals.recall = partial(_sent_records, weakref.ref(stored))
+        self.conversation = ConversationState(stored, settings, crossing)
+        self.replica = Replica(settings)
+        self._pool, self._owner = pool, owner and weakref.ref(owner)
+        self._give_back: Callable[[], None] | None = None  # its place in the pool
+        self._protected = Protected()
 
+    def decoder(self, offering: Offering) -> Decoder:
+        return partial(decode_value, crossing=self.conversation.crossing, offering=offering)
 
-def roll_back(journal: Journal, step: StepRecord, problem: Problem, **seen: object) -> None:
-    """Ends a snippet so that replays skip it, and its finished calls aren't made again."""
-    close_open_calls(journal, step)
-    finished = entries.SnippetFinished(problem=problem, rolled_back=True)
-    journal.stage(msgspec.structs.replace(finished, variables=_variables(journal), **seen))
+    def enter(
+        self,
+        offering: Offering,
+        context: Mapping[str, Any] | None,
+        runtime: Runtime,
+        budget: Budget,
+        *,
+        can_pause: bool = False,
+        parent: RunningTurn | None = None,
+    ) -> RunningTurn:
+        """Takes up the journal's latest turn."""
+        stored, settings = self.conversation.stored, self.conversation.settings
+        record = stored.journal.turn
+        account = Account(record.started.budget or budget, parent.account if parent else None)
+        if record.steps:
+            account.charge_for(record.spent)
+        return RunningTurn(
+            conversation=self.conversation,
+            journal=stored.journal,
+            offering=offering,
+            context=context,
+            runtime=runtime,
+            tracing=Tracing(stored.id, runtime.listener, settings.trace_content),
+            account=account,
+            approver=settings.approver or (parent.approver if parent else None),
+            can_pause=parent.can_pause if parent else can_pause,
+            parent=parent,
+        )
 
+    def run(self, turn: RunningTurn, work: Callable[[], object]) -> None:
+        """Does a turn's work, and records however that is cut short. All of it is then stored."""
+        journal, stop = turn.journal, turn.runtime.stop
+        try:
+            with stop.after(turn.account.budget.seconds):
+                work()
+        except Paused:
+            journal.flush()
+        except Stopped:
+            if stop.kind == "suspended":  # another process will resume it
+                journal.flush()
+            else:
+                endings.end_turn(journal, stop.kind or "cancelled", stop.reason)
+        except KeyboardInterrupt:
+            endings.end_turn(journal, "cancelled", "The turn was interrupted.")
+            raise
+        except CallersError as wrapped:
+            _fail(journal, wrapped.error)
+            raise wrapped.error from None
+        except BaseException as error:
+            _fail(journal, error)
+            raise
+        finally:
+            self._leave(turn)
 
-def end_blocks(scope: Scope, reason: str) -> None:
-    """Ends each `with` that a snippet left open on a tool's object, as an error would."""
-    contexts = scope.crossing.contexts
-    if contexts.open:
-        scope.runtime.on_caller(partial(contexts.abort, reason))
-    contexts.last_error = None
+    def run_snippet(
+        self,
+        code: str,
+        offering: Offering,
+        context: Mapping[str, Any] | None,
+        runtime: Runtime,
+        budget: Budget,
+        inputs: tuple[bytes, bytes] = (b"", b""),
+    ) -> StepRecord | None:
+        """A whole turn whose one snippet is the caller's. None if it was stopped before that."""
+        journal = self.conversation.stored.journal
+        if journal.turns:
+            endings.end_turn(journal, "cancelled", "It was interrupted.")  # if its process died
+            self._protected.catch_up(journal)
+            journal.turns.clear()  # no model will read them, and there may be millions
+        started = entries.TurnStarted(random_id(), time.time(), "repl", storable(clip(code, 200)))
+        started.inputs, started.origins = inputs
+        journal.stage(started)
+        if journal.history is None:
+            endings.reset_variables(journal)
+        turn = self.enter(offering, context, runtime, budget)
 
+        def work() -> None:
+            self.run_code(turn, code)
+            journal.append(entries.TurnEnded("done"))
 
-def _variables(journal: Journal) -> tuple[protocol.Variable, ...]:
-    return journal.history.variables if journal.history else ()
-
-
-class Session:
-    def __init__(self, settings: Settings, *, keeps_earlier_inputs: bool = True) -> None:
-        self._settings = settings
-        self._keeps_earlier_inputs = keeps_earlier_inputs
-        self._link: Link | None = None
-        self._history: History | None = None  # the one that the worker follows
-        self._position = 0  # how many of its items the worker has had
-        self._libraries: frozenset[str] = frozenset()
-        self._offering: Offering | None = None
-        self._manifest = b""
-
-    def discard_worker(self) -> None:
-        link, self._link = self._link, None
-        if link:
-            link.close()
-
-    def start_worker(self, journal: Journal, offering: Offering) -> Isolation:
-        history = journal.history
-        assert history
-        self.discard_worker()
-        libraries = {*self._settings.libraries(offering), *_recorded_libraries(history)}
-        worker = self._settings.start(libraries)
-        self._link = Link(worker, self._settings.limits, history.reset.seed)
-        self._history, self._position, self._libraries = history, 0, frozenset(libraries)
-        return worker.isolation
-
-    def begin(self, scope: Scope, code: str) -> StepRecord:
-        """Records a new snippet. One that may not run is finished at once."""
-        journal, limit = scope.journal, scope.limits.snippet_chars
-        refusal = None
-        if len(code) > limit:
-            refusal = Problem(
-                "ValueError",
-                f"The snippet has {len(code):,} characters, over the limit of {limit:,}.",
-                hint="Split it into several steps.",
-            )
-            code = clip(code, limit)
-        elif scope.hooks:
-            reason = run_hooks(scope.hooks, "before_snippet", code, scope.runtime)
-            if reason is not None:
-                refusal = Problem("PermissionError", storable(f"The code was not run. {reason}"))
-
-        if scope.offering is not self._offering:
-            self._offering = scope.offering
-            self._manifest = self._settings.manifest(scope.offering)
-            if not self._libraries.issuperset(self._settings.libraries(scope.offering)):
-                self.discard_worker()
-        assert journal.history
-        if journal.history.manifest != self._manifest:
-            journal.stage(entries.ToolsOffered(self._manifest))
-        journal.stage(entries.SnippetStarted(storable(code), protocol.RULES))
-        step = journal.turn.steps[-1]
-        if refusal:
-            roll_back(journal, step, refusal)
+        try:
+            self.run(turn, work)
+        finally:
+            if journal.turn.open_step and not journal.failure:  # nobody can resume it
+                endings.abandon_step(journal, runtime.stop.reason or "It was interrupted.")
+        step = next(iter(journal.turn.steps), None)
+        if step and turn.tracing.is_on:
+            turn.tracing.emit(events.StepFinished, Step(step, self.decoder(offering)))
         return step
 
-    def finish(self, scope: Scope, step: StepRecord, closed: str = "") -> None:
-        """Runs the open snippet to its end, from its start or from where its record stops."""
-        if step.finished:
+    def run_code(self, turn: RunningTurn, code: str) -> StepRecord:
+        """Runs a step's snippet to its end, from its start or from where its record stops."""
+        if self._pool and not self._give_back and (owner := self._owner and self._owner()):
+            self._give_back = self._pool.places.get().take(owner, turn.runtime.stop)
+        step = turn.journal.turn.open_step
+        if step is None or step.snippet is None:
+            step = self._begin(turn, code)
+        if step.finished is None:
+            turn.tracing.emit(events.SnippetStarted, step.code)
+            self._finish(turn, step)
+        return step
+
+    def run_calls(self, turn: RunningTurn, step: StepRecord, new: list[Call]) -> None:
+        """Makes the open step's JSON calls, side by side."""
+        with contextlib.closing(OpenCalls(self._gate(turn, step))) as calls:
+            calls.next_outcome(new)
+            for _ in new[1:]:
+                calls.next_outcome([])
+
+    def run_call(
+        self, turn: RunningTurn, step: StepRecord, index: int, call: Call, runtime: Runtime
+    ) -> None:
+        """Makes one of them for the caller, whose own turn isn't ended by how that goes."""
+        try:
+            self._gate(replace(turn, runtime=runtime), step).pass_through(index, call)
+        except Stopped:
             return
-        journal = scope.journal
-        scope.tracing.emit(events.SnippetStarted, step.code)
-        started = perf_counter()
-        gate = Gate(scope, step, closed)
+        except CallersError as wrapped:
+            raise wrapped.error from None
+
+    def release(self, reason: str) -> None:
+        """For a paused turn that has ended: lets go of its objects, and ends their blocks."""
+        if self._pool:
+            self._pool.parked.release(self.conversation.stored, reason)
+
+    def _gate(self, turn: RunningTurn, step: StepRecord) -> Gate:
+        self._protected.catch_up(turn.journal)
+        return Gate(turn, step, self._protected)
+
+    def _begin(self, turn: RunningTurn, code: str) -> StepRecord:
+        """Records a new snippet. One that may not run is finished at once."""
+        settings, refusal = self.conversation.settings, None
+        if len(code) > (most := settings.limits.snippet_chars):
+            message = f"The snippet has {len(code):,} characters, over the limit of {most:,}."
+            refusal = Problem("ValueError", message, hint="Split it into several steps.")
+            code = clip(code, most)
+        elif reason := run_hooks(settings.hooks, "before_snippet", code, turn.runtime):
+            refusal = Problem("PermissionError", storable(f"The code was not run. {reason}"))
+        self.replica.offer(turn.journal, turn.offering)
+        turn.journal.stage(entries.SnippetStarted(storable(code), RULES))
+        step = turn.journal.turn.steps[-1]
+        if refusal:
+            endings.roll_back(turn.journal, step, refusal)
+        return step
+
+    def _finish(self, turn: RunningTurn, step: StepRecord) -> None:
+        journal, contexts = turn.journal, self.conversation.crossing.contexts
+        started, gate = time.perf_counter(), self._gate(turn, step)
         calls, was_waiting = OpenCalls(gate), step.waiting_calls()
         try:
             try:
-                if step.calls and len(step.open_blocks()) > len(scope.crossing.contexts.open):
-                    raise Overrun(_BLOCK_ENDED)
-                done = self._execute(scope, step, calls)
-            except BaseException:
-                self.discard_worker()
-                raise
+                if step.calls and len(step.open_blocks()) > len(contexts.open):
+                    self.replica.discard_worker()
+                    raise Overrun(_block_problem("block_ended"))
+                done = self.replica.run(turn, step, calls)
             finally:
                 calls.close()
-        except Overrun as overrun:
-            _carry_out(gate, was_waiting)
-            end_blocks(scope, overrun.problem.message)
-            seconds = perf_counter() - started
-            roll_back(journal, step, overrun.problem, seconds=seconds, stdout=overrun.stdout)
-        except Diverged as divergence:
-            _carry_out(gate, was_waiting)
-            end_blocks(scope, "The step was stopped.")
-            self._lose_variables(journal, step, str(divergence))
-        except BaseException as error:
-            if not isinstance(error, Paused):
-                end_blocks(scope, "The step was stopped.")
-            raise
-        else:
-            if scope.crossing.contexts.open and not done.problem:
-                done.problem, done.finished = _BLOCK_LEFT_OPEN, False
-            end_blocks(scope, "The step ended inside the block.")
-            if calls.made:
-                close_open_calls(journal, step)
-            journal.stage(_finished(done, perf_counter() - started))
-            self._forget_if_too_large()
-
-    def _execute(self, scope: Scope, step: StepRecord, calls: OpenCalls) -> protocol.Done:
-        link = self._link
-        if link is None or self._history is not scope.journal.history or not link.is_usable():
-            self.start_worker(scope.journal, scope.offering)
-            link = self._link
-            assert link
-        stop = scope.runtime.stop
-        stop.wakers.add(link.kill)
-        try:
-            stop.check()
-            self._catch_up(link, step)
-            self._position += 1
-            return link.run(step, calls, scope.journal)
-        except (Overrun, Diverged):
-            stop.check()  # the worker was killed on request, and is not to blame
-            raise
-        finally:
-            stop.wakers.discard(link.kill)
-            if stop.kind is not None:
-                self.discard_worker()
-
-    def _catch_up(self, link: Link, step: StepRecord) -> None:
-        history = self._history
-        assert history
-        if self._position < history.forgotten:
-            raise self._too_large()
-        while (item := history.items[self._position - history.forgotten]) is not step:
-            if isinstance(item, entries.TurnStarted):
-                link.queue(protocol.Assign(item.inputs))
-            elif isinstance(item, entries.ToolsOffered):
-                link.queue(protocol.Offer(item.manifest))
-            elif item.finished and not item.finished.rolled_back:
-                if self._is_too_large(history):
-                    raise self._too_large()
-                link.replay(item)
-            self._position += 1
-
-    def _too_large(self) -> Diverged:
-        return Diverged(f"their record is over the limit of {self._settings.limits.journal_mb} MB")
-
-    def _is_too_large(self, history: History) -> bool:
-        return history.size > self._settings.limits.journal_mb * MEGABYTE
-
-    def _forget_if_too_large(self) -> None:
-        """The live worker keeps its variables; only rebuilding them is given up."""
-        history = self._history
-        if history and self._is_too_large(history):
-            history.forgotten += len(history.items)
-            history.items.clear()
+        except (Overrun, Diverged) as stopped:
+            gate.carry_out(was_waiting)
+            self._end_blocks(turn, "The step was stopped.")
+            if isinstance(stopped, Diverged):
+                self._lose_variables(journal, step, str(stopped))
+            else:
+                seconds, stdout = time.perf_counter() - started, stopped.stdout
+                endings.roll_back(journal, step, stopped.problem, seconds=seconds, stdout=stdout)
+            return
+        if contexts.open and not done.problem:
+            done.problem, done.finished = _block_problem("block_left_open"), False
+        self._end_blocks(turn, "The step ended inside the block.")
+        endings.close_open_calls(journal, step)
+        journal.stage(
+            entries.SnippetFinished(
+                seconds=time.perf_counter() - started,
+                stdout=done.stdout,
+                text=done.text,
+                value=done.value,
+                finished=done.finished,
+                problem=done.problem,
+                variables=done.variables,
+                images=done.images,
+                digest=done.digest,
+            )
+        )
+        self.replica.forget_if_too_large()
 
     def _lose_variables(self, journal: Journal, step: StepRecord, reason: str) -> None:
-        assert journal.history
-        then, now = journal.history.reset.python, _PYTHON
-        if then != now:
-            reason += f" (it first ran on Python {then}, and this is {now})"
-        # A Sandbox has its earlier inputs only in the history.
-        lost_inputs = journal.history.forgotten and not journal.keeps_turns
-        kept = "The tools and the latest inputs" if lost_inputs else "Inputs and tools"
-        problem = Problem(
-            "VariablesLost",
-            f"The variables of earlier steps are gone, because {reason}. This step was stopped, "
-            "and no tool call was repeated.",
-            hint=f"{kept} are still there. Define again what you need, without redoing "
-            "anything that has already taken effect.",
-        )
-        journal.history.variables = ()
-        roll_back(journal, step, problem)
-        reset_variables(journal, keep_earlier_inputs=self._keeps_earlier_inputs)
+        history = journal.history
+        assert history
+        if history.reset.python != endings.PYTHON:
+            reason += notice("other_python", then=history.reset.python, now=endings.PYTHON)
+        # Without earlier turns, the earlier inputs were only in the history.
+        has_lost_inputs = history.forgotten and step.replied is None
+        kept = "The tools and the latest inputs" if has_lost_inputs else "Inputs and tools"
+        message, hint = notice("variables_lost", reason=reason), notice("start_over", kept=kept)
+        history.variables = ()
+        endings.roll_back(journal, step, Problem("VariablesLost", message, hint=hint))
+        keeps = self.conversation.settings.keeps_earlier_inputs
+        endings.reset_variables(journal, keep_earlier_inputs=keeps)
+
+    def _end_blocks(self, turn: RunningTurn, reason: str) -> None:
+        """Ends each `with` that a snippet left open on a tool's object, as an error would."""
+        contexts = self.conversation.crossing.contexts
+        if contexts.open:
+            turn.runtime.on_caller(partial(contexts.abort, reason))
+        contexts.last_error = None
+
+    def _leave(self, turn: RunningTurn) -> None:
+        give_back, self._give_back = self._give_back, None
+        if give_back:
+            give_back()
+        stored = self.conversation.stored
+        if self._pool and turn.journal.turn.status == "paused":
+            self._pool.parked.add(stored, self.conversation.crossing)
+            return
+        if self._pool:
+            self._pool.parked.remove(stored)
+        self._end_blocks(turn, "The step was stopped.")
 
 
-def _carry_out(gate: Gate, waiting: list[CallRecord]) -> None:
-    """A decision is about a recorded call, so it holds even if the snippet can't go on.
-
-    Raises `Paused` while any of them is still undecided.
-    """
-    outcomes = []
-    for call in waiting:
-        outcome = gate.admit(call.made.index, protocol.Call(call.made.name, call.made.raw))
-        outcomes.append(outcome.perform() if isinstance(outcome, Admitted) else outcome)
-    if None in outcomes:
-        raise Paused
+def _fail(journal: Journal, error: BaseException) -> None:
+    """The open step stays open, so that the turn can be resumed from there."""
+    if journal.failure or journal.turn.ended:
+        return
+    # Only our own errors are known to hold no key and no context.
+    detail = f": {error}" if isinstance(error, LegionError) else "."
+    with contextlib.suppress(LegionError):  # the first error is the one to report
+        journal.append(entries.TurnEnded("failed", storable(f"{type(error).__name__}{detail}")))
 
 
-def _recorded_libraries(history: History) -> set[str]:
-    """Old snippets may have used libraries that are no longer on offer."""
-    manifests = {i.manifest for i in history.items if isinstance(i, entries.ToolsOffered)}
-    return {
-        name
-        for manifest in manifests
-        for name in msgspec.msgpack.decode(manifest, type=Manifest).libraries
-        if is_installed(name)
-    }
+def _block_problem(name: str) -> Problem:
+    return Problem("RuntimeError", notice(name), hint=notice("block_undone"))
 
 
-def _finished(done: protocol.Done, seconds: float) -> entries.SnippetFinished:
-    return entries.SnippetFinished(
-        seconds,
-        done.stdout,
-        done.text,
-        done.value,
-        done.finished,
-        done.problem,
-        False,
-        done.variables,
-        done.images,
-        done.digest,
-    )
+def _sent_records(stored: "weakref.ref[StoredJournal]") -> Iterable[tuple[bytes, bytes, bytes]]:
+    """Weakly, so that the objects of a paused turn don't keep its whole journal in memory."""
+    return found.journal.sent_records() if (found := stored()) else ()

@@ -1,27 +1,31 @@
-"""Admits or refuses a call: offered, valid, past the hooks, no double, approved, within budget."""
+"""The one gate that every call passes, from a snippet or as JSON. A rule is a stage of it."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from legionpy import events
 from legionpy._base.errors import NotFoundError
-from legionpy._engine.approvals import decide, hold_id
+from legionpy._engine import events
+from legionpy._engine.approvals import decide
+from legionpy._engine.current import running_call
+from legionpy._engine.endings import failure_of, unknown_outcome
 from legionpy._engine.hooks import run_hooks
-from legionpy._engine.perform import Admitted, failure_of
-from legionpy._engine.repeats import Retries
-from legionpy._engine.results import ToolCall, call_of
-from legionpy._engine.state import Scope
+from legionpy._engine.perform import HELD, Admitted, Held, Settled
+from legionpy._engine.repeats import Protected, Repeats
+from legionpy._engine.state import Paused, RunningTurn
 from legionpy._journal.entries import CallFinished, CallHeld, CallMade, CallReleased, Hold
-from legionpy._journal.log import Journal
-from legionpy._journal.records import CallRecord, StepRecord
+from legionpy._journal.records import CallRecord, StepRecord, hold_id
 from legionpy._journal.values import canonical
-from legionpy._tools import Exchange, Operation
+from legionpy._journal.views import ToolCall, call_of
+from legionpy._prompts import notice
+from legionpy._tools import Exchange, Operation, tool
 from legionpy_sandbox import wire
-from legionpy_sandbox.wire.protocol import HELP, Call, Failure
+from legionpy_sandbox.wire.protocol import HELP, Call
 from legionpy_sandbox.wire.snapshot import Snapshot
 
 NAME_CHARS = 300
-_NO_CALLS_LEFT = "This run has used all its tool calls. It was not run."
+Outcome = Admitted | Settled | Held
 
 
 class Refusal(Exception):
@@ -29,256 +33,278 @@ class Refusal(Exception):
         self.failure = failure_of(kind, message)
 
 
-def unknown_outcome(made: CallMade) -> CallFinished:
-    message = (
-        f"The outcome of this call of {made.name} is unknown: it was interrupted, and may or may "
-        "not have taken effect. Don't simply repeat it: check with another tool, or tell the user."
-    )
-    return CallFinished(made.index, "unknown", failure=Failure("OutcomeUnknown", message))
-
-
-def close_open_calls(journal: Journal, step: StepRecord) -> None:
-    """For a step that will not go on."""
-    for index, call in list(step.calls.items()):
-        if call.finished is None and call.started:
-            journal.stage(unknown_outcome(call.made))
-        elif call.finished is None:
-            failure = failure_of("PermissionError", "It was not run: the step ended first.")
-            journal.stage(CallFinished(index, "refused", failure=failure))
-
-
 class Gate:
     """For the calls of one step."""
 
-    def __init__(self, scope: Scope, step: StepRecord, closed: str = "") -> None:
-        self.scope = scope
+    def __init__(self, turn: RunningTurn, step: StepRecord, protected: Protected) -> None:
+        self.turn = turn
         self.step = step
-        self._closed = closed  # why no call is allowed
-        self._retries: Retries | None = None
+        self.settings = turn.conversation.settings
+        self.repeats = Repeats(turn, step, protected)
 
-    def admit(self, index: int, call: Call) -> Admitted | CallFinished | None:
-        """Gives the call to perform, or its outcome, or None if it waits for a person."""
+    def admit(self, index: int, call: Call) -> Outcome:
         record = self.step.calls.get(index)
         if record is not None:
             if record.finished:
-                return record.finished
-            decisions = self.scope.journal.turn.decisions
-            undecided = record.holds and not any(hold.id in decisions for hold in record.holds)
-            if undecided and self.scope.approver is None:
-                return None
-        self.scope.runtime.stop.check()
-        made = record.made if record else CallMade(index, call.name[:NAME_CHARS], call.arguments)
+                return Settled(record.finished)
+            if record.holds and not self.is_decided(record) and self.turn.approver is None:
+                return HELD
+        self.turn.runtime.stop.check()
+        entrant = Entrant(self, index, call, record)
         try:
-            return self._check(made, call, record)
+            for stage in _HELP_STAGES if entrant.is_help else _STAGES:
+                if outcome := stage(self, entrant):
+                    return outcome
         except Refusal as refusal:
             if record and record.started:
-                return self._settle(made, unknown_outcome(made))
-            return self._settle(made, CallFinished(index, "refused", failure=refusal.failure))
-
-    def _check(
-        self, made: CallMade, call: Call, record: CallRecord | None
-    ) -> Admitted | CallFinished | None:
-        scope = self.scope
-        if made.index >= scope.limits.tool_calls and call.name != HELP:
-            raise Refusal(
-                "RuntimeError",
-                f"A step may make at most {scope.limits.tool_calls:,} tool calls, and this one was "
-                f"not run. {self._how_to_call_less(made)}",
-            )
-        if call.name == HELP and self.step.snippet:
-            return self._help(made)
-        if self._closed:
-            raise Refusal("PermissionError", self._closed)
-        exchange = Exchange(scope.crossing, scope.offering)
-        operation, arguments = self._validate(call, exchange)
-        if record is None and self.step.snippet is None:
-            made.name = operation.name  # not the spelling that a provider required
-        repeatable = operation.read_only or operation.idempotent
-        if record and record.started and not (repeatable and (made.read_only or made.idempotent)):
-            return self._settle(made, unknown_outcome(made))
-        if scope.hooks:
-            arguments = self._past_hooks(operation, arguments, made, exchange)
-        if record is None:
-            made.arguments = self._encode(arguments)
-            made.read_only, made.idempotent = operation.read_only, operation.idempotent
-        else:
-            arguments = self._as_recorded(operation, arguments, made, exchange)
-            if record.started:
-                return Admitted(scope, record, operation, arguments, exchange)
-
-        warning = record.holds[0].question if record and record.holds else ""
-        journal = scope.journal
-        protects = journal.salvaged or journal.in_doubt or journal.suspect
-        if (protects or (scope.parent and scope.in_doubt())) and not (record or made.read_only):
-            self._retries = self._retries or Retries(scope, self.step)
-            if repeat := self._retries.judge(operation, made):
-                made.key, warning = repeat.key, repeat.warning
-                if was := repeat.reuse and repeat.reuse.finished:
-                    reused = CallFinished(made.index, "reused", was.value, was.failure)
-                    reused.changes = was.changes
-                    return self._settle(made, reused)
-        # A call that was held stays held, even if the rule has since been dropped.
-        needs_person = record or warning or self._needs_approval(operation, arguments)
-        is_decided = record and any(hold.id in journal.turn.decisions for hold in record.holds)
-        if needs_person and not is_decided and not scope.account.has_tool_call():
-            # Before the question, so that nobody is asked in vain.
-            raise Refusal("RuntimeError", _NO_CALLS_LEFT)
-        if needs_person and not self._approved(made, warning):
-            return None
-
-        if not scope.account.take_tool_call():
-            raise Refusal("RuntimeError", _NO_CALLS_LEFT)
-        if record is None:
-            made.started = True
-            journal.append(made)
-        else:
-            journal.append(CallReleased(made.index))
-        return Admitted(scope, self.step.calls[made.index], operation, arguments, exchange)
-
-    def _validate(self, call: Call, exchange: Exchange) -> tuple[Operation, dict[str, Any]]:
-        scope = self.scope
-        try:
-            operation = scope.offering.operation(call.name[:NAME_CHARS])
-            args, kwargs = exchange.decode(call.arguments)
-            if type(args) not in (list, tuple) or type(kwargs) is not dict:
-                raise TypeError("The arguments of the call are malformed.")
-            exchange.positional = len(args)
-            return operation, operation.validate(args, kwargs)
-        except Exception as error:
-            raise _refusal_for(error) from None
-
-    def _past_hooks(
-        self, operation: Operation, arguments: dict[str, Any], made: CallMade, exchange: Exchange
-    ) -> dict[str, Any]:
-        call, before = ToolCall(operation.name, arguments), Snapshot(arguments)
-        reason = run_hooks(self.scope.hooks, "before_call", call, self.scope.runtime)
-        if reason is not None:
-            made.arguments = made.arguments or self._encode(arguments)
-            raise Refusal("PermissionError", f"{operation.name} was denied. {reason}")
-        try:
-            if before.matches(call.arguments):
-                return call.arguments
-            exchange.withheld = frozenset(before.changed(call.arguments))
-            return operation.validate_named(call.arguments, again=True)
-        except Exception as error:
-            raise _refusal_for(error) from None
-
-    def _encode(self, arguments: dict[str, Any]) -> bytes:
-        scope = self.scope
-        try:
-            return scope.crossing.encode(arguments, scope.offering)
-        except (TypeError, ValueError):
-            # Validation can build objects that don't cross, such as a Path or a URL.
-            return scope.crossing.encode(
-                {name: self._crossable(value) for name, value in arguments.items()}, scope.offering
-            )
-
-    def _crossable(self, value: object) -> object:
-        from pydantic_core import to_jsonable_python
-
-        try:
-            self.scope.crossing.encode(value, self.scope.offering)
-        except (TypeError, ValueError):
-            try:
-                return to_jsonable_python(value, fallback=str)
-            except ValueError:
-                return str(value)
-        return value
-
-    def _as_recorded(
-        self, operation: Operation, arguments: dict[str, Any], made: CallMade, exchange: Exchange
-    ) -> dict[str, Any]:
-        """An approval or an idempotency key covers the recorded arguments and no others."""
-        recorded = canonical(wire.decode(made.arguments))
-        if canonical(wire.decode(self._encode(arguments))) == recorded:
-            return arguments
-        changed = f"It was not run: {made.name} or its arguments have changed since it was called."
-        if exchange.holds_originals():  # on a copy, the call would miss the object that it is for
-            raise Refusal("PermissionError", changed)
-        try:
-            stored = exchange.decode(made.arguments, trusted=True)
-            arguments = operation.validate_named(stored, again=True)
-        except Exception as error:
-            raise _refusal_for(error) from None
-        if canonical(wire.decode(self._encode(arguments))) != recorded:
-            raise Refusal("PermissionError", changed)
-        return arguments
-
-    def _needs_approval(self, operation: Operation, arguments: dict[str, Any]) -> bool:
-        try:
-            return operation.needs_approval(arguments)
-        except Exception:
-            return True  # a rule that can't be evaluated leaves it to a person
-
-    def _approved(self, made: CallMade, warning: str) -> bool:
-        """False while it waits; raises if it is denied."""
-        scope = self.scope
-        hold = Hold(
-            hold_id(self.step.id, made.index, made.name, made.arguments),
-            "approval",
-            made.name,
-            made.arguments,
-            warning,
-            scope.tracing.conversation_id,
+                return self.settle(entrant.made, unknown_outcome(entrant.made))
+            return self.settle(entrant.made, CallFinished(index, "refused", b"", refusal.failure))
+        return Admitted(
+            self.turn,
+            self.step.calls[index],
+            entrant.operation,
+            entrant.arguments,
+            entrant.exchange,
         )
-        decision = decide(scope, hold)
-        if decision is None:
-            if made.index not in self.step.calls:
-                scope.journal.stage(made, CallHeld(made.index, (hold,)))
-                scope.journal.flush()
-            return False
-        if not decision.approved:
-            parts = (f"{made.name} needs approval and was denied.", warning, decision.text)
-            raise Refusal("PermissionError", " ".join(filter(None, parts)))
-        scope.runtime.stop.check()  # the person may have taken a while
-        return True
 
-    def _how_to_call_less(self, made: CallMade) -> str:
-        earlier = (each.made for each in self.step.calls.values())
-        if sum((each.name, each.raw) == (made.name, made.raw) for each in earlier) > 1:
-            return (
-                f"{made.name} is called again and again with the same arguments. Change them, "
-                "or call it once before the loop and keep its result in a variable."
-            )
-        return "Fetch more in each call, or continue in the next step."
+    def pass_through(self, index: int, call: Call) -> Settled | Held:
+        """Admits a call and, if it is let in, makes it on this thread."""
+        outcome = self.admit(index, call)
+        return outcome.perform() if isinstance(outcome, Admitted) else outcome
 
-    def _help(self, made: CallMade) -> CallFinished:
-        try:
-            args: Any = wire.decode(made.raw)
-            topic = str(args[0][0])[:NAME_CHARS] if args[0] else None
-        except (ValueError, TypeError, LookupError):
-            raise Refusal("TypeError", "help() takes a tool, a function or some words.") from None
-        made.read_only = True
-        text = wire.encode(self.scope.offering.help(topic))
-        return self._settle(made, CallFinished(made.index, "returned", text))
+    def carry_out(self, waiting: list[CallRecord]) -> None:
+        """A decision is about a recorded call, so it holds even if the snippet can't go on.
 
-    def _settle(self, made: CallMade, finished: CallFinished) -> CallFinished:
+        Raises `Paused` while any of them is still undecided.
+        """
+        recorded = (call.made for call in waiting)
+        if HELD in [self.pass_through(made.index, Call(made.name, made.raw)) for made in recorded]:
+            raise Paused
+
+    def is_decided(self, record: CallRecord) -> bool:
+        return any(hold.id in self.turn.journal.turn.decisions for hold in record.holds)
+
+    def settle(self, made: CallMade, finished: CallFinished) -> Settled:
         """Records an outcome for which no tool ran now."""
-        journal = self.scope.journal
+        turn = self.turn
         if made.index in self.step.calls:
-            journal.stage(finished)
+            turn.journal.stage(finished)
         else:
-            journal.stage(made, finished)  # as one: another thread may store between two
-        if self.scope.tracing.is_on and made.name != HELP:
-            self.scope.tracing.emit(events.CallFinished, call_of(self.step.calls[made.index]))
-        return finished
+            turn.journal.stage(made, finished)  # as one: another thread may store between two
+        if turn.tracing.is_on and made.name != HELP:
+            turn.tracing.emit(events.CallFinished, call_of(self.step.calls[made.index]))
+        return Settled(finished)
 
 
-class JsonGate(Gate):
-    """The same gate, for calls whose arguments are the JSON text that a model wrote."""
+class Entrant:
+    """A call on its way through the stages, each of which adds what it has found."""
 
-    def _validate(self, call: Call, exchange: Exchange) -> tuple[Operation, dict[str, Any]]:
+    operation: Operation
+    arguments: dict[str, Any]
+    warning = ""  # why a person has to be asked, whatever the tool's rules
+
+    def __init__(self, gate: Gate, index: int, call: Call, record: CallRecord | None) -> None:
+        self.record = record  # if it has been here before: it was held, or its process died
+        self.name, self.data = call.name[:NAME_CHARS], call.arguments
+        self.made = record.made if record else CallMade(index, self.name, self.data)
+        self.is_help = self.name == HELP and gate.step.snippet is not None
+        self.exchange = Exchange(gate.turn.conversation.crossing, gate.turn.offering)
+
+
+# A stage gives an outcome or raises `Refusal` to stop a call, and gives None to pass it on.
+
+
+def _within_step_limit(gate: Gate, call: Entrant) -> None:
+    made, most = call.made, gate.settings.limits.tool_calls
+    if made.index >= most:
+        earlier = (each.made for each in gate.step.calls.values())
+        is_looping = sum((each.name, each.raw) == (made.name, made.raw) for each in earlier) > 1
+        advice = notice("same_call", name=made.name) if is_looping else notice("call_less")
+        raise Refusal("RuntimeError", notice("too_many_calls", most=f"{most:,}", advice=advice))
+
+
+def _tools_are_open(gate: Gate, call: Entrant) -> None:
+    if gate.turn.journal.turn.last_request:
+        raise Refusal("PermissionError", notice("gate_closed"))
+
+
+def _offered_and_valid(gate: Gate, call: Entrant) -> None:
+    offering = gate.turn.offering
+    try:
+        if gate.step.snippet is None:
+            call.operation = offering.json_operation(call.name)
+            call.arguments = call.operation.validate_named(_json_arguments(call.data))
+            if call.record is None:
+                call.made.name = call.operation.name  # not the spelling that a provider required
+            return
+        call.operation = _help_operation() if call.is_help else offering.operation(call.name)
+        args, kwargs = call.exchange.decode(call.data)
+        if type(args) not in (list, tuple) or type(kwargs) is not dict:
+            raise TypeError("The arguments of the call are malformed.")
+        call.exchange.positional = len(args)
+        call.arguments = call.operation.validate(args, kwargs)
+    except Exception as error:
+        raise _refusal_for(error) from None
+
+
+def _not_in_flight(gate: Gate, call: Entrant) -> Settled | None:
+    """One that had started may start again only if that was safe then, and still is."""
+    if call.record is None or not call.record.started:
+        return None
+    is_safe = call.operation.idempotent and (call.made.read_only or call.made.idempotent)
+    return None if is_safe else gate.settle(call.made, unknown_outcome(call.made))
+
+
+def _past_hooks(gate: Gate, call: Entrant) -> None:
+    if not gate.settings.hooks:
+        return
+    seen, before = ToolCall(call.operation.name, call.arguments), Snapshot(call.arguments)
+    if reason := run_hooks(gate.settings.hooks, "before_call", seen, gate.turn.runtime):
+        call.made.arguments = call.made.arguments or _encode(gate.turn, call.arguments)
+        raise Refusal("PermissionError", f"{call.operation.name} was denied. {reason}")
+    try:
+        if not before.matches(seen.arguments):
+            call.exchange.withheld = frozenset(before.changed(seen.arguments))
+            call.arguments = call.operation.validate_named(seen.arguments, again=True)
+    except Exception as error:
+        raise _refusal_for(error) from None
+
+
+def _as_recorded(gate: Gate, call: Entrant) -> None:
+    """An approval or an idempotency key covers the recorded arguments and no others."""
+    made, operation = call.made, call.operation
+    if call.record is None:
+        made.arguments = _encode(gate.turn, call.arguments)
+        made.read_only, made.idempotent = operation.read_only, operation.idempotent
+        return
+
+    def is_the_same() -> bool:
+        now = wire.decode(_encode(gate.turn, call.arguments))
+        return bool(canonical(now) == canonical(wire.decode(made.arguments)))
+
+    if is_the_same():
+        return
+    if not call.exchange.holds_originals():  # on a copy, the call would miss its object
         try:
-            operation = self.scope.offering.json_operation(call.name[:NAME_CHARS])
-            try:
-                arguments = json.loads(str(wire.decode(call.arguments)).strip() or "{}")
-            except (ValueError, RecursionError) as error:
-                raise ValueError(f"The arguments are not valid JSON: {error}.") from None
-            if not isinstance(arguments, dict):
-                raise TypeError("The arguments must be a JSON object of names and values.")
-            return operation, operation.validate_named(arguments)
+            stored = call.exchange.decode(made.arguments, trusted=True)
+            call.arguments = operation.validate_named(stored, again=True)
         except Exception as error:
             raise _refusal_for(error) from None
+    if not is_the_same():
+        raise Refusal("PermissionError", notice("call_changed", name=made.name))
+
+
+def _no_repeat(gate: Gate, call: Entrant) -> Settled | None:
+    if call.record or not (repeat := gate.repeats.judge(call.operation, call.made)):
+        return None
+    call.made.key, call.warning = repeat.key, repeat.warning
+    if (was := repeat.outcome) is None:
+        return None
+    reused = CallFinished(call.made.index, "reused", was.value, was.failure, changes=was.changes)
+    return gate.settle(call.made, reused)
+
+
+def _approved(gate: Gate, call: Entrant) -> Held | None:
+    turn, made, record = gate.turn, call.made, call.record
+    if record and record.started:
+        return None
+    # A call that was held stays held, even if the rule has since been dropped.
+    if not (record or call.warning or call.operation.needs_approval(call.arguments)):
+        return None
+    if not (record and gate.is_decided(record)) and not turn.account.has_tool_call():
+        raise Refusal("RuntimeError", notice("no_calls_left"))  # so that nobody is asked in vain
+    hold = Hold(
+        id=hold_id(gate.step.id, made.index, made.name, made.arguments),
+        kind="approval",
+        name=made.name,
+        arguments=made.arguments,
+        question=record.holds[0].question if record and record.holds else call.warning,
+        conversation_id=turn.conversation.stored.id,
+    )
+    decision = decide(turn, hold)
+    if decision is None:
+        if record is None:
+            turn.journal.stage(made, CallHeld(made.index, (hold,)))
+            turn.journal.flush()
+        return HELD
+    if not decision.approved:
+        parts = (f"{made.name} needs approval and was denied.", hold.question, decision.text)
+        raise Refusal("PermissionError", " ".join(filter(None, parts)))
+    turn.runtime.stop.check()  # the person may have taken a while
+    return None
+
+
+def _within_budget_and_stored(gate: Gate, call: Entrant) -> None:
+    """The intent is stored before the tool runs."""
+    if call.record and call.record.started:
+        return
+    if not gate.turn.account.take_tool_call():
+        raise Refusal("RuntimeError", notice("no_calls_left"))
+    if call.record is None:
+        call.made.started = True
+    gate.turn.journal.append(CallReleased(call.made.index) if call.record else call.made)
+
+
+def _noted(gate: Gate, call: Entrant) -> None:
+    if call.record is None:
+        call.made.read_only = True
+        gate.turn.journal.stage(call.made)
+
+
+_Stage = Callable[[Gate, Entrant], Settled | Held | None]
+_STAGES: tuple[_Stage, ...] = (
+    _within_step_limit,
+    _tools_are_open,
+    _offered_and_valid,
+    _not_in_flight,
+    _past_hooks,
+    _as_recorded,
+    _no_repeat,
+    _approved,
+    _within_budget_and_stored,
+)
+# Reading the manual has no effect and no cost, so no limit, hook or person has a say in it.
+_HELP_STAGES: tuple[_Stage, ...] = (_offered_and_valid, _noted)
+
+
+@cache
+def _help_operation() -> Operation:
+    def help(topic: str | None = None) -> str:
+        return running_call.get().turn.offering.help(topic and topic[:NAME_CHARS])
+
+    return tool(help, read_only=True, threads=False).operations[HELP]
+
+
+def _json_arguments(data: bytes) -> dict[str, Any]:
+    try:
+        arguments = json.loads(str(wire.decode(data)).strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"The arguments are not valid JSON: {error}.") from None
+    if not isinstance(arguments, dict):
+        raise TypeError("The arguments must be a JSON object of names and values.")
+    return arguments
+
+
+def _encode(turn: RunningTurn, arguments: dict[str, Any]) -> bytes:
+    crossing = turn.conversation.crossing
+    try:
+        return crossing.encode(arguments, turn.offering)
+    except (TypeError, ValueError):  # validation can build objects that don't cross
+        crossable = {name: _crossable(turn, value) for name, value in arguments.items()}
+        return crossing.encode(crossable, turn.offering)
+
+
+def _crossable(turn: RunningTurn, value: object) -> object:
+    from pydantic_core import to_jsonable_python
+
+    try:
+        turn.conversation.crossing.encode(value, turn.offering)
+    except (TypeError, ValueError):
+        try:
+            return to_jsonable_python(value, fallback=str)
+        except ValueError:
+            return str(value)
+    return value
 
 
 def _refusal_for(error: Exception) -> Refusal:

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Iterable
 
 from legionpy._base.errors import ConfigError, Denied
 from legionpy._base.runtime import Runtime
-from legionpy._engine.results import ToolCall
 from legionpy._engine.tracing import logger
+from legionpy._journal.views import ToolCall
 
 
 class Hook:

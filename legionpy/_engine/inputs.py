@@ -8,8 +8,7 @@ from legionpy._base.errors import ConfigError
 from legionpy._base.limits import MEGABYTE
 from legionpy._engine.settings import Settings
 from legionpy._journal.values import plain
-from legionpy._tools import Crossing, Offering
-from legionpy._tools.offering import RESERVED_NAMES
+from legionpy._tools import RESERVED_NAMES, Crossing, Offering
 
 
 def check_context(context: object) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 
-from legionpy._journal.stored import Custody
+from legionpy._journal.stored import StoredJournal
 from legionpy._tools import Crossing
 
 _MOST_TURNS = 256  # beyond these, the oldest goes on as it would in another process
@@ -13,10 +13,10 @@ class Parked:
         self._crossings: dict[tuple[str, str | None], Crossing] = {}
         self._lock = threading.Lock()
 
-    def find(self, owner: Custody) -> Crossing | None:
+    def find(self, owner: StoredJournal) -> Crossing | None:
         return self._crossings.get((owner.id, owner.identity))
 
-    def add(self, owner: Custody, crossing: Crossing) -> None:
+    def add(self, owner: StoredJournal, crossing: Crossing) -> None:
         with self._lock:
             if crossing.holds_objects:
                 self._crossings[owner.id, owner.identity] = crossing
@@ -25,11 +25,11 @@ class Parked:
             oldest = self._crossings.pop(next(iter(self._crossings)))
         oldest.contexts.abort("Too many turns are waiting for a person.")
 
-    def remove(self, owner: Custody) -> Crossing | None:
+    def remove(self, owner: StoredJournal) -> Crossing | None:
         with self._lock:
             return self._crossings.pop((owner.id, owner.identity), None)
 
-    def release(self, owner: Custody, reason: str) -> None:
+    def release(self, owner: StoredJournal, reason: str) -> None:
         if crossing := self.remove(owner):
             crossing.contexts.abort(reason)
 

@@ -4,59 +4,75 @@ import inspect
 from time import perf_counter
 from typing import Any
 
-from legionpy import events
 from legionpy._base.limits import MEGABYTE
 from legionpy._base.runtime import Stopped, nesting
-from legionpy._base.text import clip, storable
-from legionpy._engine.current import CurrentCall, running_call
+from legionpy._base.text import storable
+from legionpy._engine import events
+from legionpy._engine.current import running_call
+from legionpy._engine.endings import failure_of
 from legionpy._engine.hooks import run_hooks
-from legionpy._engine.results import ToolCall, call_of
-from legionpy._engine.state import Scope, Waiting
+from legionpy._engine.state import RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import CallFinished, CallHeld
 from legionpy._journal.records import CallRecord
-from legionpy._tools import Exchange, Operation
-from legionpy._tools.call.exchange import NotCarriedBack
-from legionpy._tools.call.operation import SELF
-from legionpy_sandbox.wire.protocol import Failure
+from legionpy._journal.views import ToolCall, call_of
+from legionpy._tools import SELF, Exchange, NotCarriedBack, Operation
+from legionpy_sandbox.wire.protocol import HELP
 
 _DATA = frozenset({type(None), bool, int, float, str, list, dict})  # quick to tell from awaitables
 
 
+class Settled:
+    """The call has an outcome."""
+
+    __slots__ = ("finished",)
+
+    def __init__(self, finished: CallFinished) -> None:
+        self.finished = finished
+
+
+class Held:
+    """The call waits for a person."""
+
+
+HELD = Held()
+
+
 class Admitted:
-    __slots__ = ("_arguments", "_exchange", "_record", "_scope", "operation")
+    """The call may run."""
+
+    __slots__ = ("_arguments", "_exchange", "_record", "_turn", "operation")
 
     def __init__(
         self,
-        scope: Scope,
+        turn: RunningTurn,
         record: CallRecord,
         operation: Operation,
         arguments: dict[str, Any],
         exchange: Exchange,
     ) -> None:
-        self._scope = scope
+        self._turn = turn
         self._record = record
         self._arguments = arguments
         self._exchange = exchange
         self.operation = operation
 
-    def perform(self, on_pool: bool = False) -> CallFinished | None:
-        """None if the tool waits for a person."""
-        tracing = self._scope.tracing
-        if not tracing.is_on:
+    def perform(self, on_pool: bool = False) -> Settled | Held:
+        tracing = self._turn.tracing
+        if not tracing.is_on or self.operation.name == HELP:
             return self._perform(on_pool)
         name, record = self.operation.name, self._record
         attributes = {"tool.name": name, "tool.type": "function", "tool.call.id": record.key}
         with tracing.span("execute_tool", name, attributes) as span:
             tracing.emit(events.CallStarted, call_of(record))
-            if finished := self._perform(on_pool):
+            if isinstance(outcome := self._perform(on_pool), Settled):
                 call = call_of(record)
                 tracing.record_call(span, call)
                 tracing.emit(events.CallFinished, call)
-            return finished
+            return outcome
 
-    def _perform(self, on_pool: bool) -> CallFinished | None:
-        scope = self._scope
-        current = CurrentCall(scope, self._record)
+    def _perform(self, on_pool: bool) -> Settled | Held:
+        turn = self._turn
+        current = RunningCall(turn, self._record)
         finished = CallFinished(self._record.made.index, "returned")
         # The result travels in this list alone, so that the exchange can tell who else holds it.
         result: list[Any] = []
@@ -69,27 +85,28 @@ class Admitted:
             except Exception as error:
                 finished.how, finished.failure = "raised", self.operation.failure(error)
                 finished.failure.message = storable(finished.failure.message)
-                if scope.crossing.contexts.open:
-                    scope.crossing.contexts.last_error = error
+                if self._turn.conversation.crossing.contexts.open:
+                    self._turn.conversation.crossing.contexts.last_error = error
             finished.seconds = perf_counter() - started
-            is_withheld = bool(scope.hooks) and not self._after_hooks(finished, result)
+            if turn.conversation.settings.hooks and self.operation.name != HELP:
+                is_withheld = not self._after_hooks(finished, result)
         except Waiting as waiting:
             if self._record.finished is None:
-                scope.journal.append(CallHeld(finished.index, waiting.holds, current._spent))
-            return None
+                turn.journal.append(CallHeld(finished.index, waiting.holds, current.spent))
+            return HELD
         finally:
             nesting.reset(nesting_token)
             running_call.reset(call_token)
         if not is_withheld:
             self._encode(finished, result)
-        finished.spent = current._spent
+        finished.spent = current.spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
         if self._record.finished is None:
-            scope.journal.append(finished)
-        return finished
+            turn.journal.append(finished)
+        return Settled(finished)
 
     def _invoke(self, on_pool: bool, result: list[Any]) -> None:
-        runtime, operation = self._scope.runtime, self.operation
+        runtime, operation = self._turn.runtime, self.operation
 
         def invoke() -> None:
             self._arguments = self._exchange.begin(operation, self._arguments)
@@ -104,8 +121,8 @@ class Admitted:
             runtime.on_caller(invoke)
         if type(result[0]) not in _DATA and inspect.isawaitable(result[0]):
             runtime.wait(finish(), finish_if_suspended=True)
-        if operation.entry.name == "__enter__":
-            self._scope.crossing.contexts.enter(self._arguments[SELF])
+        if operation.member == "__enter__":
+            self._turn.conversation.crossing.contexts.enter(self._arguments[SELF])
 
     def _after_hooks(self, finished: CallFinished, result: list[Any]) -> bool:
         """False if they withhold the outcome."""
@@ -114,7 +131,9 @@ class Admitted:
         value = result.pop() if result else None
         call = ToolCall(name, self._arguments, value, error, finished.seconds, finished.how)
         try:
-            reason = run_hooks(self._scope.hooks, "after_call", call, self._scope.runtime)
+            reason = run_hooks(
+                self._turn.conversation.settings.hooks, "after_call", call, self._turn.runtime
+            )
         except Stopped:
             reason = "The turn was stopped."  # the tool did run, and that must be recorded
         if reason is not None:
@@ -128,7 +147,7 @@ class Admitted:
         return reason is None
 
     def _encode(self, finished: CallFinished, result: list[Any]) -> None:
-        name, most = self.operation.name, self._scope.limits.message_mb
+        name, most = self.operation.name, self._turn.conversation.settings.limits.message_mb
         self._arguments = {}
         try:
             value, changes, origins = self._exchange.end(self.operation, result)
@@ -150,7 +169,3 @@ class Admitted:
             f"{name} ran, but its result of {size:,.1f} MB is over the limit of {most} MB. "
             "Ask for less at a time.",
         )
-
-
-def failure_of(kind: str, message: str) -> Failure:
-    return Failure(kind, storable(clip(message, 4000)), (kind,))

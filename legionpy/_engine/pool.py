@@ -1,14 +1,16 @@
 """Caps an agent's live workers. An idle conversation's worker is ended, and replayed on demand."""
 
-import os
 import threading
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from legionpy._base.limits import require_number
 from legionpy._base.runtime import Stop, nesting
+from legionpy._engine.parked import Parked
+from legionpy_sandbox.per_process import PerProcess
 
 
 class Tenant(Protocol):
@@ -16,17 +18,25 @@ class Tenant(Protocol):
 
 
 class WorkerPool:
-    """Each level of sub-agents has places of its own, so parents can't starve their children."""
+    """What an agent keeps alive for its conversations. A forked process starts with none of it."""
 
     def __init__(self, size: int, idle_seconds: float) -> None:
         require_number("max_workers", size)
         require_number("idle_seconds", idle_seconds, whole=False, zero=True)
+        self.parked = Parked()
+        self.places = PerProcess(partial(Places, size, idle_seconds))
+
+    def close(self) -> None:
+        self.places.get().close()
+        self.parked.close()
+
+
+class Places:
+    """Each level of sub-agents has places of its own, so parents can't starve their children."""
+
+    def __init__(self, size: int, idle_seconds: float) -> None:
         self._size = size
         self._idle_seconds = idle_seconds
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._busy: defaultdict[int, set[Tenant]] = defaultdict(set)
         self._waiting: defaultdict[int, OrderedDict[Tenant, threading.Event]]
@@ -36,7 +46,6 @@ class WorkerPool:
 
     def take(self, tenant: Tenant, stop: Stop) -> Callable[[], None]:
         """Waits, in order, for a place. Returns the function that gives it back."""
-        self._notice_fork()
         level = nesting.get()
         with self._lock:
             is_free = len(self._busy[level]) < self._size
@@ -56,23 +65,17 @@ class WorkerPool:
 
     def drop(self, tenant: Tenant) -> None:
         """Ends its worker, unless another thread has just started a turn with it."""
-        self._notice_fork()
         with self._lock:
             if not any(tenant in busy for busy in self._busy.values()):
                 self._idle.pop(tenant, None)
                 tenant.discard_worker()
 
     def close(self) -> None:
-        self._notice_fork()
         with self._lock:
             self._idle_seconds = 0
             self._evict()
             if self._timer:
                 self._timer.cancel()
-
-    def _notice_fork(self) -> None:
-        if self._pid != os.getpid():
-            self._start_afresh()
 
     def _seat(self, tenant: Tenant, level: int) -> None:
         self._idle.pop(tenant, None)

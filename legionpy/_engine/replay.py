@@ -1,119 +1,161 @@
-"""Talks to one worker, believing nothing that it says."""
+"""Keeps a worker level with a journal: runs a new snippet, after replaying old ones if it must."""
 
-import contextlib
 from time import monotonic
 
-from legionpy._base.limits import MEGABYTE, Limits
-from legionpy._base.text import clip
+import msgspec
+
+from legionpy._base.limits import MEGABYTE
 from legionpy._engine import weights
 from legionpy._engine.calls import OpenCalls
 from legionpy._engine.gate import NAME_CHARS
-from legionpy._journal.entries import ClockRead
+from legionpy._engine.settings import Settings
+from legionpy._engine.state import RunningTurn
+from legionpy._journal import entries
 from legionpy._journal.log import Journal
-from legionpy._journal.records import StepRecord
-from legionpy_sandbox.launch import Worker
-from legionpy_sandbox.wire import WireError
-from legionpy_sandbox.wire.channel import HostChannel
-from legionpy_sandbox.wire.protocol import Call, Done, HostMessage, Outcome, Problem, Run, Start
-
-_GRACE_SECONDS = 0.3  # for an interrupted worker to say where it was
-_LOADING_SECONDS = 2  # for the host to import what it checks arguments with
-_SPARE_CALLS = 200  # refusals past the limit that a snippet may shrug off before it is stopped
-_MOST_VARIABLES = 1000
-_MOST_IMAGES = 50
-
-
-class Overrun(Exception):
-    """The step broke a limit or its worker died."""
-
-    def __init__(self, problem: Problem, stdout: str = "") -> None:
-        self.problem = problem
-        self.stdout = stdout
+from legionpy._journal.records import History, StepRecord
+from legionpy._tools import Offering, is_installed
+from legionpy_sandbox.isolation import Isolation
+from legionpy_sandbox.launch.supervisor import Overrun, Supervisor, crashed
+from legionpy_sandbox.wire.manifest import Manifest
+from legionpy_sandbox.wire.protocol import Assign, Call, Done, Offer, Outcome, Problem, Run, Start
 
 
 class Diverged(Exception):
     """A replay did not do what the record says. The message follows "because"."""
 
 
-class Link:
-    def __init__(self, worker: Worker, limits: Limits, seed: bytes) -> None:
-        self._worker = worker
-        self._limits = limits
-        size = limits.message_mb * MEGABYTE
-        self._channel = HostChannel(worker.socket, size + MEGABYTE)
-        self._outbox: list[HostMessage] = [
-            Start(seed, limits.memory_mb, limits.output_chars, size, limits.parallel_calls)
-        ]
-        self.kill = worker.kill
-        self.close = worker.close
+class Replica:
+    """One conversation's worker, and how far along its history that is."""
 
-    def is_usable(self) -> bool:
-        """An idle worker says nothing, so anything to read means that it has died."""
-        return not self._worker.inherited and self._channel.is_quiet()
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._limits = settings.limits
+        self._worker: Supervisor | None = None
+        self._history: History | None = None  # the one that the worker follows
+        self._position = 0  # how many of its items the worker has had
+        self._libraries: frozenset[str] = frozenset()
+        self._offering: Offering | None = None
+        self._manifest = b""
 
-    def queue(self, message: HostMessage) -> None:
-        self._outbox.append(message)
+    def discard_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
 
-    def run(self, step: StepRecord, calls: OpenCalls, journal: Journal) -> Done:
-        limits, recorded = self._limits, len(step.calls)
-        left = limits.seconds
-        self._queue_run(step, replaying=recorded > 0)
+    def start_worker(self, history: History, offering: Offering) -> Isolation:
+        self.discard_worker()
+        limits = self._limits
+        libraries = {*self._settings.libraries(offering), *_recorded_libraries(history)}
+        worker = self._settings.start(libraries)
+        start = Start(
+            seed=history.reset.seed,
+            memory_mb=limits.memory_mb,
+            output_chars=limits.output_chars,
+            message_bytes=limits.message_mb * MEGABYTE,
+            parallel_calls=limits.parallel_calls,
+        )
+        self._worker = Supervisor(worker, start, limits.seconds)
+        self._history, self._position, self._libraries = history, 0, frozenset(libraries)
+        return worker.isolation
+
+    def offer(self, journal: Journal, offering: Offering) -> None:
+        """Records the tools for the next snippet, if they have changed."""
+        if offering is not self._offering:
+            self._offering, self._manifest = offering, self._settings.manifest(offering)
+            if not self._libraries.issuperset(self._settings.libraries(offering)):
+                self.discard_worker()
+        if journal.history and journal.history.manifest != self._manifest:
+            journal.stage(entries.ToolsOffered(self._manifest))
+
+    def run(self, turn: RunningTurn, step: StepRecord, calls: OpenCalls) -> Done:
+        """Runs the open snippet to its end. Its calls on record are answered from the record."""
+        history, stop = turn.journal.history, turn.runtime.stop
+        assert history
+        if not (self._worker and self._history is history and self._worker.is_usable()):
+            self.start_worker(history, turn.offering)
+        worker = self._worker
+        assert worker
+        stop.wakers.add(worker.kill)
+        try:
+            stop.check()
+            self._catch_up(worker, history, step)
+            return self._run(worker, step, calls, turn.journal)
+        except BaseException as error:
+            self.discard_worker()
+            if isinstance(error, Overrun | Diverged):
+                stop.check()  # the worker was killed on request, and is not to blame
+            raise
+        finally:
+            stop.wakers.discard(worker.kill)
+            if stop.kind is not None:
+                self.discard_worker()
+
+    def forget_if_too_large(self) -> None:
+        """The live worker keeps its variables; only rebuilding them is given up."""
+        history = self._history
+        if history and history.size > self._limits.journal_mb * MEGABYTE:
+            history.forgotten += len(history.items)
+            history.items.clear()
+
+    def _catch_up(self, worker: Supervisor, history: History, step: StepRecord) -> None:
+        most = self._limits.journal_mb
+        too_large = f"their record is over the limit of {most} MB"
+        if self._position < history.forgotten:
+            raise Diverged(too_large)
+        while (item := history.items[self._position - history.forgotten]) is not step:
+            if isinstance(item, entries.TurnStarted):
+                worker.outbox.append(Assign(item.inputs))
+            elif isinstance(item, entries.ToolsOffered):
+                worker.outbox.append(Offer(item.manifest))
+            elif item.finished and not item.finished.rolled_back:
+                if history.size > most * MEGABYTE:
+                    raise Diverged(too_large)
+                self._replay(worker, item, item.finished)
+            self._position += 1
+        self._position += 1
+
+    def _run(
+        self, worker: Supervisor, step: StepRecord, calls: OpenCalls, journal: Journal
+    ) -> Done:
+        recorded, left = len(step.calls), self._limits.seconds
+        worker.outbox.append(_run_message(step, replaying=recorded > 0))
         while True:
             sent = monotonic()
-            try:
-                if left <= 0:
-                    raise TimeoutError
-                self._channel.send(*self._outbox, timeout=left)
-                message = self._channel.receive(left)
-            except (TimeoutError, EOFError, WireError) as error:
-                raise self._overrun(error) from None
+            message = worker.exchange(left)
             left -= monotonic() - sent
-            self._outbox.clear()
             if message.readings:
-                journal.stage(ClockRead(message.readings))
+                journal.stage(entries.ClockRead(message.readings))
             if isinstance(message, Done):
                 break
             if calls.made < recorded:
                 _match(step, calls.made, message.calls[: recorded - calls.made])
-            self._check_volume(step, calls, len(message.calls))
+            if calls.made + len(message.calls) == calls.answered:
+                raise crashed("The worker was stopped: it waited without making a call.")
+            if problem := calls.excess(len(message.calls)):
+                raise Overrun(problem)
             outcome = calls.next_outcome(message.calls)
             live = calls.answered >= recorded
-            self._outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
+            worker.outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
 
-        done = self._bounded(message)
-        if done.fatal:
-            raise Overrun(done.problem or Problem("RuntimeError", "The worker ended."), done.stdout)
+        if message.fatal:
+            problem = message.problem or Problem("RuntimeError", "The worker ended.")
+            raise Overrun(problem, message.stdout)
         if calls.made < recorded:
             raise Diverged(f"step {step.number} made fewer tool calls when it was replayed")
         calls.finish_all()
-        if not weights.is_tiny(done.value):
-            self._weigh(done)
-        return done
+        weights.drop_heavy_value(message, self._limits)
+        return message
 
-    def _weigh(self, done: Done) -> None:
-        """Drops a value that the host has no room for, before it is stored or decoded."""
-        try:
-            weights.weight_of(done.value, "the answer", self._limits)
-        except WireError as error:
-            done.value = b""
-            if done.finished:
-                done.finished, done.text = False, None
-                done.problem = Problem("ValueError", str(error), hint=weights.ADVICE)
-
-    def replay(self, step: StepRecord) -> None:
-        """Runs a finished step again, with every call answered from the record."""
-        assert step.finished
+    def _replay(self, worker: Supervisor, step: StepRecord, ran: entries.SnippetFinished) -> None:
         # Generous, because a step that just made the limit may now run on a busier machine.
-        deadline = monotonic() + 3 * max(self._limits.seconds, step.finished.seconds) + 5
+        deadline = monotonic() + 3 * max(self._limits.seconds, ran.seconds) + 5
         made = answered = 0
-        self._queue_run(step, replaying=True)
+        worker.outbox.append(_run_message(step, replaying=True))
         while True:
             try:
-                self._channel.send(*self._outbox, timeout=deadline - monotonic())
-                message = self._channel.receive(deadline - monotonic())
-            except (TimeoutError, EOFError, WireError):
+                message = worker.exchange(deadline - monotonic())
+            except Overrun:
                 raise Diverged(f"step {step.number} did not finish when it was replayed") from None
-            self._outbox.clear()
             if isinstance(message, Done):
                 break
             _match(step, made, message.calls)
@@ -122,76 +164,16 @@ class Link:
             if outcome is None:
                 raise Diverged(f"step {step.number} waited for a call that is not on record")
             answered += 1
-            self._outbox.append(Outcome(outcome.value, outcome.failure, False, outcome.changes))
-        if message.fatal or made != len(step.calls) or message.digest != step.finished.digest:
+            worker.outbox.append(Outcome(outcome.value, outcome.failure, False, outcome.changes))
+        if message.fatal or made != len(step.calls) or message.digest != ran.digest:
             raise Diverged(f"step {step.number} gave other results when it was replayed")
 
-    def _queue_run(self, step: StepRecord, *, replaying: bool) -> None:
-        assert step.snippet
-        wants_value = step.replied is None  # a model is only ever shown the text
-        readings = b"".join(step.readings)
-        code, rules = step.snippet.code, step.snippet.rules
-        self._outbox.append(Run(code, step.number, wants_value, replaying, readings, rules))
 
-    def _check_volume(self, step: StepRecord, calls: OpenCalls, new: int) -> None:
-        limits = self._limits
-        if calls.made + new == calls.answered:
-            raise self._overrun(WireError("it waited without making a call"))
-        if calls.made + new > limits.tool_calls + _SPARE_CALLS:
-            message = f"The step went on past its limit of {limits.tool_calls:,} tool calls."
-            hint = "Fetch more in each call, or spread the work over several steps."
-            raise Overrun(Problem("RuntimeError", message, hint=hint))
-        if calls.seconds > limits.seconds + _LOADING_SECONDS:
-            message = f"Checking the step's tool calls took over {limits.seconds:g} seconds."
-            raise Overrun(Problem("TimeoutError", message, hint="Send the tools less data."))
-        if step.size > limits.journal_mb * MEGABYTE:
-            message = f"The step's tool calls moved more than {limits.journal_mb} MB."
-            raise Overrun(Problem("RuntimeError", message, hint="Ask the tools for less data."))
-
-    def _overrun(self, error: Exception) -> Overrun:
-        if isinstance(error, TimeoutError):
-            return self._timed_out()
-        if isinstance(error, EOFError):
-            message = f"The worker crashed ({self._worker.exit_reason()})."
-        else:
-            message = f"The worker was stopped: {error}."
-        hint = "Very deep recursion or very large values can do this. Try another way."
-        return Overrun(Problem("WorkerCrashed", message, hint=hint))
-
-    def _timed_out(self) -> Overrun:
-        seconds = self._limits.seconds
-        problem = Problem(
-            "TimeoutError",
-            f"The step ran past its limit of {seconds:g} second{'' if seconds == 1 else 's'}.",
-            hint="Look for an endless loop, or do less in one step.",
-        )
-        self._worker.interrupt()
-        with contextlib.suppress(TimeoutError, EOFError, WireError):
-            last = self._channel.receive(_GRACE_SECONDS)
-            if isinstance(last, Done) and self._bounded(last).problem and last.problem:
-                problem.line, problem.traceback = last.problem.line, last.problem.traceback
-                return Overrun(problem, last.stdout)
-        return Overrun(problem)
-
-    def _bounded(self, done: Done) -> Done:
-        """A worker bounds all this itself, unless it has been subverted."""
-        most = self._limits.output_chars + 2000
-        done.stdout = clip(done.stdout, most)
-        done.text = done.text and clip(done.text, most)
-        done.digest = done.digest[:64]
-        done.variables = done.variables[-_MOST_VARIABLES:]
-        for variable in done.variables:
-            if len(variable.name) + len(variable.type) + len(variable.size) > 300:
-                variable.name, variable.type = variable.name[:100], variable.type[:100]
-                variable.size = variable.size[:100]
-        if done.images:
-            pictures = (data for data in done.images if data.startswith(b"\x89PNG\r\n\x1a\n"))
-            done.images = tuple(pictures)[:_MOST_IMAGES]
-        if problem := done.problem:
-            problem.type, problem.hint = problem.type[:100], clip(problem.hint, 4000)
-            problem.message = clip(problem.message, 8000)
-            problem.traceback = clip(problem.traceback, 8000)
-        return done
+def _run_message(step: StepRecord, *, replaying: bool) -> Run:
+    assert step.snippet
+    wants_value = step.replied is None  # a model is only ever shown the text
+    readings = b"".join(step.readings)
+    return Run(step.snippet.code, step.number, wants_value, replaying, readings, step.snippet.rules)
 
 
 def _match(step: StepRecord, first: int, calls: list[Call]) -> None:
@@ -203,3 +185,14 @@ def _match(step: StepRecord, first: int, calls: list[Call]) -> None:
             and weights.stands_for(record.made.raw, call.arguments)
         ):
             raise Diverged(f"step {step.number} made a different tool call when it was replayed")
+
+
+def _recorded_libraries(history: History) -> set[str]:
+    """Old snippets may have used libraries that are no longer on offer."""
+    manifests = {i.manifest for i in history.items if isinstance(i, entries.ToolsOffered)}
+    return {
+        name
+        for manifest in manifests
+        for name in msgspec.msgpack.decode(manifest, type=Manifest).libraries
+        if is_installed(name)
+    }

@@ -1,99 +1,32 @@
-"""What callers read: results, steps, tool calls and pending calls, as views of the journal."""
+"""What callers read: results and their steps, as views of the journal."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from legionpy._base.errors import NoAnswerError
 from legionpy._base.text import one_line
 from legionpy._journal import entries
-from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
+from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._journal.values import plain
+from legionpy._journal.views import (
+    Pending,
+    StepError,
+    ToolCall,
+    Variable,
+    call_of,
+    error_of,
+    pending_of,
+)
 from legionpy._models.protocol import Image, Usage
+from legionpy._prompts.observation import describe_snippet
 from legionpy._store.protocol import Status
 from legionpy_sandbox.wire import WireError
-from legionpy_sandbox.wire.protocol import HELP, Problem
+from legionpy_sandbox.wire.protocol import HELP
 
 Decoder = Callable[[bytes], Any]
 _NOTHING = entries.SnippetFinished()
-
-
-@dataclass(slots=True)
-class ToolCall:
-    """One call through the gate. A hook may change `arguments` before it and `result` after."""
-
-    name: str
-    arguments: dict[str, Any]
-    result: Any = None
-    error: str | None = None
-    seconds: float = 0.0
-    outcome: Literal["open", "returned", "raised", "refused", "unknown", "reused"] = "open"
-    children: tuple[str, ...] = ()  # the conversations of the sub-agents that it ran
-
-
-@dataclass(frozen=True, slots=True)
-class Pending:
-    """A call that waits for a person."""
-
-    id: str
-    kind: Literal["approval", "question"]
-    name: str
-    arguments: dict[str, Any]
-    question: str  # for an approval, empty unless there is something to warn of
-    conversation_id: str  # a sub-agent's, if it is the one that waits
-
-
-@dataclass(frozen=True, slots=True)
-class StepError:
-    type: str
-    message: str
-    line: int | None = None
-    traceback: str = ""
-    hint: str = ""
-
-    def __str__(self) -> str:
-        headline = f"{self.type}: {self.message}" if self.message else self.type
-        parts = (self.traceback.rstrip("\n"), headline, self.hint and f"Hint: {self.hint}")
-        return "\n".join(part for part in parts if part)
-
-
-@dataclass(frozen=True, slots=True)
-class Variable:
-    name: str
-    type: str
-    size: str
-
-
-def error_of(problem: Problem) -> StepError:
-    return StepError(problem.type, problem.message, problem.line, problem.traceback, problem.hint)
-
-
-def pending_of(hold: entries.Hold) -> Pending:
-    arguments = plain(hold.arguments)
-    return Pending(hold.id, hold.kind, hold.name, arguments, hold.question, hold.conversation_id)
-
-
-def arguments_of(made: entries.CallMade) -> dict[str, Any]:
-    """By name, or as they were sent (by position too) if the call never passed validation."""
-    try:
-        if made.arguments:
-            return dict(plain(made.arguments))
-        args, kwargs = plain(made.raw)
-        return {**{str(position): value for position, value in enumerate(args)}, **kwargs}
-    except (TypeError, ValueError):
-        return {}
-
-
-def call_of(record: CallRecord) -> ToolCall:
-    call = ToolCall(record.made.name, arguments_of(record.made), children=record.children)
-    if finished := record.finished:
-        call.outcome, call.seconds = finished.how, finished.seconds
-        if finished.failure:
-            call.error = f"{finished.failure.name}: {finished.failure.message}"
-        else:
-            call.result = plain(finished.value)
-    return call
 
 
 class Step:
@@ -170,8 +103,6 @@ class Step:
         """What a model is told of this step."""
         if observed := self._record.observed:
             return "\n".join(filter(None, (*observed.results, observed.text)))
-        from legionpy._prompts.observation import describe_snippet
-
         return describe_snippet(self._record) if self._record.finished else ""
 
     @property

@@ -1,33 +1,27 @@
 """`Sandbox`: snippets and tools, with no model."""
 
-import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
-from msgspec.structs import replace
-
-from legionpy import _prompts, events
 from legionpy._base.errors import ConfigError, SandboxError
-from legionpy._base.limits import MEGABYTE, Account, Budget, Limits
-from legionpy._base.runtime import Runtime, Stop, Stopped, run_async, run_sync
+from legionpy._base.limits import Budget, Limits
+from legionpy._base.runtime import Runtime, Stop, run_async, run_sync
 from legionpy._engine.current import running_call
-from legionpy._engine.engine import Session, reset_variables, roll_back
-from legionpy._engine.hooks import Hook, check_hooks
-from legionpy._engine.inputs import check_context, decode_value, encode_inputs
+from legionpy._engine.endings import reset_variables
+from legionpy._engine.engine import Engine
+from legionpy._engine.hooks import Hook
+from legionpy._engine.inputs import check_context, encode_inputs
 from legionpy._engine.results import Step
-from legionpy._engine.settings import Settings
-from legionpy._engine.state import Approver, CallersError, Scope
-from legionpy._engine.tracing import Tracing
-from legionpy._journal.entries import TurnStarted
-from legionpy._journal.log import Journal
+from legionpy._engine.settings import Approver, Settings
 from legionpy._journal.records import random_id
-from legionpy._tools import Crossing, Offering
+from legionpy._journal.stored import StoredJournal
+from legionpy._prompts import repl_description
+from legionpy._tools import Offering
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch import Launcher
-from legionpy_sandbox.wire.protocol import Problem
+from legionpy_sandbox.per_process import PerProcess
 
 _NO_BUDGET = Budget()
 
@@ -49,24 +43,17 @@ class Sandbox:
         allow_unjailed: Iterable[str] = (),
         launcher: Launcher | None = None,
     ) -> None:
-        self._settings = Settings.checked(allow, allow_unjailed, require_jail, launcher, limits)
-        self._offering = Offering(tools, self._settings.info())
-        self._hooks = check_hooks(hooks)
-        self._approver = approver
-        self._crossing = Crossing(self._settings.limits.journal_mb * MEGABYTE)
-        self._decode = partial(decode_value, crossing=self._crossing, offering=self._offering)
-        self._id = random_id()
-        self._children: dict[str, Any] = {}
-        self._lock, self._pid = threading.Lock(), os.getpid()
+        settings = Settings.of(locals())
+        stored = StoredJournal(random_id())
+        self._offering = Offering(tools, settings.info())
+        self._engine = Engine(stored, settings)
+        self._decode = self._engine.decoder(self._offering)
+        self._lock = PerProcess(threading.Lock)
         self._running: Stop | None = None
         self._closed = False
-
-        self._journal = Journal(keeps_turns=False)
-        self._journal.stage(TurnStarted(self._id, time.time(), "repl"))
-        self._crossing.originals.recall = self._journal.sent_records
-        reset_variables(self._journal)
-        self._session = Session(self._settings)
-        self.isolation = self._session.start_worker(self._journal, self._offering)
+        reset_variables(stored.journal)
+        assert stored.journal.history
+        self.isolation = self._engine.replica.start_worker(stored.journal.history, self._offering)
 
     def run(
         self,
@@ -94,7 +81,7 @@ class Sandbox:
             return self.run(code).observation
 
         run_python.__qualname__ = "run_python"
-        run_python.__doc__ = _prompts.repl_description(self._offering)
+        run_python.__doc__ = repl_description(self._offering)
         return run_python
 
     def close(self) -> None:
@@ -103,7 +90,7 @@ class Sandbox:
         if running := self._running:
             running.trip(reason="The sandbox was closed.")
         else:
-            self._session.discard_worker()
+            self._engine.replica.discard_worker()
 
     def __enter__(self) -> Self:
         return self
@@ -127,75 +114,29 @@ class Sandbox:
         if not isinstance(code, str):
             raise ConfigError(f"run takes Python source as a string, not a {type(code).__name__}.")
         check_context(context)
-        self._take_turn(runtime.stop)
+        engine, offering, lock = self._engine, self._offering, self._lock.get()
+        if not lock.acquire(blocking=False):
+            self._wait_for(lock, runtime.stop)
         try:
             self._running = runtime.stop
             if self._closed:
                 raise SandboxError("This sandbox is closed. Create a new one.")
-            data, origins = encode_inputs(inputs, self._crossing, self._offering, self._settings)
-            if data:
-                id, now = self._journal.turn.started.id, time.time()
-                self._journal.stage(TurnStarted(id, now, "repl", inputs=data, origins=origins))
-            return self._step(code, context, runtime)
+            conversation = engine.conversation
+            given = encode_inputs(inputs, conversation.crossing, offering, conversation.settings)
+            step = engine.run_snippet(code, offering, context, runtime, _NO_BUDGET, given)
         finally:
             self._running = None
             if self._closed:
-                self._session.discard_worker()
-            self._lock.release()
+                engine.replica.discard_worker()
+            lock.release()
+        if step is None:
+            raise SandboxError(runtime.stop.reason)
+        return Step(step, self._decode)
 
-    def _take_turn(self, stop: Stop) -> None:
-        if self._pid != os.getpid():
-            self._become_a_copy()
-        if self._lock.acquire(blocking=False):
-            return
+    def _wait_for(self, lock: threading.Lock, stop: Stop) -> None:
         caller = running_call.get(None)
-        if caller and caller.conversation_id == self._id:
+        if caller and caller.turn.conversation is self._engine.conversation:
             raise SandboxError("A tool can't run code in the sandbox that is calling it.")
-        while not self._lock.acquire(timeout=0.1):
+        while not lock.acquire(timeout=0.1):
             if stop.kind:
                 raise SandboxError("Cancelled while waiting for another step to end.")
-
-    def _become_a_copy(self) -> None:
-        """After a fork: the same variables, but idempotency keys of its own."""
-        self._lock, self._pid = threading.Lock(), os.getpid()
-        if step := self._journal.turn.open_step:
-            roll_back(self._journal, step, Problem("Cancelled", "The host forked."))
-        self._journal.stage(TurnStarted(random_id(), time.time(), "repl"))
-
-    def _step(self, code: str, context: Mapping[str, Any] | None, runtime: Runtime) -> Step:
-        scope = Scope(
-            journal=self._journal,
-            offering=self._offering,
-            crossing=self._crossing,
-            runtime=runtime,
-            tracing=Tracing(self._id, None, content=False),
-            account=Account(_NO_BUDGET),
-            limits=self._settings.limits,
-            hooks=self._hooks,
-            approver=self._approver,
-            context=context,
-            children=self._children,
-        )
-        try:
-            record = self._session.begin(scope, code)
-        except Stopped:
-            raise SandboxError(runtime.stop.reason) from None
-        history = self._journal.history
-        try:
-            self._session.finish(scope, record)
-        except BaseException as error:
-            if record.finished is None:
-                reason = runtime.stop.reason or "The step was interrupted."
-                roll_back(self._journal, record, Problem("Cancelled", reason))
-            if isinstance(error, CallersError):
-                raise error.error from None
-            if not isinstance(error, Stopped):
-                raise
-        if history and history is not self._journal.history:
-            # The variables were lost, and this journal keeps no turns to take the inputs from.
-            for item in history.items:
-                if isinstance(item, TurnStarted):
-                    self._journal.stage(replace(item, id=self._journal.turn.started.id))
-        step = Step(record, self._decode)
-        scope.tracing.emit(events.StepFinished, step)
-        return step

@@ -1,15 +1,19 @@
-"""How workers are started, and what they are offered."""
+"""What an engine runs under: its limits and checks, and how its workers are started."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from legionpy._base.errors import ConfigError, SandboxError
 from legionpy._base.limits import Limits
-from legionpy._tools import Offering, SandboxInfo
-from legionpy._tools.define.provenance import is_installed
-from legionpy_sandbox.launch import Launcher, LaunchError, Worker, start_worker
+from legionpy._engine.hooks import Hook, check_hooks
+from legionpy._journal.views import Pending
+from legionpy._tools import Offering, SandboxInfo, is_installed
+from legionpy_sandbox.isolation import Isolation as Isolation
+from legionpy_sandbox.launch import Launcher as Launcher
+from legionpy_sandbox.launch import LaunchError, Worker, check_walls, start_worker
 from legionpy_sandbox.modules import SAFE_MODULES
 from legionpy_sandbox.wire.manifest import Manifest
 
@@ -22,25 +26,26 @@ def names_in(option: str, names: Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-@dataclass(frozen=True, slots=True)
+Approver = Callable[[Pending], Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     allow: tuple[str, ...]
     allow_unjailed: tuple[str, ...]
     require_jail: bool
     launcher: Launcher | None
     limits: Limits
+    hooks: tuple[Hook, ...]
+    approver: Approver | None
+    trace_content: bool
+    keeps_earlier_inputs: bool  # when the variables are lost
 
     @classmethod
-    def checked(
-        cls,
-        allow: Iterable[str],
-        allow_unjailed: Iterable[str],
-        require_jail: bool,
-        launcher: Launcher | None,
-        limits: Limits | None,
-    ) -> "Settings":
-        unjailed = names_in("allow_unjailed", allow_unjailed)
-        libraries = tuple(n for n in names_in("allow", allow) if n not in SAFE_MODULES)
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        """From the arguments of `Agent` or `Sandbox`."""
+        limits, launcher = options["limits"], options["launcher"]
+        libraries = tuple(n for n in names_in("allow", options["allow"]) if n not in SAFE_MODULES)
         for name in libraries:
             if not is_installed(name):
                 raise ConfigError(
@@ -51,7 +56,17 @@ class Settings:
             raise ConfigError(f"limits= takes legionpy.Limits(...), not {limits!r}.")
         if isinstance(launcher, str):
             raise ConfigError('launcher= takes a command as a list, such as ["bwrap", ...].')
-        return cls(libraries, unjailed, require_jail, launcher, limits or Limits())
+        return cls(
+            allow=libraries,
+            allow_unjailed=names_in("allow_unjailed", options["allow_unjailed"]),
+            require_jail=options["require_jail"],
+            launcher=launcher,
+            limits=limits or Limits(),
+            hooks=check_hooks(options["hooks"]),
+            approver=options["approver"],
+            trace_content=options.get("trace_content", False),
+            keeps_earlier_inputs=options.get("variables", "conversation") == "conversation",
+        )
 
     def info(self, *, json_calls: bool = False) -> SandboxInfo:
         if json_calls:
@@ -70,16 +85,12 @@ class Settings:
         libraries = tuple(libraries)
         try:
             worker = start_worker(libraries, self.launcher)
+            check_walls(
+                worker,
+                libraries,
+                require_jail=self.require_jail,
+                allow_unjailed=self.allow_unjailed,
+            )
         except LaunchError as error:
             raise SandboxError(str(error)) from None
-        exposed = [name for name in libraries if name not in self.allow_unjailed]
-        if worker.isolation.full or not (exposed or self.require_jail):
-            return worker
-        worker.close()
-        missing = " ".join(worker.isolation.missing)
-        if self.require_jail:
-            raise SandboxError(f"require_jail is set, and the kernel jail is not whole. {missing}")
-        raise SandboxError(
-            f"{', '.join(exposed)} could read your files and reach the network here, because the "
-            f"kernel jail is not whole. {missing} To accept that, pass allow_unjailed={exposed}."
-        )
+        return worker

@@ -1,45 +1,54 @@
-"""What a running turn gives the gate."""
+"""What belongs to a conversation, to a turn and to a call while they run in this process."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from legionpy._base.limits import Account, Limits
 from legionpy._base.runtime import Runtime
-from legionpy._engine.hooks import Hook
-from legionpy._engine.results import Pending
+from legionpy._engine.budget import Account
+from legionpy._engine.settings import Approver, Settings
 from legionpy._engine.tracing import Tracing
-from legionpy._journal.entries import Hold
+from legionpy._journal.entries import Hold, Spent
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord
-from legionpy._store.protocol import Store
+from legionpy._journal.stored import StoredJournal
 from legionpy._tools import Crossing, Offering
 
-Approver = Callable[[Pending], Any]
+
+@dataclass(slots=True)
+class ConversationState:
+    stored: StoredJournal  # with the conversation's id and owner
+    settings: Settings
+    crossing: Crossing  # the host's objects that its snippets have been given
+    children: dict[str, Any] = field(default_factory=dict)  # sub-agents that outlast one call
 
 
 @dataclass(slots=True, kw_only=True)
-class Scope:
+class RunningTurn:
+    """From its start or resumption until it ends or pauses."""
+
+    conversation: ConversationState
     journal: Journal
     offering: Offering
-    crossing: Crossing
+    context: Mapping[str, Any] | None
     runtime: Runtime
     tracing: Tracing
     account: Account
-    limits: Limits
-    hooks: tuple[Hook, ...]
     approver: Approver | None
-    context: Mapping[str, Any] | None
-    children: dict[str, Any]  # sub-agents' conversations that must outlast one call
-    can_pause: bool = False
-    identity: str | None = None
-    store: Store | None = None
-    parent: "Scope | None" = None  # of a sub-agent
+    can_pause: bool
+    parent: "RunningTurn | None"  # of a sub-agent
 
-    def in_doubt(self) -> list[CallRecord]:
-        """A parent's count too, or it could have a sub-agent make the call again."""
-        inherited = self.parent.in_doubt() if self.parent else ()
-        return [*self.journal.in_doubt, *(call for call in inherited if not call.made.idempotent)]
+
+class RunningCall:
+    """While its tool runs. One is made for every call, so the defaults are shared."""
+
+    questions = 0
+    delegations = 0
+    spent: Spent | None = None  # by its sub-agents
+
+    def __init__(self, turn: RunningTurn, record: CallRecord) -> None:
+        self.turn = turn
+        self.record = record
 
 
 class Paused(BaseException):

@@ -1,21 +1,20 @@
 """Sends a turn's events to its stream and to `logging`, and opens its OpenTelemetry spans."""
 
 import contextlib
-import json
 import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from legionpy import events
-from legionpy._base.text import clip, safe_repr
-from legionpy._engine.results import ToolCall
-from legionpy._models.protocol import Message, Model, Reply, Request, Usage
+from legionpy._base.json import to_json
+from legionpy._engine import events
+from legionpy._journal.views import ToolCall
+from legionpy._models.protocol import Usage
 
 logger = logging.getLogger("legionpy")
-_CONTENT_CHARS = 100_000
+_json = partial(to_json, reader="log", limit=100_000)
 
 
 class Span:
@@ -70,21 +69,22 @@ class Tracing:
     def __init__(
         self, conversation_id: str, listener: Callable[[Any], object] | None, content: bool
     ) -> None:
-        self.conversation_id = conversation_id
+        self._conversation_id = conversation_id
         self._listener = listener
         self._content = content
         self._tracer = _tracer()
         self._logs = logger.isEnabledFor(logging.INFO)
         self.streams = listener is not None
+        self.records_content = content and self._tracer is not None
         self.is_on = self.streams or self._logs or self._tracer is not None
 
     def emit(self, kind: Callable[..., events.Event], *fields: Any) -> None:
         if self.streams or self._logs:
-            event = kind(self.conversation_id, *fields)
+            event = kind(self._conversation_id, *fields)
             if self._listener:
                 self._listener(event)
             if self._logs and (line := self._log_line(event)):
-                logger.info("%s %s %s", ascii(self.conversation_id), type(event).__name__, line)
+                logger.info("%s %s %s", ascii(self._conversation_id), type(event).__name__, line)
 
     def _log_line(self, event: events.Event) -> str | None:
         content: object = None
@@ -127,7 +127,7 @@ class Tracing:
             set_status_on_exception=False,
         ) as started:
             span = Span(started)
-            span.set({"operation.name": operation, "conversation.id": self.conversation_id})
+            span.set({"operation.name": operation, "conversation.id": self._conversation_id})
             span.set(attributes)
             try:
                 yield span
@@ -135,61 +135,14 @@ class Tracing:
                 span.fail(type(error).__name__)
                 raise
 
-    def model_span(self, model: Model) -> contextlib.AbstractContextManager[Span]:
-        provider = getattr(model, "provider", None)
-        return self.span(
-            "chat", model.name, {"request.model": model.name, "provider.name": provider}
-        )
-
-    def record_reply(self, span: Span, request: Request, reply: Reply) -> None:
-        if self._tracer is None:
-            return
-        span.set_usage(reply.usage or Usage())
-        span.set(
-            {
-                "response.model": reply.model or None,
-                "response.id": reply.id or None,
-                "response.finish_reasons": [reply.finish],
-            }
-        )
-        if self._content:
-            answer = Message("assistant", reply.text, tool_requests=reply.tool_requests)
-            output = [{**_message(answer), "finish_reason": reply.finish}]
-            span.set(
-                {
-                    "system_instructions": json.dumps([_text(request.system)]),
-                    "input.messages": json.dumps([_message(m) for m in request.messages]),
-                    "output.messages": json.dumps(output),
-                }
-            )
-
     def record_call(self, span: Span, call: ToolCall) -> None:
         if call.error:
             span.fail(call.error.partition(":")[0])
-        if self._content and self._tracer is not None:
+        if self.records_content:
             result = call.error or call.result
             span.set(
-                {"tool.call.arguments": _json(call.arguments), "tool.call.result": _json(result)}
+                {
+                    "tool.call.arguments": _json(call.arguments),
+                    "tool.call.result": _json(result),
+                }
             )
-
-
-def _json(value: object) -> str:
-    try:
-        return clip(json.dumps(value, default=str), _CONTENT_CHARS)
-    except (TypeError, ValueError):
-        return json.dumps(clip(safe_repr(value), _CONTENT_CHARS))
-
-
-def _text(content: str) -> dict[str, Any]:
-    return {"type": "text", "content": content}
-
-
-def _message(message: Message) -> dict[str, Any]:
-    if message.role == "tool":
-        parts = [{"type": "tool_call_response", "id": message.request_id, "response": message.text}]
-    else:
-        parts = [_text(message.text)] + [
-            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
-            for call in message.tool_requests
-        ]
-    return {"role": message.role, "parts": parts}

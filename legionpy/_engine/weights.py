@@ -4,8 +4,9 @@ from contextlib import AbstractContextManager, nullcontext
 from hashlib import blake2b
 
 from legionpy._base.limits import MEGABYTE, Limits
-from legionpy._tools.call.metering import LIGHT, Meter
+from legionpy._tools import LIGHT, Meter
 from legionpy_sandbox import wire
+from legionpy_sandbox.wire.protocol import Done, Problem
 
 ADVICE = "Send less at once: filter it, sum it up or split it into batches."
 _PER_MESSAGE_BYTE = 32  # more than rows of ordinary data take
@@ -41,6 +42,18 @@ def weight_of(data: bytes, what: str, limits: Limits, earlier: int = 0) -> int:
             f"{_STEP_SHARES * limits.memory_mb:,} MB of memory. Go on in the next step."
         )
     return weight
+
+
+def drop_heavy_value(done: Done, limits: Limits) -> None:
+    """One that the host has no room for goes before it is stored or decoded."""
+    try:
+        if not is_tiny(done.value):
+            weight_of(done.value, "the answer", limits)
+    except wire.WireError as error:
+        done.value = b""
+        if done.finished:
+            done.finished, done.text = False, None
+            done.problem = Problem("ValueError", str(error), hint=ADVICE)
 
 
 def withheld(data: bytes, reason: str = "") -> bytes:

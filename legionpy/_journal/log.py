@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -11,7 +11,6 @@ from legionpy._base.text import one_line
 from legionpy._journal import entries
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
 from legionpy._store.protocol import Progress, Writer
-from legionpy_sandbox import wire
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(entries.Entry).decode
@@ -20,21 +19,16 @@ _decode = msgspec.json.Decoder(entries.Entry).decode
 class Journal:
     """Nothing changes a conversation but `stage` and `append`, so a replay sees what a run saw."""
 
-    def __init__(self, *, keeps_turns: bool = True) -> None:
+    def __init__(self) -> None:
         self.turns: list[TurnRecord] = []
         self.history: History | None = None
         self.compaction: entries.Compacted | None = None
         self.steps = 0
-        # Calls that a retry must not double: done in a step that was cut short, or in doubt.
-        self.salvaged: list[CallRecord] = []
-        self.in_doubt: list[CallRecord] = []
-        self.suspect: list[CallRecord] = []  # these too, but their records can't answer a retry
 
         self.writer: Writer | None = None
         self.stored = 0  # how many entries the store is known to hold
         self.last_stored = b""
         self.failure: BaseException | None = None  # once set, the records are ahead of the store
-        self.keeps_turns = keeps_turns
         self._unsaved: list[entries.Entry] = []
         self._unsaved_tokens = self._unsaved_steps = 0  # of sub-agents
         self._lock = threading.Lock()
@@ -44,12 +38,17 @@ class Journal:
     def turn(self) -> TurnRecord:
         return self.turns[-1]
 
+    @property
+    def is_the_callers(self) -> bool:
+        """Whether its snippets are written by a caller, as over MCP, and not by a model of ours."""
+        return bool(self.turns) and self.turns[0].started.mode == "repl"
+
     def sent_records(self) -> Iterator[tuple[bytes, bytes, bytes]]:
         """The origins of each message of records that a worker was sent, with its two parts."""
         turns = [item for turn in self.turns for item in (turn.started, *turn.steps)]
         for item in [
             *turns,
-            *(self.history.items if self.history and not self.keeps_turns else ()),
+            *(self.history.items if self.history else ()),
         ]:
             if isinstance(item, entries.TurnStarted) and item.origins:
                 yield item.origins, item.inputs, b""
@@ -61,7 +60,7 @@ class Journal:
         for document in documents:
             try:
                 entry = _decode(document)
-                _APPLY[type(entry)](self, entry)
+                self._APPLY[type(entry)](self, entry)
             except (msgspec.MsgspecError, LookupError, AssertionError) as error:
                 self.failure = StoreError(
                     f"Entry {self.stored} of this conversation can't be read ({error}). It is "
@@ -76,14 +75,14 @@ class Journal:
         """Adds entries on which no effect hangs. The next `append` stores them, all or none."""
         with self._lock:
             for entry in new:
-                _APPLY[type(entry)](self, entry)
+                self._APPLY[type(entry)](self, entry)
             if self.writer:
                 self._unsaved += new
 
     def append(self, entry: entries.Entry) -> None:
         """Adds an entry, and returns once it and all before it are stored."""
         with self._lock:
-            _APPLY[type(entry)](self, entry)
+            self._APPLY[type(entry)](self, entry)
             if self.writer:
                 self._unsaved.append(entry)
                 self._save(self.writer)
@@ -129,28 +128,17 @@ class Journal:
         self._step = StepRecord(
             self.steps, f"{turn.started.id}/{self.steps}", replied, self.compaction
         )
-        if not self.keeps_turns:
-            turn.steps.clear()
         turn.steps.append(self._step)
 
     def _turn_started(self, entry: entries.TurnStarted) -> None:
         system = self.turn.system if self.turns else ""
-        was_cut_short = bool(self.turns) and self.turn.status != "done"
-        if not self.keeps_turns:
-            self.turns.clear()
         self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
-        if entry.mode != "repl":
-            # "Try again" may follow, and only a person knows if that is meant to repeat anything.
-            left = [*self.salvaged, *self.in_doubt, *self.suspect] if was_cut_short else []
-            self.salvaged, self.in_doubt, self.suspect = [], [], left
         if entry.inputs and self.history:
             self.history.items.append(entry)
             self.history.size += len(entry.inputs)
 
     def _observed(self, entry: entries.Observed) -> None:
         self._step.observed = entry
-        if self._step.snippet is None:
-            self._salvage(rolled_back=False, failed=entry.failed)
 
     def _last_requested(self, entry: entries.LastRequested) -> None:
         self.turn.last_request = entry
@@ -166,8 +154,12 @@ class Journal:
         self.turn.ended = None
 
     def _variables_reset(self, entry: entries.VariablesReset) -> None:
-        turns = self.turns if entry.keeps_earlier_inputs else self.turns[-1:]
-        given = [turn.started for turn in turns if turn.started.inputs]
+        starts = [turn.started for turn in self.turns]
+        if self.history:  # it may have the inputs of turns that were let go
+            items = (item for item in self.history.items if isinstance(item, entries.TurnStarted))
+            known = {each.id for each in starts}
+            starts[:0] = [each for each in items if each.id not in known]
+        given = [each for each in starts[0 if entry.keeps_earlier_inputs else -1 :] if each.inputs]
         self.history = History(entry, [*given], sum(len(turn.inputs) for turn in given))
 
     def _tools_offered(self, entry: entries.ToolsOffered) -> None:
@@ -177,7 +169,7 @@ class Journal:
 
     def _snippet_started(self, entry: entries.SnippetStarted) -> None:
         assert self.history
-        if self.turns[-1].started.mode == "repl":
+        if self.is_the_callers:
             self._open_step(None)
         self._step.snippet = entry
         self.history.items.append(self._step)
@@ -193,43 +185,6 @@ class Journal:
         self.history.variables = entry.variables
         self.history.size += step.size + len(step.snippet.code) + len(entry.stdout) + 500
         self.history.size += len(entry.value) + sum(map(len, entry.images))
-        if entry.rolled_back and entry.problem and entry.problem.type == "VariablesLost":
-            # To get its variables back, the model may write any step of this turn again.
-            self._keep_effects(self.turn.steps)
-        elif step.calls:
-            self._salvage(rolled_back=entry.rolled_back, failed=entry.problem is not None)
-
-    def _salvage(self, *, rolled_back: bool, failed: bool) -> None:
-        step = self._step
-        protected = [*self.salvaged, *self.in_doubt, *self.suspect]
-        if not (rolled_back or protected):
-            return
-        calls = step.calls.values()
-        # The model is likely to write a step again after an unknown outcome, or a failed retry.
-        was_interrupted = any(call.finished and call.finished.how == "unknown" for call in calls)
-        names = {call.made.name for call in protected}
-        if step.replied is None:
-            names = {call.made.name for call in protected if call.step_number >= step.number - 10}
-        is_retry = any(call.made.key or call.made.name in names for call in calls)
-        if rolled_back or was_interrupted or (failed and is_retry):
-            self._keep_effects([step])
-        elif step.replied is None and not failed and is_retry:
-            # A REPL has no end of turn, so a record is spent once a good step has used it.
-            used = {call.made.key for call in calls}
-            self.salvaged = [call for call in self.salvaged if call.key not in used]
-
-    def _keep_effects(self, steps: list[StepRecord]) -> None:
-        salvaged, suspect = dict.fromkeys(self.salvaged), dict.fromkeys(self.suspect)
-        for step in steps:
-            calls, depth = list(step.calls.values()), 0
-            entered = [call.made.raw for call in calls if call.made.name.endswith(".__enter__")]
-            for call in calls:
-                if call.made.name.endswith((".__enter__", ".__exit__")):
-                    depth += call.had_effect * (1 if call.made.name.endswith("r__") else -1)
-                elif call.had_effect and not (entered and _gave_one_of(call, entered)):
-                    # A `with` may have undone it, so it is neither done nor new.
-                    (suspect if depth > 0 else salvaged)[call] = None
-        self.salvaged, self.suspect = list(salvaged), list(suspect)
 
     def _call_made(self, entry: entries.CallMade) -> None:
         step = self._step
@@ -257,7 +212,7 @@ class Journal:
             self._unsaved_steps -= before.steps
         for made in spent.in_doubt:
             if not (before and made in before.in_doubt):
-                self.in_doubt.append(CallRecord(made, self._step.id, self._step.number))
+                self._step.in_doubt.append(CallRecord(made, self._step.id, self._step.number))
 
     def _decided(self, entry: entries.Decided) -> None:
         self.turn.decisions[entry.id] = entry
@@ -272,32 +227,25 @@ class Journal:
         if entry.spent:
             self._spend(call, entry.spent)
         if entry.how == "unknown" and not call.made.read_only:
-            self.in_doubt.append(call)
+            self._step.in_doubt.append(call)
 
-
-def _gave_one_of(call: CallRecord, entries: list[bytes]) -> bool:
-    """Whether it only made the object of a `with`, which a retry needs a new one of."""
-    result = wire.decode(call.finished.value) if call.finished and call.finished.value else None
-    return isinstance(result, wire.Handle) and any(result.id.encode() in raw for raw in entries)
-
-
-_APPLY: dict[type, Any] = {
-    entries.TurnStarted: Journal._turn_started,
-    entries.ModelReplied: Journal._open_step,
-    entries.Observed: Journal._observed,
-    entries.LastRequested: Journal._last_requested,
-    entries.Compacted: Journal._compacted,
-    entries.TurnEnded: Journal._turn_ended,
-    entries.TurnReopened: Journal._turn_reopened,
-    entries.VariablesReset: Journal._variables_reset,
-    entries.ToolsOffered: Journal._tools_offered,
-    entries.SnippetStarted: Journal._snippet_started,
-    entries.ClockRead: Journal._clock_read,
-    entries.SnippetFinished: Journal._snippet_finished,
-    entries.CallMade: Journal._call_made,
-    entries.CallReleased: Journal._call_released,
-    entries.CallHeld: Journal._call_held,
-    entries.Decided: Journal._decided,
-    entries.ChildStarted: Journal._child_started,
-    entries.CallFinished: Journal._call_finished,
-}
+    _APPLY: ClassVar[dict[type, Any]] = {
+        entries.TurnStarted: _turn_started,
+        entries.ModelReplied: _open_step,
+        entries.Observed: _observed,
+        entries.LastRequested: _last_requested,
+        entries.Compacted: _compacted,
+        entries.TurnEnded: _turn_ended,
+        entries.TurnReopened: _turn_reopened,
+        entries.VariablesReset: _variables_reset,
+        entries.ToolsOffered: _tools_offered,
+        entries.SnippetStarted: _snippet_started,
+        entries.ClockRead: _clock_read,
+        entries.SnippetFinished: _snippet_finished,
+        entries.CallMade: _call_made,
+        entries.CallReleased: _call_released,
+        entries.CallHeld: _call_held,
+        entries.Decided: _decided,
+        entries.ChildStarted: _child_started,
+        entries.CallFinished: _call_finished,
+    }

@@ -19,6 +19,10 @@ def derive_id(*parts: object) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(parts)))
 
 
+def hold_id(*parts: object) -> str:
+    return derive_id(*parts).replace("-", "")[:16]
+
+
 class CallRecord:
     """A plain class with shared defaults, because one is made on every tool call."""
 
@@ -56,6 +60,8 @@ class StepRecord:
     snippet: entries.SnippetStarted | None = None
     readings: list[bytes] = field(default_factory=list)
     calls: dict[int, CallRecord] = field(default_factory=dict)
+    # Its calls of unknown outcome that may have had an effect, and those of its sub-agents.
+    in_doubt: list[CallRecord] = field(default_factory=list)
     size: int = 0  # bytes recorded for its calls
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None

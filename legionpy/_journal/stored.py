@@ -5,20 +5,19 @@ import threading
 from collections.abc import Iterator
 
 from legionpy._base.errors import BusyError, ConfigError, LegionError, other_agent, other_identity
-from legionpy._base.runtime import Stop
+from legionpy._base.runtime import Stop, StopKind
 from legionpy._journal.log import Journal
 from legionpy._store.protocol import RateLimit, Store
 
 
-class Custody:
+class StoredJournal:
     def __init__(
         self,
         id: str,
-        *,
-        agent: str,
-        identity: str | None,
-        parent: str | None,
-        store: Store | None,
+        agent: str = "",
+        identity: str | None = None,
+        store: Store | None = None,
+        parent: str | None = None,
     ) -> None:
         self.id = id
         self.agent = agent
@@ -68,11 +67,11 @@ class Custody:
             with self._lock:
                 self.running = None
 
-    def interrupt(self, reason: str) -> bool:
+    def interrupt(self, reason: str, kind: StopKind = "cancelled") -> bool:
         """Whether a turn was running here. If so, its stop is tripped before it lets go."""
         with self._lock:
             if running := self.running:
-                running.trip(reason=reason)
+                running.trip(kind, reason)
             return running is not None
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from legionpy._agent.turns import Driver
+from legionpy._agent.turns import Turns
 from legionpy._base.errors import BusyError, NotFoundError
 from legionpy._base.limits import require_number
 from legionpy._store.protocol import Store
@@ -28,7 +28,7 @@ class Workspace:
     """The variables behind one handle."""
 
     caller: Caller
-    driver: Driver
+    turns: Turns
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
     calls: int = 0  # running or waiting
     used: float = field(default_factory=time.monotonic)
@@ -47,14 +47,14 @@ def conversation_id(handle: str, caller: Caller) -> str:
 class Handles:
     def __init__(
         self,
-        new_driver: Callable[[str, str | None], Driver],
+        new_turns: Callable[[str, str | None], Turns],
         store: Store | None,
         per_caller: int,
         seconds: float,
     ) -> None:
         require_number("max_handles", per_caller)
         require_number("handle_seconds", seconds, whole=False)
-        self._new_driver = new_driver
+        self._new_turns = new_turns
         self._store = store
         self._per_caller = per_caller
         self._seconds = seconds
@@ -69,7 +69,7 @@ class Handles:
             )
         if len(self._live) >= MAX_IN_ALL and all(each.calls for each in own):
             raise BusyError("The server has no room for another handle. Try again later.")
-        workspace = self._live[id] = Workspace(caller, self._new_driver(id, caller.identity))
+        workspace = self._live[id] = Workspace(caller, self._new_turns(id, caller.identity))
         return workspace
 
     async def find(self, id: str, caller: Caller) -> Workspace:
@@ -91,8 +91,8 @@ class Handles:
         return self._live[id]
 
     def drop(self, workspace: Workspace) -> None:
-        del self._live[workspace.driver.custody.id]
-        workspace.driver.close()
+        del self._live[workspace.turns.stored.id]
+        workspace.turns.close()
 
     def expire(self) -> None:
         oldest = time.monotonic() - self._seconds
@@ -109,7 +109,7 @@ class Handles:
         for workspace in sorted(idle, key=lambda each: each.used)[:surplus]:
             self.drop(workspace)
             if self._store:
-                self._displaced[workspace.driver.custody.id] = time.monotonic()
+                self._displaced[workspace.turns.stored.id] = time.monotonic()
 
     def close(self) -> None:
         for workspace in list(self._live.values()):

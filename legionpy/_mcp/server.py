@@ -16,17 +16,13 @@ from mcp.server import Server
 from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 
-from legionpy._agent.agent import Agent
-from legionpy._agent.request import Ask
+from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.setup import Setup
-from legionpy._agent.single import run_snippet
-from legionpy._agent.turns import Driver
+from legionpy._agent.turns import Turns
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError, RateLimitError
-from legionpy._base.runtime import Runtime, Stopped, run_async
+from legionpy._base.runtime import Runtime, run_async
 from legionpy._base.text import one_line, storable
 from legionpy._engine.results import Step
-from legionpy._journal.log import Journal
-from legionpy._journal.stored import Custody
 from legionpy._mcp import texts
 from legionpy._mcp.handles import Caller, Handles, Workspace, conversation_id, new_handle
 from legionpy._prompts import paragraphs
@@ -60,11 +56,16 @@ class Repl:
                 f"MCP serves an Agent, not a {type(agent).__name__}. It needs no model: "
                 "Agent(tools=[...])."
             )
-        self.setup = _served(agent._setup, require_jail)
-        self._agent = agent
+        self._registry = registry_of(agent)
+        self.setup = _served(self._registry.setup, require_jail)
         self._caller_of = caller_of
         self._run = run
-        self._handles = Handles(self._new_driver, agent.store, max_handles, handle_seconds)
+        self._handles = Handles(
+            partial(self._registry.replace, setup=self.setup),
+            agent.store,
+            max_handles,
+            handle_seconds,
+        )
         self._only: Workspace | None = None
         if caller_of is None:
             caller = Caller(identity)
@@ -91,7 +92,7 @@ class Repl:
         offering = self.setup.offering
         handle = {} if self._only else {"handle": texts.HANDLE}
         operations = [each for tool in offering.tools for each in tool.operations.values()]
-        only_reads = all(each.read_only or each.entry.is_passive for each in operations)
+        only_reads = all(each.read_only or each.is_passive for each in operations)
         return [
             types.Tool(
                 name="repl",
@@ -149,7 +150,7 @@ class Repl:
         try:
             step = await self._step(workspace, code)
         except RateLimitError:
-            if not workspace.calls and not workspace.driver.custody.journal.turns:
+            if not workspace.calls and not workspace.turns.stored.journal.turns:
                 handles.drop(workspace)  # a refused call costs the caller no older handle
             raise
         finally:
@@ -159,7 +160,7 @@ class Repl:
     async def _step(self, workspace: Workspace, code: str) -> Step:
         async def in_turn() -> Step:
             async with workspace.lock:
-                step: Step = await self._run(partial(self._snippet, workspace.driver, code))
+                step: Step = await self._run(partial(self._snippet, workspace.turns, code))
                 return step
 
         def finished(task: asyncio.Task[Step]) -> None:
@@ -177,15 +178,10 @@ class Repl:
         finally:
             task.cancel()
 
-    def _snippet(self, driver: Driver, code: str, runtime: Runtime) -> Step:
-        self._agent._check_open()
-        identity = driver.custody.identity
-        known = {} if identity is None else {"identity": identity}
+    def _snippet(self, turns: Turns, code: str, runtime: Runtime) -> Step:
+        self._registry.check_open()
         try:
-            context = {**known, **(driver.context(Ask(), runtime) or {})}
-            return run_snippet(driver, code, context, runtime)
-        except Stopped:  # while the context was being built
-            raise BusyError(f"The code was not run. {runtime.stop.reason}") from None
+            return turns.run_snippet(code, runtime)
         except BaseException as error:
             is_main = threading.current_thread() is threading.main_thread()
             if isinstance(error, Exception) or (is_main and isinstance(error, KeyboardInterrupt)):
@@ -193,20 +189,13 @@ class Repl:
             # Such as argparse's SystemExit. It must end this call, and not the server.
             raise RuntimeError(f"A tool or hook raised {type(error).__name__}.") from error
 
-    def _new_driver(self, id: str, identity: str | None) -> Driver:
-        agent = self._agent
-        custody = Custody(id, agent=agent.name, identity=identity, parent=None, store=agent.store)
-        custody.journal = Journal(keeps_turns=False)  # no model of ours reads the old ones
-        driver = Driver(self.setup, custody, can_pause=False)
-        agent._drivers[id] = driver  # so that closing the agent closes it
-        return driver
-
 
 def _served(setup: Setup, require_jail: bool) -> Setup:
     """The agent's settings, without the tools that are not for MCP."""
     tools = setup.tools.exclude([tool.name for tool in setup.tools if not tool.mcp])
-    sandbox = replace(setup.sandbox, require_jail=require_jail or setup.sandbox.require_jail)
-    return replace(setup, tools=tools, sandbox=sandbox, mode="code", variables="conversation")
+    jailed = require_jail or setup.sandbox.require_jail
+    sandbox = replace(setup.sandbox, require_jail=jailed, keeps_earlier_inputs=True)
+    return setup.changed(tools=tools, sandbox=sandbox, mode="code")
 
 
 def _schema(about: Mapping[str, str], required: list[str]) -> dict[str, Any]:

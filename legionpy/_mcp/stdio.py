@@ -13,7 +13,7 @@ import anyio
 from mcp.server.stdio import stdio_server
 
 from legionpy._agent.agent import Agent
-from legionpy._agent.setup import optional
+from legionpy._base.errors import optional
 from legionpy._base.runtime import Runtime, background_loop, run_sync
 from legionpy._base.terminal import reserved_stdout
 from legionpy._mcp.server import Repl, Work

@@ -108,7 +108,7 @@ class Request:
     max_tokens: int | None = None
     # When set, the reply is streamed, and each piece passed here as it arrives.
     on_delta: Callable[[Literal["text", "reasoning"], str], None] | None = None
-    # Each passage of `system` that is worked examples, with the turns that it shows.
+    # Passages of worked examples that `system` may hold, each with the turns that it shows.
     examples: Sequence[tuple[str, Sequence[Message]]] = ()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Literal
 
-from legionpy._prompts.examples import exchange, section
+from legionpy._prompts.examples import Examples, examples_of, exchanges_in
 from legionpy._tools import HOW_TO_READ, Offering, Operation
 from legionpy_sandbox.modules import SAFE_MODULES
 
@@ -48,17 +48,25 @@ def system_prompt(
     tools = _tools_section(offering, tool_docs)
     if base is None and by_code:
         rules = _template("code").substitute(sandbox=_sandbox(offering))
-        base = paragraphs(rules, _default_examples(offering, tool_docs))
+        passage = _default_examples(offering, tool_docs).passage
+        base = paragraphs(rules, f"{notice('examples')}\n{passage}" if offering.tools else passage)
     elif base is None:
         base = _template("tools").substitute()
     return paragraphs(
         base,
         tools,
         _call_names(offering) if by_code and tool_docs == "inline" else "",
-        section([exchange(task, _as_reply(text) if by_code else text) for task, text in examples]),
+        _own_examples(offering, examples).passage if examples else "",
         instructions,
         schema and notice("answer_by_code" if by_code else "answer_by_text", schema=schema),
     )
+
+
+def worked_examples(
+    offering: Offering, tool_docs: Literal["inline", "on_demand"], own: Sequence[tuple[str, str]]
+) -> tuple[Examples, Examples]:
+    """Those that its system prompt may have, for a model that learns better from turns."""
+    return _default_examples(offering, tool_docs), _own_examples(offering, own)
 
 
 def repl_description(offering: Offering) -> str:
@@ -67,18 +75,23 @@ def repl_description(offering: Offering) -> str:
     return paragraphs(rules, _tools_section(offering, "inline"))
 
 
-def _default_examples(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> str:
+def _default_examples(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> Examples:
     """A small model imitates them, so they show tools the way that its own are shown."""
     if not offering.tools:
-        return section([_template("plain_examples").substitute()])
-    if tool_docs == "on_demand":
+        names = ["plain_examples"]
+    elif tool_docs == "on_demand":
         names = ["help_example"]
     elif any(each.name == "page" for call in _functions(offering) for each in call.parameters):
         names = ["examples", "paging_example"]
     else:
         names = ["examples"]
-    examples = [_template(name).substitute(how=HOW_TO_READ) for name in names]
-    return f"{notice('examples')}\n{section(examples)}"
+    texts = (_template(name).substitute(how=HOW_TO_READ) for name in names)
+    return examples_of([each for text in texts for each in exchanges_in(text)])
+
+
+def _own_examples(offering: Offering, examples: Sequence[tuple[str, str]]) -> Examples:
+    as_reply = _as_reply if offering.info.calls == "code" else str.strip
+    return examples_of([(task.strip(), as_reply(text)) for task, text in examples])
 
 
 def _functions(offering: Offering) -> list[Operation]:

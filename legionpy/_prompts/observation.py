@@ -6,13 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from itertools import groupby
 from typing import Any
 
-from legionpy._base.text import clip, one_line, safe_repr
-from legionpy._engine.results import arguments_of, call_of, error_of
+from legionpy._base.json import to_json
+from legionpy._base.text import clip, one_line, safe_repr, storable
+from legionpy._journal.entries import CallFinished
 from legionpy._journal.records import CallRecord, StepRecord
+from legionpy._journal.values import plain
+from legionpy._journal.views import arguments_of, call_of, error_of
 from legionpy._prompts import notice
 from legionpy_sandbox.wire import Member, Record
 from legionpy_sandbox.wire.protocol import HELP, Variable
 
+BRIEF_CHARS = 2000
 _MOST_VARIABLES = 40
 _MOST_CALLS = 20
 _MOST_KEYS = 40
@@ -52,9 +56,20 @@ def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
     return "\n".join(parts)
 
 
+def describe_result(outcome: CallFinished | None, limit: int) -> str:
+    """Of a JSON call."""
+    if outcome is None:
+        return notice("call_not_run")
+    if outcome.failure:
+        return clip(f"{outcome.failure.name}: {outcome.failure.message}", limit)
+    value = plain(outcome.value)
+    text = value if isinstance(value, str) else to_json(value, "model")
+    return clip(storable(notice("reused", result=text) if outcome.how == "reused" else text), limit)
+
+
 def _outcome(call: CallRecord, limit: int) -> str:
     done = call_of(call)
-    return clip(done.error or f"it returned {safe_repr(done.result)}", max(limit, 2000))
+    return clip(done.error or f"it returned {safe_repr(done.result)}", max(limit, BRIEF_CHARS))
 
 
 def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:

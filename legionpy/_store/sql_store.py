@@ -78,8 +78,6 @@ class SqlStore:
             raise StoreError(f"The store {self._open_database.name} is closed. Open it again.")
         return self._open_database
 
-    _database = database
-
     def acquire(
         self,
         id: str,

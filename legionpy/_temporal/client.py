@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from typing import Any, TypedDict, Unpack
 
-from legionpy._agent.agent import Agent
+from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.decisions import Decision
-from legionpy._agent.setup import optional
-from legionpy._agent.turns import Driver
-from legionpy._base.errors import ConfigError, NotFoundError, key_taken
+from legionpy._agent.turns import Turns
+from legionpy._base.errors import ConfigError, NotFoundError, key_taken, optional
 from legionpy._base.limits import Budget, require_number
 from legionpy._base.runtime import Runtime
 from legionpy._base.text import storable
 from legionpy._engine.results import Result
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image, Usage
+from legionpy._store.sql_store import SqlStore
 from legionpy._store.text import check_name
 from legionpy._temporal.inbox import (
     CANCEL,
@@ -68,12 +68,12 @@ class Client:
         conversation, identity = options.pop("conversation", None), options.pop("identity", None)
         key = options.pop("key", None)
         key = secrets.token_hex(16) if key is None else key
-        message = pack(self._agent._setup, task, key, identity, options)
-        driver = self._open(
+        message = pack(registry_of(self._agent).setup, task, key, identity, options)
+        turns = self._open(
             secrets.token_hex(16) if conversation is None else conversation, identity
         )
-        turn = Turn(self, driver, message.key)
-        turn._submit(message)
+        turn = Turn(self._server, self._store, turns, message.key)
+        turn._submit(message)  # noqa: SLF001 (a Turn has no public way to begin)
         return turn
 
     async def asubmit(self, task: str, **options: Unpack[SubmitOptions]) -> "Turn":
@@ -83,17 +83,17 @@ class Client:
         self, conversation: str, key: str | None = None, *, identity: str | None = None
     ) -> "Turn":
         """Finds a submitted message again. Without `key`, the last one that has started."""
-        driver = self._open(conversation, identity)
+        turns = self._open(conversation, identity)
         if optional("key", key, str) is None:
-            with driver.custody.reading() as journal:
+            with turns.stored.reading() as journal:
                 key = journal.turn.started.key if journal.turns else None
         if key is None:
             raise NotFoundError(
                 f"Conversation {conversation!r} has not started, or its last turn was not "
                 "submitted to a worker. Check the id, or give the message's key."
             )
-        turn = Turn(self, driver, storable(key))
-        turn._look()
+        turn = Turn(self._server, self._store, turns, storable(key))
+        turn._look()  # noqa: SLF001 (a Turn has no public way to begin)
         return turn
 
     async def aturn(
@@ -104,32 +104,28 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {self._agent.name!r} at {self._server.address}>"
 
-    def _open(self, conversation: str, identity: str | None) -> Driver:
-        self._agent._check_open()
-        if conversation == "":
-            raise ConfigError("A conversation's id can't be empty. Leave it out to get a new one.")
-        check_name("conversation id", conversation)
+    def _open(self, conversation: str, identity: str | None) -> Turns:
+        if conversation != "":  # the registry has the words for that
+            check_name("conversation id", conversation)
         if identity is not None:
             check_name("identity", identity)
-        driver = self._agent._new_driver(conversation, identity)
-        driver.custody.check_stored_owner()
-        return driver
+        return registry_of(self._agent).apart(conversation, identity)
 
 
 class Turn:
     """A submitted message. Get one from `Client.submit` or `Client.turn`."""
 
-    def __init__(self, client: Client, driver: Driver, key: str) -> None:
-        self._server = client._server
-        self._driver = driver
+    def __init__(self, server: Server, store: SqlStore, turns: Turns, key: str) -> None:
+        self._server = server
+        self._turns = turns
         self._key = key
         self._id = message_id(key)
-        self._inbox = Inbox(client._store, driver.custody.id, self._id)
+        self._inbox = Inbox(store, turns.stored.id, self._id)
         self._task: str | None = None
 
     @property
     def conversation_id(self) -> str:
-        return self._driver.custody.id
+        return self._turns.stored.id
 
     @property
     def key(self) -> str:
@@ -148,7 +144,7 @@ class Turn:
         has_work = any(item.state != "failed" for item in items.values())
         if turn.status == "running" or (has_work and turn.status in ("paused", "failed")):
             return None
-        return self._driver.result(turn)
+        return self._turns.result(turn)
 
     async def apoll(self) -> Result | None:
         return await asyncio.to_thread(self.poll)
@@ -239,7 +235,7 @@ class Turn:
         self._signal("continued", "The decision is stored. Give it again to deliver it.")
 
     def _signal(self, signal: Signal, advice: str) -> None:
-        agent = self._driver.custody.agent
+        agent = self._turns.stored.agent
         try:
             Runtime().wait(self._server.signal(signal, agent, self.conversation_id, self._id))
         except QueueError as error:
@@ -258,13 +254,13 @@ class Turn:
         return items, turn
 
     def _stored_turn(self) -> TurnRecord | None:
-        with self._driver.custody.reading() as journal:
+        with self._turns.stored.reading() as journal:
             return turn_of(journal, self._id)
 
     def _own_message(self) -> Message | None:
         """Until a conversation has started, only its messages say whose it is."""
         if message := self._inbox.message():
-            self._driver.custody.check_owner(message.agent, message.identity, None)
+            self._turns.stored.check_owner(message.agent, message.identity, None)
         return message
 
     def _pauses(self, timeout: float | None) -> Iterator[float]:
@@ -280,7 +276,7 @@ class Turn:
                     raise TimeoutError(
                         f"No result after {timeout:g} s; the turn is still queued or running. If "
                         "it never starts, check that a worker with this store serves the agent "
-                        f"{self._driver.custody.agent!r} on the queue {self._server.task_queue!r}."
+                        f"{self._turns.stored.agent!r} on the queue {self._server.task_queue!r}."
                     )
                 yield min(max(waited / 10, 0.02), 1.0, left)  # late by a tenth, at most
 

@@ -6,10 +6,11 @@ stays as the record of that.
 """
 
 import hashlib
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
+from legionpy._agent.agent import Agent
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.limits import Budget
 from legionpy._journal.log import Journal
@@ -17,9 +18,6 @@ from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image
 from legionpy._store import text
 from legionpy._store.sql_store import SqlStore
-
-if TYPE_CHECKING:
-    from legionpy import Agent
 
 T = TypeVar("T")
 MESSAGE, CANCEL = "message", "cancel"  # any other item is the id of a call that was decided
@@ -49,7 +47,7 @@ class Verdict(msgspec.Struct, omit_defaults=True):
     text: str = ""
 
 
-class Failure(msgspec.Struct, omit_defaults=True):
+class StoredError(msgspec.Struct, omit_defaults=True):
     kind: str  # the name of a class of error
     message: str
     retry_after: float | None = None
@@ -57,7 +55,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 class Item(NamedTuple):
     state: State
-    failure: Failure | None
+    failure: StoredError | None
 
 
 def message_id(key: str) -> str:
@@ -70,13 +68,13 @@ def turn_of(journal: Journal, message: str) -> TurnRecord | None:
     return next((turn for turn in keyed if message_id(turn.started.key or "") == message), None)
 
 
-def given_up(items: dict[str, Item], turn: TurnRecord | None) -> Failure | None:
+def given_up(items: dict[str, Item], turn: TurnRecord | None) -> StoredError | None:
     """Why the workers stopped trying, unless someone has resumed the turn since."""
     is_current = MESSAGE in items and (turn is None or turn.status == "failed")
     return items[MESSAGE].failure if is_current else None
 
 
-def shared_store(agent: "Agent") -> SqlStore:
+def shared_store(agent: Agent) -> SqlStore:
     if not isinstance(agent.store, SqlStore) or ":memory:" in repr(agent.store):
         raise ConfigError(
             f"The agent {agent.name!r} needs a store that clients and workers share: "
@@ -95,10 +93,10 @@ class Inbox:
     def items(self) -> dict[str, Item]:
         """Oldest first."""
         query = f"SELECT item, state, error FROM legionpy_inbox WHERE {_OF_MESSAGE}"
-        with self._store._database.reading() as session:
+        with self._store.database.reading() as session:
             rows = session.rows(f"{query} ORDER BY created", self._names)
         return {
-            item: Item(state, _decode(error, Failure) if error else None)
+            item: Item(state, _decode(error, StoredError) if error else None)
             for item, state, error in rows
         }
 
@@ -120,7 +118,7 @@ class Inbox:
         query = f"UPDATE legionpy_inbox SET state = :new, error = NULL WHERE {_ROW}"
         return self._change(f"{query} AND state = :old", item=MESSAGE, old=old, new=new)
 
-    def fail(self, message: Message, failure: Failure) -> None:
+    def fail(self, message: Message, failure: StoredError) -> None:
         query = f"{_INSERT} DO UPDATE SET state = excluded.state, error = excluded.error"
         body, error = _encode(message), _encode(failure)
         self._change(query, item=MESSAGE, state="failed", body=body, error=error)
@@ -130,12 +128,12 @@ class Inbox:
 
     def _body(self, item: str) -> str | None:
         query = f"SELECT body FROM legionpy_inbox WHERE {_ROW}"
-        with self._store._database.reading() as session:
+        with self._store.database.reading() as session:
             rows = session.rows(query, {**self._names, "item": item})
         return rows[0][0] if rows else None
 
     def _change(self, query: str, **parameters: object) -> bool:
-        with self._store._database.writing() as session:
+        with self._store.database.writing() as session:
             return session.change(query, {**self._names, **parameters}) == 1
 
 

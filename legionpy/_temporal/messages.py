@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from legionpy._agent.request import Ask, new_turn
+from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.setup import Setup
 from legionpy._base import errors as _errors
 from legionpy._base.errors import ConfigError, LegionError, RateLimitError
 from legionpy._base.text import storable
 from legionpy._engine.inputs import encode_inputs
-from legionpy._temporal.inbox import Failure, Message
+from legionpy._temporal.inbox import Message, StoredError
 from legionpy_sandbox import wire
 
 _STAYS_HERE = {
@@ -26,21 +26,29 @@ def pack(
     for name, advice in _STAYS_HERE.items():
         if options.get(name) is not None:
             raise ConfigError(f"{name}= can't be sent to a worker. {advice}")
-    ask = new_turn(task, options, key)
-    assert ask.key
-    if ask.inputs and setup.mode == "tools":
-        raise ConfigError('inputs= become variables, so they need mode="code".')
-    offering = setup.offer(setup.tools.exclude(ask.without)) if ask.without else setup.offering
-    inputs, _ = encode_inputs(ask.inputs, None, offering, setup.sandbox)
+    request = new_turn(task, options, key)
+    assert request.key
+    setup.check_inputs(request.inputs)
+    offering = (
+        setup.offer(setup.tools.exclude(request.without)) if request.without else setup.offering
+    )
+    inputs, _ = encode_inputs(request.inputs, None, offering, setup.sandbox)
     if inputs:
         _unpack_inputs(inputs)
     return Message(
-        ask.key, ask.task, setup.name, identity, inputs, ask.images, ask.without, ask.budget
+        request.key,
+        request.task,
+        setup.name,
+        identity,
+        inputs,
+        request.images,
+        request.without,
+        request.budget,
     )
 
 
-def unpack(message: Message) -> Ask:
-    return Ask(
+def unpack(message: Message) -> TurnRequest:
+    return TurnRequest(
         task=message.task,
         key=message.key,
         inputs=_unpack_inputs(message.inputs) if message.inputs else None,
@@ -68,16 +76,18 @@ def _unpack_inputs(data: bytes) -> Any:
     return inputs
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_of(error: BaseException) -> StoredError:
     if isinstance(error, LegionError):
         retry_after = error.retry_after if isinstance(error, RateLimitError) else None
-        return Failure(type(error).__name__, storable(str(error)), retry_after)
+        return StoredError(type(error).__name__, storable(str(error)), retry_after)
     # Only our own errors are known to hold no key and no context.
     kind = type(error).__name__
-    return Failure("LegionError", f"The turn failed with {kind}. The worker's log has the details.")
+    return StoredError(
+        "LegionError", f"The turn failed with {kind}. The worker's log has the details."
+    )
 
 
-def raise_failure(failure: Failure) -> NoReturn:
+def raise_failure(failure: StoredError) -> NoReturn:
     kind = getattr(_errors, failure.kind, None)
     if kind is RateLimitError:
         raise RateLimitError(failure.message, failure.retry_after)

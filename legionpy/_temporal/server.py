@@ -2,10 +2,8 @@
 
 import hashlib
 import logging
-import os
 import re
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 from temporalio.client import Client
@@ -13,10 +11,10 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 
-from legionpy._agent.setup import optional
-from legionpy._base.errors import ConfigError, LegionError
+from legionpy._base.errors import ConfigError, LegionError, optional
 from legionpy._base.text import one_line
 from legionpy._temporal.workflow import WORKFLOW, Backlog, Signal
+from legionpy_sandbox.per_process import PerProcess
 
 _TIMEOUT = timedelta(seconds=15)
 _RETRIES = RetryConfig(max_elapsed_time_millis=4000)  # a caller is waiting
@@ -57,18 +55,18 @@ class Server:
         options.update({"target_host": self.address, "namespace": self.namespace})
         if not is_worker:
             options["retry_config"] = _RETRIES
-        self._clients: dict[int, Client] = {}  # by process, since none survives a fork
+        self._clients = PerProcess[list[Client]](list)  # none survives a fork
 
     async def client(self) -> Client:
-        pid = os.getpid()
-        if pid not in self._clients:
+        if not (clients := self._clients.get()):
+            connect = Client.connect(
+                **self._options, runtime=_runtime.get(), connect_timeout=_TIMEOUT
+            )
             try:
-                self._clients[pid] = await Client.connect(
-                    **self._options, runtime=_runtime(pid), connect_timeout=_TIMEOUT
-                )
+                clients.append(await connect)
             except (RuntimeError, ValueError, OSError, RPCError) as error:
                 raise self.error(error) from None
-        return self._clients[pid]
+        return clients[0]
 
     async def signal(self, signal: Signal, agent: str, conversation: str, message: str) -> None:
         """Starts the conversation's workflow too, unless it is open."""
@@ -101,9 +99,11 @@ class Server:
         return QueueError(f"Can't use Temporal at {self.address}: {detail}. {advice}")
 
 
-@cache
-def _runtime(pid: int) -> Runtime:
+def _new_runtime() -> Runtime:
     # Left alone, Temporal's core writes to the application's stdout.
     forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
     logs = LoggingConfig(LoggingConfig.default.filter, forwarding)
     return Runtime(telemetry=TelemetryConfig(logging=logs))
+
+
+_runtime = PerProcess(_new_runtime)

@@ -5,7 +5,6 @@ import contextvars
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -13,6 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
+from legionpy._agent.agent import Agent
 from legionpy._base.errors import ConfigError
 from legionpy._base.runtime import Runtime
 from legionpy._engine.tracing import logger
@@ -21,14 +21,11 @@ from legionpy._temporal.inbox import shared_store
 from legionpy._temporal.server import Server
 from legionpy._temporal.workflow import ACTIVITY, ConversationWorkflow, Work
 
-if TYPE_CHECKING:
-    from legionpy import Agent
-
 _HEARTBEAT = timedelta(seconds=2)  # the reply to one is also how a cancellation arrives
 
 
 async def serve(
-    agents: Mapping[str, "Agent"],
+    agents: Mapping[str, Agent],
     server: Server,
     *,
     concurrency: int,
@@ -70,7 +67,7 @@ async def serve(
 
 
 class _Turns:
-    def __init__(self, agents: Mapping[str, "Agent"], threads: ThreadPoolExecutor) -> None:
+    def __init__(self, agents: Mapping[str, Agent], threads: ThreadPoolExecutor) -> None:
         self._agents = agents
         self._threads = threads
 

@@ -83,7 +83,7 @@ class Actions:
         if info.parent:
             raise ConfigError("This is a sub-agent's conversation. Continue its parent.")
         with self._shelf.open(info) as reading:
-            if reading.is_over_mcp:
+            if reading.journal.is_the_callers:
                 raise ConfigError("This is an MCP client's conversation. Start another.")
             if fields.get("turn") not in (None, str(len(reading.journal.turns))):
                 raise BusyError("That was for an earlier turn, so nothing was done. Look again.")

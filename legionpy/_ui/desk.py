@@ -4,11 +4,13 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
-from legionpy._agent.agent import Agent
-from legionpy._agent.conversation import Conversation
+from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.decisions import Decision
+from legionpy._agent.request import TurnRequest, new_turn
+from legionpy._agent.turns import Turns
 from legionpy._base.errors import BusyError, LegionError
 from legionpy._base.runtime import Runtime
 from legionpy._engine.tracing import logger
@@ -64,15 +66,17 @@ class LocalDesk:
 
     def __init__(self, agents: Mapping[str, Agent]) -> None:
         self.agents = agents
-        self._running: dict[str, Runtime] = {}
+        self._running: dict[str, Turns] = {}
         self._errors: dict[str, tuple[int | None, str]] = {}
         self._changed = threading.Condition()
 
     def send(self, to: Address, text: str, key: str) -> None:
-        self._start(to, self._open(to)._sending(text, key, {}))
+        turns = self._open(to)
+        self._start(turns, partial(turns.start, new_turn(text, {}, key)))
 
     def resume(self, to: Address, decision: Decision | None) -> None:
-        self._start(to, self._open(to)._resuming(decision, {}))
+        turns = self._open(to)
+        self._start(turns, partial(turns.resume, TurnRequest(), decision=decision))
 
     def cancel(self, to: Address) -> None:
         self._open(to).cancel()
@@ -87,16 +91,16 @@ class LocalDesk:
     def close(self) -> None:
         """Leaves running turns to be resumed, once their running tools have finished."""
         with self._changed:
-            runtimes = list(self._running.values())
-        for runtime in runtimes:
-            runtime.stop.trip("suspended", "The page was stopped.")
-        with self._changed:
-            self._changed.wait_for(lambda: not self._running)
+            while self._running:  # again and again, since one may be about to start
+                for turns in self._running.values():
+                    turns.suspend("The page was stopped.")
+                self._changed.wait(0.01)
 
-    def _open(self, to: Address) -> Conversation:
-        return self.agents[to.agent].conversation(to.id, identity=to.identity)
+    def _open(self, to: Address) -> Turns:
+        return registry_of(self.agents[to.agent]).open(to.id, to.identity)
 
-    def _start(self, to: Address, work: Callable[[Runtime], object]) -> None:
+    def _start(self, turns: Turns, work: Callable[[Runtime], object]) -> None:
+        id = turns.stored.id
         stored: Future[None] = Future()
 
         def began(_: object = None) -> None:
@@ -109,21 +113,21 @@ class LocalDesk:
                 began()
             except BaseException as error:
                 if stored.done():
-                    self._keep_error(to.id, error)
+                    self._keep_error(id, error)
                 else:
                     stored.set_exception(error)
             finally:
                 with self._changed:
-                    del self._running[to.id]
+                    del self._running[id]
                     self._changed.notify_all()
 
         runtime = Runtime(listener=began)
         with self._changed:
-            if not self._changed.wait_for(lambda: to.id not in self._running, _PATIENCE):
+            if not self._changed.wait_for(lambda: id not in self._running, _PATIENCE):
                 raise BusyError("A turn is running here. Try again when it pauses or ends.")
             threading.Thread(target=run, name="legionpy-ui-turn", daemon=True).start()
-            self._running[to.id] = runtime
-            self._errors.pop(to.id, None)
+            self._running[id] = turns
+            self._errors.pop(id, None)
         stored.result()
 
     def _keep_error(self, id: str, error: BaseException) -> None:

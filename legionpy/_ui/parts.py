@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from legionpy._agent.transcript import messages_of
 from legionpy._base.errors import NotFoundError
-from legionpy._engine.results import Step, arguments_of, pending_of
+from legionpy._engine.results import Step
 from legionpy._journal.entries import Hold
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
+from legionpy._journal.views import arguments_of, pending_of
 from legionpy._models.protocol import Message, image_type
 from legionpy._ui import values
 

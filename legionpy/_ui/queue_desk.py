@@ -7,8 +7,8 @@ from dataclasses import replace
 from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
 from legionpy._base.errors import LegionError
+from legionpy._temporal.client import Client, Turn
 from legionpy._ui.desk import Address, Queued, State
-from legionpy.temporal import Client, Turn
 
 _MOST_REMEMBERED = 1000
 
@@ -29,7 +29,8 @@ class QueueDesk:
     def resume(self, to: Address, decision: Decision | None) -> None:
         turn = self._latest(to)
         if decision:
-            turn._decide(decision)
+            texts = () if decision.verb == "approve" else (decision.text,)
+            getattr(turn, decision.verb)(decision.id, *texts)
             text = f"{decision.verb.capitalize()}{': ' if decision.text else '.'}{decision.text}"
             self._remember(turn, Queued(decision.id, text))
         else:  # a message that is submitted again goes on from where it stopped

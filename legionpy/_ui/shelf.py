@@ -23,12 +23,6 @@ class Reading:
     size: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    @property
-    def is_over_mcp(self) -> bool:
-        """If so, a turn of ours would mix a client's variables with tools hidden from it."""
-        turns = self.journal.turns
-        return bool(turns) and turns[0].started.mode == "repl"
-
 
 class Shelf:
     def __init__(self, store: Store) -> None:

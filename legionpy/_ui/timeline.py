@@ -7,10 +7,10 @@ from typing import Any
 from markupsafe import Markup
 
 from legionpy._base.text import one_line
-from legionpy._engine.approvals import hold_id
-from legionpy._engine.results import Step, arguments_of
+from legionpy._engine.results import Step
 from legionpy._journal.entries import Hold
-from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
+from legionpy._journal.records import CallRecord, StepRecord, TurnRecord, hold_id
+from legionpy._journal.views import arguments_of
 from legionpy._ui import parts, values
 from legionpy._ui.highlight import highlighted
 from legionpy._ui.rendering import link, render

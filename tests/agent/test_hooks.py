@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from legionpy import Agent, Denied, Hook, current_call
+from legionpy import Agent, Denied, Hook
+from legionpy._agent.agent import registry_of
 from legionpy.testing import ScriptedModel
 from support.scripts import writes
 
@@ -99,10 +100,11 @@ def test_a_draining_worker_lets_an_async_hook_pass_the_result_on():
             await asyncio.sleep(0.01)
 
     def pay() -> str:
-        current_call()._scope.runtime.stop.trip("suspended")  # as a worker does on SIGTERM
+        registry_of(agent).open(chat.id, None).suspend("Draining.")  # as on SIGTERM
         return "receipt"
 
     model = ScriptedModel([ScriptedModel.call("pay"), "Paid."])
-    chat = Agent(model, tools=[pay], hooks=[Audit()], mode="tools").conversation()
+    agent = Agent(model, tools=[pay], hooks=[Audit()], mode="tools")
+    chat = agent.conversation()
     assert chat.send("Go.").status == "running"
     assert chat.resume().steps[0].observation == "receipt"

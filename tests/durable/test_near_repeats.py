@@ -176,7 +176,18 @@ def test_work_that_a_with_block_undid_is_not_answered_from_the_record():
     with Sandbox([transaction], limits=limits, approver=lambda p: not asked.append(p)) as box:
         assert box.run(f"{code}    bytearray(2**30)").rolled_back
         assert box.run(code).error is None
-    assert (stored, [each.name for each in asked]) == ([1], ["transaction.Ledger.write"])
+    assert stored == [1]
+    assert [each.name for each in asked] == ["transaction", "transaction.Ledger.write"]
+
+
+def test_work_in_a_with_block_that_ended_well_is_answered_from_the_record(bank):
+    def lock() -> Ledger:
+        return Ledger([])
+
+    code = "with lock():\n    Bank.pay(1)"
+    with Sandbox([tool(lock, idempotent=True), bank], limits=Limits(memory_mb=64)) as box:
+        assert box.run(code + KILL).rolled_back
+        assert (box.run(code).error, bank.paid) == (None, [1])
 
 
 def test_a_sandbox_stops_suspecting_after_ten_steps():

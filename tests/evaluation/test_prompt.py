@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 from legionpy import Agent, Limits
 from legionpy._models.local.model import as_turns
-from legionpy._prompts.examples import examples_in
 from legionpy.models import Message, Request
 from legionpy.testing import ScriptedModel
 from support.scripts import py, writes
@@ -26,13 +25,19 @@ def prompt(**options):
     return Agent(ScriptedModel([]), **options).system_prompt()
 
 
-def unfolded(system):
-    return as_turns(Request(system, [Message("user", "Double 4.")], examples=examples_in(system)))
+def requested(**options):
+    model = ScriptedModel(["Eight."])
+    Agent(model, **options).run("Double 4.")
+    return model.requests[0]
+
+
+def unfolded(**options):
+    return as_turns(requested(**options))
 
 
 def test_examples_become_turns_and_the_real_tools_come_with_the_task():
     system = prompt(tools=[double], instructions="Be kind.")
-    request = unfolded(system)
+    request = unfolded(tools=[double], instructions="Be kind.")
     *examples, task = request.messages
     assert [message.role for message in examples] == ["user", "assistant"] * (len(examples) // 2)
     assert examples and all(message.text.startswith("```python") for message in examples[1::2])
@@ -45,27 +50,27 @@ def test_examples_become_turns_and_the_real_tools_come_with_the_task():
 
 def test_a_users_examples_follow_the_tools_and_outlast_a_replaced_prompt():
     examples = [("Double 1.", "final_answer(double(1))")]
-    request = unfolded(prompt(tools=[double], system_prompt="Mine.", examples=examples))
+    request = unfolded(tools=[double], system_prompt="Mine.", examples=examples)
     assert request.system.startswith("Mine.") and "def double" in request.system
     texts = [message.text for message in request.messages]
     assert texts == ["Double 1.", py("final_answer(double(1))"), "Double 4."]
 
-    *_, asked, answered, _ = unfolded(prompt(tools=[double], examples=examples)).messages
+    *_, asked, answered, _ = unfolded(tools=[double], examples=examples).messages
     assert "def double" in asked.text and asked.text.endswith("Double 1.")
     assert answered.text == py("final_answer(double(1))")
 
 
 def test_a_prompt_without_examples_of_ours_is_left_alone():
     for system in ("", "Mine.", "<examples>\n[User]\nA question, never answered.\n</examples>"):
-        assert unfolded(system) == Request(system, [Message("user", "Double 4.")])
+        assert unfolded(system_prompt=system) == Request(system, [Message("user", "Double 4.")])
 
 
 def test_a_model_that_wraps_the_local_one_may_rewrite_the_prompt():
-    system = prompt(tools=[double])
-    request = Request(system, [Message("user", "Double 4.")], examples=examples_in(system))
+    request = requested(tools=[double])
+    system = request.system
     added = as_turns(replace(request, system=f"{system} Be brief."))
     assert added.messages[-1].text.endswith("Be brief.\n\nDouble 4.")
-    assert as_turns(replace(request, system="Mine.")) == Request("Mine.", request.messages)
+    assert as_turns(replace(request, system="Mine.")).messages == list(request.messages)
 
 
 def test_help_is_demonstrated_only_where_it_is_needed():
@@ -78,16 +83,16 @@ def test_paging_is_demonstrated_only_to_an_agent_with_pages():
     assert "page += 1" not in prompt(tools=[double])
 
 
-def answers_of_the_examples(system, **names):
+def answers_of_the_examples(request, **names):
     answers = []
-    for reply in unfolded(system).messages[1::2]:
+    for reply in as_turns(request).messages[1::2]:
         code = reply.text.removeprefix("```python").removesuffix("```")
         exec(code, {"final_answer": answers.append, **names})
     return answers
 
 
 def test_an_agent_without_tools_is_shown_none():
-    assert answers_of_the_examples(prompt()) == [67, "eirrv", 14]
+    assert answers_of_the_examples(requested()) == [67, "eirrv", 14]
 
 
 def test_the_code_in_every_example_is_right():
@@ -104,7 +109,7 @@ def test_the_code_in_every_example_is_right():
         {"pupil_id": 8, "subject": "law", "points": 3},
     ]
     answers = answers_of_the_examples(
-        prompt(tools=[rows]),
+        requested(tools=[rows]),
         spell=lambda number, language: (number, language),
         farm=SimpleNamespace(get_field=lambda code: {"crop": "rye"}, get_yields=lambda _: [1, 6]),
         railway=SimpleNamespace(trains=lambda: trains, trips=lambda: trips),
@@ -113,7 +118,7 @@ def test_the_code_in_every_example_is_right():
     )
     assert answers == [(41, "de"), "rye", "rye", 7, 1, "Mon", 90, "Bo", "Ann", 2, "law", 5, 2]
     assert answers_of_the_examples(
-        prompt(tools=[rows], tool_docs="on_demand"),
+        requested(tools=[rows], tool_docs="on_demand"),
         help=lambda topic: None,
         paint=SimpleNamespace(litres_for=lambda area: area / 10),
         oven=SimpleNamespace(minutes_for=lambda meat, pounds: 20 * pounds),

@@ -47,7 +47,8 @@ def python_surface():
     found = {}
     for name, value in exported.items():
         if not isinstance(value, type):
-            found[name] = ["function"] if name == "legionpy.override" else _function(value)
+            is_opaque = name == "legionpy.override" or not callable(value)  # a type alias
+            found[name] = ["function"] if is_opaque else _function(value)
             continue
         bases = [b for b in value.__mro__[1:-1] if id(b) in names or b.__module__ == "builtins"]
         found[name] = ["class", *(names.get(id(base), base.__name__) for base in bases)]

@@ -1,7 +1,7 @@
 import threading
 
 from legionpy import Agent, ModelError, RateLimit, tool
-from legionpy._agent.single import run_snippet
+from legionpy._agent.agent import registry_of
 from legionpy._base.runtime import Runtime
 from legionpy.testing import ScriptedModel
 from support.ui import addresses, obedient, served, until, words
@@ -108,7 +108,7 @@ def test_stopping_the_page_lets_a_tool_finish_and_leaves_the_turn_to_resume(agen
         with served(agent.store, stopped) as visitor:
             id = visitor.start("do Till.pay(1)\nTill.wait()\nTill.pay(2)", "stopped")
             assert till.entered.wait(90)
-            stop = stopped.conversation(id)._driver.custody.running
+            stop = registry_of(stopped).open(id, None).stored.running
             release = threading.Thread(
                 target=lambda: until(lambda: stop.kind) and till.released.set()
             )
@@ -123,7 +123,7 @@ def test_stopping_the_page_lets_a_tool_finish_and_leaves_the_turn_to_resume(agen
 
 def test_an_mcp_clients_conversation_can_only_be_read(visitor, agent):
     # As the MCP server does it, without the time that its SDK takes to import.
-    run_snippet(agent._new_driver("over-mcp", None), "x = 1", {}, Runtime())
+    registry_of(agent).open("over-mcp", None).run_snippet("x = 1", Runtime())
     page = visitor.page("over-mcp")
     assert "An MCP client wrote this" in page and not addresses(page, "action")
     form = '<form action="act?verb=send&id=over-mcp">'

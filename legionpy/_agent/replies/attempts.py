@@ -14,7 +14,7 @@ from legionpy._journal.entries import ModelReplied
 from legionpy._journal.records import random_id
 from legionpy._models.protocol import Reply, ToolRequest
 from legionpy._prompts import notice
-from legionpy._tools import Offering, Operation
+from legionpy._tools import Offering, Operation, parameters_schema
 
 _NAMESPACE = re.compile(r"^(?:(?:call|declaration|functions|default_api|tools?)[.:])++|:\d++$")
 _INTERPRETER = re.compile(
@@ -35,11 +35,9 @@ class Callables:
         self._offering = offering
         self._answer_schema = answer_schema
 
-    @cached_property
+    @property
     def by_json_name(self) -> dict[str, Operation]:
-        from legionpy._tools.describe.schemas import json_operations
-
-        return json_operations(self._offering.toolset)
+        return self._offering.json_operations
 
     @cached_property
     def _json_names(self) -> dict[str, str | None]:
@@ -183,8 +181,6 @@ def _call_source(call: WrittenCall, callables: Callables) -> str:
 
 
 def _arguments(call: WrittenCall, operation: Operation) -> dict[str, Any]:
-    from legionpy._tools.describe.schemas import parameters_schema
-
     arguments = _object(call.arguments)
     if not call.is_untyped:
         return arguments

@@ -16,7 +16,6 @@ from legionpy._models.history import Json
 from legionpy._models.openai_chat import OpenAIChat
 from legionpy._models.protocol import Reply, Request
 from legionpy._models.threads import Deliver, stream_from_thread
-from legionpy._prompts.examples import examples_in
 
 if TYPE_CHECKING:
     from legionpy._models.local.engine import Engine
@@ -86,7 +85,6 @@ class LocalModel(OpenAIChat):
     async def complete(self, request: Request) -> Reply:
         if any(message.images for message in request.messages):
             raise ModelError("A local model reads text only. Leave images out, or use another.")
-        request = replace(request, examples=request.examples or examples_in(request.system))
         try:
             return await super().complete(as_turns(request))
         finally:
