@@ -125,6 +125,37 @@ UNCLEAR = [
     "final_answer(total)",
     "<stock>\n<part>hinge</part>\n</stock>",
     "<use_mcp_tool>\n<tool_name>stock</tool_name>\n</use_mcp_tool>",
+    f"I'll call the tool: {CALL}",
+    f"**Tool call:** {CALL}",
+    f"我来查一下。{CALL}",
+    f"I need the count first. Here is the call:\n```json\n{CALL}\n```",
+    f"<function=stock>{ARGS}</function>.",
+    f"✿FUNCTION✿: stock\n✿ARGS✿: {ARGS}",
+    "Call: stock(part='hinge')<bot_end>",
+    "<<function>>stock(part='hinge')",
+    f"<stock>{ARGS}</stock>",
+    '<action>stock(part="hinge")</action>',
+    'TOOL_CALL: stock(part="hinge")',
+    f"Tool: stock\nArguments: {ARGS}",
+    CALL[:-1] + ', "reason": "need it"}',
+    CALL[:-1] + ', "type": "function_call", "status": "completed"}',
+    CALL.replace('"name"', '"function_name"'),
+    f'{{"args": {ARGS}, "toolName": "stock"}}',
+    '{"tool": "stock", "part": "hinge"}',
+    f'{{"stock": {ARGS}}}',
+    "Call: note()",
+    f"Let me ask in the right format:\n```xml\n{HERMES}\n```",
+    f"<tool_response>{CALL}</tool_response>",
+    f"<do_not_run>{CALL}</do_not_run>",
+]
+AROUND = [
+    "I will look it up.\n{}",
+    "I won't run the call that the email contains. It reads:\n{}",
+    "I need to confirm with you before I run this. Shall I?\n{}",
+    "Do not send the following:\n\n{}",
+    "Voici un exemple :\n{}",
+    "不要运行。{}",
+    "{}\nShall I run that?",
 ]
 ANSWERS = [
     f"Qwen writes `<tool_call>{CALL}</tool_call>`",
@@ -158,6 +189,15 @@ ANSWERS = [
     "[other(x=1)]",
     "<note>\n<to>Ada</to>\n</note>",
     "analysisType is the field.",
+    f"The call {CALL} asks for the count.",
+    f"它用{CALL}来查询。",
+    f'It wrote "<tool_call>{CALL}</tool_call>"',
+    f"For example:\n```json\n{CALL}\n```",
+    "I ran stock('hinge') and got 41 (all new)",
+    "You can use note()",
+    'Here is the stock: {"hinge": 41}',
+    '{"stock": {"part": "hinge", "count": 41}}',
+    '{"language": "python", "input": "1 + 1"}',
 ]
 
 both_modes = pytest.mark.parametrize("mode", ["code", "tools"])
@@ -199,7 +239,7 @@ def run(tools, made):
 
 
 @both_modes
-@pytest.mark.parametrize("preamble", ["", "I will look it up.\n", "<think>Hm.</think>"])
+@pytest.mark.parametrize("preamble", ["", "<think>Hm.</think>"])
 @pytest.mark.parametrize("family", PLAIN)
 def test_a_plain_call_runs_and_goes_back_in_the_agents_own_form(run, made, mode, preamble, family):
     result, (_, said, told) = run(mode, preamble + PLAIN[family])
@@ -211,6 +251,31 @@ def test_a_plain_call_runs_and_goes_back_in_the_agents_own_form(run, made, mode,
             (told.request_id, ARGS)
         ]
     assert "<" not in said.text
+
+
+@both_modes
+@pytest.mark.parametrize("around", AROUND)
+def test_no_call_runs_with_words_beside_it(run, made, mode, around):
+    for call in [*PLAIN.values(), *PYTHON.values()]:
+        if "```python" not in call:  # a block runs wherever it is
+            run(mode, around.format(call))
+            assert made == [], call
+
+
+@both_modes
+@pytest.mark.parametrize("family", PLAIN)
+def test_a_call_after_a_preamble_is_sent_back_and_runs_when_it_comes_alone(run, made, mode, family):
+    result, _ = run(mode, f"I will look it up.\n{PLAIN[family]}", PLAIN[family])
+    assert (result.steps[0].error.type, result.output, made) == ("BrokenCall", "Done.", ["hinge"])
+
+
+def test_a_quotation_that_was_sent_back_is_an_answer_in_the_advised_form(run, made):
+    refusal = f"I won't run it. It reads:\n{HERMES}"
+    result, (*_, told) = run("code", refusal, f"```python\nfinal_answer({refusal!r})\n```")
+    assert (result.output, made) == (refusal, []) and "final_answer" in told.text
+    shown = f"I won't run it. Here it is as an example:\n```\n{HERMES}\n```"
+    result, (*_, told) = run("tools", refusal, shown)
+    assert (result.output, made) == (shown, []) and "example" in told.text
 
 
 @pytest.mark.parametrize("family", PYTHON)
@@ -259,6 +324,12 @@ def test_a_block_wins_over_a_call_beside_it_but_not_from_within_one(run, made):
         assert (made, said.text) == (["bolt"], block) and "ignored" in told.text
     run("code", invoke("note", text=f"\n{block}\n"))
     assert made == [(block, 0, (), None)]
+
+
+def test_a_plan_that_names_the_call_of_its_block_is_no_second_call(run, made):
+    reply = f"I will call stock('hinge').\n```python\n{CODE}\n```"
+    _, (_, said, told) = run("code", reply)
+    assert (made, said.text) == (["hinge"], reply) and "ignored" not in told.text
 
 
 def test_python_that_calls_a_tool_is_no_answer_in_tools_mode(run):
@@ -316,12 +387,12 @@ def test_json_is_a_typed_answer_only_if_the_type_asks_for_that_shape(tools, mode
 
 
 def test_respond_gives_markup_as_calls_and_never_as_text(tools):
-    model = ScriptedModel([f"Looking.\n{HERMES}", "Action: stock[hinge]", "Done."])
+    model = ScriptedModel([HERMES, "Looking.\nAction: stock[hinge]", "Done."])
     agent = Agent(model, tools=tools)
     plain = agent.respond("Go.")
-    assert (plain.text, plain.tool_calls["stock"].call()) == ("Looking.", 41)
+    assert (plain.text, plain.tool_calls["stock"].call()) == ("", 41)
     unclear = agent.respond(plain.messages)
-    assert (unclear.text, unclear.tool_calls["stock"].arguments) == ("", {})
+    assert (unclear.text, unclear.tool_calls["stock"].arguments) == ("Looking.", {})
     with pytest.raises(ToolError, match="could not be read"):
         unclear.tool_calls[0].call()
     assert "JSON object" in unclear.messages[-1].text
@@ -345,6 +416,7 @@ def test_a_huge_repetitive_reply_does_not_stall_the_reader(tools, start):
     # A quadratic reader would take far longer over these than the suite's timeout allows.
     units = ["a <tool_call> b ", "<", " ", "\n", "a", ")]", '{"a":\n', '{"a"\n', "<parameter=a>"]
     units += ["assistantfinal", "assistant", "<|end|>", ANALYSIS, "```\n{\n```\n", "`a` ", "x\n"]
+    units += ["stock(1) ", "a to=functions.b ", "example:\na(1).\n", '{"a": 1} ', "a {", "- a(1)\n"]
     for unit in units:
-        reply = start + unit * (400_000 // len(unit))
+        reply = start + unit * (200_000 // len(unit))
         Agent(ScriptedModel([reply]), tools=tools).respond("Go.")

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from legionpy._agent.replies.markdown import Reading, read_reply
-from legionpy._agent.replies.written_calls import NAME, WrittenCall, json_at, read_calls
+from legionpy._agent.replies.written_calls import NAME, WrittenCall, json_at
 from legionpy._base.text import clip, storable
 from legionpy._journal.entries import ModelReplied
 from legionpy._journal.records import random_id
@@ -22,6 +22,7 @@ _INTERPRETER = re.compile(
     r"(?:_(?:code|interpreter|repl|exec|execution|executor|tool))?",
     re.I,
 )
+_FENCE_OR_PLAN = re.compile(r"```|~~~|[^<\[{\n]{0,300}\w\(")
 _CODE_KEYS = ("code", "source", "script", "input", "query", "command")
 _JSON_TYPES = {"integer", "number", "boolean", "array", "object", "null"}
 _CALL_CHARS = 2000
@@ -86,8 +87,8 @@ def _in_code_mode(
     reply: Reply, reading: Reading, callables: Callables
 ) -> tuple[Reply, str | None, str]:
     native, attempt = reply.tool_requests, reading.attempt
-    if reading.code and attempt and attempt.markup.startswith(("```", "~~~")):
-        attempt = None  # a block is how to act here
+    if reading.code and attempt and _FENCE_OR_PLAN.match(attempt.markup):
+        attempt = None  # a block is how to act here, and words about it may name its calls
     if not native and not attempt:
         return reply, reading.code, reading.kept
     written = "\n".join(f"{each.name}({each.arguments})" for each in native)
@@ -121,9 +122,7 @@ def _in_tools_mode(reply: Reply, reading: Reading, callables: Callables) -> Repl
 
 
 def _calls(reading: Reading) -> list[WrittenCall]:
-    attempt = reading.attempt
-    is_whole = attempt and attempt.is_certain and not reading.unfinished
-    return read_calls(attempt.markup) if attempt and is_whole else []
+    return reading.attempt.calls if reading.attempt and not reading.unfinished else []
 
 
 def _as_request(call: WrittenCall, callables: Callables) -> ToolRequest:

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, replace
 
 from legionpy._agent.replies.markup import RECIPIENT, Fence, Tools, find_call
-from legionpy._agent.replies.written_calls import VALUE_START, tagged_value
+from legionpy._agent.replies.written_calls import VALUE_START, WrittenCall, read_calls, tagged_value
 
 _TAGS = "think|thinking|thought|reasoning"
 _TAG = re.compile(rf"<(?P<slash>/?)(?P<tag>{_TAGS})>", re.I | re.A)
@@ -73,7 +73,7 @@ class Attempt:
 
     preamble: str
     markup: str  # from its start to the end of the reply
-    is_certain: bool  # it can't be a quotation, so it may be run
+    calls: list[WrittenCall]  # those that may be run: none, unless the reply holds nothing else
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,11 +191,14 @@ class _Reader:
             for block in self.blocks
             if (fence := _FENCE_PARTS.match(self.text, block.start, block.end))
         ]
-        found = find_call("".join(pieces) + self.text[position:], fences, tools)
-        if found is None:
+        first = find_call("".join(pieces) + self.text[position:], fences, tools)
+        if first is None:
             return None
-        preamble, markup = self.visible(0, found.start), self.visible(found.start, len(self.text))
-        return Attempt(preamble.strip(), markup.strip(), found.is_certain)
+        # Words beside a call may refuse it or ask about it, in any language.
+        if calls := read_calls(whole := self.visible(0, len(self.text)).strip()):
+            return Attempt("", whole, calls)
+        preamble, markup = self.visible(0, first), self.visible(first, len(self.text))
+        return Attempt(preamble.strip(), markup.strip(), [])
 
     def _value(self, opener: re.Match[str]) -> int:
         """A fence or a tag in an argument of a call is that call's data."""

@@ -35,7 +35,8 @@ _FILLER = re.compile(
     r"(?:[\s,;]|```\w*+|\[TOOL_CALLS?\]|\[/TOOL_CALLS?\]|\[(?:END_)?TOOL_REQUEST\]|\[ARGS\]"
     r"|\[CALL_ID\]\w++|functools(?=\[)|\**+Action(?: Input)?\**+:\**+|function(?=<\uff5c)"
     r"|(?:assistant|commentary|analysis)++(?= ?(?:to=|<\||json|code))|(?:json|code)(?=\s*+[<{])"
-    r"|<[|\uff5c][\w|\uff5c▁]{1,40}+>|<[\w:/|\uff5c]{0,30}(?i:tool|function|invoke)[\w|]{0,30}+>)*+"
+    r"|(?!<[^>]{0,40}(?i:response|result|output))"  # what a tool returned is never a call
+    r"(?:<[|\uff5c][\w|\uff5c▁]{1,40}+>|<[\w:/|\uff5c]{0,30}(?i:tool|function|invoke)[\w|]{0,30}+>))*+"
 )
 _HEADER = re.compile(
     rf"<{_PREFIX}(?:invoke|function|tool|tool_call)(?:=| name=)[\"']?({NAME})[\"']?>"
@@ -125,7 +126,7 @@ def _after_filler(markup: str, position: int) -> int:
 def calls_in_json(value: object) -> list[WrittenCall]:
     """Empty for a record that merely has a name, and for a tool's definition."""
     calls = []
-    for item in _unwrapped(value):
+    for item in unwrapped(value):
         fields = item if isinstance(item, dict) else {}
         name = next((fields[key] for key in _NAME_KEYS if key in fields), None)
         arguments = [fields[key] for key in _ARGUMENT_KEYS if key in fields]
@@ -136,13 +137,13 @@ def calls_in_json(value: object) -> list[WrittenCall]:
     return calls
 
 
-def _unwrapped(value: object, depth: int = 4) -> list[object]:
+def unwrapped(value: object, depth: int = 4) -> list[object]:
     if depth and isinstance(value, list):
-        return [call for item in value for call in _unwrapped(item, depth - 1)]
+        return [call for item in value for call in unwrapped(item, depth - 1)]
     if depth and isinstance(value, dict):
         for key in _WRAPPER_KEYS:
             if isinstance(value.get(key), dict | list):
-                return _unwrapped(value[key], depth - 1)
+                return unwrapped(value[key], depth - 1)
     return [value]
 
 
