@@ -13,7 +13,7 @@ from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._cli.terminal import note
-from legionpy._config.files import encoding_of, normalised, read_at_most
+from legionpy._config.files import decode, normalised, read_at_most
 from legionpy._config.sources import identifier
 
 _MAX_BYTES = 128 * 1024 * 1024
@@ -35,27 +35,22 @@ def read_inputs(given: Iterable[str]) -> dict[str, Any]:
     return inputs
 
 
-def read_file(path: Path) -> bytes:
-    data = read_at_most(path, _MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise ConfigError(f"{path} is over 128 MB. Offer it through a tool that reads parts of it.")
-    return data
-
-
 def read_stdin() -> str:
-    return _decode(sys.stdin.buffer.read(), "The standard input")
+    return _text(sys.stdin.buffer.read(), "The standard input")
 
 
 def _value(path: Path) -> Any:
-    data, kind = read_file(path), path.suffix.lower()
+    data, kind = read_at_most(path, _MAX_BYTES + 1), path.suffix.lower()
+    if len(data) > _MAX_BYTES:
+        raise ConfigError(f"{path} is over 128 MB. Offer it through a tool that reads parts of it.")
     if kind not in (".csv", ".tsv", ".json", ".jsonl", ".ndjson"):
         try:
             # Only a mark shows UTF-16 here: binary files often start with a zero byte too.
-            text = data.decode("utf-8" if b"\0" in data[:2] else encoding_of(data))
+            text = data.decode() if b"\0" in data[:2] else decode(data)
         except UnicodeDecodeError:
-            return _decode(data, path) if kind in (".txt", ".md") else data
+            return _text(data, path) if kind in (".txt", ".md") else data
         return data if "\0" in text else text.replace("\r\n", "\n")
-    text = _decode(data, path)
+    text = _text(data, path)
     if kind == ".json":
         return _json(text, path, 0)
     if kind in (".csv", ".tsv"):
@@ -63,9 +58,9 @@ def _value(path: Path) -> Any:
     return [_json(line, path, n) for n, line in enumerate(text.split("\n")) if line.strip()]
 
 
-def _decode(data: bytes, source: object) -> str:
+def _text(data: bytes, source: object) -> str:
     try:
-        text = data.decode(encoding_of(data))
+        text = decode(data)
     except UnicodeDecodeError:
         note(f"{source} is not UTF-8, so it is read as Windows-1252.")
         text = data.decode("cp1252", errors="replace")

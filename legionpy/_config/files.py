@@ -1,6 +1,5 @@
 """Finding settings files, and reading them however an editor saved them."""
 
-import codecs
 import json
 import os
 import re
@@ -13,12 +12,6 @@ from legionpy._base.errors import ConfigError
 
 _MAX_BYTES = 1_000_000
 _SECTION = re.compile(r"""^\s*(\[+\s*)?tool\s*\.\s*["']?legionpy\b""", re.MULTILINE)
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 _HINTS = [
     ("[“”‘’„]", 'Use straight quotes ("), not curly ones.'),  # noqa: RUF001
     ("[\u00a0\u2000-\u200f\u202f\u3000\ufeff]", "The line has an invisible character: retype it."),
@@ -92,7 +85,7 @@ def _config_in(folder: Path) -> Path | None:
             data = project.read_bytes()
         except OSError:
             return None
-        if _SECTION.search(data.decode(encoding_of(data), errors="replace").replace("\r", "\n")):
+        if _SECTION.search(decode(data, errors="replace").replace("\r", "\n")):
             return project
     return None
 
@@ -121,7 +114,7 @@ def _read_text(path: Path) -> str:
     if len(data) > _MAX_BYTES:
         raise ConfigError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a settings file.")
     try:
-        text = data.decode(encoding_of(data))
+        text = decode(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(
@@ -131,18 +124,14 @@ def _read_text(path: Path) -> str:
     return normalised(text)
 
 
+def decode(data: bytes, errors: str = "strict") -> str:
+    """UTF-8, UTF-16 or UTF-32, told apart as `json.loads` does it: by rule, never by a guess."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def normalised(text: str) -> str:
     # Ctrl-Z is what old Windows tools end a file with.
     return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
-
-
-def encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data[:2]:  # UTF-16 without its mark
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
 
 
 def _hint(text: str, error: Exception) -> str:
