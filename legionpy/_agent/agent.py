@@ -70,9 +70,9 @@ class Agent:
         cls, path: str | os.PathLike[str] | None = None, agent: str | None = None, **overrides: Any
     ) -> Self:
         """From `legionpy.toml` or `[tool.legionpy]`. Keyword arguments win over the file."""
-        from legionpy._config import agent_arguments
+        from legionpy._config import Config, require_config
 
-        return cls(**agent_arguments(path, agent, overrides))
+        return cls(**Config(Agent, require_config(path)).arguments(agent, overrides))
 
     @property
     def name(self) -> str:

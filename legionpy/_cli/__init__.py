@@ -1,7 +1,7 @@
 """The `legionpy` command. Each subcommand is a module, imported only when it is run.
 
 Commands share `options` (which agent, built how), `errors` (exit codes; raise any `LegionError`
-and it is reported) and `terminal` (writing text that a model or tool chose).
+and it is reported) and `terminal` (telling the person things).
 """
 
 import importlib
@@ -9,18 +9,19 @@ import importlib
 import click
 
 from legionpy._cli.errors import reported
+from legionpy_sandbox.spelling import nearest
 
-# name: (where it is, its line in --help)
+# Each one's module and its line in --help
 COMMANDS = {
-    "run": ("legionpy._cli.run:command", "Give an agent one task and print its answer."),
-    "chat": ("legionpy._cli.chat:command", "Talk with an agent."),
-    "repl": ("legionpy._cli.repl:command", "Type snippets into the sandbox yourself."),
-    "tools": ("legionpy._cli.tools:command", "Print the tools as the model will see them."),
-    "runs": ("legionpy._cli.runs:command", "Read, approve and resume stored conversations."),
-    "doctor": ("legionpy._cli.doctor:command", "Check the sandbox's walls, keys and extras."),
-    "mcp": ("legionpy._cli.mcp:command", "Serve the tools as a Python REPL over MCP."),
-    "worker": ("legionpy._cli.worker:command", "Serve the configured agents from Temporal."),
-    "ui": ("legionpy._cli.ui:command", "Serve a page to watch and approve conversations."),
+    "run": "Give an agent one task and print its answer.",
+    "chat": "Talk with an agent.",
+    "repl": "Type snippets into the sandbox yourself.",
+    "tools": "Print the tools as the model will see them.",
+    "runs": "Read, approve and resume stored conversations.",
+    "doctor": "Check the sandbox's walls, keys and extras.",
+    "mcp": "Serve the tools as a Python REPL over MCP.",
+    "worker": "Serve the configured agents from Temporal.",
+    "ui": "Serve a page to watch and approve conversations.",
 }
 
 
@@ -31,24 +32,21 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(module), attribute)
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
-            near = get_close_matches(args[0], COMMANDS, n=1)
-            hint = f"Did you mean '{near[0]}'?" if near else 'To give a task: legionpy run "TASK"'
+            near = nearest(args[0], COMMANDS)
+            hint = f"Did you mean {near!r}?" if near else 'To give a task: legionpy run "TASK"'
             ctx.fail(f"No such command {args[0]!r}. {hint}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> object:
         with reported(debug=ctx.params["debug"]):

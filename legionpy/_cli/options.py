@@ -86,10 +86,11 @@ class Setup:
                 words += [flag] if item is True else [flag, str(item)]
         return words
 
-    def _read(self) -> "Config":
+    def _read(self) -> "Config[Agent]":
+        from legionpy._agent.agent import Agent
         from legionpy._config import Config
 
-        return Config.read(self.path) if self.path else Config.empty()
+        return Config(Agent, self.path)
 
 
 def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

@@ -1,24 +1,20 @@
 """The tools and MCP servers that a file declares, built when first asked for."""
 
 import inspect
-import os
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from difflib import get_close_matches
 from functools import cached_property, partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import legionpy
 from legionpy._base.errors import ConfigError
 from legionpy._config import schema
 from legionpy._config.files import read_json
 from legionpy._config.kinds import Place, nearest, table, table_of, word
 from legionpy._config.sources import (
     NoSuchModule,
+    database_url,
     describe,
     identifier,
     load,
@@ -26,7 +22,10 @@ from legionpy._config.sources import (
     make_importable,
     module_name,
     reference,
+    split_command,
 )
+from legionpy._tools import Tool, tool
+from legionpy_sandbox import spelling
 
 
 class Catalog:
@@ -84,21 +83,20 @@ class Catalog:
                 return load(source, place.folder)
             except NoSuchModule as error:
                 known = {*self._declared, *(file.stem for file in place.folder.glob("*.py"))}
-                near = get_close_matches(source, known - {source}, n=1)
-                fix = f"Did you mean {near[0]!r}?" if near else "Install it, or name a .py file."
+                near = spelling.nearest(source, known - {source})
+                fix = f"Did you mean {near!r}?" if near else "Install it, or name a .py file."
                 raise ConfigError(f"{error} {fix}") from None
 
     def _from_source(self, source: str, place: Place) -> Any:
         target = self._load(source, place)
         if _is_tool_class(target):
             target = _construct(target, {}, place)
-        name = module_name(source)
         with place.blamed():
-            return legionpy.tool(target, name=name) if name else legionpy.tool(target)
+            return tool(target, name=module_name(source))
 
     def _from_table(self, name: str) -> Any:
         place = self._place / "tools" / name
-        options = schema.TOOL(self._tables[name], place)
+        options = table(schema.TOOL)(self._tables[name], place)
         target = self._load(options.pop("source", name), place)
         if "arguments" in options or _is_tool_class(target):
             target = _construct(target, options.pop("arguments", {}), place / "arguments")
@@ -106,7 +104,7 @@ class Catalog:
 
     def _from_server(self, name: str) -> Any:
         place = self._place / "mcp" / name
-        options = schema.SERVER(self._settings.get("mcp", {}).get(name, {}), place)
+        options = table(schema.SERVER)(self._settings.get("mcp", {}).get(name, {}), place)
         connection = {key: options.pop(key) for key in schema.CONNECTION if key in options}
         if isinstance(connection.get("command"), str) and "args" not in connection:
             connection["command"] = split_command(connection["command"], place / "command")
@@ -118,7 +116,9 @@ class Catalog:
             connection = table(schema.CONNECTION)(written, origin) | connection
         arguments = _connection(connection, origin)
         with origin.blamed():
-            server = import_module("legionpy.mcp").connect(identifier(name), **arguments)
+            from legionpy._mcp.connection import connect  # names the extra, if it is missing
+
+            server = connect(identifier(name), **arguments)
         return _wrap(server, name, options, place)
 
     @cached_property
@@ -142,22 +142,6 @@ class Catalog:
             for name, server in servers.items()
             if server.get("disabled") is not True
         }
-
-
-def split_command(command: str, place: Place) -> list[str]:
-    try:
-        return [part.strip('"') for part in shlex.split(command, posix=os.name != "nt")]
-    except ValueError as error:
-        raise place.error(f'{error}. Write it as a list: ["program", "argument"].') from None
-
-
-def database_url(value: str, folder: Path) -> str:
-    """A path, or an SQLite URL, made absolute. Other URLs are left alone."""
-    scheme = "sqlite:///" if value.startswith("sqlite:///") else ""
-    path = value.removeprefix(scheme)
-    if re.match(r"[\w+]{2,}:|:memory:$", path) or not path:
-        return value
-    return f"{scheme}{locate(path, folder)}"
 
 
 def _connection(written: dict[str, Any], place: Place) -> dict[str, Any]:
@@ -188,11 +172,11 @@ def _wrap(target: Any, name: str, options: dict[str, Any], place: Place) -> Any:
     if "handles" in options:
         options["handles"] = [reference(each, place / "handles") for each in options["handles"]]
     with place.blamed():
-        return legionpy.tool(target, **{"name": identifier(name), **options})
+        return tool(target, **{"name": identifier(name), **options})
 
 
 def _is_tool_class(target: Any) -> bool:
-    return isinstance(target, type) and issubclass(target, legionpy.Tool)
+    return isinstance(target, type) and issubclass(target, Tool)
 
 
 def _construct(factory: Any, arguments: dict[str, Any], place: Place) -> Any:

@@ -1,45 +1,32 @@
 """One settings file, and the agents that it describes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Generic, TypeVar
 
-import legionpy
 from legionpy._config import schema
-from legionpy._config.catalog import Catalog, database_url, split_command
+from legionpy._config.catalog import Catalog
 from legionpy._config.files import read_settings
-from legionpy._config.kinds import Place, nearest, table
-from legionpy._config.sources import describe, locate, reference
+from legionpy._config.kinds import Place, nearest, table, word
 
-if TYPE_CHECKING:
-    from legionpy import Agent
-
-_TOOL_KEYS = ("tools", "extra_source_modules", "subagents")
-_RECORDS = {"limits": "Limits", "budget": "Budget", "rate_limit": "RateLimit"}
-_OUTPUTS = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
+Agent = TypeVar("Agent")  # the class is passed in, since its `from_config` imports this module
 _HANDED_DOWN = ("model", "store", "require_jail", "approver")  # overrides that reach sub-agents
 
 
-class Config:
+class Config(Generic[Agent]):
     """Nothing is imported, and no variable read, until the setting that needs it is used."""
 
-    def __init__(self, settings: Any, place: Place) -> None:
-        self._top: dict[str, Any] = table(schema.TOP)(settings, place)
+    def __init__(self, agent_class: Callable[..., Agent], path: Path | None) -> None:
+        settings, place = read_settings(path) if path else ({}, Place(None))
+        self._agent_class = agent_class
+        self._keys = schema.agent_keys(agent_class)
+        self._top: dict[str, Any] = table(schema.top_keys(self._keys))(settings, place)
         self._place = replace(place, expand=True)
         self._tables: dict[str, dict[str, Any]] = self._top.get("agents", {})
         self._catalog = Catalog(self._top, self._place)
         self._agents: dict[str, Agent] = {}
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        file, prefix, settings = read_settings(path.expanduser().absolute())
-        return cls(settings, Place(file, prefix))
-
-    @classmethod
-    def empty(cls) -> Self:
-        return cls({}, Place(None))
 
     @property
     def names(self) -> list[str]:
@@ -47,7 +34,7 @@ class Config:
         top = [] if self._tables and len(self._top) == 1 else [self._top_name]
         return list(dict.fromkeys([*top, *self._tables]))
 
-    def agents(self, overrides: Mapping[str, Any]) -> "dict[str, Agent]":
+    def agents(self, overrides: Mapping[str, Any]) -> dict[str, Agent]:
         for name in self.names:  # sub-agents first, so that parents share them
             self._build_family(name, overrides, ())
         return {name: self._agents[name] for name in self.names}
@@ -58,10 +45,10 @@ class Config:
         """The keyword arguments of `Agent`, or `only` some of them."""
         name = self._choose(agent)
         arguments: dict[str, Any] = {"name": name}
-        for key in schema.AGENT:
+        for key in self._keys:
             wanted = key not in overrides and (only is None or key in only)
-            if wanted and key not in _TOOL_KEYS and (layers := self._layers(name, key)):
-                arguments[key] = _setting(key, layers)
+            if wanted and key not in schema.TOOL_LISTS and (layers := self._layers(name, key)):
+                arguments[key] = self._setting(key, layers)
         arguments |= overrides
         if only is None or "tools" in only:
             arguments["tools"] = self._tools(name, overrides)
@@ -72,7 +59,7 @@ class Config:
 
     @property
     def _top_name(self) -> str:
-        return str(schema.TOP["name"](self._top.get("name", "agent"), self._place / "name"))
+        return word(self._top.get("name", "agent"), self._place / "name")
 
     def _choose(self, agent: str | None) -> str:
         names = self.names
@@ -96,10 +83,19 @@ class Config:
         ]
         return [(level[key], place / key) for level, place in levels if key in level]
 
+    def _setting(self, key: str, layers: list[tuple[Any, Place]]) -> Any:
+        written, place = layers[-1]
+        if key not in schema.RECORDS:
+            return self._keys[key](written, place)
+        # An agent's [limits] change only the fields that they name.
+        fields = {k: v for layer in layers for k, v in self._keys[key](*layer).items()}
+        with place.blamed():
+            return schema.RECORDS[key](**fields)
+
     def _own(self, name: str, key: str) -> tuple[list[str], Place]:
         """A list in the agent's own table."""
         place = self._place / "agents" / name / key
-        return schema.AGENT[key](self._tables.get(name, {}).get(key, []), place), place
+        return self._keys[key](self._tables.get(name, {}).get(key, []), place), place
 
     def _tools(self, name: str, overrides: Mapping[str, Any]) -> list[Any]:
         get = self._catalog.get
@@ -126,7 +122,7 @@ class Config:
         # Not inherited: each sub-agent would be its own parent.
         if name == self._top_name and "subagents" not in self._tables.get(name, {}):
             place = self._place / "subagents"
-            children = schema.AGENT["subagents"](self._top.get("subagents", []), place)
+            children = self._keys["subagents"](self._top.get("subagents", []), place)
         for child in children:
             if child not in self.names:
                 raise place.error(f"there is no agent {child!r}. {nearest(child, self.names)}")
@@ -134,7 +130,7 @@ class Config:
 
     def _build_family(
         self, name: str, overrides: Mapping[str, Any], parents: tuple[str, ...]
-    ) -> "Agent":
+    ) -> Agent:
         if name in parents:
             circle = " -> ".join([*parents[parents.index(name) :], name])
             raise self._place.error(f"subagents go round in a circle: {circle}. Remove one link.")
@@ -143,58 +139,5 @@ class Config:
                 self._build_family(child, overrides, (*parents, name))
             arguments = self.arguments(name, overrides)
             with (self._place / "agents" / name if name in self._tables else self._place).blamed():
-                self._agents[name] = legionpy.Agent(**arguments)
+                self._agents[name] = self._agent_class(**arguments)
         return self._agents[name]
-
-
-def _setting(key: str, layers: list[tuple[Any, Place]]) -> Any:
-    written, place = layers[-1]
-    if key in _RECORDS:  # an agent's [limits] change only the fields that they name
-        fields = {k: v for layer in layers for k, v in schema.AGENT[key](*layer).items()}
-        with place.blamed():
-            return getattr(legionpy, _RECORDS[key])(**fields)
-    value = schema.AGENT[key](written, place)
-    match key:
-        case "model":
-            return _model(value, place)
-        case "store":
-            return database_url(value, place.folder)
-        case "launcher" if isinstance(value, str):
-            return split_command(value, place)
-        case "examples":
-            return [tuple(example) for example in value]
-        case "output":
-            return _OUTPUTS.get(value) or reference(value, place)
-        case "approver" | "context_for" | "on_max_steps":
-            return _function(value, place)
-        case "hooks":
-            return [_hook(each, place) for each in value]
-    return value
-
-
-def _model(value: str | dict[str, Any], place: Place) -> Any:
-    settings = dict(value) if isinstance(value, dict) else {"name": value}
-    if not isinstance(spec := settings.pop("name", None), str):
-        raise place.error('a table of model settings needs a name, as in name = "openai:MODEL".')
-    provider, _, file = spec.partition(":")
-    if provider == "local" and file.endswith(".gguf"):
-        path = locate(file, place.folder)  # else it is a file in a hub's repository
-        spec = f"local:{path}" if path.exists() or file.count("/") < 2 else spec
-    if not settings:
-        return spec
-    with place.blamed():
-        return import_module("legionpy.models").model(spec, **settings)
-
-
-def _function(value: str, place: Place) -> Any:
-    if not callable(target := reference(value, place)):
-        raise place.error(f"{value} is not a function.")
-    return target
-
-
-def _hook(value: str, place: Place) -> Any:
-    target = reference(value, place)
-    try:
-        return target() if isinstance(target, type) else target
-    except Exception as error:
-        raise place.error(f"{value} could not be created: {describe(error)}") from error

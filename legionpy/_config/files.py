@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from legionpy._base.errors import ConfigError
+from legionpy._config.kinds import Place
 
 _MAX_BYTES = 1_000_000
 _SECTION = re.compile(r"""^\s*(\[+\s*)?tool\s*\.\s*["']?legionpy\b""", re.MULTILINE)
@@ -32,8 +33,19 @@ def find_config() -> Path | None:
     return None
 
 
-def read_settings(path: Path) -> tuple[Path, str, dict[str, Any]]:
-    """The file, the prefix of its keys, and the settings in it."""
+def require_config(path: str | os.PathLike[str] | None) -> Path:
+    """The file at this path, or else the nearest."""
+    found = find_config() if path is None else Path(path)
+    if found is None:
+        raise ConfigError(
+            f"No legionpy.toml, nor a pyproject.toml with [tool.legionpy], in {Path.cwd()} or "
+            "the folders above it. Create one, or give its path."
+        )
+    return found
+
+
+def read_settings(path: Path) -> tuple[dict[str, Any], Place]:
+    path = path.expanduser().absolute()
     if path.is_dir():
         path = _config_in(path) or path / "legionpy.toml"
     text = _read_text(path)
@@ -50,10 +62,10 @@ def read_settings(path: Path) -> tuple[Path, str, dict[str, Any]]:
     if path.name == "pyproject.toml" and section is None:
         raise ConfigError(f"{path} has no [tool.legionpy] table.")
     if section is None:
-        return path, "", data
+        return data, Place(path)
     if path.name == "legionpy.toml" and len(data) > 1:
         raise ConfigError(f"{path} has settings both in and outside [tool.legionpy]. Keep one.")
-    return path, "tool.legionpy", section
+    return section, Place(path, "tool.legionpy")
 
 
 def read_json(path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 A file is checked twice: whole when it is read, and then each setting when it is used, with its
 `${VARIABLES}` filled in. So a command needs only the variables of the settings that it uses.
+This isn't left to pydantic, whose import would nearly double a command's start-up time.
 """
 
 import os
@@ -9,11 +10,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from legionpy._base.errors import ConfigError, NotFoundError
+from legionpy_sandbox.spelling import suggestion
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{")
 _TYPES = {str: "text", bool: "true or false", int: "a number", float: "a decimal number"}
@@ -58,10 +59,9 @@ Kind = Callable[[Any, Place], Any]
 def nearest(word: str, known: Iterable[str]) -> str:
     known = list(known)
     word = word.strip().lower().replace("-", "_")
-    # Swapped letters first: by difflib's measure, "modle" is nearer to "mode" than to "model".
-    near = [each for each in known if sorted(each) == sorted(word)]
-    near = near or get_close_matches(word, known, n=1)
-    return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known) or 'none'}."
+    # Swapped letters first: by the usual measure, "modle" is nearer to "mode" than to "model".
+    word = next((each for each in known if sorted(each) == sorted(word)), word)
+    return suggestion(word, known, "Choose from", most=len(known))
 
 
 def text(value: Any, place: Place) -> str:
@@ -172,3 +172,13 @@ def table(keys: Mapping[str, Kind], *, outer: Iterable[str] = ()) -> Kind:
 def by_type(usual: Kind, **others: Kind) -> Kind:
     """For a setting with several forms, as in `by_type(names, bool=flag)`."""
     return lambda value, place: others.get(type(value).__name__, usual)(value, place)
+
+
+def converted(kind: Kind, convert: Kind) -> Kind:
+    """For a setting that stands for an object, which is made only when the setting is used."""
+
+    def check(value: Any, place: Place) -> Any:
+        value = kind(value, place)
+        return convert(value, place) if place.expand else value
+
+    return check

@@ -1,14 +1,23 @@
-"""Every key of a settings file."""
+"""Every key of a settings file.
 
+The signatures of `Agent`, `tool()` and the records give the keys whose values are plain data. Only
+those that are written differently in a file are listed here.
+"""
+
+import inspect
 import re
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
+from legionpy._base.limits import Budget, Limits
 from legionpy._config.kinds import (
     Kind,
     Place,
     anything,
     by_type,
     choice,
+    converted,
     count,
     duration,
     flag,
@@ -18,6 +27,71 @@ from legionpy._config.kinds import (
     text,
     word,
 )
+from legionpy._config.sources import database_url, describe, locate, reference, split_command
+from legionpy._store.protocol import RateLimit
+from legionpy._tools import tool
+
+RECORDS = {"limits": Limits, "budget": Budget, "rate_limit": RateLimit}
+TOOL_LISTS = ("tools", "extra_source_modules", "subagents")
+_OUTPUTS = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
+_SCALARS: dict[Any, Kind] = {str: text, bool: flag, int: count, float: duration}
+
+
+def agent_keys(agent_class: Callable[..., Any]) -> dict[str, Kind]:
+    """The keys of an [agents.NAME] table."""
+    keys = _keys(
+        agent_class,
+        model=converted(by_type(word, dict=table_of(anything)), _model),
+        output=converted(word, lambda name, place: _OUTPUTS.get(name) or reference(name, place)),
+        launcher=by_type(list_of(text), str=converted(word, split_command)),
+        examples=list_of(converted(list_of(text), lambda pair, _: tuple(pair))),
+        hooks=list_of(converted(_name, _hook)),
+        store=converted(word, lambda url, place: database_url(url, place.folder)),
+        idle_seconds=count,  # unlike other times, it may be 0
+    )
+    del keys["name"]  # it is the table's
+    keys |= dict.fromkeys(TOOL_LISTS, _names)
+    outer = _outer(keys)
+    return keys | {key: table(_keys(record), outer=outer) for key, record in RECORDS.items()}
+
+
+def top_keys(agent: dict[str, Kind]) -> dict[str, Kind]:
+    return agent | {
+        "name": word,
+        "tools": by_type(_names, dict=table_of(table(TOOL, outer=_outer(agent)))),
+        "mcp": table_of(table(SERVER, outer=_outer(agent))),
+        "mcp_servers": word,
+        "agents": table_of(table(agent, outer=["mcp_servers"])),
+    }
+
+
+def _outer(agent: dict[str, Kind]) -> set[str]:
+    return {*agent, "mcp_servers"} - RECORDS.keys()
+
+
+def _keys(function: Callable[..., Any], **special: Kind) -> dict[str, Kind]:
+    parameters = inspect.signature(function).parameters.values()
+    kinds = {each.name: special.get(each.name) or _kind(each.annotation) for each in parameters}
+    return {name: kind for name, kind in kinds.items() if kind}
+
+
+def _kind(annotation: Any) -> Kind | None:
+    """How a value of this type is written in a file, if it can be."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        kinds = [kind for kind in map(_kind, arguments) if kind]
+        if _names in kinds:
+            return _all_or_names if flag in kinds else _names
+        return kinds[0] if kinds else None
+    if origin is Literal:
+        return choice(*arguments)
+    if origin in (Iterable, Sequence, list):
+        return _names if _kind(arguments[0]) is text else None
+    if origin is Mapping:
+        return table_of(anything)
+    if origin is Callable:
+        return converted(word, _function)
+    return _SCALARS.get(annotation)
 
 
 def _name(value: Any, place: Place) -> str:
@@ -26,93 +100,56 @@ def _name(value: Any, place: Place) -> str:
     return name
 
 
-def _plain(value: Any, place: Place) -> str:
+def _any_scalar(value: Any, place: Place) -> str:
     return str(value).lower() if isinstance(value, bool | int | float) else text(value, place)
+
+
+def _model(value: str | dict[str, Any], place: Place) -> Any:
+    settings = dict(value) if isinstance(value, dict) else {"name": value}
+    if not isinstance(spec := settings.pop("name", None), str):
+        raise place.error('a table of model settings needs a name, as in name = "openai:MODEL".')
+    provider, _, file = spec.partition(":")
+    if provider == "local" and file.endswith(".gguf"):
+        path = locate(file, place.folder)  # else it is a file in a hub's repository
+        spec = f"local:{path}" if path.exists() or file.count("/") < 2 else spec
+    if not settings:
+        return spec
+    from legionpy._models.specs import model
+
+    with place.blamed():
+        return model(spec, **settings)
+
+
+def _function(value: str, place: Place) -> Any:
+    if not callable(target := reference(value, place)):
+        raise place.error(f"{value} is not a function.")
+    return target
+
+
+def _hook(value: str, place: Place) -> Any:
+    target = reference(value, place)
+    try:
+        return target() if isinstance(target, type) else target
+    except Exception as error:
+        raise place.error(f"{value} could not be created: {describe(error)}") from error
 
 
 _names = list_of(_name)
 _all_or_names = by_type(_names, bool=flag)
-
-AGENT: dict[str, Kind] = {
-    "model": by_type(word, dict=table_of(anything)),
-    "instructions": text,
-    "output": word,
-    "mode": choice("code", "tools"),
-    "tool_docs": choice("inline", "on_demand"),
-    "allow": _names,
-    "allow_unjailed": _names,
-    "require_jail": flag,
-    "launcher": by_type(list_of(text), str=word),
-    "max_steps": count,
-    "max_failures": count,
-    "on_max_steps": word,
-    "system_prompt": text,
-    "examples": list_of(list_of(text)),
-    "variables": choice("conversation", "turn", "step"),
-    "show_images": flag,
-    "context_window": count,
-    "hooks": _names,
-    "approver": word,
-    "store": word,
-    "context_for": word,
-    "max_workers": count,
-    "idle_seconds": count,
-    "trace_content": flag,
-    "tools": _names,
-    "extra_source_modules": _names,
-    "subagents": _names,
-}
-_OUTER = {*AGENT, "mcp_servers"}
-
-LIMITS = dict.fromkeys(
-    ["memory_mb", "output_chars", "tool_calls", "snippet_chars", "message_mb", "parallel_calls"],
-    count,
-) | {"journal_mb": count, "seconds": duration}
-BUDGET = dict.fromkeys(["tokens", "tool_calls", "depth", "subagents"], count) | {
-    "seconds": duration
-}
-RATE_LIMIT = dict.fromkeys(["tokens", "steps", "concurrent_turns"], count) | {
-    "window_seconds": duration
-}
-AGENT |= {
-    "limits": table(LIMITS, outer=_OUTER),
-    "budget": table(BUDGET, outer=_OUTER),
-    "rate_limit": table(RATE_LIMIT, outer=_OUTER),
-}
-
-TOOL_OPTIONS: dict[str, Kind] = {
-    "name": word,
-    "description": text,
-    "summary": text,
-    "only": _names,
-    "exclude": _names,
-    "bind": table_of(anything),
-    "needs_approval": by_type(_all_or_names, dict=table_of(by_type(word, bool=flag))),
-    "read_only": _all_or_names,
-    "idempotent": _all_or_names,
-    "extra_allowed_modules": _names,
-    "mcp": flag,
-    "threads": flag,
-    "handles": _names,
-    "show": choice("source", "signatures"),
-}
-TOOL = table(TOOL_OPTIONS | {"source": word, "arguments": table_of(anything)}, outer=_OUTER)
-
+_TOOL_OPTIONS = _keys(
+    tool,
+    name=word,
+    needs_approval=by_type(_all_or_names, dict=table_of(by_type(word, bool=flag))),
+    handles=_names,
+)
+TOOL = _TOOL_OPTIONS | {"source": word, "arguments": table_of(anything)}
 CONNECTION: dict[str, Kind] = {
-    "command": by_type(list_of(_plain), str=word),
-    "args": list_of(_plain),
-    "env": table_of(_plain),
+    "command": by_type(list_of(_any_scalar), str=word),
+    "args": list_of(_any_scalar),
+    "env": table_of(_any_scalar),
     "cwd": word,
     "url": word,
     "headers": table_of(text),
     "timeout": duration,
 }
-SERVER = table(TOOL_OPTIONS | CONNECTION, outer=_OUTER)
-
-TOP = AGENT | {
-    "name": word,
-    "tools": by_type(_names, dict=table_of(TOOL)),
-    "mcp": table_of(SERVER),
-    "mcp_servers": word,
-    "agents": table_of(table(AGENT, outer=["mcp_servers"])),
-}
+SERVER = _TOOL_OPTIONS | CONNECTION

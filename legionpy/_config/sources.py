@@ -1,9 +1,11 @@
-"""Importing what a setting names: a module, a .py file, or `module:attribute`."""
+"""What a setting names: a module, a .py file, `module:attribute`, a command or a database."""
 
 import importlib
 import importlib.util
 import keyword
+import os
 import re
+import shlex
 import sys
 import traceback
 from collections.abc import Iterator
@@ -55,6 +57,22 @@ def identifier(text: str) -> str:
 
 def locate(path: str, folder: Path) -> Path:
     return folder / Path(_slashes(path)).expanduser()
+
+
+def split_command(command: str, place: Place) -> list[str]:
+    try:
+        return [part.strip('"') for part in shlex.split(command, posix=os.name != "nt")]
+    except ValueError as error:
+        raise place.error(f'{error}. Write it as a list: ["program", "argument"].') from None
+
+
+def database_url(value: str, folder: Path) -> str:
+    """A path, or an SQLite URL, made absolute. Other URLs are left alone."""
+    scheme = "sqlite:///" if value.startswith("sqlite:///") else ""
+    path = value.removeprefix(scheme)
+    if re.match(r"[\w+]{2,}:|:memory:$", path) or not path:
+        return value
+    return f"{scheme}{locate(path, folder)}"
 
 
 def make_importable(folder: Path) -> None:

@@ -1,11 +1,10 @@
 """docs/cli.md ends with the commands' own help. Run this file to write that part again."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from legionpy._cli import COMMANDS, cli
+from legionpy._cli import cli
 from legionpy._cli.errors import Exit
 
 PAGE = Path(__file__).parents[2] / "docs/cli.md"
@@ -30,9 +29,8 @@ def sections(command, context, explained):
     explained.update(new)
     yield f"\n### {context.command_path}\n\n```text\n{formatter.getvalue()}```\n"
     for name in command.list_commands(context) if isinstance(command, click.Group) else ():
-        if command is not cli or find_spec(COMMANDS[name][0].partition(":")[0]):
-            child = command.get_command(context, name)
-            yield from sections(child, click.Context(child, context, name), explained)
+        child = command.get_command(context, name)
+        yield from sections(child, click.Context(child, context, name), explained)
 
 
 def fresh_page():

@@ -119,7 +119,7 @@ def test_agents_choose_among_the_tools_and_an_argument_replaces_them(write):
         tools = "depot"
         [agents.deputy]
     """)
-    assert Config.read(path).names == ["boss", "clerk", "deputy"]
+    assert Config(Agent, path).names == ["boss", "clerk", "deputy"]
     assert tool_names(path) == tool_names(path, "deputy") == ["depot", "humanize"]
     assert tool_names(path, "clerk") == ["depot"]
     assert tool_names(path, tools=[]) == []
@@ -147,7 +147,7 @@ def test_a_subagent_is_called_by_name_and_shares_an_overriding_model(write):
     model = ScriptedModel([delegate, code("final_answer(depot.stock('Oslo'))")])
     with Agent.from_config(path, model=model) as agent:
         assert agent.run("Ask the clerk.").output == "12 crates in Oslo"
-    agents = Config.read(path).agents({"model": model})
+    agents = Config(Agent, path).agents({"model": model})
     assert [(name, agent.name) for name, agent in agents.items()] == [
         ("agent",) * 2,
         ("clerk",) * 2,

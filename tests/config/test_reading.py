@@ -1,22 +1,32 @@
-import dataclasses
 import inspect
 import os
 import re
+from collections.abc import Iterable
+from typing import Literal
 
 import pytest
 
 from legionpy import Agent, Budget, ConfigError, Limits, RateLimit, tool
-from legionpy._config import Config, agent_arguments, schema
+from legionpy._config import Config
 
 TEXT = '# réglages\ninstructions = """\nSois brève.\nMerci."""\nallow = "numpy"\n'
 
 
+class Arguments(Agent):
+    """Keeps what `from_config` passes, most of which an agent doesn't show again."""
+
+    def __init__(self, **given):
+        self.given = given
+
+
 def read(path, agent=None, **overrides):
-    return agent_arguments(path, agent, overrides)
+    return Arguments.from_config(path, agent, **overrides).given
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
 def test_a_file_loads_however_it_was_saved(write, encoding, newline):
     arguments = read(write(TEXT.replace("\n", newline).encode(encoding)))
     assert (arguments["instructions"], arguments["allow"]) == ("Sois brève.\nMerci.", ["numpy"])
@@ -139,14 +149,32 @@ def test_a_strangers_file_in_a_shared_folder_is_used_only_by_name(write, monkeyp
 def test_the_store_is_relative_to_the_file_and_read_without_the_tools(write, written, meant):
     write("raise SystemExit", "broken.py")
     path = write(f'store = "{written}"\n[tools.broken]\nbind.key = "${{UNSET_IN_TEST}}"')
-    store = Config.read(path).arguments(None, {}, only=["store"])["store"]
+    store = Config(Agent, path).arguments(None, {}, only=["store"])["store"]
     assert store == meant.format(here=path.parent)
 
 
-def test_the_keys_keep_step_with_the_python_api():
-    own = {"extra_source_modules", "subagents", "mcp", "mcp_servers", "agents"}
-    assert schema.TOP.keys() - own == inspect.signature(Agent).parameters.keys()
-    assert schema.TOOL_OPTIONS.keys() == set(list(inspect.signature(tool).parameters)[1:])
-    records = {Limits: schema.LIMITS, Budget: schema.BUDGET, RateLimit: schema.RATE_LIMIT}
-    for record, keys in records.items():
-        assert keys.keys() == {field.name for field in dataclasses.fields(record)}
+@pytest.mark.parametrize(
+    ("table", "function", "own"),
+    [
+        ("", Agent, {"extra_source_modules", "subagents", "mcp", "mcp_servers", "agents"}),
+        ("[tools.depot]", tool, {"source", "arguments"}),
+        ("[limits]", Limits, set()),
+        ("[budget]", Budget, set()),
+        ("[rate_limit]", RateLimit, set()),
+    ],
+)
+def test_every_option_of_the_python_api_has_a_key(write, table, function, own):
+    with pytest.raises(ConfigError) as caught:
+        read(write(f"{table}\nqqq = 1"))
+    keys = str(caught.value).partition("Choose from: ")[2].removesuffix(".").split(", ")
+    assert set(keys) == inspect.signature(function).parameters.keys() - {"target"} | own
+
+
+def test_a_new_option_that_is_data_needs_no_listing(write):
+    def later(name: str, tools: object, pace: Literal["slow", "fast"], tags: Iterable[str] | None):
+        return pace, tags
+
+    path = write('pace = "fast"\ntags = "new"')
+    assert Config(later, path).agents({}) == {"agent": ("fast", ["new"])}
+    with pytest.raises(ConfigError, match=r"pace: 'fsat' is not a choice\. Did you mean 'fast'"):
+        Config(later, write('pace = "fsat"'))
