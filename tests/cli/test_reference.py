@@ -35,7 +35,8 @@ def sections(command, context, explained):
 
 def fresh_page():
     written = PAGE.read_text(encoding="utf-8").partition(MARK)[0]
-    return written + MARK + "".join(sections(cli, click.Context(cli, None, "legionpy"), set()))
+    context = click.Context(cli, None, "legionpy", **cli.context_settings)
+    return written + MARK + "".join(sections(cli, context, set()))
 
 
 def test_the_reference_is_the_current_help():
