@@ -8,7 +8,7 @@ from legionpy._tools.call.operation import SELF, Operation
 from legionpy._tools.call.validation import supported
 from legionpy._tools.define.names import is_legal, python_names
 from legionpy._tools.define.provenance import is_installed
-from legionpy._tools.describe import HOW_TO_READ
+from legionpy._tools.describe.manual import HOW_TO_READ
 from legionpy._tools.describe.schemas import parameters_schema
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.offering import RESERVED_NAMES, Offering

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, NoReturn
 
 from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._models.protocol import ToolSchema
@@ -13,15 +13,13 @@ from legionpy._tools.call.operation import Operation
 from legionpy._tools.define import rules
 from legionpy._tools.define.provenance import is_installed, is_library
 from legionpy._tools.define.surface import Surface
+from legionpy._tools.describe.manual import Manual
 from legionpy._tools.describe.schemas import json_operations, tool_schemas
 from legionpy._tools.describe.specs import tool_spec
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.tools import ToolSet, tool, under_shared_rules
 from legionpy_sandbox.spelling import suggestion
 from legionpy_sandbox.wire.manifest import ToolSpec
-
-if TYPE_CHECKING:
-    from legionpy._tools.describe.manual import Manual
 
 RESERVED_NAMES = ("final_answer", "help", "parallel")
 
@@ -46,29 +44,15 @@ class Offering:
         self._operations = {
             name: operation for each in self.tools for name, operation in each.operations.items()
         }
+        manual = Manual(self.tools, self.names, self.info)
+        self.docs, self.help = manual.docs, manual.help
 
     @cached_property
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(tool_spec(_with_stubs(each)) for each in self.tools)
 
-    @cached_property
-    def _manual(self) -> "Manual":
-        from legionpy._tools.describe.manual import Manual
-
-        return Manual(self.tools, self.names, self.info)
-
-    def docs(self, mode: Literal["inline", "on_demand"]) -> str:
-        """The prompt's section on tools."""
-        return self._manual.docs(mode) if self.tools else ""
-
-    def help(self, topic: str | None) -> str:
-        return self._manual.help(topic)
-
     def operation(self, name: str) -> Operation:
-        try:
-            return self._operations[name]
-        except KeyError:
-            raise _not_offered(name, self._operations) from None
+        return self._operations.get(name) or _not_offered(name, self._operations)
 
     @cached_property
     def json_operations(self) -> dict[str, Operation]:
@@ -81,11 +65,8 @@ class Offering:
     def schemas(self) -> list[ToolSchema]:
         return list(self._schemas)
 
-    def json_operation(self, legal_name: str) -> Operation:
-        try:
-            return self.json_operations[legal_name]
-        except KeyError:
-            raise _not_offered(legal_name, self.json_operations) from None
+    def json_operation(self, name: str) -> Operation:
+        return self.json_operations.get(name) or _not_offered(name, self.json_operations)
 
 
 def _with_stubs(each: ToolDefinition) -> ToolDefinition:
@@ -94,20 +75,19 @@ def _with_stubs(each: ToolDefinition) -> ToolDefinition:
     In a snippet a record is a dict or a tuple, whose own `update` or `+` would answer in silence.
     """
     surface = each.surface
+    records = {cls for cls, offered in surface.classes.items() if offered.kind == "record"}
     stubs = {
         callee.path: replace(callee, function=lambda *args, **kwargs: None)
         for callee in surface.cut
-        if (cls := callee.owner)
-        and cls in surface.classes
-        and surface.classes[cls].kind == "record"
+        if (cls := callee.owner) in records
         if hasattr(tuple if issubclass(cls, tuple) else dict, callee.name)
     }
     callees = {**surface.callees, **stubs}
     return each.with_surface(replace(surface, callees=callees)) if stubs else each
 
 
-def _not_offered(name: str, choices: Iterable[str]) -> NotFoundError:
-    return NotFoundError(f"{name[:100]!r} is not on offer. {suggestion(name, choices)}")
+def _not_offered(name: str, choices: Iterable[str]) -> NoReturn:
+    raise NotFoundError(f"{name[:100]!r} is not on offer. {suggestion(name, choices)}")
 
 
 def _check_name(name: str, allowed_modules: Iterable[str]) -> None:

@@ -129,7 +129,7 @@ class ToolSet:
             name
             for each in under_shared_rules(self)
             for name, operation in each.operations.items()
-            if not operation.callee.is_passive
+            if not operation.is_passive
         )
 
     def __iter__(self) -> Iterator[ToolDefinition]:

@@ -1,7 +1,9 @@
 """One thing that can be called at the gate: how its arguments are checked, and how it runs."""
 
 import builtins
+import contextvars
 import inspect
+import logging
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter
@@ -56,9 +58,8 @@ class _Shape:
             and function is callee.inner
             and not any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in everything)
         )
-        self.is_direct = self.by_keyword and not (
-            callee.bound or self.fields or operation.takes_instance
-        )
+        has_more = callee.bound or self.fields or operation.takes_instance
+        self.is_direct = self.by_keyword and not has_more
 
 
 def _valid_as_they_are(operation: "Operation") -> set[tuple[type, ...]]:
@@ -93,6 +94,7 @@ class Operation:
         self.takes_instance = callee.takes_instance
         self.reads_attribute = callee.kind == "property" or callee.name == "__getitem__"
         self.imported = callee.imported
+        self._renamed = self.imported.parameters if self.imported else {}
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
@@ -105,7 +107,7 @@ class Operation:
 
     @cached_property
     def signature(self) -> str:
-        return self.short_name + self.callee.render(self.callee.bound)
+        return self.short_name + self.callee.render()
 
     @cached_property
     def doc(self) -> str:
@@ -129,9 +131,8 @@ class Operation:
 
     def checker(self, parameter: Parameter, validators: bool) -> Callable[[Any], Any]:
         callee = self.callee
-        checks_itself = callee.kind == "constructor" and hasattr(
-            callee.owner, "__pydantic_validator__"
-        )
+        is_pydantic = hasattr(callee.owner, "__pydantic_validator__")
+        checks_itself = self.kind == "constructor" and is_pydantic
         # Anything may be compared, whatever the annotation says, and any error may end a block.
         if (checks_itself and callee.is_passive) or callee.name in ("__eq__", "__exit__"):
             return checker(Any)
@@ -184,8 +185,7 @@ class Operation:
         """As `validate`, for arguments by name. With `again`, they have passed it before."""
         if not isinstance(arguments, Mapping):
             raise self._wrong("its arguments must be an object of names and values")
-        renamed = self.imported.parameters if self.imported else {}
-        named = {renamed.get(name, name): arguments[name] for name in arguments}
+        named = {self._renamed.get(name, name): arguments[name] for name in arguments}
         return self._check(named, self._second_shape if again else self._shape)
 
     def places(
@@ -210,8 +210,7 @@ class Operation:
         return arguments
 
     def _extra_check(self, name: object, shape: _Shape) -> Callable[[Any], Any]:
-        renamed = self.imported.parameters if self.imported else {}
-        is_taken = name in self.callee.reserved or name in renamed or name == SELF
+        is_taken = name in self.callee.reserved or name in self._renamed or name == SELF
         if shape.check_extra and isinstance(name, str) and not is_taken:
             return shape.check_extra
         hint = f" Did you mean {near!r}?" if (near := nearest(str(name), shape.keywords)) else ""
@@ -240,8 +239,6 @@ class Operation:
         try:
             return any(rule(complete) for rule in self.callee.approval_rules)
         except Exception:  # a rule that can't decide leaves it to a person
-            import logging
-
             logging.getLogger("legionpy").exception("The approval rule for %s failed", self.name)
             return True
 
@@ -287,10 +284,8 @@ class Operation:
         return items
 
     def _drained(self, result: Any) -> Any:
-        is_lazy = is_plain_iterator(result) or (
-            self.callee.name == "__iter__" and isinstance(result, Iterator)
-        )
-        return drain(result) if is_lazy else result
+        is_iteration = self.member == "__iter__" and isinstance(result, Iterator)
+        return drain(result) if is_iteration or is_plain_iterator(result) else result
 
     def _call(self, arguments: Mapping[str, Any]) -> Any:
         callee, shape = self.callee, self._shape
@@ -309,9 +304,9 @@ class Operation:
         return function(*self._take_positional(kwargs), **kwargs)
 
     def _call_member(self, instance: Any, kwargs: dict[str, Any]) -> Any:
-        name = self.callee.name
+        name = self.member
         member = getattr(instance, name)
-        if self.callee.kind == "property":
+        if self.kind == "property":
             return member
         if name == "__exit__":
             error = kwargs["error"]
@@ -406,7 +401,6 @@ def _endless() -> ValueError:
 def _finish_elsewhere(coroutine: Any) -> Any:
     """Finishes what a plain function turned out to return. This thread may have a loop running."""
     import asyncio
-    import contextvars
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as pool:

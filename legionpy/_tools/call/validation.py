@@ -8,10 +8,11 @@ from functools import reduce
 from types import GenericAlias
 from typing import Any
 
-from typing_extensions import is_typeddict
+from typing_extensions import TypedDict, is_typeddict
 
 from legionpy._tools.call.metering import TooCostly, Validator
 from legionpy._tools.define.callee import is_union
+from legionpy._tools.define.records import field_hints
 
 # A value of exactly one of these types needs no validator.
 EXACT = (str, int, float, bool, bytes, list, dict, type(None))
@@ -89,7 +90,7 @@ def supported(
             return InstanceOf[hint]  # type: ignore[misc]
         if is_typeddict(hint):
             return dict if hint in within else _typed_dict(hint, lambda part: inner(part, hint))
-        return typing.Annotated[hint, _BuiltOnce(hint)] if _acts_on_instances(hint) else hint
+        return _built_once(hint) if _acts_on_instances(hint) else hint
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is None or origin is typing.Literal:
         return hint
@@ -121,34 +122,25 @@ def _acts_on_instances(cls: type) -> bool:
     )
 
 
-class _BuiltOnce:
+def _built_once(cls: type) -> Any:
     """Lets an instance through as it is. Only data is validated, to build one."""
+    from pydantic import WrapValidator
 
-    def __init__(self, cls: type) -> None:
-        self._cls = cls
+    def validate(value: Any, build: Callable[[Any], Any]) -> Any:
+        return value if isinstance(value, cls) else build(value)
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
-        def validate(value: Any, build: Callable[[Any], Any]) -> Any:
-            return value if isinstance(value, self._cls) else build(value)
-
-        return core_schema.no_info_wrap_validator_function(validate, handler(source))
+    return typing.Annotated[cls, WrapValidator(validate)]
 
 
 def _typed_dict(cls: Any, rewrite: Callable[[Any], Any]) -> Any:
     """A TypedDict keeps further keys, as a dict does. pydantic would drop them."""
-    import typing_extensions  # before Python 3.12, pydantic takes only its TypedDict
-
-    from legionpy._tools.define.records import field_hints
-
     fields = {}
     for name, hint in field_hints(cls).items():
         fields[name] = rewrite(hint)
         is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
         if name in cls.__optional_keys__ and not is_marked:
             fields[name] = typing.NotRequired[fields[name]]
-    define: Any = typing_extensions.TypedDict
+    define: Any = TypedDict  # before Python 3.12, pydantic refuses the one in typing
     rebuilt = define(cls.__name__, fields)
     extra = "forbid" if getattr(cls, "__closed__", None) else "allow"
     rebuilt.__doc__ = cls.__doc__

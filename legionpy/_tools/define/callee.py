@@ -9,7 +9,7 @@ import re
 import sys
 import typing
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -46,14 +46,20 @@ def innermost(function: Any, name: str) -> Any:
     return function
 
 
+def closure(function: Any) -> dict[str, Any]:
+    """The variables that a function took from the ones around it."""
+    found = {}
+    for at, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        with suppress(ValueError):  # an empty cell
+            found[function.__code__.co_freevars[at]] = cell.cell_contents
+    return found
+
+
 def _enclosed(wrapper: Any, name: str, depth: int = 3) -> Any:
     """Looks through a decorator that didn't use functools.wraps."""
     if not depth or (inspect.isfunction(wrapper) and wrapper.__code__.co_name == name):
         return None
-    held = list(getattr(wrapper, "__dict__", {}).values())
-    for cell in getattr(wrapper, "__closure__", None) or ():
-        with suppress(ValueError):  # an empty cell
-            held.append(cell.cell_contents)
+    held = [*getattr(wrapper, "__dict__", {}).values(), *closure(wrapper).values()]
     for function in filter(inspect.isfunction, held):
         if function.__name__ == name:
             return function
@@ -90,6 +96,10 @@ class Callee:
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    @property
+    def defined_as(self) -> str:
+        return "__init__" if self.kind == "constructor" else self.name
 
     @property
     def partner(self) -> str | None:
@@ -173,17 +183,10 @@ class Callee:
     def _scope(self) -> Mapping[str, Any]:
         """The names that its annotations may use."""
         home = sys.modules.get(getattr(self.inner, "__module__", None) or "")
-        near: dict[str, Any] = {}
+        near = closure(self.written) if inspect.isfunction(self.written) else {}
         scope = ChainMap(
             near, getattr(self.written, "__globals__", {}), getattr(home, "__dict__", {})
         )
-        if inspect.isfunction(self.written):
-            cells = zip(
-                self.written.__code__.co_freevars, self.written.__closure__ or (), strict=True
-            )
-            for name, cell in cells:
-                with suppress(ValueError):  # an empty cell
-                    near[name] = cell.cell_contents
         owner = self.inner if isinstance(self.inner, type) else self._enclosing_class(scope)
         if owner is not None:
             near.update({key: item for key, item in vars(owner).items() if isinstance(item, type)})
@@ -200,14 +203,10 @@ class Callee:
     @cached_property
     def plain_defaults(self) -> dict[str, Any]:
         """The defaults that may be shown: written as literals, and not secret."""
-        defaults = {
-            name: each.default
-            for name, each in self.signature.parameters.items()
-            if each.default is not EMPTY
-        }
         return {
             name: value
-            for name, value in defaults.items()
+            for name, each in self.signature.parameters.items()
+            if (value := each.default) is not EMPTY
             if value is None
             or isinstance(value, bool | Enum)
             or (self._is_literal(name, value) and not holds_secret(name, value))
@@ -240,50 +239,32 @@ class Callee:
                     values[argument.arg] = syntax.literal(node)
         return values
 
-    def render(self, hidden: Collection[str] = (), *, first: str = "") -> str:
-        """The signature as valid Python, from its opening bracket on."""
-        parameters = [Parameter(first, Parameter.POSITIONAL_ONLY)] if first else []
-        for name, each in self.signature.parameters.items():
-            if name not in hidden and name != first:
-                default = _Text(self._default_text(each)) if not is_required(each) else EMPTY
-                annotation = each.annotation
-                parameters.append(
-                    Parameter(
-                        name,
-                        each.kind,
-                        default=EMPTY if each.kind in VARIADIC else default,
-                        annotation=annotation if annotation is EMPTY else type_text(annotation),
-                    )
-                )
-        returns = self.signature.return_annotation
-        if isinstance(self.inner, type) or returns is EMPTY:
-            return f"({_join(parameters, bool(first))})"
-        return f"({_join(parameters, bool(first))}) -> {type_text(returns)}"
+    def render(self, *, with_self: bool = False) -> str:
+        """The signature as valid Python, from its opening bracket on, without what is bound."""
+        parameters = [
+            each.replace(
+                default=self._default_text(each),
+                annotation=EMPTY if each.annotation is EMPTY else type_text(each.annotation),
+            )
+            for name, each in self.signature.parameters.items()
+            if name not in self.bound and not (with_self and name == "self")
+        ]
+        if with_self:
+            kind = min([Parameter.POSITIONAL_OR_KEYWORD, *(each.kind for each in parameters)])
+            parameters.insert(0, Parameter("self", kind))
+        returns = EMPTY if isinstance(self.inner, type) else self.signature.return_annotation
+        # Unchecked, since a required Field(...) may follow a default.
+        shown = Signature(parameters, __validate_parameters__=False)
+        return str(shown) if returns is EMPTY else f"{shown} -> {type_text(returns)}"
 
-    def _default_text(self, parameter: Parameter) -> str:
+    def _default_text(self, parameter: Parameter) -> Any:
+        if is_required(parameter) or parameter.kind in VARIADIC:
+            return EMPTY
         value = self.plain_defaults.get(parameter.name, ...)
         if isinstance(value, Enum):
-            return f"{type(value).__name__}.{value.name}" if value.name else "..."
-        if isinstance(value, set):
-            return "{" + ", ".join(sorted(map(repr, value))) + "}" if value else "set()"
-        return "..." if value is ... or len(repr(value)) > 80 else repr(value)
-
-
-def _join(parameters: list[Parameter], has_self: bool) -> str:
-    parts: list[str] = []
-    last_positional = max(
-        (at for at, each in enumerate(parameters) if each.kind is Parameter.POSITIONAL_ONLY),
-        default=-1,
-    )
-    starred = False
-    for at, each in enumerate(parameters):
-        if each.kind is Parameter.KEYWORD_ONLY and not starred:
-            parts.append("*")
-        starred = starred or each.kind >= Parameter.VAR_POSITIONAL
-        parts.append(str(each))
-        if at == last_positional and at >= has_self:
-            parts.append("/")
-    return ", ".join(parts)
+            return _Text(f"{type(value).__name__}.{value.name}" if value.name else "...")
+        is_long = not isinstance(value, set) and len(repr(value)) > 80
+        return _Text("..." if value is ... or is_long else syntax.literal_text(value))
 
 
 def _signature(function: Any) -> Signature:

@@ -9,12 +9,7 @@ from typing import Any, Self
 
 from legionpy._tools.define.callee import Callee, docstring
 from legionpy._tools.define.discovery import is_function, own_bases
-from legionpy._tools.define.masking import (
-    Scrubber,
-    documentation_scrubber,
-    mask_credentials,
-    secret_attributes,
-)
+from legionpy._tools.define.masking import Scrubber, mask_credentials, secret_attributes
 from legionpy._tools.define.prose import without_parameters
 from legionpy._tools.define.surface import OfferedClass, Surface
 
@@ -84,7 +79,7 @@ class DefinedTool:
 
     @cached_property
     def _scrub_bound(self) -> Scrubber:
-        return documentation_scrubber(self.surface.bound_values)
+        return Scrubber(self.surface.bound_values, numbers=False)
 
     def scrub(self, text: str) -> str:
         """Documentation, without bound values or credentials."""
@@ -95,6 +90,5 @@ class DefinedTool:
         module = sys.modules.get(self.surface.home.module)
         owners = (self.target, getattr(self.target, "__self__", None), module, *holders)
         secrets = [secret for owner in owners for secret in secret_attributes(owner)]
-        values = [*self.surface.bound_values, *secrets]
-        scrub = Scrubber(values) if numbers else documentation_scrubber(values)
+        scrub = Scrubber([*self.surface.bound_values, *secrets], numbers=numbers)
         return lambda text: mask_credentials(scrub(text))

@@ -6,19 +6,18 @@ import inspect
 import sys
 import typing
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any
 
 from legionpy._tools.define import frameworks, records, syntax
-from legionpy._tools.define.callee import EMPTY, Callee, innermost
+from legionpy._tools.define.callee import EMPTY, Callee, closure, innermost
 from legionpy._tools.define.hooks import ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.masking import holds_secret, is_secret_name
 from legionpy._tools.define.names import distinct, is_legal
 from legionpy._tools.define.prose import words
-from legionpy._tools.define.provenance import Home, is_library, is_shell_like
+from legionpy._tools.define.provenance import Home, is_library, is_shell_like, reachable
 from legionpy._tools.define.surface import COMPARISONS, OPERATORS, OfferedClass, Surface
 
 _READERS = COMPARISONS | words(
@@ -92,19 +91,15 @@ def acting_constructors(callees: Collection[Callee]) -> list[Callee]:
 
 
 def _argument_classes(callees: Collection[Callee]) -> set[type]:
-    pending = [
-        callee.hint(parameter.annotation)
+    taken = (
+        cls
         for callee in callees
         if not callee.is_passive
         for parameter in callee.signature.parameters.values()
-    ]
+        for cls in classes_in(callee.hint(parameter.annotation))
+    )
     offered = {callee.owner for callee in callees}
-    found: set[type] = set()
-    while pending:
-        for cls in set(classes_in(pending.pop())) - found:
-            found.add(cls)
-            pending += records.field_hints(cls).values() if cls in offered else ()
-    return found
+    return reachable(taken, lambda cls: field_classes(cls) if cls in offered else ())
 
 
 def _exported(module: ModuleType) -> list[str] | None:
@@ -258,7 +253,7 @@ class _Finder:
         fields = records.field_hints(cls) if kind == "record" else {}
         constants = {key: constants[key] for key in constants if key not in {*members, *fields}}
         self.classes[cls] = OfferedClass(name, cls, kind, constants, exported_as is not None)
-        self.unvisited += [each for hint in fields.values() for each in classes_in(hint)]
+        self.unvisited += field_classes(cls) if fields else ()
         if kind == "exception":
             self.unvisited += bases
         is_data = kind == "record" and not records.has_private_defaults(cls)
@@ -317,7 +312,7 @@ def _instance_attributes(bases: list[type]) -> dict[str, Any]:
     for base in reversed(bases):
         for function in filter(inspect.isfunction, vars(base).values()):
             code = getattr(inspect.unwrap(function), "__code__", function.__code__)
-            if not code.co_argcount or _STORE_ATTR not in code.co_code[::2]:
+            if not code.co_argcount or dis.opmap["STORE_ATTR"] not in code.co_code[::2]:
                 continue
             loaded = None
             for step in dis.get_instructions(code):
@@ -326,21 +321,21 @@ def _instance_attributes(bases: list[type]) -> dict[str, Any]:
                 if step.opname != "EXTENDED_ARG":
                     names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
                     loaded = names[-1] if names and "LOAD_" in step.opname else None
-        for name in records.annotations(base):
-            if "ClassVar" not in str(records.annotations(base)[name]):
+        for name, annotation in records.annotations(base).items():
+            if "ClassVar" not in str(annotation):
                 found[name] = records.field_hints(base)[name]
     return found
 
 
-_STORE_ATTR = dis.opmap["STORE_ATTR"]
-
-
 def classes_in(hint: Any) -> Iterator[type]:
-    for part in hint if isinstance(hint, list) else (typing.get_origin(hint) or hint,):
-        if isinstance(part, type):
-            yield part
+    parts = hint if isinstance(hint, list) else [typing.get_origin(hint) or hint]
+    yield from (part for part in parts if isinstance(part, type))
     for argument in typing.get_args(hint):
         yield from classes_in(argument)
+
+
+def field_classes(record: type) -> list[type]:
+    return [cls for hint in records.field_hints(record).values() for cls in classes_in(hint)]
 
 
 def returned_classes(callee: Callee) -> list[type]:
@@ -351,18 +346,11 @@ def mentioned_classes(callee: Callee, *, in_body: bool = True) -> list[type]:
     """The classes that a function names in its annotations, and in its body."""
     signature = callee.signature
     written = [signature.return_annotation, *(p.annotation for p in signature.parameters.values())]
-    found = [
-        cls
-        for annotation in written
-        if annotation is not EMPTY
-        for cls in classes_in(callee.hint(annotation))
-    ]
+    found = [cls for each in written if each is not EMPTY for cls in classes_in(callee.hint(each))]
     if in_body and inspect.isfunction(callee.written):
         scope = callee.written.__globals__
         used = [scope.get(name) for name in _global_names(callee.written.__code__)]
-        for cell in callee.written.__closure__ or ():
-            with suppress(ValueError):  # an empty cell
-                used.append(cell.cell_contents)
+        used += closure(callee.written).values()
         found += [value for value in used if isinstance(value, type)]
     return found
 

@@ -114,8 +114,9 @@ def is_secret_object(value: object) -> bool:
 class Scrubber:
     """Removes known values from text."""
 
-    def __init__(self, values: Iterable[object]) -> None:
-        self._values = list(values)
+    def __init__(self, values: Iterable[object], *, numbers: bool) -> None:
+        """Documentation keeps its `numbers`: a 5 there is hardly ever the bound timeout."""
+        self._values = [each for each in values if numbers or not isinstance(each, int | float)]
 
     @cached_property
     def _pattern(self) -> re.Pattern[str] | None:
@@ -129,11 +130,6 @@ class Scrubber:
 
     def __call__(self, text: str) -> str:
         return text if self._pattern is None else self._pattern.sub(MASK, text)
-
-
-def documentation_scrubber(values: Iterable[object]) -> Scrubber:
-    """Leaves numbers alone: in a description, a 5 is hardly ever the bound timeout."""
-    return Scrubber(value for value in values if not isinstance(value, int | float))
 
 
 def _spellings(value: object, depth: int) -> Iterator[str]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from inspect import Parameter
 from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._tools.define import rules
 from legionpy._tools.define.callee import VARIADIC, ApprovalRule, Callee
-from legionpy._tools.define.masking import documentation_scrubber
+from legionpy._tools.define.masking import Scrubber
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.surface import Surface
 from legionpy_sandbox.spelling import suggestion
@@ -168,7 +167,8 @@ class _Options:
         if "only" in self.options and not callee.is_passive:
             is_chosen = self._names("only", callee) or callee.partner in self.names["only"]
             return is_chosen and not callee.is_excluded
-        return rules.is_callable(callee, must_be_listed=self._demands_listing(callee))
+        is_open = callee.kind == "function" or callee.is_passive or callee.is_listed
+        return not callee.is_excluded and (is_open or not self._demands_listing(callee))
 
     def mark(self, callee: Callee) -> Callee:
         callee = callee.ruled(
@@ -196,7 +196,8 @@ class _Options:
         if isinstance(self.approval, Mapping):
             return [_on_arguments(self.approval[name]) for name in sorted(names)]
         if callable(self.approval):
-            return [_on_any_name(self.approval, sorted({callee.path, *callee.aliases}))]
+            predicate, paths = self.approval, sorted({callee.path, *callee.aliases})
+            return [lambda arguments: any(predicate(path, arguments) for path in paths)]
         return [_always] if names or self.approval is True else []
 
     def _namesake_rules(self, callee: Callee) -> list[ApprovalRule]:
@@ -213,10 +214,6 @@ def _always(arguments: Mapping[str, Any]) -> bool:
 
 def _on_arguments(rule: Any) -> ApprovalRule:
     return rule if callable(rule) else lambda arguments: rule
-
-
-def _on_any_name(predicate: Callable[[str, Any], object], names: list[str]) -> ApprovalRule:
-    return lambda arguments: any(predicate(name, arguments) for name in names)
 
 
 def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: str) -> Surface:
@@ -247,7 +244,7 @@ def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: s
         # An object often keeps what it was made with under the same name.
         if not (callee.kind == "property" and callee.name in values)
     }
-    scrub = documentation_scrubber(values.values())
+    scrub = Scrubber(values.values(), numbers=False)
 
     def readable(constants: Mapping[str, Any]) -> dict[str, Any]:
         """Without those that the shown source has masked."""
@@ -266,5 +263,4 @@ def _declares(callee: Callee, name: str) -> bool:
 
 
 def _takes_any(callee: Callee) -> bool:
-    parameters = callee.signature.parameters.values()
-    return any(each.kind is Parameter.VAR_KEYWORD for each in parameters)
+    return any(each.kind is each.VAR_KEYWORD for each in callee.signature.parameters.values())

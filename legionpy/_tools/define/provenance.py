@@ -2,11 +2,15 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from types import FunctionType, ModuleType
+from typing import TypeVar
 
 from legionpy._tools.define.prose import words
+
+T = TypeVar("T")
 
 # With any of these whole, a model could run programs or code, or reach any file or object.
 _SHELL_LIKE = words(
@@ -48,12 +52,21 @@ def is_installed(module_name: str) -> bool:
 
 def imported_by(module_name: str) -> set[str]:
     """A module, and those that it draws on, directly or through others of the user's own."""
-    found: set[str] = set()
-    pending = {module_name}
+
+    def imports(name: str) -> Iterable[str]:
+        is_own = name in sys.modules and not is_library(name) and _root(name) != "legionpy"
+        return map(_module_of, list(vars(sys.modules[name]).values())) if is_own else ()
+
+    return reachable([module_name], imports)
+
+
+def reachable(start: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    """These, and all that they lead to."""
+    found: set[T] = set()
+    pending = set(start)
     while pending:
-        found.add(name := pending.pop())
-        if name in sys.modules and not is_library(name) and _root(name) != "legionpy":
-            pending |= set(map(_module_of, list(vars(sys.modules[name]).values()))) - found
+        found.add(each := pending.pop())
+        pending |= set(following(each)) - found
     return found
 
 

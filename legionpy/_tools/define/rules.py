@@ -12,18 +12,12 @@ from legionpy._tools.define import records
 from legionpy._tools.define.callee import EMPTY, ApprovalRule, Callee
 from legionpy._tools.define.discovery import (
     acting_constructors,
-    classes_in,
+    field_classes,
     mentioned_classes,
     returned_classes,
 )
-from legionpy._tools.define.provenance import imported_by
+from legionpy._tools.define.provenance import imported_by, reachable
 from legionpy._tools.define.surface import Surface
-
-
-def is_callable(callee: Callee, *, must_be_listed: bool) -> bool:
-    if callee.is_excluded:
-        return False
-    return callee.kind == "function" or callee.is_passive or callee.is_listed or not must_be_listed
 
 
 def keeping(surface: Surface, is_kept: Callable[[Callee], bool]) -> Surface:
@@ -120,7 +114,7 @@ class Guard:
         self._by_name: dict[str, list[Callee]] = {}
         self._by_code: dict[int, list[Callee]] = {}
         for callee in (*surface.callees.values(), *surface.cut):
-            self._by_name.setdefault(_member_name(callee), []).append(callee)
+            self._by_name.setdefault(callee.defined_as, []).append(callee)
             self._by_code.setdefault(id(callee.inner), []).append(callee)
 
     def verdicts(self, callee: Callee, is_its_extra: bool = False) -> Iterator[Verdict]:
@@ -160,42 +154,35 @@ class Guard:
         same_code = self._by_code.get(id(callee.inner), ())
         # Two classes that inherit one method are ruled apart.
         twins = [other for other in same_code if cls is None or other.owner is None]
-        same_name = self._by_name.get(_member_name(callee), ())
+        same_name = self._by_name.get(callee.defined_as, ())
         return twins + [e for e in same_name if cls and e.owner and _related(cls, e.owner)]
 
     @cached_property
     def _handed_out(self) -> set[type]:
         """The classes whose instances a snippet may get from this tool."""
         surface = self.surface
-        pending = [
-            *surface.handles,
-            *(c for c, each in surface.classes.items() if each.is_exported),
-        ]
-        pending += (cls for callee in surface.functions for cls in _results(callee))
-        found: set[type] = set()
-        while pending:
-            cls = pending.pop()
-            is_record = records.kind_of(cls) == "record"
-            if cls not in found and (is_record or cls in surface.classes):
-                found.add(cls)
-                pending += (each for callee in surface.members(cls) for each in _results(callee))
-                hints = records.field_hints(cls).values() if is_record else ()
-                pending += (each for hint in hints for each in classes_in(hint))
-        return found
+
+        def can_cross(cls: type) -> bool:
+            return cls in surface.classes or records.kind_of(cls) == "record"
+
+        def given_by(cls: type) -> Iterable[type]:
+            fields = field_classes(cls) if records.kind_of(cls) == "record" else ()
+            return filter(can_cross, (*_results(surface.members(cls)), *fields))
+
+        exported = (cls for cls, each in surface.classes.items() if each.is_exported)
+        start = (*surface.handles, *exported, *_results(surface.functions))
+        return reachable(filter(can_cross, start), given_by)
 
     @cached_property
     def _modules(self) -> set[str]:
         return imported_by(self.surface.home.module)
 
 
-def _member_name(callee: Callee) -> str:
-    return "__init__" if callee.kind == "constructor" else callee.name
-
-
 def _related(one: type, other: type) -> bool:
     return one in other.__mro__ or other in one.__mro__
 
 
-def _results(callee: Callee) -> list[type]:
-    is_annotated = callee.signature.return_annotation is not EMPTY
-    return returned_classes(callee) if is_annotated else mentioned_classes(callee)
+def _results(callees: Iterable[Callee]) -> Iterator[type]:
+    for callee in callees:
+        is_annotated = callee.signature.return_annotation is not EMPTY
+        yield from returned_classes(callee) if is_annotated else mentioned_classes(callee)

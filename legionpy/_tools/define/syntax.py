@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
@@ -93,23 +93,17 @@ def locate(thing: object) -> tuple[SourceFile, Definition] | None:
     if isinstance(thing, type):
         source = module_source(sys.modules.get(thing.__module__))
         nodes = source.definitions.get(thing.__qualname__, []) if source else []
-        lines = [
-            value.__code__.co_firstlineno for value in vars(thing).values() if _is_python(value)
-        ]
+        lines = [f.__code__.co_firstlineno for f in vars(thing).values() if type(f) is FunctionType]
         if len(nodes) > 1:
             nodes = [n for n in nodes if any(n.lineno <= at <= (n.end_lineno or 0) for at in lines)]
-    elif _is_python(thing):
-        code = thing.__code__  # type: ignore[attr-defined]
-        source = _read(code.co_filename, thing.__globals__)  # type: ignore[attr-defined]
+    elif type(thing) is FunctionType:
+        code = thing.__code__
+        source = _read(code.co_filename, thing.__globals__)
         nodes = source.definitions.get(code.co_qualname, []) if source else []
         nodes = [node for node in nodes if first_line(node) == code.co_firstlineno]
     else:
         return None
     return (source, nodes[-1]) if source and nodes else None
-
-
-def _is_python(function: object) -> bool:
-    return type(function) is type(_is_python)
 
 
 def literal(node: ast.expr) -> Any:
@@ -125,6 +119,12 @@ def literal(node: ast.expr) -> Any:
     if any(isinstance(each, ast.Constant) and each.value is ... for each in ast.walk(node)):
         raise ValueError("an ellipsis is not data")
     return value
+
+
+def literal_text(value: object) -> str:
+    if isinstance(value, set) and value:  # sorted, so that the prompt is the same in every process
+        return "{" + ", ".join(sorted(map(repr, value))) + "}"
+    return repr(value)
 
 
 @lru_cache(maxsize=256)

@@ -157,11 +157,8 @@ def _require_something_to_read(definition: DefinedTool, *, insists: bool) -> Non
 def _refuse_decorated(module: ModuleType) -> None:
     for name, value in vars(module).items():
         is_wrapped = isinstance(value, DefinedTool) and value.is_function
-        if (
-            is_wrapped
-            and getattr(value.target, "__globals__", None) is vars(module)
-            and (value.target.__name__ == name)
-        ):
+        is_own = is_wrapped and getattr(value.target, "__globals__", None) is vars(module)
+        if is_own and value.target.__name__ == name:
             raise ConfigError(
                 f"{module.__name__}.{name} is wrapped in @tool, so its module can't offer it. A "
                 "module's functions need no decorator: remove it, and give any options to "
@@ -193,10 +190,8 @@ def _refine(definition: T, options: Mapping[str, Any]) -> T:
             f"{name!r} can't be a tool's name: snippets need a Python name that is no keyword "
             'and doesn\'t start with "_". Give it another with tool(..., name="...").'
         )
-    modules = [
-        each if isinstance(each, ModuleType) else str(each)
-        for each in listed(options.get("extra_allowed_modules"))
-    ]
+    extras = listed(options.get("extra_allowed_modules"))
+    modules = [each if isinstance(each, ModuleType) else str(each) for each in extras]
     return replace(
         definition,
         name=name,

@@ -57,14 +57,15 @@ class Editor:
         filler = f"{before.decode()}...\n" if leave_body else ""
         self._edits.append((self._starts[first], self._starts[last], filler))
 
-    def hide_parameters(self, node: syntax.FunctionNode, names: Collection[str]) -> None:
+    def hide_parameters(self, node: syntax.Definition, names: Collection[str]) -> None:
+        if isinstance(node, ast.ClassDef):
+            return
         written = written_defaults(node.args)
         if not any(argument.arg in names for argument, _ in written):
             return
         start, end = self._parameter_span(node)
-        masker = Editor(
-            source := syntax.SourceFile(f"def f({ast.unparse(_without(node, names))}): 0")
-        )
+        source = syntax.SourceFile(f"def f({ast.unparse(_without(node, names))}): 0")
+        masker = Editor(source)
         masker.mask(source.tree, str)
         self._edits.append((start, end, masker.render(source.tree)[len("def f(") : -len("): 0")]))
         if ast.get_docstring(node) is not None:
@@ -101,10 +102,8 @@ class Editor:
                 self.replace(literal, f'"{MASK}"')
             elif (masked := mask_credentials(scrub(text), random_looking=True)) != text:
                 # Where it can, this keeps the literal as written, with its quotes and lines.
-                is_verbatim = text in written
-                self.replace(
-                    literal, written.replace(text, masked) if is_verbatim else repr(masked)
-                )
+                shown = written.replace(text, masked) if text in written else repr(masked)
+                self.replace(literal, shown)
 
     def render(self, node: ast.AST) -> str:
         start, end = 0, len(self._data)

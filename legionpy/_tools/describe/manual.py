@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Literal
 
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define.options import paths_of
 from legionpy._tools.define.prose import fenced, first_sentence
-from legionpy._tools.describe import HOW_TO_READ as HOW_TO_READ
 from legionpy._tools.describe import stubs
 from legionpy._tools.describe.search import Index
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 
 _MATCHES = 5
+HOW_TO_READ = (
+    'Before you use a tool, read about it: help("name") shows a tool, help("name.function") one '
+    'function, and help("any other words") searches them all.'
+)
 
 
 class Manual:
@@ -23,7 +27,10 @@ class Manual:
         self._info = info
         self._pages: dict[str, str] = {}
 
-    def docs(self, mode: str) -> str:
+    def docs(self, mode: Literal["inline", "on_demand"]) -> str:
+        """The prompt's section on tools."""
+        if not self._tools:
+            return ""
         if self._info.calls == "json":
             # The schemas describe the functions, so only what was written for a whole tool is left.
             written = [t for t in self._listed if t.written_description and not t.is_function]
@@ -82,8 +89,8 @@ class Manual:
             operations += (
                 each
                 for each in tool.operations.values()
-                if not each.callee.name.startswith("_")
-                and (each.callee.owner in owners or not each.callee.is_passive)
+                if not each.member.startswith("_")
+                and (each.callee.owner in owners or not each.is_passive)
             )
         return Index({each: _searched_text(each) for each in operations})
 

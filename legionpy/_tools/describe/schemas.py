@@ -1,6 +1,7 @@
 """Functions as JSON tool definitions, in each provider's format."""
 
 import copy
+import math
 import re
 import warnings
 from collections import Counter
@@ -85,7 +86,8 @@ def parameters_schema(operation: Operation) -> dict[str, Any]:
             continue
         default = defaults.get(parameter.name, ...)
         default = default.value if isinstance(default, Enum) else default
-        if isinstance(default, str | int | float | None) and _is_finite(default):
+        is_finite = isinstance(default, float) and math.isfinite(default)
+        if is_finite or isinstance(default, str | int | None):
             schema = {**schema, "default": default}
         result["properties"][parameter.name] = schema
     if required := [each.name for each in operation.parameters if is_required(each)]:
@@ -93,10 +95,6 @@ def parameters_schema(operation: Operation) -> dict[str, Any]:
     if definitions:
         result["$defs"] = definitions
     return result
-
-
-def _is_finite(value: object) -> bool:
-    return not isinstance(value, float) or abs(value) < float("inf")
 
 
 def _parameter_schemas(operation: Operation) -> tuple[list[dict[str, Any]], dict[str, Any]]:
@@ -164,7 +162,8 @@ def _definition(function: ToolSchema, operation: Operation, format: str) -> dict
     head = {"name": function.name, "description": function.description}
     schema = dict(function.parameters)
     if format == "mcp":
-        return _mcp_definition(operation, head, schema)
+        given = {key: text for key, text in head.items() if text}
+        return _mcp_definition(operation, {**given, "inputSchema": schema})
     if format == "anthropic":
         return {**head, "input_schema": schema}
     schema.setdefault("properties", {})  # OpenAI refuses an object without them
@@ -173,12 +172,9 @@ def _definition(function: ToolSchema, operation: Operation, format: str) -> dict
     return {"type": "function", "function": {**head, "parameters": schema}}
 
 
-def _mcp_definition(
-    operation: Operation, head: dict[str, str], schema: dict[str, Any]
-) -> dict[str, Any]:
+def _mcp_definition(operation: Operation, fields: dict[str, Any]) -> dict[str, Any]:
     original = copy.deepcopy(operation.imported.definition) if operation.imported else {}
-    definition = {**original, **{key: text for key, text in head.items() if text}}
-    definition["inputSchema"] = schema
+    definition = original | fields
     marks = {"readOnlyHint": operation.read_only, "idempotentHint": operation.callee.idempotent}
     if hints := {key: True for key, is_set in marks.items() if is_set}:
         definition["annotations"] = {**(original.get("annotations") or {}), **hints}

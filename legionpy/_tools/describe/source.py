@@ -95,7 +95,7 @@ def function_source(operation: Operation) -> str:
     if place is None or not is_as_written:
         return stubs.function_stub(operation, str)
     view = _View(operation.tool, place[0])
-    view.adapt(place[1], callee)
+    view.editor.hide_parameters(place[1], callee.bound)
     return view.render(place[1])
 
 
@@ -127,7 +127,7 @@ class _View:
                 self.trim_class(node, self.classes[node.name])
             elif isinstance(node, syntax.Definition):
                 if node.name in callees and node.name not in hidden:
-                    self.adapt(node, callees[node.name])
+                    self.editor.hide_parameters(node, callees[node.name].bound)
                 elif node.name.startswith("_") and node.name not in hidden:
                     private.append(node)
                 elif not self._is_only_a_type(node):
@@ -172,17 +172,10 @@ class _View:
                     self.editor.cut(node, leave_body=is_emptied and node is block[0])
 
     def trim_class(self, node: syntax.Definition, offered: OfferedClass) -> None:
-        members = {
-            "__init__" if callee.kind == "constructor" else callee.name: callee
-            for callee in self.tool.surface.members(offered.cls)
-        }
+        members = {each.defined_as: each for each in self.tool.surface.members(offered.cls)}
         is_sealed = offered.kind == "handle" and offered.is_exported and "__init__" not in members
         if offered.kind != "exception":
             self.trim(node, members, ["__init__"] if is_sealed else [])
-
-    def adapt(self, node: syntax.Definition, callee: Callee) -> None:
-        if not isinstance(node, ast.ClassDef):
-            self.editor.hide_parameters(node, callee.bound)
 
     def render(self, node: ast.AST) -> str:
         self.editor.mask(node, self.tool.scrub)

@@ -52,7 +52,7 @@ def _class_spec(tool: CallableTool, offered: OfferedClass) -> ClassSpec:
     members = tool.operations_of(offered.cls)
 
     def of_kind(kind: str) -> tuple[FunctionSpec, ...]:
-        return tuple(_function_spec(each) for each in members if each.callee.kind == kind)
+        return tuple(_function_spec(each) for each in members if each.kind == kind)
 
     classes = tool.surface.classes
     bases = []

@@ -1,23 +1,24 @@
 """A tool as signatures and docstrings, for where its source is missing or not fit to show."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
 
 from legionpy._tools.call.operation import CallableTool, Operation
 from legionpy._tools.define import records
-from legionpy._tools.define.callee import VARIADIC, Callee, docstring, is_required, type_text
-from legionpy._tools.define.discovery import classes_in, mentioned_classes, returned_classes
+from legionpy._tools.define.callee import Callee, docstring, is_required, type_text
+from legionpy._tools.define.discovery import field_classes, mentioned_classes, returned_classes
 from legionpy._tools.define.prose import as_docstring, first_sentence, printable, shorten
+from legionpy._tools.define.provenance import reachable
 from legionpy._tools.define.surface import OfferedClass
+from legionpy._tools.define.syntax import literal_text
 
 
 def shown_classes(tool: CallableTool) -> list[OfferedClass]:
     """The classes that are worth reading about: those exported, or else those met in use."""
     surface = tool.surface
-    active = [callee for callee in surface.callees.values() if not callee.is_passive]
-    pending = [cls for cls, each in surface.classes.items() if each.is_exported]
+    start = [cls for cls, each in surface.classes.items() if each.is_exported]
     if surface.is_filtered:
-        pending = [callee.owner for callee in active if callee.owner]
+        start = [c.owner for c in surface.callees.values() if c.owner and not c.is_passive]
 
     def met_in(callee: Callee, *, in_body: bool) -> list[type]:
         mentioned = mentioned_classes(callee, in_body=in_body)
@@ -27,16 +28,15 @@ def shown_classes(tool: CallableTool) -> list[OfferedClass]:
         returned = [cls for cls in returned_classes(callee) if not issubclass(cls, Mapping)]
         return [cls for cls in mentioned if cls in returned or cls not in surface.handle_classes]
 
+    def leads_to(cls: type) -> Iterator[type]:
+        for callee in surface.members(cls):
+            yield from met_in(callee, in_body=False)
+        if surface.classes[cls].kind == "record":
+            yield from field_classes(cls)
+
     for callee in surface.functions:
-        pending += met_in(callee, in_body=not surface.home.is_library)
-    found: set[type] = set()
-    while pending:
-        if (cls := pending.pop()) in surface.classes and cls not in found:
-            found.add(cls)
-            for callee in surface.members(cls):
-                pending += met_in(callee, in_body=False)
-            if surface.classes[cls].kind == "record":
-                pending += (c for h in records.field_hints(cls).values() for c in classes_in(h))
+        start += met_in(callee, in_body=not surface.home.is_library)
+    found = reachable(start, lambda cls: leads_to(cls) if cls in surface.classes else ())
     return [offered for cls, offered in surface.classes.items() if cls in found]
 
 
@@ -52,14 +52,8 @@ def signatures(tool: CallableTool, cut: Callable[[str], str]) -> str:
 
 
 def constants_text(constants: Iterable[tuple[str, object]]) -> str:
-    texts = ((name, _literal_text(value)) for name, value in constants)
+    texts = ((name, literal_text(value)) for name, value in constants)
     return "\n".join(f"{name} = {text if len(text) <= 200 else '...'}" for name, text in texts)
-
-
-def _literal_text(value: object) -> str:
-    if isinstance(value, set) and value:  # sorted, so that the prompt is the same in every process
-        return "{" + ", ".join(sorted(map(repr, value))) + "}"
-    return repr(value)
 
 
 def function_stub(operation: Operation, cut: Callable[[str], str]) -> str:
@@ -71,9 +65,9 @@ def function_stub(operation: Operation, cut: Callable[[str], str]) -> str:
         hint = "Any" if returns is callee.signature.empty else type_text(returns)
         return f"{callee.name}: {hint}{_comment(first_sentence(doc))}"
     if callee.kind == "constructor":
-        head, doc = f"def __init__{callee.render(callee.bound, first='self')}", ""
+        head, doc = f"def __init__{callee.render(with_self=True)}", ""
     elif callee.kind == "method":
-        head = f"def {callee.name}{callee.render(callee.bound, first='self')}"
+        head = f"def {callee.name}{callee.render(with_self=True)}"
     else:
         head = ("@staticmethod\n" if callee.kind == "static" else "") + f"def {operation.signature}"
     return f"{head}:\n{indent(as_docstring(doc), '    ')}" if doc else f"{head}: ..."
@@ -88,16 +82,16 @@ def class_stub(tool: CallableTool, offered: OfferedClass, cut: Callable[[str], s
         body += (
             f"{name}: {type_text(hints.get(name, 'Any'))}" for name in records.field_names(cls)[0]
         )
-    members = sorted(tool.operations_of(cls), key=lambda each: each.callee.kind != "property")
+    members = sorted(tool.operations_of(cls), key=lambda each: each.kind != "property")
     body += (
         function_stub(each, cut)
         for each in members
-        if not (offered.kind == "record" and each.callee.kind == "constructor")
+        if not (offered.kind == "record" and each.kind == "constructor")
     )
-    head = (
-        f"@dataclass\nclass {offered.name}" if offered.kind == "record" else f"class {offered.name}"
-    )
-    if offered.kind == "enum":
+    head = f"class {offered.name}"
+    if offered.kind == "record":
+        head = f"@dataclass\n{head}"
+    elif offered.kind == "enum":
         head += "(Enum)"
     elif offered.kind == "exception":
         base = next(b for b in cls.__mro__[1:] if b in classes or b.__module__ == "builtins")
@@ -110,11 +104,7 @@ def index(tool: CallableTool, width: int) -> str:
     """A line for each function and class, with only the parameters that it requires."""
     lines = []
     for operation in tool.operations_of(None):
-        required = [
-            each.name
-            for each in operation.parameters
-            if is_required(each) and each.kind not in VARIADIC
-        ]
+        required = [each.name for each in operation.parameters if is_required(each)]
         names = required + ["..."] * (len(required) < len(operation.parameters))
         about = shorten(first_sentence(operation.doc), width) if width else ""
         lines.append(f"{operation.short_name}({', '.join(names)}){_comment(about)}")
