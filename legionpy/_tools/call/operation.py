@@ -79,7 +79,7 @@ def _valid_as_they_are(operation: "Operation") -> set[tuple[type, ...]]:
 class Operation:
     def __init__(self, tool: DefinedTool, callee: Callee) -> None:
         self.tool = tool
-        self.callee = self.entry = callee
+        self.callee = callee
         is_bare = tool.is_function and callee.kind == "function"
         self.name = tool.name if is_bare else f"{tool.name}.{callee.path}"
         self.short_name = tool.name if is_bare else callee.name
