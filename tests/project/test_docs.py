@@ -69,3 +69,12 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in slugs, target
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "security.md"])
+def test_source_paths_exist(name):
+    homes = [ROOT, ROOT / "legionpy", ROOT / "sandbox/legionpy_sandbox"]
+    text = (ROOT / "docs" / name).read_text("utf-8")
+    paths = re.findall(r"`(\w+\.py|\w+/[\w./]*)`", text)
+    assert paths
+    assert [path for path in paths if not any((home / path).exists() for home in homes)] == []

@@ -1,6 +1,7 @@
-"""Starts workers and ends them.
+"""Starts workers, supervises them and ends them.
 
-In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher), `windows` and `handle`.
+In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher) and `windows` start one,
+`handle` holds it, and `supervisor` talks to it under the time limit.
 In the processes that it starts: `child`, `template` and `keeper`. In both: `command`, `messages`.
 """
 
