@@ -52,6 +52,7 @@ class Engine:
         self._pool, self._owner = pool, owner and weakref.ref(owner)
         self._give_back: Callable[[], None] | None = None  # its place in the pool
         self._protected = Protected()
+        self._is_cut_short = False  # the last snippet, so that what its calls told it may be lost
 
     def decoder(self, offering: Offering) -> Decoder:
         return partial(decode_value, crossing=self.conversation.crossing, offering=offering)
@@ -205,6 +206,9 @@ class Engine:
         journal, contexts = turn.journal, self.conversation.crossing.contexts
         started, gate = time.perf_counter(), self._gate(turn, step)
         calls, was_waiting = OpenCalls(gate), step.waiting_calls()
+        if self._is_cut_short:
+            self.conversation.crossing.originals.doubt()
+        self._is_cut_short = True
         try:
             try:
                 if step.calls and len(step.open_blocks()) > len(contexts.open):
@@ -222,6 +226,7 @@ class Engine:
                 seconds, stdout = time.perf_counter() - started, stopped.stdout
                 endings.roll_back(journal, step, stopped.problem, seconds=seconds, stdout=stdout)
             return
+        self._is_cut_short = False
         if contexts.open and not done.problem:
             done.problem, done.finished = _block_problem("block_left_open"), False
         self._end_blocks(turn, "The step ended inside the block.")

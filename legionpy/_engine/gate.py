@@ -19,10 +19,9 @@ from legionpy._journal.records import CallRecord, StepRecord, hold_id
 from legionpy._journal.values import canonical
 from legionpy._journal.views import ToolCall, call_of
 from legionpy._prompts import notice
-from legionpy._tools import Exchange, Operation, tool
+from legionpy._tools import Exchange, Imprint, Operation, tool
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import HELP, Call
-from legionpy_sandbox.wire.snapshot import Snapshot
 
 NAME_CHARS = 300
 Outcome = Admitted | Settled | Held
@@ -158,13 +157,13 @@ def _not_in_flight(gate: Gate, call: Entrant) -> Settled | None:
 def _past_hooks(gate: Gate, call: Entrant) -> None:
     if not gate.settings.hooks:
         return
-    seen, before = ToolCall(call.operation.name, call.arguments), Snapshot(call.arguments)
+    seen, before = ToolCall(call.operation.name, call.arguments), Imprint(call.arguments)
     if reason := run_hooks(gate.settings.hooks, "before_call", seen, gate.turn.runtime):
         call.made.arguments = call.made.arguments or _encode(gate.turn, call.arguments)
         raise Refusal("PermissionError", f"{call.operation.name} was denied. {reason}")
     try:
-        if not before.matches(seen.arguments):
-            call.exchange.withheld = frozenset(before.changed(seen.arguments))
+        if changed := before.changed(seen.arguments):
+            call.exchange.withheld = frozenset(changed)
             call.arguments = call.operation.validate_named(seen.arguments, again=True)
     except Exception as error:
         raise _refusal_for(error) from None

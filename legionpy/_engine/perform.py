@@ -97,7 +97,9 @@ class Admitted:
         finally:
             nesting.reset(nesting_token)
             running_call.reset(call_token)
-        if not is_withheld:
+        if is_withheld:
+            self._exchange.withhold()
+        else:
             self._encode(finished, result)
         finished.spent = current.spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.

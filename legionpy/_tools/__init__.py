@@ -3,6 +3,7 @@
 from legionpy._tools.base import Component, Tool, override
 from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.exchange import Exchange, NotCarriedBack
+from legionpy._tools.call.imprint import Imprint
 from legionpy._tools.call.metering import LIGHT, Meter, TooCostly, Validator
 from legionpy._tools.call.operation import SELF, Operation
 from legionpy._tools.call.validation import supported
@@ -22,6 +23,7 @@ __all__ = [
     "Component",
     "Crossing",
     "Exchange",
+    "Imprint",
     "Meter",
     "NotCarriedBack",
     "Offering",

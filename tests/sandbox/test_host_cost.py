@@ -182,6 +182,15 @@ HEAVY = [
 ]
 
 
+@pytest.mark.parametrize("hint", [set[int], frozenset[tuple[int]]])
+def test_keys_that_share_a_hash_are_refused(hint):
+    item = "k * step" if hint == set[int] else "(k * step,)"
+    with Sandbox([taking(hint)]) as box:
+        code = f"take([{item} for k in range(16_000)])"
+        assert "same hash" in box.run(code, inputs={"step": 2**61 - 1}).error.message
+        assert box.run(code, inputs={"step": 2**61}).value == 16_000
+
+
 @pytest.mark.parametrize("value", HEAVY)
 def test_a_short_message_that_would_take_much_memory_is_never_decoded(value, peak_mb):
     with Sandbox([taking(Any)], limits=SMALL) as box:

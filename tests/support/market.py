@@ -16,6 +16,7 @@ from pydantic import (
     ConfigDict,
     HttpUrl,
     PrivateAttr,
+    computed_field,
     field_validator,
     model_validator,
     validate_call,
@@ -107,6 +108,14 @@ class Order:
     status: str = "open"
     lines: list[Line] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
+
+    @property
+    def label(self):
+        return self.status
+
+    @label.setter
+    def label(self, status):
+        self.status = status
 
     def cancel(self):
         self.status = "cancelled"
@@ -298,3 +307,35 @@ class Tally:
 
     def count(self, word: str):
         self.counts[word] += 1
+
+
+@dataclass
+class Shelf:
+    books: list
+
+    def __len__(self):
+        return len(self.books)
+
+    def __iter__(self):
+        return iter(self.books)
+
+    def __getitem__(self, at):
+        return self.books[at]
+
+    def __contains__(self, book):
+        return book in self.books
+
+
+class Box(BaseModel):
+    width: int
+
+    @computed_field
+    @property
+    def double(self) -> int:
+        return self.width * 2
+
+
+def rework(entries: dict, numbers: list, pair):
+    entries["b"] = entries.pop("b")
+    numbers[:] = map(float, numbers)
+    pair[0].append(1)

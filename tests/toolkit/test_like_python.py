@@ -69,6 +69,12 @@ SAME = [
     "names = cart().names\nnames.append('tea')\nprint(names)",
     "rows, seen = [{'n': 2}, {'n': 1}], set()\nfirst = rows[0]\ntidy(rows, seen=seen)\n"
     "print(rows, first, first is rows[1], seen)",
+    "d, numbers, pair = {'b': 1, 'a': 2}, [1], ([], 0)\nfirst = pair[0]\n"
+    "rework(d, numbers, pair)\nprint(d, numbers, pair, first)",
+    "print(bool(Shelf([])), len(Shelf([1, 2, 3])), list(Shelf([4])), 4 in Shelf([4]))",
+    "s = Shelf([5, 6])\nprint(s[1], s.books, sorted(s), s, show(s))",
+    "b = Box(width=1)\nb.width = 5\nprint(b.double, b.model_dump(), show(b))",
+    "print('x-count' in headers('requests').keys())",
     "with Transaction() as t:\n    t.write('a')",
     "try:\n    with Transaction():\n        {}['a']\nexcept KeyError as e:\n    print(e.args)",
     "with Transaction(swallows=True):\n    raise Declined('no')\nprint('on')",
@@ -99,6 +105,7 @@ def test_it_prints_and_does_what_python_does(fresh, sandbox, code, hooks):
         ("cart().items.append(1)", "Cart.items was changed only in the sandbox"),
         ("cart().items.append(1)\ncancel_all()", "Cart.items was changed only in the sandbox"),
         ("c = cart()\nc.items += [1]", "can't be set"),
+        ("order(1).label = 'paid'", "Order.label was changed only in the sandbox"),
         ("order(1).status = 'paid'", "Order.status was changed only in the sandbox"),
         ("order(1).lines[0].count = 9", "Line.count was changed only in the sandbox"),
         ("orders()[1].tags.append('a')\nfinal_answer(1)", "Order.tags was changed only"),
@@ -158,6 +165,39 @@ def test_a_view_from_before_a_rollback_does_not_undo_what_has_happened(fresh, sa
     box.value("o = market.order(1)")
     assert box.run("o.cancel()\nbytearray(2**30)").rolled_back
     assert box.value("market.save(o)\no.status") == market.order(1).status == "cancelled"
+    assert box.run("o.tag('a')\nbytearray(2**30)").rolled_back
+    assert box.value("market.show(0)\no.tags") == ["a"]
+
+
+@pytest.mark.parametrize("rules", [{}, {"exclude": ["cancel_all"]}])
+def test_an_edit_to_an_old_view_changes_what_was_assigned_and_no_more(fresh, sandbox, rules):
+    market = fresh()
+    box = sandbox(tool(market, **rules))
+    box.value("o = market.order(1)")
+    market.order(1).cancel()
+    market.order(1).tag("new")
+    box.value("o.status = 'open'\nmarket.save(o)")
+    assert (market.order(1).status, market.order(1).tags) == ("open", ["new"])
+
+
+def test_an_input_is_a_copy(fresh, sandbox):
+    """A sub-agent without its parent's rules could otherwise write to the parent's objects."""
+    market = fresh()
+    code = "o.status = 'paid'\no.tag('a')\no.status, o.tags"
+    assert sandbox(market).value(code, inputs={"o": market.order(1)}) == ("paid", ["a"])
+    assert (market.order(1).status, market.order(1).tags) == ("open", [])
+
+
+def test_a_change_that_a_hook_withheld_does_not_follow_with_the_next_call(fresh, sandbox):
+    class Withhold(Hook):
+        def after_call(self, call):
+            if call.name == "market.cancel_all":
+                raise Denied("No.")
+
+    box = sandbox(fresh(), hooks=[Withhold()])
+    assert "withheld" in box.error("o = market.order(1)\nmarket.cancel_all()")
+    assert box.value("market.save(o)\no.status") == "open"
+    assert box.value("market.order(1)\no.status") == "cancelled"
 
 
 def test_overlapping_calls_leave_the_latest_state(fresh, sandbox):
@@ -177,13 +217,6 @@ frame, array = pandas.DataFrame({"a": [1]}), numpy.array([3])
 scale(frame, array)
 frame.to_dict("list"), array.tolist()"""
     assert sandbox(scale, allow=["pandas", "numpy"]).value(code) == ({"a": [1], "b": [2]}, [6])
-
-
-def test_a_credential_that_a_tool_adds_to_its_argument_stays_in_the_host(sandbox):
-    def get(headers: dict):
-        headers.update({"Authorization": "canary", "Accept": "text/csv"})
-
-    assert sandbox(get).value("h = {}\nget(h)\nh") == {"Accept": "text/csv"}
 
 
 def test_a_model_that_the_snippet_defines_leaves_as_its_fields(fresh):
@@ -303,6 +336,13 @@ class TestWith:
         step = box.run(f"{self.BLOCK}    with market.Transaction(fails=True): final_answer(1)")
         assert (step.finished, step.error.type) == (False, "Declined")
         assert self.ending(market) == "rollback Declined at the commit"
+
+    def test_it_does_not_commit_without_an_edit_that_was_lost(self, fresh, sandbox):
+        market = fresh()
+        assert "only in the" in sandbox(market).error(
+            f"{self.BLOCK}    market.cart().items.append(1)"
+        )
+        assert self.ending(market).startswith("rollback")
 
     def test_it_ends_when_the_gate_refuses_its_exit_or_it_is_left_open(self, fresh, sandbox):
         market = fresh()

@@ -411,3 +411,39 @@ def test_a_tool_that_is_dropped_does_not_return_through_an_extra_module(service,
 def test_listing_a_method_too_late_names_the_fix(service):
     with pytest.raises(ConfigError, match=r"an earlier rule left it out\. Name it where"):
         tool(tool(service, exclude=["refund"]), read_only=["Cart.void"])
+
+
+ROUNDABOUT = """
+import functools
+from dataclasses import dataclass
+log = []
+class Till:
+    def refund(self, cents: int = 0): log.append("refund")
+    refund_one = functools.partialmethod(refund, 1)
+give_back = Till().refund
+def till() -> Till: return Till()
+@dataclass
+class Charge:
+    cents: int
+    def __post_init__(self): log.append("charge")
+def show(charges: list[Charge]): pass
+"""
+
+
+@pytest.mark.parametrize("option", ["exclude", "needs_approval"])
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("Till.refund", "shop.give_back()"),
+        ("Till.refund", "shop.till().refund_one()"),
+        ("Charge", "shop.show([{'cents': 1}])"),
+    ],
+)
+def test_a_rule_follows_bound_and_partial_methods_and_records_made_from_data(
+    load, sandbox, option, name, code
+):
+    shop = load(shop=ROUNDABOUT)
+    sandbox(tool(shop, **{option: [name]})).error(code)
+    assert shop.log == []
+    sandbox(shop).value(code)
+    assert shop.log

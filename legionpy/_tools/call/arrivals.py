@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from legionpy._journal.values import canonical
+from legionpy._tools.call.credentials import MASKED
 from legionpy._tools.call.instances import BadRecord, Layout, layout
-from legionpy._tools.call.originals import Batch, Held, Originals
+from legionpy._tools.call.originals import Batch, Original, Originals
 from legionpy._tools.define import records
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire import Record, Tracked
 
-MASKED = "**********"  # as pydantic prints a secret
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
 
@@ -21,7 +22,7 @@ class Arrival:
     value: Any  # the original, unless it was edited or has been let go
     sent: Tracked | None
     edits: dict[str, Any]
-    held: Held | None = None
+    held: Original | None = None
     is_shared: bool = False
 
 
@@ -80,28 +81,23 @@ class Arrivals:
         sent = batch and batch.sent.get(ref)
         if not (batch and sent and sent.key == record.key):
             raise _gone(shape, "the object behind it")
-        if missing := sent.fields.keys() - record.fields.keys():
-            raise BadRecord(f"The field {min(missing)!r} was removed from this {title}.")
-        assigned = {*sent.unset.split()} - {*record.unset.split()}
-        edits = {
-            name: value
-            for name, value in record.fields.items()
-            if name not in shape.computed
-            if name in assigned
-            or name not in sent.fields
-            or not self._same(sent.fields[name], value)
-        }
         held = batch.held.get(ref)
-        is_copy = self._copies or record.ref < 0 or (bool(edits) and shape.is_frozen)
+        edits = self._edits(shape, sent, record, is_held=bool(held))
+        is_sealed = shape.is_frozen or batch.is_lent
+        is_copy = self._copies or record.ref < 0 or (bool(edits) and is_sealed)
         if held and not edits and (shape.is_managed or not is_copy):
             return Arrival(record.slot, held.value, sent, edits, held, ref in batch.shared)
         if shape.is_managed and is_copy:
             raise BadRecord(f"A changed copy of a {title} can't be passed on. Use its methods.")
 
-        state = {name: record.fields[name] for name in sent.fields if name not in edits}
+        state = dict(record.fields)
+        for name in edits:
+            del state[name]
         if self.has_strangers:
             state = {name: shape.coerced(name, value) for name, value in state.items()}
         state |= _extras(shape, batch, ref, state, edits)
+        if held and not is_copy and not shape.is_managed:
+            state |= self._news(shape.state(held.value), sent, edits)
         if not edits:
             value = shape.build(state, sent.unset)
         else:
@@ -117,18 +113,48 @@ class Arrivals:
             return Arrival(record.slot, value, sent, edits)
         return Arrival(record.slot, value, sent, edits, held, ref in batch.shared)
 
-    def _same(self, sent: Any, value: Any) -> bool:
-        """Whether a field that has arrived is the one that was sent."""
+    def _edits(
+        self, shape: Layout, sent: Tracked, record: Tracked, is_held: bool
+    ) -> dict[str, Any]:
+        old, new = sent.fields, record.fields
+        kinds = [*map(type, old.values())]
+        is_flat = _ATOMS.issuperset(kinds) and kinds == [*map(type, new.values())]
+        if is_flat and old == new and sent.unset == record.unset:
+            return {}
+        if missing := old.keys() - new.keys() - {*shape.computed}:
+            title = shape.cls.__name__
+            raise BadRecord(f"The field {min(missing)!r} was removed from this {title}.")
+        assigned = {*sent.unset.split()} - {*record.unset.split()}
+        if is_held:  # the object may have moved on from a value that the snippet assigns again
+            assigned |= {name[1:] for name in record.unset.split() if name[0] == "="}
+        return {
+            name: value
+            for name, value in new.items()
+            if name not in shape.computed
+            if name in assigned or name not in old or not self._same(old[name], value)
+        }
+
+    def _news(self, now: dict[str, Any], sent: Tracked, edits: dict[str, Any]) -> dict[str, Any]:
+        """What the host has changed since it sent a record, and saving a draft must not undo."""
+        return {
+            name: value
+            for name, value in now.items()
+            if name not in edits
+            if name not in sent.fields or not self._same(sent.fields[name], value, of_host=True)
+        }
+
+    def _same(self, sent: Any, value: Any, of_host: bool = False) -> bool:
+        """Whether a field that has arrived, or the host's own, is the one that was sent."""
         kind = type(sent)
         if kind in _ATOMS:
             return type(value) is kind and (sent == value or (sent != sent and value != value))
         if kind is list or kind is tuple or kind is dict:
             if type(value) is not kind or len(value) != len(sent):
                 return False
-            if kind is dict and not all(map(self._same, sent.values(), value.values())):
-                return False
-            return all(map(self._same, sent, value))
-        if kind is Tracked and (arrival := self.by_id.get(id(value))):
+            if kind is dict:
+                sent, value = [*sent, *sent.values()], [*value, *value.values()]
+            return all(map(self._same, sent, value, repeat(of_host)))
+        if kind is Tracked and not of_host and (arrival := self.by_id.get(id(value))):
             batch = self._originals.batch(sent.ref)
             held = batch.held.get(sent.ref) if batch else None
             if arrival.edits or held or arrival.held:

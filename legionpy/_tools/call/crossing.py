@@ -10,8 +10,9 @@ from functools import partial, reduce
 from typing import Any, Protocol
 
 from legionpy._journal.values import PlainRecord
-from legionpy._tools.call.arrivals import MASKED, Arrivals
+from legionpy._tools.call.arrivals import Arrivals
 from legionpy._tools.call.contexts import Contexts
+from legionpy._tools.call.credentials import MASKED
 from legionpy._tools.call.instances import AS_TEXT, COPIES, BadRecord, enum_traits, layout
 from legionpy._tools.call.operation import Operation, drain, is_plain_iterator
 from legionpy._tools.call.originals import Originals, Parcel
@@ -76,10 +77,10 @@ class Crossing:
             raise TypeError(str(error)) from None
 
     def encode_inputs(self, inputs: dict[str, Any], offering: Offered) -> tuple[bytes, bytes]:
-        """Gives them with their origins."""
+        """Gives them with their origins. They are copies, except for an ORM's rows."""
         parcel = self.originals.parcel()
         data = self.encode(inputs, offering, None, parcel)
-        return data, self.originals.seal(parcel, *self.originals.sort_out(parcel), data, b"")
+        return data, self.originals.seal(parcel, self.originals.lend(parcel), [], data, b"")
 
     def _converter(
         self, item: Any, offering: Offered, operation: Operation | None, parcel: Parcel | None

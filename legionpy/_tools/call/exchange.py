@@ -5,11 +5,13 @@ from typing import Any
 from msgspec import msgpack
 
 from legionpy._tools.call.arrivals import Arrival, Arrivals
+from legionpy._tools.call.credentials import Sieve, texts_in
 from legionpy._tools.call.crossing import Crossing, Offered
+from legionpy._tools.call.imprint import Imprint
 from legionpy._tools.call.instances import FLAT, BadRecord, layout
 from legionpy._tools.call.operation import SELF, Operation
-from legionpy._tools.call.originals import Held, Parcel, other_references
-from legionpy._tools.define.masking import is_secret_name
+from legionpy._tools.call.originals import Original, Parcel, other_references
+from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import Changes
 from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Snapshot, View, is_changeable
 
@@ -24,8 +26,9 @@ class Exchange:
     arrivals: Arrivals | None = None
     positional: int | None = None  # how many arguments came by position; None for a JSON call
     withheld: frozenset[str] = frozenset()  # arguments that a hook changed
+    _received = b""
     _arguments: dict[str, Any] | None = None
-    _places: tuple[View, Snapshot] | None = None
+    _places: tuple[View, Imprint] | None = None
     _given: list[tuple[Arrival, Snapshot, int]] | None = None
 
     def __init__(self, crossing: Crossing, offering: Offered) -> None:
@@ -33,6 +36,7 @@ class Exchange:
         self._offering = offering
 
     def decode(self, data: bytes, *, trusted: bool = False) -> Any:
+        self._received = data
         value, self.arrivals = self._crossing.receive(data, self._offering, trusted=trusted)
         return value
 
@@ -49,8 +53,8 @@ class Exchange:
             self._put_originals(operation, arguments, self.arrivals)
         if self.positional is not None and not operation.is_passive:
             view = operation.places(self.positional, arguments, self.withheld)
-            if view := {place: value for place, value in view.items() if is_changeable(value)}:
-                self._places = view, Snapshot(view)
+            if view := {place: value for place, value in view.items() if type(value) not in FLAT}:
+                self._places = view, Imprint(view)
         self._arguments = arguments
         if self.arrivals and self.arrivals.by_id:
             self._note_records(self.arrivals)
@@ -103,6 +107,14 @@ class Exchange:
         self._given = list(zip(given, snapshots, map(_references, given), strict=True))
         self.arrivals = None
 
+    def withhold(self) -> None:
+        """What a call changed must not follow with a later one, when a hook has kept it back."""
+        originals = self._crossing.originals
+        with originals.lock:
+            for held in originals.outdated():
+                originals.unwatch(held)
+                held.is_withheld = True
+
     def end(self, operation: Operation, result: list[Any]) -> tuple[bytes, bytes, bytes]:
         """Gives the value, the changes and their origins. Takes the result out of its list.
 
@@ -118,22 +130,34 @@ class Exchange:
         with originals.lock:
             changed = self._changed_records(operation, parcel, changes)
             arguments = self._changed_arguments(changes)
-            stale = list(originals.watched.values()) if may_have_changed else []
-            stale = [
-                held for held in stale if held.snapshot and not held.snapshot.matches(held.view())
-            ]
+            stale = self._outdated() if may_have_changed else []
         self._arguments = self._places = self._given = self.arrivals = None
         value = crossing.encode(result[0], self._offering, operation, parcel) if result else b""
+        made = id(result[0]) if result and operation.kind == "constructor" else 0
         with originals.lock:
+            for at in parcel.refs:
+                if held := originals.by_id.get(at):
+                    held.is_withheld = False
             if result and operation.reads_attribute and is_changeable(result[0]):
                 stale += self._attribute(result, changes)
             result.clear()
             self._encode_changes(operation, parcel, changes, changed, arguments, stale)
             del changed, arguments
-            held, shared = originals.sort_out(parcel)
-            self._keep_current(parcel, changes, held, shared)
+            if changes.values:
+                self._keep_credentials(operation, parcel, changes, value)
+            kept, shared = originals.sort_out(parcel, made if operation.is_passive else 0)
+            self._keep_current(parcel, changes, kept, shared)
             data = msgpack.encode(changes) if changes != _NOTHING else b""
-            return value, data, originals.seal(parcel, held, shared, value, data)
+            return value, data, originals.seal(parcel, kept, shared, value, data)
+
+    def _outdated(self) -> list[Original]:
+        originals = self._crossing.originals
+        found = originals.outdated()
+        # A commit expires every row of its session, and each would take a query to read again.
+        expired = [each for each in found if _is_expired(each)]
+        for held in expired[:-_MOST_RELOADED]:
+            originals.unwatch(held)
+        return [each for each in found if each.snapshot]
 
     def _changed_records(self, operation: Operation, parcel: Parcel, changes: Changes) -> list[Any]:
         """The records among the arguments that the worker has to hear of again."""
@@ -165,17 +189,17 @@ class Exchange:
         held, sent = arrival.held, arrival.sent
         if not (held and sent):
             return False
-        return held.ref != sent.ref or not (held.snapshot and held.snapshot.matches(held.view()))
+        return held.ref != sent.ref or self._crossing.originals.is_outdated(held)
 
     def _changed_arguments(self, changes: Changes) -> View:
-        if self._places is None or self._places[1].matches(self._places[0]):
+        if self._places is None:
             return {}
         view, before = self._places
-        view = {place: view[place] for place in before.changed(view)}
-        changes.moves[0] = before.moves(view)
-        return _without_new_secrets(view, before.values)  # type: ignore[no-any-return]
+        if view := {place: view[place] for place in before.changed(view)}:
+            changes.moves[0] = before.moves(view)
+        return view
 
-    def _attribute(self, result: list[Any], changes: Changes) -> list[Held]:
+    def _attribute(self, result: list[Any], changes: Changes) -> list[Original]:
         """Watches a container that an object goes on using. Gives it if the worker's is old."""
         if not other_references(result, 0):
             return []
@@ -183,7 +207,7 @@ class Exchange:
         held = originals.hold(result[0], originals.new_identity())
         changes.attribute = held.identity
         if held.snapshot:
-            return [] if held.snapshot.matches(held.view()) else [held]
+            return [held] if originals.is_outdated(held) else []
         originals.watch(held)
         return []
 
@@ -194,7 +218,7 @@ class Exchange:
         changes: Changes,
         changed: list[Any],
         arguments: View,
-        stale: list[Held],
+        stale: list[Original],
     ) -> None:
         attributes = {}
         for held in stale:
@@ -204,7 +228,12 @@ class Exchange:
                 attributes[held.identity] = held.value
                 changes.moves[held.identity] = held.snapshot.moves(held.view())
                 self._crossing.originals.watch(held)
-        readable = list({id(each): each for each in changed if _can_be_read(each)}.values())
+        known = self._crossing.originals.by_id
+        readable = [
+            each
+            for at, each in {id(each): each for each in changed}.items()
+            if not (at in known and known[at].is_withheld) and _can_be_read(each)
+        ]
         if readable or arguments or attributes:
             values = [readable, arguments, attributes]
             try:
@@ -214,8 +243,31 @@ class Exchange:
                     self._crossing.originals.unwatch(held)
                 raise NotCarriedBack(f"what it changed can't be sent back. {error}") from None
 
+    def _keep_credentials(
+        self, operation: Operation, parcel: Parcel, changes: Changes, result: bytes
+    ) -> None:
+        values: Any = wire.decode(changes.values)
+        changed, arguments, attributes = values
+        if not (new := texts_in([changed, arguments])):
+            return
+        originals = self._crossing.originals
+        new -= texts_in(wire.decode(data) for data in (self._received, result) if data)
+        held = filter(None, map(originals.by_id.get, parcel.refs))
+        new -= texts_in(map(originals.as_last_sent, held))
+        sieve = Sieve(operation, new)
+        sifted = sieve.sift([changed, arguments]) if new else None
+        if sifted is None or (sifted[0] is changed and sifted[1] is arguments):
+            return
+        changes.values = wire.encode([*sifted, attributes])
+        for moves in changes.moves.values():  # past a dropped item, the places have shifted
+            moves[:] = [move for move in moves if len(move[0]) == 1]
+        objects = {ref: parcel.objects[at] for at, ref in parcel.refs.items()}
+        for record, name in sieve.fields:
+            if type(record) is wire.Tracked:
+                parcel.hide(objects[record.ref], name)
+
     def _keep_current(
-        self, parcel: Parcel, changes: Changes, kept: dict[int, Held], shared: list[int]
+        self, parcel: Parcel, changes: Changes, kept: dict[int, Original], shared: list[int]
     ) -> None:
         room = MAX_WATCHED
         for ref in shared:
@@ -235,6 +287,12 @@ class Exchange:
 
 
 _NOTHING = Changes()
+_MOST_RELOADED = 20
+
+
+def _is_expired(held: Original) -> bool:
+    is_row = not is_changeable(held.value) and layout(type(held.value)).is_managed
+    return is_row and not held.view().keys() >= {*layout(type(held.value)).shown}
 
 
 def _references(arrival: Arrival) -> int:
@@ -260,23 +318,6 @@ def _swapped(value: Any, swaps: dict[int, Any]) -> Any:
     if type(value) is dict:
         return {key: _swapped(item, swaps) for key, item in value.items()}
     return swaps.get(id(value), value)
-
-
-def _without_new_secrets(value: Any, before: Any) -> Any:
-    """A tool may well put its credential into the headers that it was given."""
-    if type(value) is list and not FLAT.issuperset(map(type, value)):
-        olds = before if type(before) is list and len(before) == len(value) else [{}] * len(value)
-        return list(map(_without_new_secrets, value, olds))
-    if type(value) is not dict:
-        return value
-    before = before if type(before) is dict else {}
-    kept = {}
-    for key, item in value.items():
-        if not (type(key) is str and type(item) in (str, bytes) and is_secret_name(key)):
-            kept[key] = _without_new_secrets(item, before.get(key))
-        elif key in before:
-            kept[key] = before[key]
-    return kept
 
 
 def _on_a_copy(title: str, *, has_original: bool) -> str:

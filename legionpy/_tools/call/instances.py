@@ -55,6 +55,13 @@ def _holds(value: Any, test: Callable[[Any], bool]) -> bool:
     return not FLAT.issuperset(map(type, items)) and any(_holds(item, test) for item in items)
 
 
+def _holds_credential(name: str, value: Any) -> bool:
+    """Headers are also kept as a list of pairs."""
+    items = value if type(value) is list else [value]
+    pairs = (each for each in items if type(each) in (list, tuple) and len(each) == 2)
+    return holds_secret(name, value) or any(holds_secret(str(key), item) for key, item in pairs)
+
+
 @lru_cache(maxsize=1024)
 def _changes_type(cls: type) -> bool:
     if records.kind_of(cls) != "handle" or cls.__module__.startswith(("numpy", "pandas")):
@@ -135,13 +142,21 @@ class Layout:
     def is_secret(self, name: str, value: Any) -> bool:
         if name in self.shown or (type(value) in FLAT and not value):
             return _holds(value, is_secret_object)
-        return is_secret_name(name) or holds_secret(name, value) or _holds(value, is_secret_object)
+        # A hidden `_key` is judged as the constant `KEY` would be.
+        is_named = is_secret_name(name.upper()) or "cookie" in name.lower()
+        return is_named or _holds_credential(name, value) or _holds(value, is_secret_object)
+
+    def is_excluded(self, name: str, value: Any) -> bool:
+        """Whether the class keeps this value out of whatever it is written to."""
+        field = self.cls.model_fields.get(name) if self.is_model else None
+        return bool(field and field.exclude and (field.is_required() or value != _default(field)))
 
     def build(self, state: dict[str, Any], unset: str) -> Any:
         """An instance with this state. None of the class's code runs: it did so the first time."""
-        cls, state = self.cls, {k: v for k, v in state.items() if k not in self.computed}
-        instance = object.__new__(cls)
-        fields = cls.model_fields if self.is_model else {f.name: f for f in dataclasses.fields(cls)}
+        cls, fields = self.cls, self._declared
+        instance, state = object.__new__(cls), dict(state)
+        for name in self.computed:
+            state.pop(name, None)
         for name in fields.keys() - state.keys():  # the class has gained it since
             if (default := _default(fields[name])) is not dataclasses.MISSING:
                 state[name], unset = default, f"{unset} {name}"
@@ -149,12 +164,15 @@ class Layout:
                 raise BadRecord(f"This {cls.__name__} has no {name!r}. Get or make it again.")
         if self.is_model:
             state = self._fill_model(instance, state, unset)
-        for name, value in state.items():
-            if name in self._slots:
-                object.__setattr__(instance, name, value)
-            elif hasattr(instance, "__dict__"):
-                vars(instance)[name] = value
+        for name in self._slots & state.keys() if self._slots else ():
+            object.__setattr__(instance, name, state.pop(name))
+        getattr(instance, "__dict__", {}).update(state)
         return instance
+
+    @cached_property
+    def _declared(self) -> dict[str, Any]:
+        cls = self.cls
+        return cls.model_fields if self.is_model else {f.name: f for f in dataclasses.fields(cls)}
 
     def _fill_model(self, instance: Any, state: dict[str, Any], unset: str) -> dict[str, Any]:
         """Sets what pydantic keeps beside `__dict__`, and returns the rest."""

@@ -8,6 +8,7 @@ counts what it builds. Any other meets the schema as it is, and hears of all its
 import contextlib
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
@@ -20,6 +21,7 @@ LIGHT = 32_768  # a value of at most this weight needs no meter
 _FOR_LIGHT_VALUES = 64 * MEGABYTE
 _MOST_KEYS = 10_000  # of a record that finds fault with each one
 _MOST_ERRORS = 100  # of a union that holds itself, where they double with each level
+_MOST_ALIKE = 100
 _SHALLOW = 12
 _FAILURE = 100  # for each error of such a union: it stands for time, more than for memory
 
@@ -41,6 +43,7 @@ class Meter:
 
     def __init__(self, limit: int) -> None:
         self._limit = self._left = limit
+        self.keys: dict[int, list[Any]] = {}  # the different ones by hash
 
     def spend(self, size: int) -> None:
         self._left -= size
@@ -132,6 +135,9 @@ class Validator:
         node, kind = part | {key: inner(part[key]) for key in _parts(part)}, part["type"]
         if kind in _COLLECTIONS:
             node |= {} if kind == "generator" else {"fail_fast": True}
+            hashed = "items_schema" if _SEQUENCES.get(kind) else "keys_schema"
+            if part.get(hashed, {"type": "str"})["type"] not in ("str", "bytes"):
+                node[hashed] = _around(dict(node[hashed]), "after", _count_key)
             item = part.get("items_schema") or part.get("values_schema")
             size = 8 + _COLLECTIONS[kind] + _converted_size(item)
             return _around(
@@ -244,6 +250,18 @@ def _count_items(kind: str, size: int, value: Any) -> Any:
         with contextlib.suppress(TypeError):  # an array of no dimensions
             return _count(64 + (size + 32) * len(value), value)  # its items aren't objects yet
     return value
+
+
+def _count_key(key: Any) -> Any:
+    """Numbers can be chosen to share a hash, and a set of those takes quadratic time."""
+    is_safe = type(key) is str or (type(key) is int and abs(key) < sys.hash_info.modulus)
+    if not is_safe and (meter := _meter.get()):
+        with contextlib.suppress(TypeError):  # pydantic says better that it can't be hashed
+            if key not in (alike := meter.keys.setdefault(hash(key), [])):
+                alike.append(_count(150, key))
+            if len(alike) > _MOST_ALIKE:
+                raise TooCostly(f"over {_MOST_ALIKE} of its keys have the same hash")
+    return key
 
 
 def _through_init(cls: type, value: Any) -> Any:

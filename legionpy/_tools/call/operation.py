@@ -139,7 +139,7 @@ class Operation:
         surface = self.tool.surface
         check = checker(
             self.hint(parameter),
-            surface.handle_classes,
+            surface.never_from_data,
             keep_ints=surface.home.is_library,
             validators=validators and not checks_itself,
         )

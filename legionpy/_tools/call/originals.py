@@ -10,8 +10,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
-from itertools import count
+from functools import cached_property, partial
+from itertools import compress, count
+from operator import call, ne
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -24,6 +25,7 @@ from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Snapshot, View, is_chang
 # Each stored `origins`, with the value and the changes that went with it.
 Recall = Callable[[], Iterable[tuple[bytes, bytes, bytes]]]
 _LARGEST_EXTRA = 100_000
+_BY_ITS_ORIGINAL = 2  # references: its `value` and its `view`
 
 
 class Origins(Struct, omit_defaults=True):
@@ -37,20 +39,20 @@ class Origins(Struct, omit_defaults=True):
     extras: dict[int, dict[str, Any]] = {}
 
 
-class Held:
+class Original:
     """A shared record, or a container inside a shared object."""
 
-    __slots__ = ("__weakref__", "identity", "ref", "snapshot", "value")
+    __slots__ = ("__weakref__", "identity", "is_withheld", "ref", "snapshot", "value", "view")
 
     def __init__(self, value: Any, identity: int) -> None:
         self.value = value
         self.identity = identity
         self.ref = identity  # of its latest sending
         self.snapshot: Snapshot | None = None  # as the worker last heard, while it is watched
-
-    def view(self) -> View:
-        value = self.value
-        return {"": value} if is_changeable(value) else layout(type(value)).state(value)
+        self.is_withheld = False  # by a hook, until it is a result that the hooks let through
+        self.view: Callable[[], View] = (
+            {"": value}.copy if is_changeable(value) else partial(layout(type(value)).state, value)
+        )
 
 
 class Batch:
@@ -59,8 +61,9 @@ class Batch:
     def __init__(self, origins: Origins, value: bytes, changes: bytes) -> None:
         self.origins = origins
         self.shared = frozenset(origins.shared)
-        self.held: dict[int, Held] = {}
+        self.held: dict[int, Original] = {}
         self.extras: dict[int, dict[str, Any]] | None = None  # only where it was sent from
+        self.is_lent = False  # inputs, which no snippet's edit may reach
         self.size = len(value) + len(changes) + 500
         self._messages = value, changes
 
@@ -89,6 +92,8 @@ class Parcel:
         self.refs: dict[int, int] = {}
         self.extras: dict[int, tuple[type, dict[str, Any]]] = {}  # by ref
         self.classes: list[str] = []
+        self.unstored: set[tuple[int, str]] = set()  # the extras that hold a credential
+        self.is_lent = False
 
     def add(self, record: Any, extras: dict[str, Any]) -> int:
         if (ref := self.refs.get(id(record))) is None:
@@ -97,6 +102,12 @@ class Parcel:
         if extras:
             self.extras[ref] = type(record), extras
         return ref
+
+    def hide(self, record: Any, name: str) -> None:
+        """Keeps a field that the snippet won't see whole, and out of the store too."""
+        ref = self.refs[id(record)]
+        self.extras.setdefault(ref, (type(record), {}))[1][name] = getattr(record, name)
+        self.unstored.add((ref, name))
 
 
 def _references(holder: Any, key: int) -> int:
@@ -115,8 +126,12 @@ class Originals:
     def __init__(self, most_bytes: int) -> None:
         self.recall: Recall = tuple
         self.lock = threading.RLock()
-        self.watched: dict[int, Held] = {}  # by identity, oldest first
-        self.by_id = weakref.WeakValueDictionary[int, Held]()
+        self.watched: dict[int, Original] = {}  # by identity, oldest first
+        # In the same order, so that the check after each call runs in C.
+        self._views: dict[int, Callable[[], View]] = {}
+        self._heard: dict[int, object] = {}
+        self._with_containers: dict[int, Original] = {}
+        self.by_id = weakref.WeakValueDictionary[int, Original]()
         self._numbers = count(int.from_bytes(os.urandom(4)) * 64 + 1)
         self._batches: dict[int, Batch] = {}
         self._room = most_bytes
@@ -141,14 +156,27 @@ class Originals:
                         self._keep(Batch(origins, value, changes))
             return self._batches.get(number)
 
+    def as_last_sent(self, held: Original) -> wire.Tracked | None:
+        batch = self._batches.get(held.ref // REFS_IN_BATCH)
+        return batch.sent.get(held.ref) if batch else None
+
     def has_sent_class(self, key: str) -> bool:
         return any(key in origins.classes for origins, _, _ in self._stored())
 
     def _stored(self) -> Iterable[tuple[Origins, bytes, bytes]]:
         return ((msgpack.decode(data, type=Origins), *rest) for data, *rest in self.recall())  # type: ignore[misc]
 
-    def sort_out(self, parcel: Parcel) -> tuple[dict[int, Held], list[int]]:
-        """Lets go of what nobody else holds. Gives what is kept by ref, and the shared refs."""
+    def lend(self, parcel: Parcel) -> dict[int, Original]:
+        """Keeps only the records that can't be copied."""
+        parcel.is_lent = True
+        managed = (each for each in parcel.objects.values() if layout(type(each)).is_managed)
+        return {(ref := parcel.refs[id(each)]): self.hold(each, ref) for each in managed}
+
+    def sort_out(self, parcel: Parcel, made: int = 0) -> tuple[dict[int, Original], list[int]]:
+        """Lets go of what nobody else holds. Gives what is kept by ref, and the shared refs.
+
+        `made` is the id() of a record that the snippet has just made, and so is its own.
+        """
         objects, before = parcel.objects, -1
         for at in objects.keys() - parcel.refs.keys():
             del objects[at]
@@ -161,30 +189,67 @@ class Originals:
         for at in objects:
             ref = parcel.refs[at]
             held[ref] = self.hold(objects[at], ref)
-            if other_references(objects, at) > 1:
+            # An ORM's session refers to its rows weakly, and goes on using them all the same.
+            is_managed = layout(type(objects[at])).is_managed
+            if at != made and (is_managed or other_references(objects, at) > _BY_ITS_ORIGINAL):
                 shared.append(ref)
         return held, shared
 
-    def hold(self, value: Any, identity: int) -> Held:
-        return self.by_id.setdefault(id(value), Held(value, identity))
+    def hold(self, value: Any, identity: int) -> Original:
+        return self.by_id.get(id(value)) or self.by_id.setdefault(
+            id(value), Original(value, identity)
+        )
 
-    def watch(self, held: Held) -> int:
+    def outdated(self) -> list[Original]:
+        """The watched objects that have changed since the worker heard of them."""
+        try:
+            differ = map(ne, self._heard.values(), map(call, self._views.values()))
+            found = list(compress(self.watched.values(), differ))
+        except Exception:  # such as an array that has taken a number's place
+            return [each for each in self.watched.values() if self.is_outdated(each)]
+        loose = (
+            each
+            for each in self._with_containers.values()
+            if each.snapshot and not each.snapshot.has_same_containers(each.view())
+        )
+        return list(dict.fromkeys([*found, *loose]))
+
+    def is_outdated(self, held: Original) -> bool:
+        is_heard = self._heard.get(held.identity) is not None
+        return not (is_heard and held.snapshot and held.snapshot.matches(held.view()))
+
+    def doubt(self) -> None:
+        """After a rollback, the worker has forgotten some of what it heard."""
+        with self.lock:
+            self._heard = dict.fromkeys(self._heard)
+
+    def watch(self, held: Original) -> int:
         """From now on, a change to it is sent to the worker. Returns its weight."""
         self.unwatch(held)
         held.snapshot = snapshot = Snapshot(held.view())
         while self.watched and self._weight + snapshot.weight > MAX_WATCHED:
             self.unwatch(next(iter(self.watched.values())))
         self.watched[held.identity] = held
+        self._views[held.identity], self._heard[held.identity] = held.view, snapshot.values
+        if snapshot.places:
+            self._with_containers[held.identity] = held
         self._weight += snapshot.weight
         return snapshot.weight
 
-    def unwatch(self, held: Held) -> None:
+    def unwatch(self, held: Original) -> None:
         if self.watched.pop(held.identity, None) and held.snapshot:
             self._weight -= held.snapshot.weight
+            for index in (self._views, self._heard, self._with_containers):
+                index.pop(held.identity, None)
         held.snapshot = None
 
     def seal(
-        self, parcel: Parcel, held: dict[int, Held], shared: list[int], value: bytes, changes: bytes
+        self,
+        parcel: Parcel,
+        held: dict[int, Original],
+        shared: list[int],
+        value: bytes,
+        changes: bytes,
     ) -> bytes:
         """Remembers the batch, and gives its `Origins` to be stored."""
         if not (parcel.refs or parcel.classes):
@@ -193,9 +258,11 @@ class Originals:
             ref: {name: _stored_form(cls, name, item) for name, item in extras.items()}
             for ref, (cls, extras) in parcel.extras.items()
         }
+        for ref, name in parcel.unstored:
+            stored[ref][name] = None
         origins = Origins(parcel.number, parcel.classes, shared, stored)
         batch = Batch(origins, value, changes)
-        batch.held = held
+        batch.held, batch.is_lent = held, parcel.is_lent
         batch.extras = {ref: extras for ref, (_, extras) in parcel.extras.items()}
         with self.lock:
             self._keep(batch)
@@ -209,7 +276,7 @@ class Originals:
 
 
 def _stored_form(cls: type, name: str, value: Any) -> bytes | str | None:
-    if layout(cls).is_secret(name, value):
+    if layout(cls).is_secret(name, value) or layout(cls).is_excluded(name, value):
         return None
     if name in layout(cls).shown:
         return type(value).__name__

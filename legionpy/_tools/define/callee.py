@@ -39,11 +39,18 @@ def innermost(function: Any, name: str) -> Any:
             function = function.func
         elif isinstance(function, type):
             break
+        elif method := _partial_method(function):
+            function = method.func
         elif inner := getattr(function, "__wrapped__", None) or _enclosed(function, name):
             function = inner
         else:
             break
     return function
+
+
+def _partial_method(function: Any) -> Any:
+    notes = getattr(function, "__dict__", {})
+    return notes.get("__partialmethod__") or notes.get("_partialmethod")  # before Python 3.13
 
 
 def closure(function: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ _READERS = COMPARISONS | words(
 # The special methods that each kind of class offers. A record is printed and compared as data.
 _SPECIAL = {
     "handle": _READERS | OPERATORS | words("__enter__ __exit__ __call__ __setitem__ __delitem__"),
-    "record": OPERATORS - {"__eq__"},
+    "record": (OPERATORS | _READERS) - words("__eq__ __str__ __hash__"),
 }
 
 
@@ -372,6 +372,8 @@ def _with_aliases(callees: Mapping[str, Callee]) -> dict[str, Callee]:
     for path, callee in callees.items():
         bases = callee.owner.__mro__ if callee.owner else ()
         inherited = {by_owner[key] for base in bases if (key := (base, callee.name)) in by_owner}
-        twins = {p for p in same_code[id(callee.inner)] if callees[p].owner is callee.owner}
+        # A function may be an object's method: `pay_back = Service().refund`.
+        owners = {callee.owner, *type(getattr(callee.function, "__self__", None)).__mro__}
+        twins = {p for p in same_code[id(callee.inner)] if callees[p].owner in owners}
         linked[path] = callee.ruled(aliases=frozenset(twins | inherited))
     return linked

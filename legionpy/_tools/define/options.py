@@ -135,9 +135,8 @@ class _Options:
     def _restricts(self, option: str, callee: Callee) -> set[str]:
         """The names by which an option reaches this callee: also those of what it inherits."""
         paths = {callee.path, *callee.aliases}
-        owners = {
-            path.partition(".")[0] for path in ([callee.path] if callee.is_passive else paths)
-        }
+        is_apart = callee.is_passive or callee.owner is None
+        owners = {path.partition(".")[0] for path in ([callee.path] if is_apart else paths)}
         return self.names[option] & (paths | owners)
 
     def _lists(self, callee: Callee) -> bool:

@@ -7,7 +7,7 @@ import os
 import sys
 from enum import Enum
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
 from legionpy._tools.define import syntax
 from legionpy._tools.define.callee import resolve
@@ -103,7 +103,14 @@ def field_hints(cls: type) -> dict[str, Any]:
         scope = {**getattr(sys.modules.get(base.__module__), "__dict__", {}), base.__name__: base}
         if not base.__module__.startswith("pydantic"):
             hints.update({name: resolve(each, scope) for name, each in annotations(base).items()})
-    return hints
+    return {name: _unmapped(hint) for name, hint in hints.items()}
+
+
+def _unmapped(hint: Any) -> Any:
+    """SQLAlchemy's `Mapped[str]` is a `str` on an instance."""
+    origin = get_origin(hint)
+    is_mapped = isinstance(origin, type) and any(b.__name__ == "Mapped" for b in origin.__mro__)
+    return get_args(hint)[0] if is_mapped else hint
 
 
 def annotations(cls: type) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.provenance import Home
-from legionpy._tools.define.records import ClassKind
+from legionpy._tools.define.records import ClassKind, runs_own_code
 
 COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
 OPERATORS = COMPARISONS | {"__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__truediv__"}
@@ -42,6 +42,15 @@ class Surface:
     @cached_property
     def handle_classes(self) -> frozenset[type]:
         return frozenset(cls for cls, offered in self.classes.items() if offered.kind == "handle")
+
+    @cached_property
+    def never_from_data(self) -> frozenset[type]:
+        """What validation must not build: handles, and records that act under a rule."""
+        makers = (
+            each for each in (*self.callees.values(), *self.cut) if each.kind == "constructor"
+        )
+        ruled = {each.owner for each in makers if each.is_excluded or each.approval_rules}
+        return self.handle_classes | {cls for cls in ruled if cls and runs_own_code(cls)}
 
     @cached_property
     def bound_values(self) -> list[Any]:

@@ -90,6 +90,8 @@ class Mirror:
         base = Snapshot(view)
         graft(watch.view, changed, [move for move in moves or () if move[0][0] in changed])
         dict.update(watch.view, changed)
+        for name in watch.base.values.keys() - dict.keys(view):
+            dict.pop(watch.view, name, None)
         if identity:
             self._watch(identity, _Watch(watch.view, base, watch.title))
 
@@ -132,7 +134,8 @@ class Mirror:
 def _edit_of(watch: _Watch) -> str | None:
     if watch.base.matches(watch.view):
         return None
-    known = watch.base.values  # a field of the snippet's own is no edit
-    names = [name for name in watch.base.changed(watch.view) if name in known]
+    known = watch.base.values
+    members = {*known, *vars(type(watch.view))}  # a field of the snippet's own is no edit
+    names = [name for name in watch.base.changed(watch.view) if name in members]
     names += [name for name in known if name not in watch.view]
     return f"{watch.title}.{names[0]}".removesuffix(".") if names else None

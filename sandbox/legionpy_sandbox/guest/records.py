@@ -5,7 +5,7 @@ import dataclasses
 import json
 import sys
 from collections import namedtuple
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from operator import itemgetter
 from reprlib import recursive_repr
@@ -90,10 +90,13 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     __slots__ = ("_origin",)
     _origin: tuple[int, str]  # the ref and the unset fields that it came with, if it had any
     _known: ClassVar[set[str]]
+    _computed: ClassVar[dict[str, Any]]  # the fields that are properties too, with their readers
     _frozen: ClassVar[bool] = False
     __dataclass_fields__ = _DataclassFields()
 
-    def __missing__(self, name: object) -> NoReturn:
+    def __missing__(self, name: Any) -> Any:
+        if name in self._computed:
+            return self._computed[name](self)
         owner, advice = type(self).__name__, suggest(str(name), map(str, self))
         raise _MissingField(f"{owner} has no field {name!r}. {advice}")
 
@@ -108,8 +111,13 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         self[name] = value
 
     def __setitem__(self, name: str, value: object) -> None:
-        dict.__setitem__(self, name, value)
         ref, unset = origin_of(self)
+        if ref and name in self._known and name not in self._computed:
+            if dict.get(self, name) is not value:
+                for outdated in self._computed:
+                    dict.pop(self, outdated, None)
+            unset = f"{_without(unset, [f'={name}'])} ={name}"
+        dict.__setitem__(self, name, value)
         if unset:
             set_origin(self, (ref, _without(unset, [name])))
 
@@ -171,8 +179,9 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         exclude: Iterable[str] = (),
         exclude_none: bool = False,
     ) -> Any:
-        names = set(self if include is None else include) - set(exclude or ())
-        fields = {name: value for name, value in dict.items(self) if name in names}
+        names = {*dict.keys(self), *self._computed} if include is None else set(include)
+        names -= set(exclude or ())
+        fields = {name: self[name] for name in [*self, *self._computed] if name in names}
         data = _dump(self._only(fields), exclude_none)
         return json.loads(json.dumps(data, default=_jsonable)) if mode == "json" else data
 
@@ -239,12 +248,36 @@ class _ShadowingField:
         return MethodType(self._method, record)
 
 
+CONTAINER_METHODS = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
+_WANT_A_DICT = ("legionpy_sandbox", "pandas", "pprint", "json", "copy")
+
+
+def container_method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
+    """A record's own `__len__` or the like. What takes the record for a dict still gets a dict."""
+    as_dict = vars(dict).get(name, lambda record: True)
+
+    def method(record: Fields, *key: Any) -> Any:
+        caller = str(sys._getframe(1).f_globals.get("__name__"))
+        wants_dict = caller.startswith(_WANT_A_DICT) and not caller.startswith(_GO_BETWEENS)
+        is_field = name == "__getitem__" and type(key[0]) is str and key[0] in record._known
+        is_from_format_1 = not origin_of(record)[0]  # whose steps must replay without the call
+        return (as_dict if wants_dict or is_field or is_from_format_1 else own)(record, *key)
+
+    return method
+
+
+def is_call(function: object) -> bool:
+    return "_spec" in getattr(function, "__dict__", ())
+
+
 def learn_fields(cls: Any, names: Iterable[str]) -> None:
     """Gives `cls` a fast attribute for each field. The manifest doesn't list them."""
     for name in names:
         cls._known.add(name)
         if not name.startswith("_"):
             method = vars(dict).get(name)
+            if isinstance(offered := vars(cls).get(name), property) and is_call(offered.fget):
+                cls._computed[name] = offered.fget
             setattr(cls, name, _ShadowingField(method) if method else property(itemgetter(name)))
     if "__match_args__" not in vars(cls):
         setattr(cls, "__match_args__", tuple(names))  # noqa: B010

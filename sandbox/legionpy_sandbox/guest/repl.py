@@ -291,6 +291,12 @@ class Repl:
         is_answered = self._done.finished
         if type(error) is Halt:
             error = self._exit_error
+        elif error is None:
+            try:
+                self._mirror.require_no_edits(of_records=False)
+            except RuntimeError as lost:  # the block must not commit without the edit
+                self._exit(name, manager, lost)
+                raise
         told = self._stand_ins.account_of(error) if isinstance(error, BaseException) else None
         try:
             return self._send(name, (manager, None, told, None), {}, is_exit=True)

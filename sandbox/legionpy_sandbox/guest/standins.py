@@ -14,10 +14,12 @@ from typing import Any
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest.namespace import Namespace, ToolInstance, fill
 from legionpy_sandbox.guest.records import (
+    CONTAINER_METHODS,
     Fields,
     Remote,
     Row,
     StandInClass,
+    container_method,
     learn_fields,
     learn_positions,
     set_origin,
@@ -129,7 +131,7 @@ class StandIns:
         if (key, shape) not in self._classes:
             spec = self._specs.get(key)
             module, _, name = key.rpartition(".")
-            body = {"__slots__": (), "__module__": module, "_known": set()}
+            body = {"__slots__": (), "__module__": module, "_known": set(), "_computed": {}}
             cls = StandInClass(spec.name if spec else name, (shape,), body)
             cls._legionpy_key, cls._ancestors = key, frozenset({key})
             self._classes[key, shape] = cls
@@ -142,7 +144,11 @@ class StandIns:
         cls._frozen = spec.frozen
         cls._constructor = spec.constructor and self._function(spec.constructor)
         constants = self._constants(spec.constants)
-        for name, member in (constants | self._members(spec)).items():
+        members = self._members(spec)
+        for name in CONTAINER_METHODS if spec.kind == "record" else ():
+            if (own := members.pop(name, None)) and issubclass(cls, Fields):
+                members[name] = container_method(name, own)
+        for name, member in (constants | members).items():
             # A field's default may be listed as a constant, and must not hide the field.
             if name not in cls._known and name not in vars(cls).get("_fields", ()):
                 setattr(cls, name, member)

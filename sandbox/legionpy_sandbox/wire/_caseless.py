@@ -62,5 +62,6 @@ class CaselessDict(dict[Any, Any]):
         return super().pop(self._stored(key), *default)
 
     # Unlike dict's own, these go through the methods above.
+    keys: Any = MutableMapping.keys
     update: Any = MutableMapping.update
     setdefault: Any = MutableMapping.setdefault

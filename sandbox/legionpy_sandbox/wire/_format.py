@@ -87,7 +87,9 @@ class Tracked(Record, frozen=True, gc=False):
     """A record that the host can recognise when it comes back."""
 
     ref: int = 0  # names this sending of it; negative in a snippet's copy, and 0 for none
-    unset: str = ""  # the fields of a model that were left to their defaults, between spaces
+    # Between spaces: the fields of a model that were left to their defaults, and each one that a
+    # snippet has assigned to, after a "=".
+    unset: str = ""
     slot: int = 0  # its number among the records that a worker sends in one message
 
     __hash__ = Record.__hash__

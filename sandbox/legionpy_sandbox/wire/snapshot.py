@@ -18,14 +18,14 @@ Moves = list[list[Path]]  # for each container that is still in a view: its new 
 MAX_WATCHED = 50_000
 _DEPTH = 12
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes})
-_DICTS = frozenset({dict, Counter, OrderedDict, defaultdict, CaselessDict})
-_SEQUENCES = frozenset({list, deque})
+DICTS = frozenset({dict, Counter, OrderedDict, defaultdict, CaselessDict})
+SEQUENCES = frozenset({list, deque})
 _FLAT = frozenset({set, bytearray})
 
 
 def is_changeable(value: object) -> bool:
     kind = type(value)
-    return kind in _DICTS or kind in _SEQUENCES or kind in _FLAT or _is_array(kind)
+    return kind in DICTS or kind in SEQUENCES or kind in _FLAT or _is_array(kind)
 
 
 def _is_array(kind: type) -> bool:
@@ -59,10 +59,14 @@ class Snapshot:
         self._tops = [(path[0], item) for path, item in self.places.values() if len(path) == 1]
 
     def matches(self, view: View) -> bool:
+        return _equal(self.values, view) and self.has_same_containers(view)
+
+    def has_same_containers(self, view: View) -> bool:
         """An equal container in another's place is a change too: the old one has come loose."""
-        if not _equal(self.values, view):
-            return False
-        return not self._tops or all(view[key] is item for key, item in self._tops)
+        for key, item in self._tops:  # noqa: SIM110 (a generator triples the cost)
+            if dict.get(view, key) is not item:
+                return False
+        return True
 
     def changed(self, view: View) -> list[Any]:
         """The keys whose values are new or differ."""
@@ -92,7 +96,7 @@ class Snapshot:
             if id(value) in self.places:
                 return self._copy(value, None, min(depth, 3))  # it may contain itself
             self.places[id(value)] = path, value
-        if kind in _DICTS:
+        if kind in DICTS:
             return self._entries(value, path, depth)
         if _is_array(kind):
             self.weight += value.size // 100
@@ -118,8 +122,10 @@ def graft(old: View, new: View, moves: Moves) -> None:
         with contextlib.suppress(LookupError, TypeError):  # validation gave it another shape
             found.append((_at(old, old_path), _at(new, new_path[:-1]), new_path[-1]))
     for target, parent, key in reversed(found):  # innermost first
-        if key in parent if type(parent) in _DICTS else key < len(parent):
-            parent[key] = _refilled(target, parent[key])
+        if key in parent if type(parent) in DICTS else key < len(parent):
+            kept = _refilled(target, parent[key])
+            if type(parent) is not tuple:
+                parent[key] = kept
 
 
 def _at(value: Any, path: Path) -> Any:
@@ -132,9 +138,11 @@ def _at(value: Any, path: Path) -> Any:
 
 def _refilled(target: Any, contents: Any) -> Any:
     kind = type(contents)
-    if target is contents or not issubclass(type(target), dict if kind in _DICTS else kind):
+    if target is contents or not issubclass(type(target), dict if kind in DICTS else kind):
         return contents
-    if kind in _DICTS or kind is set:
+    if kind is tuple:  # the same one, and what is in it has been refilled
+        return target
+    if kind in DICTS or kind is set:
         target.clear()
         target.update(contents)
     elif not _is_array(kind):
