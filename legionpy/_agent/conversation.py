@@ -118,6 +118,6 @@ class Conversation:
     ) -> _Work:
         self._registry.check_open()
         if take_over:
-            self._turns = self._registry.unstuck(self._turns)
+            self._turns = self._registry.for_take_over(self._turns)
         resume = self._turns.resume
         return partial(resume, resumption(options), decision=decision, take_over=take_over)

@@ -80,11 +80,13 @@ def _cancel_stored(store: Store, id: str) -> None:
 
 
 def cancel_turn(
-    stored: StoredJournal, reason: str, *, failed: TurnRecord | None = None, take_over: bool = False
+    stored: StoredJournal, reason: str, *, only: TurnRecord | None = None, take_over: bool = False
 ) -> None:
     """Ends an unfinished turn that isn't running here, and those of its sub-agents."""
     with stored.writing(Stop(), take_over=take_over) as journal:
-        if failed and journal.turns and journal.turn is failed and failed.status == "failed":
+        if only and not (journal.turns and journal.turn is only):
+            return
+        if only and only.status == "failed":
             journal.stage(TurnReopened())
         if journal.turns and not journal.turn.ended:
             end_turn(journal, "cancelled", reason)

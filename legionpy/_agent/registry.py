@@ -24,7 +24,7 @@ class Registry:
 
     def open(self, id: str | None, identity: str | None, *, can_pause: bool = True) -> Turns:
         """Starts a conversation, or gives the one with this id, which must be this identity's."""
-        turns = self.apart(id, identity, can_pause=can_pause)
+        turns = self.open_unshared(id, identity, can_pause=can_pause)
         with self._lock:
             known = self._open.setdefault(turns.stored.id, turns)
             if known.stored.identity != identity:
@@ -35,7 +35,9 @@ class Registry:
                 self._unstored[id] = known
         return known
 
-    def apart(self, id: str | None, identity: str | None, *, can_pause: bool = True) -> Turns:
+    def open_unshared(
+        self, id: str | None, identity: str | None, *, can_pause: bool = True
+    ) -> Turns:
         """As `open`, but it shares nothing with this process's own, as if it were another's."""
         self.check_open()
         optional("identity", identity, str)
@@ -51,7 +53,7 @@ class Registry:
         turns = self._open[id] = Turns(setup, StoredJournal(id, setup.name, identity, self.store))
         return turns
 
-    def unstuck(self, turns: Turns) -> Turns:
+    def for_take_over(self, turns: Turns) -> Turns:
         """Turns that can take the conversation over from a turn of this very process."""
         stored = turns.stored
         if stored.running is None or self.store is None:

@@ -45,6 +45,7 @@ class Turns:
         self._selection = Selection(setup)
         self._decode = self._engine.decoder(setup.offering)
         self._closing = False
+        self._preparing: set[Stop] = set()  # of the turns whose context is being built
         self._cancellations = 0  # one may come before a turn has the conversation
 
     def start(
@@ -107,20 +108,23 @@ class Turns:
 
     def suspend(self, reason: str) -> None:
         """Has the turn that is running here stop after its running tools, and stay resumable."""
+        for stop in self._preparing.copy():
+            stop.trip("suspended", reason)
         self.stored.interrupt(reason, "suspended")
 
-    def cancel(self, failed: TurnRecord | None = None) -> None:
+    def cancel(self, only: TurnRecord | None = None) -> None:
         """Stops the turn that is running here, or ends one that waits or has lost its process.
 
-        A turn that has `failed` is left as it is, unless it is named.
+        `only` names a stored turn, and no other is touched. Unless named, a failed one is left.
         """
-        self._cancellations += 1
-        if self.stored.interrupt(_CANCELLED):
-            return
-        with self.stored.reading() as journal:
-            if not journal.turns or (journal.turn.ended and journal.turn is not failed):
+        if only is None:
+            self._cancellations += 1
+            if self.stored.interrupt(_CANCELLED):
                 return
-        cancel_turn(self.stored, _CANCELLED, failed=failed)
+        with self.stored.reading() as journal:
+            if not journal.turns or (journal.turn is not only if only else journal.turn.ended):
+                return
+        cancel_turn(self.stored, _CANCELLED, only=only)
         self._engine.release(_CANCELLED)
 
     def give_up(self, key: str | None, reason: str, decisions: Iterable[Decision]) -> None:
@@ -185,13 +189,17 @@ class Turns:
         rebuild, identity = self._setup.context_for, self.stored.identity
         if given is not None or rebuild is None or identity is None:
             return given
-        context: Context = runtime.call(rebuild, identity)
+        self._preparing.add(runtime.stop)
+        try:
+            context: Context = runtime.call(rebuild, identity)
+        finally:
+            self._preparing.discard(runtime.stop)
         check_context(context)
         return context
 
     def _draft(self, request: TurnRequest, journal: Journal) -> Draft:
         setup = self._setup
-        if journal.is_the_callers:
+        if journal.has_caller:
             # The client's code would then run with the tools that were kept from it.
             id = self.stored.id
             raise ConfigError(f"Conversation {id!r} is an MCP client's. Use another id.")
@@ -252,7 +260,7 @@ class Turns:
         decision: Decision | None = None,
     ) -> Result:
         turn = journal.turn
-        if journal.is_the_callers or turn.status not in ("running", "paused", "failed"):
+        if journal.has_caller or turn.status not in ("running", "paused", "failed"):
             return self._recalled(turn, parent)
         if turn.started.had_context and not context:
             raise ConfigError(

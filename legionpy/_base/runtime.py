@@ -71,12 +71,12 @@ class Stop:
         finally:
             self.wakers.discard(wake)
 
-    @contextlib.contextmanager
-    def after(self, seconds: float | None) -> Iterator[None]:
+    def after(self, seconds: float | None) -> contextlib.AbstractContextManager[None]:
         """Trips if the block outlasts a budget of time."""
-        if seconds is None:
-            yield
-            return
+        return contextlib.nullcontext() if seconds is None else self._timed(seconds)
+
+    @contextlib.contextmanager
+    def _timed(self, seconds: float) -> Iterator[None]:
         reason = f"The budget of {seconds:g} seconds is used up."
         if seconds == 0:
             self.trip("limit", reason)

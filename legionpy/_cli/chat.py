@@ -10,7 +10,7 @@ from legionpy._base.errors import LegionError
 from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.errors import Exit, exit_code, report
 from legionpy._cli.options import (
-    Setup,
+    Invocation,
     agent_options,
     conversation_options,
     figures_option,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 @figures_option
 @quiet_option
 def command(
-    setup: Setup,
+    setup: Invocation,
     conversation_id: str | None,
     identity: str | None,
     inputs: tuple[str, ...],

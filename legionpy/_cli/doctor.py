@@ -10,9 +10,10 @@ from typing import Any
 import click
 
 from legionpy._base.errors import LegionError
+from legionpy._base.json import to_json
+from legionpy._base.terminal import clean, reserved_stdout
 from legionpy._cli.errors import Exit
-from legionpy._cli.options import Setup, config_options, json_option, tool_options
-from legionpy._cli.terminal import clean, reserved_stdout, to_json
+from legionpy._cli.options import Invocation, config_options, json_option, tool_options
 
 _WALLS = {
     "process": "snippets run in a process of their own",
@@ -35,7 +36,7 @@ class Check:
 @config_options
 @tool_options
 @json_option
-def command(setup: Setup, as_json: bool) -> None:
+def command(setup: Invocation, as_json: bool) -> None:
     """Check the sandbox's walls, the settings, model keys and extras.
 
     It starts a sandbox and imports the tools, but calls no model. The exit code is 1 if something
@@ -56,8 +57,8 @@ def command(setup: Setup, as_json: bool) -> None:
     sys.exit(Exit.FAILED if broken else Exit.DONE)
 
 
-def _sandbox(setup: Setup) -> list[Check]:
-    from legionpy import Sandbox
+def _sandbox(setup: Invocation) -> list[Check]:
+    from legionpy._engine.sandbox import Sandbox
 
     arguments: dict[str, Any]
     try:
@@ -76,7 +77,7 @@ def _sandbox(setup: Setup) -> list[Check]:
     return [*walls, Check("full", "yes" if isolation.full else "no", verdict)]
 
 
-def _settings(setup: Setup) -> list[Check]:
+def _settings(setup: Invocation) -> list[Check]:
     from legionpy._models.scripted import ScriptedModel
 
     try:

@@ -9,7 +9,7 @@ import click
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.terminal import reserved_stdout
-from legionpy._cli.options import Setup, config_options, store_option, tool_options
+from legionpy._cli.options import Invocation, config_options, store_option, tool_options
 from legionpy._cli.terminal import is_interactive, note
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _TOKEN = "LEGIONPY_MCP_TOKEN"  # no option: other users of the machine can read 
 )
 @click.option("--verifier", metavar="MODULE:ATTR", help="Check tokens with this TokenVerifier.")
 def command(
-    setup: Setup,
+    setup: Invocation,
     identity: str | None,
     http: bool,
     host: str | None,

@@ -28,7 +28,7 @@ Command = Callable[..., Any]
 
 
 @dataclass
-class Setup:
+class Invocation:
     """A configuration file, an agent in it, and what the command line changes."""
 
     config: Path | None = None
@@ -113,8 +113,8 @@ def _with_setup(command: Command) -> Command:
     return call
 
 
-def _setup(ctx: click.Context) -> Setup:
-    setup: Setup = ctx.meta.setdefault("legionpy.setup", Setup())
+def _setup(ctx: click.Context) -> Invocation:
+    setup: Invocation = ctx.meta.setdefault("legionpy.setup", Invocation())
     return setup
 
 
@@ -125,7 +125,7 @@ def _option(*names: str, **settings: Any) -> Callable[[Command], Command]:
         if value is None or value is False or value == ():
             return
         name = str(parameter.name)
-        if name in Setup.__dataclass_fields__:
+        if name in Invocation.__dataclass_fields__:
             setattr(_setup(ctx), name, value)
         else:
             _setup(ctx).overrides[name] = list(value) if isinstance(value, tuple) else value

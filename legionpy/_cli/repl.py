@@ -12,7 +12,13 @@ import click
 
 from legionpy._base.terminal import clean, reserved_stdout
 from legionpy._cli.errors import Exit, report
-from legionpy._cli.options import Setup, config_options, figures_option, input_option, tool_options
+from legionpy._cli.options import (
+    Invocation,
+    config_options,
+    figures_option,
+    input_option,
+    tool_options,
+)
 from legionpy._cli.terminal import is_interactive, note, say
 
 if TYPE_CHECKING:
@@ -27,7 +33,7 @@ _LEAVE = ("exit", "exit()", "quit", "quit()", "/exit", "/quit")
 @tool_options
 @input_option
 @figures_option
-def command(setup: Setup, inputs: tuple[str, ...], figures: Path | None) -> None:
+def command(setup: Invocation, inputs: tuple[str, ...], figures: Path | None) -> None:
     """Type snippets into the sandbox yourself, as a model would. Needs no model.
 
     From a pipe, the statements run one by one, and the exit code is 1 if any of them failed.

@@ -8,7 +8,7 @@ import click
 
 from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.options import (
-    Setup,
+    Invocation,
     agent_options,
     conversation_options,
     figures_option,
@@ -36,7 +36,7 @@ from legionpy._cli.terminal import note
 @json_option
 @quiet_option
 def command(
-    setup: Setup,
+    setup: Invocation,
     task: str,
     conversation_id: str | None,
     identity: str | None,

@@ -16,7 +16,7 @@ from legionpy._base.json import to_json
 from legionpy._base.terminal import clean_json, reserved_stdout
 from legionpy._cli.options import (
     Command,
-    Setup,
+    Invocation,
     agent_options,
     config_options,
     figures_option,
@@ -56,7 +56,7 @@ def command() -> None:
     "--offset", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Skip as many."
 )
 @json_option
-def list_(setup: Setup, as_json: bool, **filters: Any) -> None:
+def list_(setup: Invocation, as_json: bool, **filters: Any) -> None:
     """List conversations, latest first."""
     with _store(setup) as store, reserved_stdout() as stdout:
         found = store.find(agent=setup.agent_name, **filters)
@@ -76,7 +76,7 @@ def list_(setup: Setup, as_json: bool, **filters: Any) -> None:
 @store_option
 @click.option("--full", is_flag=True, help="Shorten no call or output.")
 @figures_option
-def show(setup: Setup, conversation_id: str, full: bool, figures: Path | None) -> None:
+def show(setup: Invocation, conversation_id: str, full: bool, figures: Path | None) -> None:
     """Print a conversation's steps and answers."""
     from legionpy._agent.runs import Runs
     from legionpy._cli.answers import answer_text
@@ -99,7 +99,7 @@ def show(setup: Setup, conversation_id: str, full: bool, figures: Path | None) -
 @_conversation
 @config_options
 @store_option
-def export(setup: Setup, conversation_id: str) -> None:
+def export(setup: Invocation, conversation_id: str) -> None:
     """Print a conversation as JSON."""
     from legionpy._agent.runs import Runs
 
@@ -112,7 +112,7 @@ def export(setup: Setup, conversation_id: str) -> None:
 @config_options
 @store_option
 @click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
-def delete(setup: Setup, conversation_id: str, yes: bool) -> None:
+def delete(setup: Invocation, conversation_id: str, yes: bool) -> None:
     """Delete a conversation, and its sub-agents', for good."""
     with _store(setup) as store:
         info = _find(store, conversation_id)
@@ -169,7 +169,7 @@ def answer(call_id: str, text: str, **common: Any) -> None:
 
 def _continue(
     decision: Decision | None,
-    setup: Setup,
+    setup: Invocation,
     conversation_id: str,
     figures: Path | None,
     as_json: bool,
@@ -190,7 +190,7 @@ def _continue(
 
 
 @contextmanager
-def _store(setup: Setup) -> Iterator[Store]:
+def _store(setup: Invocation) -> Iterator[Store]:
     from legionpy._store import open_store
 
     # A mistyped path is an error, not a new and empty store.

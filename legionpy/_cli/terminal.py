@@ -5,9 +5,7 @@ import sys
 
 import click
 
-from legionpy._base.json import to_json as to_json
-from legionpy._base.terminal import clean as clean
-from legionpy._base.terminal import reserved_stdout as reserved_stdout
+from legionpy._base.terminal import clean
 
 
 def one_line(text: str, width: int) -> str:

@@ -6,7 +6,7 @@ import click
 
 from legionpy._base.json import to_json
 from legionpy._base.terminal import clean, reserved_stdout
-from legionpy._cli.options import Setup, config_options, prompt_options, tool_options
+from legionpy._cli.options import Invocation, config_options, prompt_options, tool_options
 from legionpy._cli.terminal import note
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _SCHEMAS = ["mcp", "openai-chat", "openai-responses", "anthropic", "openai", "de
     help="docs: the prompt's section on tools (default). prompt: the whole system prompt. "
     f"JSON definitions: {', '.join(_SCHEMAS)}.",
 )
-def command(setup: Setup, form: str | None) -> None:
+def command(setup: Invocation, form: str | None) -> None:
     """Print the tools as the model will see them, and their size. Needs no model."""
     import json
 
@@ -52,7 +52,7 @@ def command(setup: Setup, form: str | None) -> None:
             note("Name one with -t FILE.py, or in legionpy.toml.")
 
 
-def _docs(agent: "Agent", setup: Setup) -> str:
+def _docs(agent: "Agent", setup: Invocation) -> str:
     from legionpy._tools import Offering, SandboxInfo
 
     settings = setup.arguments("allow", "tool_docs")

@@ -21,7 +21,7 @@ from legionpy._cli import prompting
 from legionpy._cli.answers import answer_text, result_json
 from legionpy._cli.display import Display, counted
 from legionpy._cli.errors import Exit
-from legionpy._cli.options import Setup
+from legionpy._cli.options import Invocation
 from legionpy._cli.terminal import note
 from legionpy._engine import events
 from legionpy._engine.results import Result, Step
@@ -30,7 +30,7 @@ from legionpy._models.specs import default_spec
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
 
 
-def build_agent(setup: Setup, *, quiet: bool = False, needs_store: bool = False) -> Agent:
+def build_agent(setup: Invocation, *, quiet: bool = False, needs_store: bool = False) -> Agent:
     """The agent, with the person at the terminal as its approver unless the file names one."""
     if setup.path and not setup.config and not quiet:
         note(f"Settings: {setup.path}")
@@ -83,7 +83,7 @@ class Figures:
 class Reporter:
     """Steps go to stderr as they happen, and the answer alone to `stdout`."""
 
-    setup: Setup
+    setup: Invocation
     stdout: TextIO
     figures: Figures
     quiet: bool = False
@@ -113,7 +113,7 @@ class Reporter:
         return event.result
 
 
-def explain(result: Result, setup: Setup, file: TextIO | None = None) -> None:
+def explain(result: Result, setup: Invocation, file: TextIO | None = None) -> None:
     """Why a turn has no answer, and the command that takes it further."""
     lines = []
     for pending in result.pending:
@@ -135,5 +135,5 @@ def explain(result: Result, setup: Setup, file: TextIO | None = None) -> None:
         click.echo(clean(line), file=file, err=True)
 
 
-def _command(setup: Setup, *words: str) -> str:
+def _command(setup: Invocation, *words: str) -> str:
     return shlex.join(["legionpy", "runs", *words, *setup.command_line()])

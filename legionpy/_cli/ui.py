@@ -9,7 +9,7 @@ import click
 
 from legionpy._base.errors import ConfigError, missing_extra
 from legionpy._base.terminal import reserved_stdout
-from legionpy._cli.options import Setup, agent_options
+from legionpy._cli.options import Invocation, agent_options
 from legionpy._cli.terminal import note
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     help="Send messages and decisions to this queue's workers, through Temporal at "
     "TEMPORAL_ADDRESS. Default: run them here.",
 )
-def command(setup: Setup, port: int | None, read_only: bool, task_queue: str | None) -> None:
+def command(setup: Invocation, port: int | None, read_only: bool, task_queue: str | None) -> None:
     """Serve a page to watch and approve conversations, and print its link.
 
     With only a store, it reads. With the settings or options that make an agent, it also
@@ -67,11 +67,11 @@ def command(setup: Setup, port: int | None, read_only: bool, task_queue: str | N
         note("Stopping, once running tools have finished. Ctrl-C again doesn't wait.")
 
 
-def _store_url(setup: Setup) -> str:
+def _store_url(setup: Invocation) -> str:
     return str(setup.overrides.get("store") or setup.store_url())
 
 
-def _agents(setup: Setup, url: str, stack: ExitStack) -> "dict[str, Agent]":
+def _agents(setup: Invocation, url: str, stack: ExitStack) -> "dict[str, Agent]":
     """Those that keep their conversations in this store."""
     try:
         agents = {name: stack.enter_context(agent) for name, agent in setup.agents().items()}

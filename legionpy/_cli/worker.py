@@ -8,7 +8,7 @@ import signal
 import click
 
 from legionpy._base.terminal import reserved_stdout
-from legionpy._cli.options import Setup, agent_options
+from legionpy._cli.options import Invocation, agent_options
 from legionpy._cli.terminal import note
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
@@ -38,7 +38,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
     help="After SIGTERM, how long turns may go on before they are handed back. Default: 10.",
 )
 def command(
-    setup: Setup,
+    setup: Invocation,
     address: str | None,
     namespace: str | None,
     task_queue: str,
@@ -49,10 +49,10 @@ def command(
 
     SIGTERM or Ctrl-C drains it. A second one ends it at once.
     """
-    from legionpy._temporal.server import Server
+    from legionpy._temporal.server import Cluster
     from legionpy._temporal.worker import serve
 
-    server = Server(address, namespace, task_queue, is_worker=True)
+    server = Cluster(address, namespace, task_queue, is_worker=True)
     with reserved_stdout(), contextlib.ExitStack() as stack:
         agents = {name: stack.enter_context(agent) for name, agent in setup.agents().items()}
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

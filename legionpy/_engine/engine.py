@@ -89,6 +89,8 @@ class Engine:
     def run(self, turn: RunningTurn, work: Callable[[], object]) -> None:
         """Does a turn's work, and records however that is cut short. All of it is then stored."""
         journal, stop = turn.journal, turn.runtime.stop
+        if self._pool:  # or closing the agent would end its blocks under a running tool
+            self._pool.parked.remove(self.conversation.stored)
         try:
             with stop.after(turn.account.budget.seconds):
                 work()
@@ -122,10 +124,8 @@ class Engine:
     ) -> StepRecord | None:
         """A whole turn whose one snippet is the caller's. None if it was stopped before that."""
         journal = self.conversation.stored.journal
-        if journal.turns:
-            endings.end_turn(journal, "cancelled", "It was interrupted.")  # if its process died
-            self._protected.catch_up(journal)
-            journal.turns.clear()  # no model will read them, and there may be millions
+        if journal.turns and not journal.turn.ended:  # its process died
+            endings.end_turn(journal, "cancelled", "It was interrupted.")
         started = entries.TurnStarted(random_id(), time.time(), "repl", storable(clip(code, 200)))
         started.inputs, started.origins = inputs
         journal.stage(started)
@@ -184,6 +184,9 @@ class Engine:
 
     def _gate(self, turn: RunningTurn, step: StepRecord) -> Gate:
         self._protected.catch_up(turn.journal)
+        turn.in_doubt = self._protected.in_doubt
+        if step.replied is None:  # no model will read the earlier turns, and there may be millions
+            del turn.journal.turns[:-1]
         return Gate(turn, step, self._protected)
 
     def _begin(self, turn: RunningTurn, code: str) -> StepRecord:
@@ -219,13 +222,18 @@ class Engine:
                 calls.close()
         except (Overrun, Diverged) as stopped:
             gate.carry_out(was_waiting)
-            self._end_blocks(turn, "The step was stopped.")
             if isinstance(stopped, Diverged):
+                self._end_blocks(turn, "The step was stopped.")
                 self._lose_variables(journal, step, str(stopped))
             else:
+                self._end_blocks(turn, stopped.problem.message)
                 seconds, stdout = time.perf_counter() - started, stopped.stdout
                 endings.roll_back(journal, step, stopped.problem, seconds=seconds, stdout=stdout)
             return
+        except BaseException as error:
+            if not isinstance(error, Paused):
+                self._end_blocks(turn, "The step was stopped.")
+            raise
         self._is_cut_short = False
         if contexts.open and not done.problem:
             done.problem, done.finished = _block_problem("block_left_open"), False
@@ -274,19 +282,19 @@ class Engine:
         stored = self.conversation.stored
         if self._pool and turn.journal.turn.status == "paused":
             self._pool.parked.add(stored, self.conversation.crossing)
-            return
-        if self._pool:
-            self._pool.parked.remove(stored)
-        self._end_blocks(turn, "The step was stopped.")
+        else:
+            self._end_blocks(turn, "The step was stopped.")
 
 
 def _fail(journal: Journal, error: BaseException) -> None:
-    """The open step stays open, so that the turn can be resumed from there."""
+    """A model's open step stays open, so that the turn can be resumed from there."""
     if journal.failure or journal.turn.ended:
         return
     # Only our own errors are known to hold no key and no context.
     detail = f": {error}" if isinstance(error, LegionError) else "."
     with contextlib.suppress(LegionError):  # the first error is the one to report
+        if journal.has_caller:
+            endings.abandon_step(journal, f"It was interrupted by a {type(error).__name__}.")
         journal.append(entries.TurnEnded("failed", storable(f"{type(error).__name__}{detail}")))
 
 

@@ -24,7 +24,7 @@ from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import HELP, Call
 
 NAME_CHARS = 300
-Outcome = Admitted | Settled | Held
+Ruling = Admitted | Settled | Held
 
 
 class Refusal(Exception):
@@ -41,7 +41,7 @@ class Gate:
         self.settings = turn.conversation.settings
         self.repeats = Repeats(turn, step, protected)
 
-    def admit(self, index: int, call: Call) -> Outcome:
+    def admit(self, index: int, call: Call) -> Ruling:
         record = self.step.calls.get(index)
         if record is not None:
             if record.finished:

@@ -42,7 +42,7 @@ class Protected:
             first -= 1
         for turn in turns[first:]:
             if turn is not self._turn:
-                self._begin(turn, is_new_task=not journal.is_the_callers)
+                self._begin(turn, is_new_task=not journal.has_caller)
             for step in turn.steps[self._steps :]:
                 if not step.is_open:
                     self._steps += 1
@@ -148,7 +148,9 @@ class Repeats:
     def judge(self, operation: Operation, made: CallMade) -> Repeat | None:
         """None for new work."""
         protected, turn = self._protected, self._turn
-        in_doubt = [*protected.in_doubt, *self._step.in_doubt, *_inherited(turn.parent)]
+        in_doubt = protected.in_doubt
+        if turn.parent or self._step.in_doubt:
+            in_doubt = [*in_doubt, *self._step.in_doubt, *_inherited(turn.parent)]
         if not (in_doubt or protected.salvaged or protected.suspect):
             return None
         if made.read_only or operation.is_block_edge:  # a `with` is opened and closed anew
@@ -226,7 +228,7 @@ def _inherited(parent: RunningTurn | None) -> list[CallRecord]:
     """A parent's calls in doubt count too, or it could have a sub-agent make them again."""
     if parent is None:
         return []
-    own = (call for step in parent.journal.turn.steps for call in step.in_doubt)
+    own = [*parent.in_doubt, *parent.journal.turn.steps[-1].in_doubt]
     return [*(call for call in own if not call.made.idempotent), *_inherited(parent.parent)]
 
 

@@ -1,6 +1,6 @@
 """What belongs to a conversation, to a turn and to a call while they run in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,7 @@ class RunningTurn:
     approver: Approver | None
     can_pause: bool
     parent: "RunningTurn | None"  # of a sub-agent
+    in_doubt: Sequence[CallRecord] = ()  # the calls of unknown outcome in its earlier steps
 
 
 class RunningCall:

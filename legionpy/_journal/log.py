@@ -33,13 +33,14 @@ class Journal:
         self._unsaved_tokens = self._unsaved_steps = 0  # of sub-agents
         self._lock = threading.Lock()
         self._step = StepRecord(0, "")
+        self._latest_inputs: list[entries.TurnStarted] = []  # they outlast their turn's record
 
     @property
     def turn(self) -> TurnRecord:
         return self.turns[-1]
 
     @property
-    def is_the_callers(self) -> bool:
+    def has_caller(self) -> bool:
         """Whether its snippets are written by a caller, as over MCP, and not by a model of ours."""
         return bool(self.turns) and self.turns[0].started.mode == "repl"
 
@@ -133,6 +134,8 @@ class Journal:
     def _turn_started(self, entry: entries.TurnStarted) -> None:
         system = self.turn.system if self.turns else ""
         self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
+        if entry.inputs:
+            self._latest_inputs = [entry]
         if entry.inputs and self.history:
             self.history.items.append(entry)
             self.history.size += len(entry.inputs)
@@ -155,10 +158,10 @@ class Journal:
 
     def _variables_reset(self, entry: entries.VariablesReset) -> None:
         starts = [turn.started for turn in self.turns]
-        if self.history:  # it may have the inputs of turns that were let go
-            items = (item for item in self.history.items if isinstance(item, entries.TurnStarted))
-            known = {each.id for each in starts}
-            starts[:0] = [each for each in items if each.id not in known]
+        items = [*(self.history.items if self.history else ()), *self._latest_inputs]
+        let_go = {item.id: item for item in items if isinstance(item, entries.TurnStarted)}
+        known = {each.id for each in starts}
+        starts[:0] = [each for id, each in let_go.items() if id not in known]
         given = [each for each in starts[0 if entry.keeps_earlier_inputs else -1 :] if each.inputs]
         self.history = History(entry, [*given], sum(len(turn.inputs) for turn in given))
 
@@ -169,7 +172,7 @@ class Journal:
 
     def _snippet_started(self, entry: entries.SnippetStarted) -> None:
         assert self.history
-        if self.is_the_callers:
+        if self.has_caller:
             self._open_step(None)
         self._step.snippet = entry
         self.history.items.append(self._step)

@@ -21,7 +21,7 @@ from legionpy._base.limits import require_number
 from legionpy._base.text import clip, one_line
 from legionpy._mcp import results
 from legionpy._mcp.link import Link
-from legionpy._mcp.transports import Endpoint, Program
+from legionpy._mcp.transports import Endpoint, ServerCommand
 from legionpy._tools import ToolSet, is_legal, python_names
 from legionpy_sandbox.per_process import PerProcess
 
@@ -181,7 +181,7 @@ def _overview(tools: Sequence[Tool]) -> str:
     return f"{len(names)} functions, such as {examples}."
 
 
-def _program(command: Any, env: Any, cwd: str | os.PathLike[str] | None) -> Program:
+def _program(command: Any, env: Any, cwd: str | os.PathLike[str] | None) -> ServerCommand:
     try:
         if isinstance(command, str):
             command = [word.strip('"') for word in shlex.split(command, posix=os.name != "nt")]
@@ -195,7 +195,7 @@ def _program(command: Any, env: Any, cwd: str | os.PathLike[str] | None) -> Prog
     folder = os.path.abspath(cwd or ".")  # a restart must find the same one
     if not os.path.isdir(folder):
         raise ConfigError(f"cwd= must be a folder that exists, and {folder} is not.")
-    return Program(words, _texts("env", env, r"[^=\0]+", r"[^\0]*"), folder)
+    return ServerCommand(words, _texts("env", env, r"[^=\0]+", r"[^\0]*"), folder)
 
 
 def _endpoint(url: Any, headers: Any) -> Endpoint:

@@ -23,7 +23,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from legionpy._agent.agent import Agent
 from legionpy._base.errors import ConfigError, SandboxError
 from legionpy._mcp.handles import Caller
-from legionpy._mcp.server import Repl
+from legionpy._mcp.server import ReplService
 
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _TOKEN = re.compile(r"[!-~]{16,}")
@@ -59,7 +59,7 @@ def app(
         )
     verifier = None if auth is None else _verifier(auth)
     checks = _header_checks([hosts] if isinstance(hosts, str) else list(hosts))
-    repl = Repl(
+    repl = ReplService(
         agent,
         caller_of=_authenticated if verifier else lambda _: Caller(),
         require_jail=require_jail,
@@ -89,7 +89,7 @@ class NoJail(ConfigError):
     """The command line has other advice to give than `app`."""
 
 
-def _check_jail(repl: Repl) -> None:
+def _check_jail(repl: ReplService) -> None:
     try:
         repl.setup.sandbox.start(()).close()
     except SandboxError as error:
@@ -117,7 +117,7 @@ async def _screen(
         await endpoint(scope, receive, send)
 
 
-async def _answer(repl: Repl, scope: Scope, receive: Receive, send: Send) -> None:
+async def _answer(repl: ReplService, scope: Scope, receive: Receive, send: Send) -> None:
     # Handles carry all the state. So each request can have a manager of its own, and the app
     # needs no lifespan, which frameworks don't run for what is mounted in them.
     manager = StreamableHTTPSessionManager(repl.server, stateless=True)

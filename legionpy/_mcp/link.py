@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from legionpy._base.runtime import background_loop
 from legionpy._base.text import clip
 from legionpy._mcp.leniency import mend
-from legionpy._mcp.transports import Endpoint, Program, Watch
+from legionpy._mcp.transports import Endpoint, ServerCommand, Watch
 
 _LOOP = -1  # no code of the user's runs on this one, so any thread may wait for it
 _PROBE_SECONDS = 5
@@ -25,7 +25,7 @@ _IN_DOUBT = "The call may or may not have taken effect: check before you repeat 
 class _HeldClient:
     """One connection. A task of its own holds it, as the SDK must be left where it was entered."""
 
-    def __init__(self, target: Program | Endpoint) -> None:
+    def __init__(self, target: ServerCommand | Endpoint) -> None:
         self.watch = Watch()
         self.client: Client | None = None
         self.error: Exception | None = None
@@ -35,7 +35,7 @@ class _HeldClient:
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._hold(target))
 
-    async def _hold(self, target: Program | Endpoint) -> None:
+    async def _hold(self, target: ServerCommand | Endpoint) -> None:
         try:
             with self._scope:
                 # A result that misses its schema is still the only news of an effect.
@@ -88,7 +88,7 @@ class _HeldClient:
 class Link:
     """All of it runs on its `loop`."""
 
-    def __init__(self, name: str, target: Program | Endpoint, timeout: float) -> None:
+    def __init__(self, name: str, target: ServerCommand | Endpoint, timeout: float) -> None:
         self.loop = background_loop(_LOOP)
         self._label = f"The MCP server {name!r}"
         self._target = target
@@ -186,7 +186,7 @@ class Link:
                 "its timeout."
             )
         else:
-            verb = "started" if isinstance(self._target, Program) else "reached"
+            verb = "started" if isinstance(self._target, ServerCommand) else "reached"
             problem = f"could not be {verb}: {_reason(held.error)}"
         raise ConnectionError(self._report(problem, held))
 

@@ -37,7 +37,7 @@ class _BadArguments(Exception):
     pass
 
 
-class Repl:
+class ReplService:
     """Without `caller_of` there is one caller, `identity`, whose variables need no handle."""
 
     def __init__(

@@ -16,7 +16,7 @@ from legionpy._agent.agent import Agent
 from legionpy._base.errors import optional
 from legionpy._base.runtime import Runtime, background_loop, run_sync
 from legionpy._base.terminal import reserved_stdout
-from legionpy._mcp.server import Repl, Work
+from legionpy._mcp.server import ReplService, Work
 
 _LOOP = -2  # apart from the loop of async tools, which may block theirs
 
@@ -32,7 +32,7 @@ def serve(agent: Agent, *, identity: str | None = None) -> None:
 
 def serve_on(stdout: TextIO, agent: Agent, identity: str | None) -> None:
     jobs = _Jobs()
-    repl = Repl(agent, identity=optional("identity", identity, str), run=jobs.submit)
+    repl = ReplService(agent, identity=optional("identity", identity, str), run=jobs.submit)
     requests = _Requests(loop := background_loop(_LOOP))
     speaking = asyncio.run_coroutine_threadsafe(_speak(repl, requests, stdout), loop)
     speaking.add_done_callback(lambda _: jobs.end())
@@ -78,7 +78,7 @@ class _Jobs:
         self._queue.put(None)
 
 
-async def _speak(repl: Repl, requests: "_Requests", stdout: TextIO) -> None:
+async def _speak(repl: ReplService, requests: "_Requests", stdout: TextIO) -> None:
     stdin = cast("anyio.AsyncFile[str]", requests)  # the SDK only iterates
     try:
         async with stdio_server(stdin, anyio.wrap_file(stdout)) as (reader, writer):

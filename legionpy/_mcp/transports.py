@@ -39,7 +39,7 @@ class Watch:
 
 
 @dataclass(frozen=True, repr=False)
-class Program:
+class ServerCommand:
     command: Sequence[str]
     env: Mapping[str, str]
     cwd: str

@@ -22,8 +22,8 @@ from legionpy._temporal.inbox import (
     MESSAGE,
     Inbox,
     Item,
-    Message,
     StoredError,
+    Submission,
     given_up,
     shared_store,
     turn_of,
@@ -78,7 +78,7 @@ class Attempt:
             self._give_up(turns, message, items, failure_of(error))
             return "ended"
 
-    def _advance(self, turns: Turns, message: Message | None, items: dict[str, Item]) -> Outcome:
+    def _advance(self, turns: Turns, message: Submission | None, items: dict[str, Item]) -> Outcome:
         turn = self._turn(turns)
         if given_up(items, turn):
             return "ended"
@@ -95,7 +95,7 @@ class Attempt:
             self._start(turns, unpack(message), cancelled=CANCEL in items)
         elif CANCEL in items:
             if turn.status in ("running", "paused", "failed"):  # failed: between two attempts
-                turns.cancel(failed=turn)
+                turns.cancel(only=turn)
         elif decisions := self._decisions(filter({h.id for h in turn.holds}.__contains__, items)):
             decision = decisions[0]
             try:
@@ -136,11 +136,15 @@ class Attempt:
         return "ended" if turn.ended else "paused"
 
     def _give_up(
-        self, turns: Turns | None, message: Message | None, items: dict[str, Item], why: StoredError
+        self,
+        turns: Turns | None,
+        message: Submission | None,
+        items: dict[str, Item],
+        why: StoredError,
     ) -> None:
         if turns and not _is_someone_elses(turns) and (turn := self._turn(turns)):
             started, stored = turn.started, turns.stored
-            message = Message(started.key or "", started.task, stored.agent, stored.identity)
+            message = Submission(started.key or "", started.task, stored.agent, stored.identity)
             unapplied = items.keys() - {MESSAGE, CANCEL, *turn.decisions}
             if not turn.ended or unapplied:
                 # It would hold up later turns.

@@ -24,15 +24,15 @@ from legionpy._temporal.inbox import (
     MESSAGE,
     Inbox,
     Item,
-    Message,
-    Verdict,
+    StoredDecision,
+    Submission,
     given_up,
     message_id,
     shared_store,
     turn_of,
 )
 from legionpy._temporal.messages import pack, raise_failure
-from legionpy._temporal.server import QueueError, Server
+from legionpy._temporal.server import Cluster, QueueError
 from legionpy._temporal.workflow import Signal
 
 
@@ -61,7 +61,7 @@ class Client:
             raise ConfigError(f"Client takes the Agent that the workers serve, not {agent!r}.")
         self._agent = agent
         self._store = shared_store(agent)
-        self._server = Server(address, namespace, task_queue)
+        self._server = Cluster(address, namespace, task_queue)
 
     def submit(self, task: str, **options: Unpack[SubmitOptions]) -> "Turn":
         """Queues a message behind its conversation's earlier ones. Under one `key` it runs once."""
@@ -109,13 +109,13 @@ class Client:
             check_name("conversation id", conversation)
         if identity is not None:
             check_name("identity", identity)
-        return registry_of(self._agent).apart(conversation, identity)
+        return registry_of(self._agent).open_unshared(conversation, identity)
 
 
 class Turn:
     """A submitted message. Get one from `Client.submit` or `Client.turn`."""
 
-    def __init__(self, server: Server, store: SqlStore, turns: Turns, key: str) -> None:
+    def __init__(self, server: Cluster, store: SqlStore, turns: Turns, key: str) -> None:
         self._server = server
         self._turns = turns
         self._key = key
@@ -202,7 +202,7 @@ class Turn:
     def __repr__(self) -> str:
         return f"<Turn {self.key!r} of conversation {self.conversation_id!r}>"
 
-    def _submit(self, message: Message) -> None:
+    def _submit(self, message: Submission) -> None:
         turn = self._stored_turn()
         if turn and turn.started.task != message.task:
             raise key_taken(self.key)
@@ -228,7 +228,7 @@ class Turn:
         if turn is None:
             raise NotFoundError(f"No call {decision.id!r} is pending: the turn has not started.")
         decision.check(turn)
-        verdict = Verdict(decision.verb, storable(decision.text))
+        verdict = StoredDecision(decision.verb, storable(decision.text))
         is_new = self._inbox.add(decision.id, verdict)
         if not is_new and self._inbox.verdict(decision.id) != verdict:
             raise NotFoundError(f"The call {decision.id!r} has already been decided.")
@@ -257,7 +257,7 @@ class Turn:
         with self._turns.stored.reading() as journal:
             return turn_of(journal, self._id)
 
-    def _own_message(self) -> Message | None:
+    def _own_message(self) -> Submission | None:
         """Until a conversation has started, only its messages say whose it is."""
         if message := self._inbox.message():
             self._turns.stored.check_owner(message.agent, message.identity, None)

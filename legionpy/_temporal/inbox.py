@@ -31,7 +31,7 @@ _INSERT = """
     ON CONFLICT (conversation, message, item)"""
 
 
-class Message(msgspec.Struct, omit_defaults=True):
+class Submission(msgspec.Struct, omit_defaults=True):
     key: str
     task: str
     agent: str
@@ -42,7 +42,7 @@ class Message(msgspec.Struct, omit_defaults=True):
     budget: Budget | None = None
 
 
-class Verdict(msgspec.Struct, omit_defaults=True):
+class StoredDecision(msgspec.Struct, omit_defaults=True):
     verb: Literal["approve", "deny", "answer"]
     text: str = ""
 
@@ -78,7 +78,8 @@ def shared_store(agent: Agent) -> SqlStore:
     if not isinstance(agent.store, SqlStore) or ":memory:" in repr(agent.store):
         raise ConfigError(
             f"The agent {agent.name!r} needs a store that clients and workers share: "
-            'store="postgresql://host/name", or a SQLite file if all are on one machine.'
+            'store="postgresql://host/name", or a SQLite file if all are on one machine. '
+            "A store of your own has no table for the messages that wait."
         )
     return agent.store
 
@@ -93,22 +94,22 @@ class Inbox:
     def items(self) -> dict[str, Item]:
         """Oldest first."""
         query = f"SELECT item, state, error FROM legionpy_inbox WHERE {_OF_MESSAGE}"
-        with self._store.database.reading() as session:
-            rows = session.rows(f"{query} ORDER BY created", self._names)
+        with self._store.database.reading() as cursor:
+            rows = cursor.rows(f"{query} ORDER BY created", self._names)
         return {
             item: Item(state, _decode(error, StoredError) if error else None)
             for item, state, error in rows
         }
 
-    def message(self) -> Message | None:
+    def message(self) -> Submission | None:
         body = self._body(MESSAGE)
-        return _decode(body, Message) if body else None
+        return _decode(body, Submission) if body else None
 
-    def verdict(self, call: str) -> Verdict | None:
+    def verdict(self, call: str) -> StoredDecision | None:
         body = self._body(call)
-        return _decode(body, Verdict) if body else None
+        return _decode(body, StoredDecision) if body else None
 
-    def add(self, item: str, body: Message | Verdict | None = None) -> bool:
+    def add(self, item: str, body: Submission | StoredDecision | None = None) -> bool:
         """False if it is there already, and is left as it was."""
         query = f"{_INSERT} DO NOTHING"
         return self._change(query, item=item, state="waiting", body=_encode(body), error=None)
@@ -118,7 +119,7 @@ class Inbox:
         query = f"UPDATE legionpy_inbox SET state = :new, error = NULL WHERE {_ROW}"
         return self._change(f"{query} AND state = :old", item=MESSAGE, old=old, new=new)
 
-    def fail(self, message: Message, failure: StoredError) -> None:
+    def fail(self, message: Submission, failure: StoredError) -> None:
         query = f"{_INSERT} DO UPDATE SET state = excluded.state, error = excluded.error"
         body, error = _encode(message), _encode(failure)
         self._change(query, item=MESSAGE, state="failed", body=body, error=error)
@@ -128,13 +129,13 @@ class Inbox:
 
     def _body(self, item: str) -> str | None:
         query = f"SELECT body FROM legionpy_inbox WHERE {_ROW}"
-        with self._store.database.reading() as session:
-            rows = session.rows(query, {**self._names, "item": item})
+        with self._store.database.reading() as cursor:
+            rows = cursor.rows(query, {**self._names, "item": item})
         return rows[0][0] if rows else None
 
     def _change(self, query: str, **parameters: object) -> bool:
-        with self._store.database.writing() as session:
-            return session.change(query, {**self._names, **parameters}) == 1
+        with self._store.database.writing() as cursor:
+            return cursor.change(query, {**self._names, **parameters}) == 1
 
 
 def _encode(value: object) -> str:

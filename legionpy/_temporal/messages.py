@@ -9,7 +9,7 @@ from legionpy._base import errors as _errors
 from legionpy._base.errors import ConfigError, LegionError, RateLimitError
 from legionpy._base.text import storable
 from legionpy._engine.inputs import encode_inputs
-from legionpy._temporal.inbox import Message, StoredError
+from legionpy._temporal.inbox import StoredError, Submission
 from legionpy_sandbox import wire
 
 _STAYS_HERE = {
@@ -21,7 +21,7 @@ _STAYS_HERE = {
 
 def pack(
     setup: Setup, task: str, key: str, identity: str | None, options: Mapping[str, Any]
-) -> Message:
+) -> Submission:
     """Refuses here what a worker would refuse later."""
     for name, advice in _STAYS_HERE.items():
         if options.get(name) is not None:
@@ -35,7 +35,7 @@ def pack(
     inputs, _ = encode_inputs(request.inputs, None, offering, setup.sandbox)
     if inputs:
         _unpack_inputs(inputs)
-    return Message(
+    return Submission(
         request.key,
         request.task,
         setup.name,
@@ -47,7 +47,7 @@ def pack(
     )
 
 
-def unpack(message: Message) -> TurnRequest:
+def unpack(message: Submission) -> TurnRequest:
     return TurnRequest(
         task=message.task,
         key=message.key,

@@ -25,7 +25,7 @@ class QueueError(LegionError):
     """Temporal could not be reached, or refused the request."""
 
 
-class Server:
+class Cluster:
     """What isn't given comes from Temporal's own TEMPORAL_* variables and profile."""
 
     def __init__(

@@ -18,7 +18,7 @@ from legionpy._base.runtime import Runtime
 from legionpy._engine.tracing import logger
 from legionpy._temporal.attempt import Attempt, log_error
 from legionpy._temporal.inbox import shared_store
-from legionpy._temporal.server import Server
+from legionpy._temporal.server import Cluster
 from legionpy._temporal.workflow import ACTIVITY, ConversationWorkflow, Work
 
 _HEARTBEAT = timedelta(seconds=2)  # the reply to one is also how a cancellation arrives
@@ -26,7 +26,7 @@ _HEARTBEAT = timedelta(seconds=2)  # the reply to one is also how a cancellation
 
 async def serve(
     agents: Mapping[str, Agent],
-    server: Server,
+    server: Cluster,
     *,
     concurrency: int,
     drain_seconds: float,

@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from legionpy._agent.decisions import Decision
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError, RateLimitError, StoreError
-from legionpy._ui.desk import Address, Desk, describe
+from legionpy._ui.desk import Desk, Recipient, describe
 from legionpy._ui.rendering import from_script, link, refusal
 from legionpy._ui.shelf import Shelf
 
@@ -75,19 +75,19 @@ class Actions:
                 raise ConfigError("The form names no action. Load the page again.")
         return to.id
 
-    def _address(self, fields: Mapping[str, str], new_id: str) -> Address:
+    def _address(self, fields: Mapping[str, str], new_id: str) -> Recipient:
         if fields.get("verb") == "start":
             identity = fields.get("identity", "").strip() or None
-            return Address(new_id, fields.get("agent", ""), identity)
+            return Recipient(new_id, fields.get("agent", ""), identity)
         info = self._shelf.info(fields.get("id", ""))
         if info.parent:
             raise ConfigError("This is a sub-agent's conversation. Continue its parent.")
         with self._shelf.open(info) as reading:
-            if reading.journal.is_the_callers:
+            if reading.journal.has_caller:
                 raise ConfigError("This is an MCP client's conversation. Start another.")
             if fields.get("turn") not in (None, str(len(reading.journal.turns))):
                 raise BusyError("That was for an earlier turn, so nothing was done. Look again.")
-        return Address(info.id, info.agent, info.identity)
+        return Recipient(info.id, info.agent, info.identity)
 
 
 def failure(request: Request, error: Exception, typed: str = "") -> Response:

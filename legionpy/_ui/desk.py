@@ -20,7 +20,7 @@ _MOST_ERRORS = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class Recipient:
     id: str
     agent: str
     identity: str | None
@@ -48,11 +48,11 @@ class Desk(Protocol):
     @property
     def agents(self) -> Collection[str]: ...
 
-    def send(self, to: Address, text: str, key: str) -> None: ...
+    def send(self, to: Recipient, text: str, key: str) -> None: ...
 
-    def resume(self, to: Address, decision: Decision | None) -> None: ...
+    def resume(self, to: Recipient, decision: Decision | None) -> None: ...
 
-    def cancel(self, to: Address) -> None: ...
+    def cancel(self, to: Recipient) -> None: ...
 
     def state(self, id: str, entries: int) -> State:
         """`entries` is the conversation's length, which tells when an error is out of date."""
@@ -70,15 +70,15 @@ class LocalDesk:
         self._errors: dict[str, tuple[int | None, str]] = {}
         self._changed = threading.Condition()
 
-    def send(self, to: Address, text: str, key: str) -> None:
+    def send(self, to: Recipient, text: str, key: str) -> None:
         turns = self._open(to)
         self._start(turns, partial(turns.start, new_turn(text, {}, key)))
 
-    def resume(self, to: Address, decision: Decision | None) -> None:
+    def resume(self, to: Recipient, decision: Decision | None) -> None:
         turns = self._open(to)
         self._start(turns, partial(turns.resume, TurnRequest(), decision=decision))
 
-    def cancel(self, to: Address) -> None:
+    def cancel(self, to: Recipient) -> None:
         self._open(to).cancel()
 
     def state(self, id: str, entries: int) -> State:
@@ -96,7 +96,7 @@ class LocalDesk:
                     turns.suspend("The page was stopped.")
                 self._changed.wait(0.01)
 
-    def _open(self, to: Address) -> Turns:
+    def _open(self, to: Recipient) -> Turns:
         return registry_of(self.agents[to.agent]).open(to.id, to.identity)
 
     def _start(self, turns: Turns, work: Callable[[Runtime], object]) -> None:

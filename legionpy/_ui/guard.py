@@ -27,7 +27,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class TokenCheck:
     """Trades the token for a cookie, and lets in only requests that have it.
 
     A browser sends a cookie to every port of its host, and so to any other local server. Hence

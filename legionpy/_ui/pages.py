@@ -79,8 +79,8 @@ class Pages:
                 pending=timeline.pending(),
                 waiting=len(last.holds) if last else 0,
                 can_act=info.agent in self._desk.agents
-                and not (info.parent or reading.journal.is_the_callers),
-                is_over_mcp=reading.journal.is_the_callers,
+                and not (info.parent or reading.journal.has_caller),
+                is_over_mcp=reading.journal.has_caller,
                 is_running=state.is_running,
                 error="" if is_told else state.error,
                 queued=queued,

@@ -8,7 +8,7 @@ from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
 from legionpy._base.errors import LegionError
 from legionpy._temporal.client import Client, Turn
-from legionpy._ui.desk import Address, Queued, State
+from legionpy._ui.desk import Queued, Recipient, State
 
 _MOST_REMEMBERED = 1000
 
@@ -23,10 +23,10 @@ class QueueDesk:
         self._sent: dict[tuple[str, str], tuple[Turn, Queued]] = {}
         self._lock = threading.Lock()
 
-    def send(self, to: Address, text: str, key: str) -> None:
+    def send(self, to: Recipient, text: str, key: str) -> None:
         self._remember(self._submit(to, text, key), Queued(key, text))
 
-    def resume(self, to: Address, decision: Decision | None) -> None:
+    def resume(self, to: Recipient, decision: Decision | None) -> None:
         turn = self._latest(to)
         if decision:
             texts = () if decision.verb == "approve" else (decision.text,)
@@ -37,7 +37,7 @@ class QueueDesk:
             chat = self.agents[to.agent].conversation(to.id, identity=to.identity)
             self._submit(to, chat.results()[-1].task, turn.key)
 
-    def cancel(self, to: Address) -> None:
+    def cancel(self, to: Recipient) -> None:
         self._latest(to).cancel()
 
     def state(self, id: str, entries: int) -> State:
@@ -58,11 +58,11 @@ class QueueDesk:
     def close(self) -> None:
         """Nothing runs here."""
 
-    def _submit(self, to: Address, text: str, key: str) -> Turn:
+    def _submit(self, to: Recipient, text: str, key: str) -> Turn:
         client = self._clients[to.agent]
         return client.submit(text, conversation=to.id, identity=to.identity, key=key)
 
-    def _latest(self, to: Address) -> Turn:
+    def _latest(self, to: Recipient) -> Turn:
         return self._clients[to.agent].turn(to.id, identity=to.identity)
 
     def _remember(self, turn: Turn, item: Queued) -> None:

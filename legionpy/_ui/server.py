@@ -15,7 +15,7 @@ from legionpy._base.errors import ConfigError, LegionError
 from legionpy._store.protocol import Store
 from legionpy._ui.actions import Actions, failure
 from legionpy._ui.desk import Desk
-from legionpy._ui.guard import Guard
+from legionpy._ui.guard import TokenCheck
 from legionpy._ui.pages import Pages
 from legionpy._ui.shelf import Shelf
 
@@ -66,7 +66,7 @@ def _application(store: Store, desk: Desk, token: str) -> ASGIApp:
         routes=[Mount("/static", static), Mount(root, routes=routes)],
         exception_handlers={LegionError: failure, HTTPException: failure},
     )
-    return Guard(app, token, root)
+    return TokenCheck(app, token, root)
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -17,7 +17,7 @@ _MOST_BYTES = 256 * 2**20
 
 
 @dataclass(eq=False)
-class Reading:
+class LoadedJournal:
     journal: Journal = field(default_factory=Journal)
     drawn: dict[int, Markup] = field(default_factory=dict)  # steps that can no longer change
     size: int = 0
@@ -27,7 +27,7 @@ class Reading:
 class Shelf:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._readings: OrderedDict[tuple[str, float], Reading] = OrderedDict()
+        self._readings: OrderedDict[tuple[str, float], LoadedJournal] = OrderedDict()
         self._lock = threading.Lock()
 
     def info(self, id: str) -> ConversationInfo:
@@ -36,10 +36,10 @@ class Shelf:
         raise NotFoundError(f"There is no conversation {id[:200]!r}. It may have been deleted.")
 
     @contextmanager
-    def open(self, info: ConversationInfo) -> Iterator[Reading]:
+    def open(self, info: ConversationInfo) -> Iterator[LoadedJournal]:
         key = info.id, info.created  # an id can be deleted and used again
         with self._lock:
-            reading = self._readings.setdefault(key, Reading())
+            reading = self._readings.setdefault(key, LoadedJournal())
             self._readings.move_to_end(key)
             while len(self._readings) > 1 and self._is_full():
                 self._readings.popitem(last=False)

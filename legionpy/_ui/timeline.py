@@ -14,7 +14,7 @@ from legionpy._journal.views import arguments_of
 from legionpy._ui import parts, values
 from legionpy._ui.highlight import highlighted
 from legionpy._ui.rendering import link, render
-from legionpy._ui.shelf import Reading
+from legionpy._ui.shelf import LoadedJournal
 from legionpy._ui.values import Excerpt, excerpt, too_large
 from legionpy_sandbox.wire.protocol import HELP
 
@@ -46,7 +46,7 @@ class Window:
 
 
 class Timeline:
-    def __init__(self, id: str, reading: Reading) -> None:
+    def __init__(self, id: str, reading: LoadedJournal) -> None:
         self._id = id
         self._reading = reading
         self._whole = partial(link, "text", id=id)

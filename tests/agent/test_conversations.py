@@ -123,7 +123,7 @@ def test_an_overflow_error_compacts_and_drops_signed_reasoning():
     assert all(message.native is None for message in after.messages)
 
 
-def test_a_task_that_can_never_fit_is_the_callers_error():
+def test_a_task_that_can_never_fit_has_caller_error():
     model = ScriptedModel(lambda request: ContextOverflow("Too long."))
     with pytest.raises(ContextOverflow):
         Agent(model).run("word " * 10_000)

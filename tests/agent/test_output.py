@@ -88,6 +88,6 @@ def test_an_answer_that_trips_a_validator_goes_back_to_the_model(wrong, caplog):
     assert "has no attribute" in caplog.text
 
 
-def test_an_undefined_type_is_the_callers_error():
+def test_an_undefined_type_has_caller_error():
     with pytest.raises(ConfigError, match="not fully defined"):
         Agent(ScriptedModel(["[1]"]), output=list["Nowhere"]).run("Go.")  # noqa: F821

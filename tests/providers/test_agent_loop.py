@@ -70,7 +70,7 @@ def test_an_image_is_sent_and_missing_usage_is_estimated(provider, api):
     assert "cGl4ZWxz" in json.dumps(provider.requests[0].messages)
 
 
-def test_a_providers_error_is_the_callers(provider, api):
+def test_a_providers_error_has_caller(provider, api):
     provider.replies = [Fail(401, f"Bad key {KEY}"), "Never asked for."]
     with Agent(provider.model(api)) as agent, pytest.raises(ModelError, match=r"Bad key \[key\]"):
         agent.run("Go.")

@@ -20,10 +20,10 @@ ADAPTERS = {"chat": OpenAIChat, "responses": OpenAIResponses, "anthropic": Anthr
 
 @pytest.fixture(scope="module")
 def server():
-    from legionpy._models.local.engine import Engine
+    from legionpy._models.local.engine import Inference
     from legionpy._models.local.weights import gguf_path
 
-    return Engine(gguf_path("HuggingFaceTB/SmolLM2-135M-Instruct"), 1024, 1, None)
+    return Inference(gguf_path("HuggingFaceTB/SmolLM2-135M-Instruct"), 1024, 1, None)
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
+import asyncio
+import contextlib
 import threading
 
 from legionpy import Agent, ModelError, RateLimit, tool
 from legionpy._agent.agent import registry_of
 from legionpy._base.runtime import Runtime
+from legionpy._ui.desk import LocalDesk, Recipient
 from legionpy.testing import ScriptedModel
 from support.ui import addresses, obedient, served, until, words
 
@@ -119,6 +122,27 @@ def test_stopping_the_page_lets_a_tool_finish_and_leaves_the_turn_to_resume(agen
             visitor.press(visitor.page(id), "resume")
             assert "→ released" in visitor.sees(id, "Answer Finished.")
     assert till.paid == [1, 2]
+
+
+def test_stopping_the_page_does_not_wait_for_a_context(agent):
+    entered, outcomes = threading.Event(), []
+
+    async def context_for(identity):
+        entered.set()
+        await asyncio.sleep(60)
+        outcomes.append("waited")
+
+    def start():
+        with contextlib.suppress(BaseException):  # the request goes down with the page
+            desk.send(Recipient("c", "slow", "ann"), "Go.", "key")
+
+    with Agent(obedient(), "slow", store=agent.store, context_for=context_for) as slow:
+        desk = LocalDesk({"slow": slow})
+        (sender := threading.Thread(target=start)).start()
+        assert entered.wait(90)
+        desk.close()
+        sender.join()
+    assert outcomes == []
 
 
 def test_an_mcp_clients_conversation_can_only_be_read(visitor, agent):

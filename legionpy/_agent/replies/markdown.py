@@ -68,7 +68,7 @@ _FENCE_AHEAD = re.compile(r"\s*+(?:```|~~~)")
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class CallInText:
     """A tool call that was written as text."""
 
     preamble: str
@@ -84,7 +84,7 @@ class Reading:
     reasoning: str = ""
     dropped: bool = False  # further blocks or invented output followed the code
     unfinished: bool = False  # nothing runs, and the text is no answer
-    attempt: Attempt | None = None  # the text is no answer
+    attempt: CallInText | None = None  # the text is no answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,7 +177,7 @@ class _Reader:
                 start = hidden_end
         return "".join(pieces) + self.text[start:end]
 
-    def attempt(self, tools: Tools) -> Attempt | None:
+    def attempt(self, tools: Tools) -> CallInText | None:
         blanks = [(0, self._reply_start, "\n"), *((*span, "\n") for span in self._hidden)]
         blanks += [(*span, "`") for span in self._quoted]
         blanks += [(block.start, block.end, "`") for block in self.blocks]
@@ -196,9 +196,9 @@ class _Reader:
             return None
         # Words beside a call may refuse it or ask about it, in any language.
         if calls := read_calls(whole := self.visible(0, len(self.text)).strip()):
-            return Attempt("", whole, calls)
+            return CallInText("", whole, calls)
         preamble, markup = self.visible(0, first), self.visible(first, len(self.text))
-        return Attempt(preamble.strip(), markup.strip(), [])
+        return CallInText(preamble.strip(), markup.strip(), [])
 
     def _value(self, opener: re.Match[str]) -> int:
         """A fence or a tag in an argument of a call is that call's data."""

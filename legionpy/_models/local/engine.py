@@ -26,7 +26,7 @@ _streaming: set[threading.Thread] = set()
 _exiting = threading.Event()
 
 
-class Engine:
+class Inference:
     def __init__(
         self, path: Path, context_window: int, threads: int | None, chat_template: str | None
     ) -> None:
@@ -86,7 +86,7 @@ def _stop_streaming() -> None:
         thread.join()
 
 
-def _disown(engines: WeakValueDictionary[object, Engine]) -> None:
+def _disown(engines: WeakValueDictionary[object, Inference]) -> None:
     """Freeing one, even at exit, would wait for ever on threads that a forked child lacks."""
     _inherited.set()
     for engine in list(engines.values()):
@@ -97,7 +97,7 @@ def _disown(engines: WeakValueDictionary[object, Engine]) -> None:
         libc.on_exit(libc["_exit"], None)
 
 
-_engines = PerProcess(WeakValueDictionary[object, Engine], _disown)
+_engines = PerProcess(WeakValueDictionary[object, Inference], _disown)
 
 
 def refuse_if_forked() -> None:
@@ -111,12 +111,12 @@ def refuse_if_forked() -> None:
 
 def shared_engine(
     path: Path, context_window: int, threads: int | None, chat_template: str | None
-) -> Engine:
+) -> Inference:
     """Agents that name the same model share its memory, which is freed with the last of them."""
     settings = (path, context_window, threads, chat_template)
     engines = _engines.get()
     with _lock:
-        engine = engines[settings] = engines.get(settings) or Engine(*settings)
+        engine = engines[settings] = engines.get(settings) or Inference(*settings)
         return engine
 
 

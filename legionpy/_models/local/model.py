@@ -18,7 +18,7 @@ from legionpy._models.protocol import Reply, Request
 from legionpy._models.threads import Deliver, stream_from_thread
 
 if TYPE_CHECKING:
-    from legionpy._models.local.engine import Engine
+    from legionpy._models.local.engine import Inference
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _PACKAGES = ("xllamacpp", "huggingface_hub", "gguf", "numpy")
@@ -134,12 +134,12 @@ class _InProcess(ApiClient):
         self._name = name
         self._engine_settings = (context_window, threads, chat_template)
         self._timeout = timeout
-        self.loaded: Engine | None = None
+        self.loaded: Inference | None = None
 
     def secrets(self) -> list[str]:
         return []
 
-    def engine(self) -> "Engine":
+    def engine(self) -> "Inference":
         from legionpy._models.local.engine import refuse_if_forked, shared_engine
         from legionpy._models.local.weights import gguf_path
 

@@ -234,9 +234,9 @@ class Operation:
             return False
         # A rule sees the values that the function will, so leaving one out can't get past it.
         defaults = {p.name: p.default for p in self.parameters if p.default is not EMPTY}
-        complete = self._with_field_defaults({**arguments})
-        complete = {name: None if v is ... else v for name, v in defaults.items()} | complete
         try:
+            complete = self._with_field_defaults({**arguments})
+            complete = {name: None if v is ... else v for name, v in defaults.items()} | complete
             return any(rule(complete) for rule in self.callee.approval_rules)
         except Exception:  # a rule that can't decide leaves it to a person
             logging.getLogger("legionpy").exception("The approval rule for %s failed", self.name)
