@@ -87,7 +87,7 @@ class Adapter(ABC):
         self.name = name.strip()
         self.provider = self._service.provider
         self.context_window = context_window
-        self._settings = _checked({"temperature": temperature} if temperature is not None else {})
+        self._settings: Json = {} if temperature is None else {"temperature": temperature}
         self._settings |= _checked({**settings, **(extra_body or {})})
         # Each API has its own name for the cap, and a budget must be able to lower any of them.
         caps = [max_tokens, *(self._settings.pop(name, None) for name in _CAP_NAMES)]
@@ -236,7 +236,9 @@ class Adapter(ABC):
                     deltas = collector.add(response) if collector else []
                 _show(deltas, request, shown)
         with _reading():
-            reply = self._reply(collector.response() if collector else response)
+            response = collector.response() if collector else response
+            model, reply_id = response.get("model") or self.name, response.get("id") or ""
+            reply = replace(self._reply(response), model=str(model), id=str(reply_id))
         if reply.broken_call:  # calls beside a malformed one may be only a part of it
             reply = replace(reply, tool_requests=())
         if not shown:

@@ -145,9 +145,7 @@ class Anthropic(Adapter):
             _FINISHES.get(response.get("stop_reason") or "", "stop"),
             _usage(response.get("usage")),
             {"from": self._signature, "layout": layout} if thoughts else None,
-            str(response.get("model") or self.name),
-            str(response.get("id") or ""),
-            broken_call(response.get("stop_reason"), has_calls=bool(calls)),
+            broken_call=broken_call(response.get("stop_reason"), has_calls=bool(calls)),
         )
 
 

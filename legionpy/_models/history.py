@@ -4,12 +4,11 @@ import base64
 import json
 import re
 import uuid
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from legionpy._base.text import storable
-from legionpy._models.protocol import Image, Message, Request, ToolRequest
+from legionpy._models.protocol import Image, Message, Request, ToolRequest, ToolSchema
 
 Json = dict[str, Any]
 
@@ -38,14 +37,12 @@ def prepared(request: Request, signature: str) -> Request:
 
 def _prepared(message: Message, signature: str) -> Message:
     ours = isinstance(message.native, dict) and message.native.get("from") == signature
-    return Message(
-        message.role,
-        "" if message.text.isspace() else storable(message.text),
-        tuple(message.images),
-        tuple(map(_legal, message.tool_requests)),
-        message.native if ours else None,
-        message.request_id,
-        message.is_error,
+    return replace(
+        message,
+        text="" if message.text.isspace() else storable(message.text),
+        images=tuple(message.images),
+        tool_requests=tuple(map(_legal, message.tool_requests)),
+        native=message.native if ours else None,
     )
 
 
@@ -73,6 +70,10 @@ def tool_request(id: object, name: object, arguments: object) -> ToolRequest:
     return ToolRequest(str(id or f"call_{uuid.uuid4().hex[:24]}"), str(name or ""), arguments)
 
 
+def declared(tool: ToolSchema) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
+
+
 def encoded(image: Image) -> str:
     return base64.b64encode(image.data).decode()
 
@@ -88,7 +89,7 @@ def count(source: Any, *path: str) -> int:
     return max(0, int(source)) if isinstance(source, int | float) else 0
 
 
-def in_order(message: Message) -> Iterator[tuple[Json, str | ToolRequest | None]]:
+def in_order(message: Message) -> list[tuple[Json, str | ToolRequest | None]]:
     """The parts of a reply as the model ordered them: reasoning (None), text and calls.
 
     A native "layout" holds reasoning whole, under "block", but of a text only its length and of
@@ -113,4 +114,4 @@ def in_order(message: Message) -> Iterator[tuple[Json, str | ToolRequest | None]
     parts += [({}, content) for content in rest]
     while parts and parts[-1][1] is None:  # reasoning that leads to nothing is refused
         parts.pop()
-    return iter(parts)
+    return parts

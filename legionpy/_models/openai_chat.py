@@ -6,7 +6,7 @@ from typing import Any, Literal
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
 from legionpy._models.failures import AttemptError, broken_call
-from legionpy._models.history import Json, count, data_url, tool_request
+from legionpy._models.history import Json, count, data_url, declared, tool_request
 from legionpy._models.protocol import Message, Reply, Request, Usage
 
 # DeepSeek's reasoning, OpenRouter's reasoning and Gemini's thought signatures must be sent back.
@@ -113,11 +113,7 @@ class OpenAIChat(Adapter):
             self._cap_name(quirks): cap,
         }
         if request.tools:
-            functions = [
-                {"name": t.name, "description": t.description, "parameters": dict(t.parameters)}
-                for t in request.tools
-            ]
-            body["tools"] = [{"type": "function", "function": function} for function in functions]
+            body["tools"] = [{"type": "function", "function": declared(t)} for t in request.tools]
             body["tool_choice"] = "none" if request.must_answer else None
         if request.on_delta:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
@@ -170,9 +166,7 @@ class OpenAIChat(Adapter):
             "refusal" if message.get("refusal") else "stop" if broken else finish,
             _usage(response.get("usage")),
             native if fields or extras else None,
-            str(response.get("model") or self.name),
-            str(response.get("id") or ""),
-            broken,
+            broken_call=broken,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
 from legionpy._models.failures import AttemptError, broken_call
-from legionpy._models.history import Json, count, data_url, in_order, tool_request
+from legionpy._models.history import Json, count, data_url, declared, in_order, tool_request
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
 _SMALLEST_CAP = 16  # the API refuses less
@@ -55,16 +55,7 @@ class OpenAIResponses(Adapter):
 
     def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
         # Without strict=False the API makes every parameter required.
-        tools = [
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": dict(tool.parameters),
-                "strict": False,
-            }
-            for tool in request.tools
-        ]
+        tools = [{"type": "function", **declared(tool), "strict": False} for tool in request.tools]
         return {
             "instructions": request.system or None,
             "input": [item for message in request.messages for item in _items(message)],
@@ -137,9 +128,7 @@ class OpenAIResponses(Adapter):
             finish,
             _usage(response.get("usage")),
             {"from": self._signature, "layout": layout} if has_native else None,
-            str(response.get("model") or self.name),
-            str(response.get("id") or ""),
-            broken,
+            broken_call=broken,
         )
 
 

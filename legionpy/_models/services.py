@@ -13,7 +13,7 @@ class Service:
     title: str
     url: str
     key_variables: tuple[str, ...]
-    url_variable: str = ""
+    url_variable: str
     needs_key: bool = True
 
     def key(self) -> tuple[str, str]:
@@ -23,7 +23,7 @@ class Service:
 
     def home(self) -> str:
         """The address to use when the caller gives none."""
-        url = os.environ.get(self.url_variable, "").strip() if self.url_variable else ""
+        url = os.environ.get(self.url_variable, "").strip()
         if url and self is OLLAMA:
             return _ollama_url(url)
         return _valid_url(url, self.url_variable) if url else self.url

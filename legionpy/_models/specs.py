@@ -1,6 +1,5 @@
 """From "provider:name" to a model."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,21 +48,6 @@ def model(spec: str, **settings: Any) -> Model:
         if not f"{url or services.OPENAI.home()}/".startswith("https://api.openai.com/"):
             adapter = OpenAIChat
     return adapter(name, **settings)
-
-
-def resolve(spec: str | Model | None) -> Model:
-    if spec is None:
-        return model(default_spec()[0])
-    if isinstance(spec, str):
-        return model(spec)
-    if inspect.isclass(spec) or not isinstance(spec, Model):
-        what = f"the class {spec.__name__}" if inspect.isclass(spec) else type(spec).__name__
-        raise ConfigError(
-            f'A model is a string such as "openai:gpt-6-luna", or an object with `name` and '
-            f"`async def complete(request)`, not {what}. To use a client of a provider's SDK: "
-            'legionpy.models.model("openai:NAME", client=client).'
-        )
-    return spec
 
 
 def provider_keys() -> Iterator[tuple[str, str, bool]]:

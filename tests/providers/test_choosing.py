@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from legionpy import ConfigError, ModelError
-from legionpy._models.specs import default_spec, resolve
+from legionpy import Agent, ConfigError, ModelError
+from legionpy._models.specs import default_spec
 from legionpy.models import Anthropic, Model, OpenAIChat, OpenAIResponses, model
 from legionpy.testing import ScriptedModel
 from support.asking import ask
@@ -111,17 +111,17 @@ def test_the_default_follows_the_keys(monkeypatch):
     assert default_spec() == ("local", "no provider's API key is set")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
     assert default_spec()[1] == "ANTHROPIC_API_KEY is set"
-    assert type(resolve(None)) is Anthropic
+    assert type(Agent().model) is Anthropic
     monkeypatch.setenv("OPENAI_API_KEY", "key")
-    assert type(resolve(None)) is OpenAIResponses
+    assert type(Agent().model) is OpenAIResponses
 
 
 def test_a_model_of_ones_own_is_used_and_anything_else_refused():
     own = ScriptedModel([])
-    assert resolve(own) is own
+    assert Agent(own).model is own
     for wrong in (ScriptedModel, object()):
         with pytest.raises(ConfigError, match="async def complete"):
-            resolve(wrong)
+            Agent(wrong)
 
 
 def test_making_a_model_imports_no_sdk_and_starts_no_thread():

@@ -5,7 +5,7 @@ import importlib.util
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,9 +65,8 @@ class LocalModel(OpenAIChat):
             **{"max_retries": 0, **settings},
         )
         self.provider = "llama.cpp"
-        self._local = _InProcess(
-            _source(self.name), context_window, threads, chat_template, timeout
-        )
+        engine_settings = (context_window, threads, chat_template)
+        self._local = _InProcess(_source(self.name), engine_settings, timeout)
         self._client = self._local
 
     def _locate(self, base_url: str | None, api_key: str | None) -> None:
@@ -122,19 +121,12 @@ def _source(name: str) -> str:
     return name
 
 
+@dataclass(eq=False)
 class _InProcess(ApiClient):
-    def __init__(
-        self,
-        name: str,
-        context_window: int,
-        threads: int | None,
-        chat_template: str | None,
-        timeout: float | None,
-    ) -> None:
-        self._name = name
-        self._engine_settings = (context_window, threads, chat_template)
-        self._timeout = timeout
-        self.loaded: Inference | None = None
+    name: str
+    engine_settings: tuple[int, int | None, str | None]  # as `shared_engine` takes them
+    timeout: float | None
+    loaded: "Inference | None" = None
 
     def secrets(self) -> list[str]:
         return []
@@ -144,7 +136,7 @@ class _InProcess(ApiClient):
         from legionpy._models.local.weights import gguf_path
 
         refuse_if_forked()
-        self.loaded = self.loaded or shared_engine(gguf_path(self._name), *self._engine_settings)
+        self.loaded = self.loaded or shared_engine(gguf_path(self.name), *self.engine_settings)
         return self.loaded
 
     async def post(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[Any]:
@@ -161,9 +153,9 @@ class _InProcess(ApiClient):
 
     async def _next(self, chunks: AsyncGenerator[Any]) -> Any:
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self.timeout):
                 return await anext(chunks, None)
         except TimeoutError:
             raise ModelError(
-                f"{self._name} made no progress for {self._timeout} s. Raise timeout=."
+                f"{self.name} made no progress for {self.timeout} s. Raise timeout=."
             ) from None
