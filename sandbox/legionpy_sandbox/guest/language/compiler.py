@@ -115,13 +115,8 @@ def _declaring_globals(tree: Any, policy: Policy) -> ast.Module:
 def _keeping_result(tree: Any) -> Any:
     if not tree.body or type(last := tree.body[-1]) is not ast.Expr:
         return tree
-    place: dict[str, Any] = {
-        "lineno": last.lineno,
-        "col_offset": last.col_offset,
-        "end_lineno": last.end_lineno,
-        "end_col_offset": last.end_col_offset,
-    }
-    keep = ast.Assign([ast.Name(RESULT, ast.Store(), **place)], last.value, **place)
+    target = ast.copy_location(ast.Name(RESULT, ast.Store()), last)
+    keep = ast.copy_location(ast.Assign([target], last.value), last)
     return ast.Module([*tree.body[:-1], keep], [])
 
 
