@@ -142,9 +142,10 @@ def _count(current: RunningCall, child: Turns, key: str | None) -> TurnRecord | 
     journal = child.stored.journal
     turn = next((t for t in journal.turns if t.started.key == key), None)
     if turn:
-        doubtful = (
-            call for step in turn.steps for call in step.in_doubt if not call.made.idempotent
-        )
+        calls = [call for step in turn.steps for call in (*step.calls.values(), *step.delegated)]
+        # A delegation is no effect in itself: the calls that it made are listed.
+        doubtful = (call for step in turn.steps for call in step.in_doubt if not call.children)
+        done = (call for call in calls if call.had_effect and not call.children)
         before, added = current.spent or _NOTHING, turn.spent
         current.spent = Spent(
             before.usage + added.usage,
@@ -152,5 +153,9 @@ def _count(current: RunningCall, child: Turns, key: str | None) -> TurnRecord | 
             before.tool_calls + added.tool_calls,
             before.subagents + added.subagents + 1,
             before.in_doubt + tuple(replace(call.made, key=call.key) for call in doubtful),
+            before.effects + tuple(replace(call.made, key=call.key, raw=b"") for call in done),
+            before.was_interrupted
+            or any(step.was_interrupted for step in turn.steps)
+            or any(call.spent.was_interrupted for call in calls if call.spent),
         )
     return turn

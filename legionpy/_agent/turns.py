@@ -20,6 +20,7 @@ from legionpy._engine import events
 from legionpy._engine.endings import abandon_step, reset_variables
 from legionpy._engine.engine import Engine
 from legionpy._engine.inputs import check_context, encode_inputs
+from legionpy._engine.parked import end_blocks
 from legionpy._engine.results import Result, Step, result_of
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import Tracing
@@ -122,8 +123,10 @@ class Turns:
             if self.stored.interrupt(_CANCELLED):
                 return
         with self.stored.reading() as journal:
-            if not journal.turns or (journal.turn is not only if only else journal.turn.ended):
-                return
+            last = journal.turn if journal.turns else None
+        if last is None or (last is not only if only else last.ended):
+            end_blocks(journal)  # another process may have ended it
+            return
         cancel_turn(self.stored, _CANCELLED, only=only)
         self._engine.release(_CANCELLED)
 
@@ -161,7 +164,9 @@ class Turns:
 
     def results(self) -> list[Result]:
         with self.stored.reading() as journal:
-            return [self.result(turn) for turn in list(journal.turns)]
+            results = [self.result(turn) for turn in list(journal.turns)]
+        end_blocks(journal)
+        return results
 
     def result(self, turn: TurnRecord, answer: Answer | None = None) -> Result:
         value = answer.value if answer else self._stored_answer(turn)
@@ -305,6 +310,7 @@ class Turns:
         if result.status == "paused" and runtime.stop.kind == "cancelled":
             self.cancel()  # the request came just as the turn was pausing
             result = self.result(self.stored.journal.turn)
+        end_blocks(self.stored.journal)
         if self._closing:
             self._drop_workers()
         tracing = Tracing(self.stored.id, runtime.listener, self._setup.sandbox.trace_content)

@@ -12,7 +12,7 @@ from legionpy._base.errors import LegionError
 from legionpy._base.limits import MEGABYTE, Budget
 from legionpy._base.runtime import Runtime, Stopped
 from legionpy._base.text import clip, storable
-from legionpy._engine import endings, events
+from legionpy._engine import endings, events, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
 from legionpy._engine.gate import Gate
@@ -47,11 +47,10 @@ class Engine:
         crossing = pool and pool.parked.find(stored)
         crossing = crossing or Crossing(settings.limits.journal_mb * MEGABYTE)
         crossing.originals.recall = partial(_sent_records, weakref.ref(stored))
-        self.conversation = ConversationState(stored, settings, crossing)
+        self.conversation = ConversationState(stored, settings, crossing, Protected())
         self.replica = Replica(settings)
         self._pool, self._owner = pool, owner and weakref.ref(owner)
         self._give_back: Callable[[], None] | None = None  # its place in the pool
-        self._protected = Protected()
         self._is_cut_short = False  # the last snippet, so that what its calls told it may be lost
 
     def decoder(self, offering: Offering) -> Decoder:
@@ -179,15 +178,16 @@ class Engine:
 
     def release(self, reason: str) -> None:
         """For a paused turn that has ended: lets go of its objects, and ends their blocks."""
+        parked.end_blocks(self.conversation.stored.journal, reason, even_if_waiting=True)
         if self._pool:
             self._pool.parked.release(self.conversation.stored, reason)
 
     def _gate(self, turn: RunningTurn, step: StepRecord) -> Gate:
-        self._protected.catch_up(turn.journal)
-        turn.in_doubt = self._protected.in_doubt
+        parked.take_up(turn)
+        self.conversation.protected.catch_up(turn.journal)
         if step.replied is None:  # no model will read the earlier turns, and there may be millions
             del turn.journal.turns[:-1]
-        return Gate(turn, step, self._protected)
+        return Gate(turn, step, self.conversation.protected)
 
     def _begin(self, turn: RunningTurn, code: str) -> StepRecord:
         """Records a new snippet. One that may not run is finished at once."""
@@ -282,6 +282,7 @@ class Engine:
         stored = self.conversation.stored
         if self._pool and turn.journal.turn.status == "paused":
             self._pool.parked.add(stored, self.conversation.crossing)
+            parked.leave_open(turn)
         else:
             self._end_blocks(turn, "The step was stopped.")
 

@@ -1,176 +1,212 @@
 """Tells the values that say what a call is about from those that change when it is written again.
 
 A retry draws a new key, reads a later time and rewords its reason, but it names the same order.
-Where a value could be either, it is not counted: that holds a call for a person, and never pays.
+A value names something by its shape, or because the model was given it. Nothing else counts.
 """
 
 import re
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import datetime
-from datetime import time as time_of_day
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
 from decimal import Decimal
-from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+from legionpy._journal.entries import CallMade
 from legionpy._journal.log import Journal
-from legionpy._journal.records import CallRecord, StepRecord
-from legionpy._journal.values import canonical
+from legionpy._journal.records import CallRecord
 from legionpy_sandbox import wire
 
-Path = tuple[str, ...]
-Marks = dict[Path, frozenset[Any]]  # the items of a list share its path
+Path = tuple[str, ...]  # the items of a list share its path
+Marks = dict[tuple[str, Path], set[Any]]  # what a call names, by why that counts and where it is
 
-_FREE_NAME = re.compile(
-    r"(?:^|_)(?:reason|note|memo|message|msg|comment|description|text|body|subject|title|label|why"
-    r"|summary|detail|remark|explanation|justification|content)s?$"
-)
+_KEYS = "{}"  # ends the path of a dict's keys
 _PASSING_NAME = re.compile(
-    r"idempot|nonce|dedup|attempt|retr[yi]|timestamp|timeout|(?:^|_)(?:at|ts|now)$"
-    r"|(?:request|req|trace|correlation|operation|run|batch)_?(?:id|key)"
+    r"idempot|nonce|dedup|attempt|retr[yi]|timestamp|timeout|(^|_)(at|ts|now|ttl)$"
+    r"|(request|req|trace|correlation)_?(id|key)"
 )
-_KEY_NAME = re.compile(r"(?:^|_)(?:key|token|ref|reference|uuid|uid)$")
-_DRAWN = re.compile(
-    r"\d\d:\d\d|\d{8}|(?<![a-z])(?=[a-f]*\d)[0-9a-f]{6}|(?=[a-z]{0,7}\d+[a-z]+\d)[a-z0-9]{8}"
-    r"|[a-z0-9_-]{20}"
+_INCIDENTAL_NAME = re.compile(
+    r"(key|token|ref|reference|uuid|txn?|(txn?|transaction|operation|run)_?id|reason|cause|why"
+    r"|note|memo|message|msg|comment|description|text|body|summary|detail|remark|content)s?$"
 )
-_CHANCE = re.compile(r"\b(?:random|secrets|urandom|monotonic|perf_counter|hash)\b|\)\.int\b")
-_YEAR = 365 * 86_400
+_NUMBER = re.compile(r"-?\d{1,9}(\.\d\d?)?")
+_FRACTION = re.compile(r"-?\d+\.\d+")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:00)?(z|[+-]\d\d:\d\d)?)?")
+_ADDRESS = re.compile(r"(?a)[\w.+-]+@[\w.-]+|(\w+:/)?/[\w./-]+|[\w./-]+\.[a-z]\w{1,4}")
+_CODE = re.compile(r"(?a)[a-z_#-]+\d[\w-]*")
+_DRAWN = re.compile(r"\d{6}|\d[a-z]+\d")
+_CHANCE = re.compile(
+    r"(random|secrets)([.(]| import| as )|perf_counter|monotonic|hash\(|\.int\b|%S"
+    r"|(uuid4|time|time_ns)\(\S* ?[\[%]"  # a part of a UUID or of the time
+)
+_CLOCK = re.compile(r"\b(now|utcnow|today|time\.\w+)\(")
+_QUOTED = re.compile(r"""(["'])(.*?)\1""")
+_WORD = re.compile(r"(?a)\w(?:[\w.@+-]*\w)?")
 
 
 class Evidence:
-    """What a conversation has been told, up to and since an interruption."""
+    """What a turn and its parents were given. Each has its first interrupted step, or 0."""
 
-    def __init__(self, journal: Journal, step: StepRecord, since: int) -> None:
-        earlier = journal.history.items if journal.history else ()
-        steps = {*(s for s in earlier if isinstance(s, StepRecord)), *journal.turn.steps, step}
-        self._steps = sorted(steps, key=lambda each: each.number)
-        self._since = since
-        self._tasks = [turn.started for turn in journal.turns]
-        self._old_code = "\n".join(s.code or "" for s in self._steps if s.number <= since)
-        self._draws = any(_CHANCE.search(each.code or "") for each in self._steps)
-        self._seen: set[CallRecord] = set()
-        self._known: set[Any] = set()
-        self._makers: dict[str, CallRecord | None] = {}  # by handle; None if one of several
-        self._late_handles: set[str] = set()
+    def __init__(self, sources: list[tuple[Journal, int]]) -> None:
+        # A sub-agent's task may come from a retry, so the outermost interrupted turn's counts.
+        journal, since = next((source for source in sources[::-1] if source[1]), sources[0])
+        self._early = {step for step in journal.live_steps() if step.number <= since}
+        self._steps = [step for each, _ in sources for step in each.live_steps()]
+        code = "\n".join(step.code or "" for step in self._steps)
+        self._draws, self._reads_clock = _CHANCE.search(code), _CLOCK.search(code)
+        tasks = (turn.started.task for turn in journal.turns if turn.started.mode != "repl")
+        quoted = (text for step in self._early for _, text in _QUOTED.findall(step.code or ""))
+        self._said = "\n".join([*tasks, *quoted]).casefold()
+        inputs = [wire.decode(turn.started.inputs) for turn in journal.turns if turn.started.inputs]
+        self._given = _ids(self._said) | _contents(inputs)
+        self._read: set[CallRecord] = set()
+        self._makers: dict[wire.Handle, CallRecord | None] = {}  # None if it was one of several
 
-    @cached_property
-    def _said(self) -> str:
-        for turn in self._tasks:
-            self._known.update(_leaves(wire.decode(turn.inputs)) if turn.inputs else ())
-        return "\n".join(turn.task for turn in self._tasks if turn.mode != "repl").casefold()
-
-    def catch_up(self) -> None:
-        for step in self._steps if not self._seen else self._steps[-1:]:
+    def _catch_up(self) -> None:
+        for step in self._steps:
             for call in list(step.calls.values()):
-                if call not in self._seen and call.finished and call.finished.value:
-                    self._seen.add(call)
-                    self._learn(call, wire.decode(call.finished.value))
+                if call not in self._read and call.finished and call.finished.value:
+                    self._read.add(call)
+                    self._learn(call, wire.decode(call.finished.value), step in self._early)
+        self._steps = [step for step in self._steps if step.is_open]
 
-    def _learn(self, call: CallRecord, result: Any) -> None:
-        is_late, leaves = call.step_number > self._since, set(_leaves(result))
-        for handle in (leaf for leaf in leaves if isinstance(leaf, wire.Handle)):
-            if handle.id not in self._makers:
-                self._makers[handle.id] = call if handle == result else None
-                self._late_handles.update([handle.id] * is_late)
-        # A tool may hand out fresh keys or tell the time, but not as a list.
-        if not is_late or _has_list(result):
-            self._known |= leaves - {*_leaves(wire.decode(call.made.arguments or b"\xc0"))}
+    def _learn(self, call: CallRecord, result: Any, is_early: bool) -> None:
+        new = _contents(result) - _contents(wire.decode(call.made.arguments or call.made.raw))
+        handles = {each for each in new if isinstance(each, wire.Handle)}
+        for handle in handles:
+            self._makers.setdefault(handle, call if isinstance(result, wire.Handle) else None)
+        # A tool may hand a retry a fresh key or tell it the time, but not as a list.
+        if is_early or _has_list(result):
+            self._given |= new if is_early else new - handles
 
-    def marks(self, call_arguments: bytes, names: Sequence[str] = ()) -> Marks:
-        """What a call is about. `names` puts its arguments in the order of the signature."""
-        given: Any = wire.decode(call_arguments)
-        found: defaultdict[Path, set[Any]] = defaultdict(set)
-        self._collect({n: given[n] for n in (*names, *given) if n in given}, (), found)
-        return {path: frozenset(values) for path, values in found.items()}
+    def marks(self, made: CallMade, order: Sequence[str]) -> Marks:
+        """`order` is that of the parameters. The first value is the call's subject."""
+        self._catch_up()
+        named: Any = wire.decode(made.arguments)
+        columns = defaultdict(set)
+        for name in sorted(named, key=[*order, *named].index):
+            for path, value in _leaves(named[name], (name.casefold(),), self._essence):
+                columns[path].add(value)
+        first = next((path for path in columns if path[-1] != _KEYS), ())
+        marks: Marks = {}
+        for path, values in columns.items():
+            if _PASSING_NAME.search(path[-1]):
+                continue
+            is_incidental = _INCIDENTAL_NAME.search(path[-1])
+            is_subject = path in (first, (*first[:-1], _KEYS)) and not is_incidental
+            # Each item of a list must count, since any other may be the one that is shared.
+            if all(is_subject and self._is_said(value) for value in values - self._given):
+                marks["subject" if is_subject else "given", path] = values
+            if not is_incidental and all(shapes := {self._shape(v, is_subject) for v in values}):
+                marks["shape", path] = {name for shape in shapes for name in shape}
+        return marks
 
-    def _collect(self, value: Any, path: Path, found: defaultdict[Path, set[Any]]) -> None:
-        if isinstance(value, wire.Record):
-            value = value.fields
-        if isinstance(value, dict):
-            # A row that is fetched again may show what the first call did to it.
-            if path and "id" in value and self._identifies(value["id"], "id", is_first=True):
-                value = {"id": value["id"]}
-            for key, item in value.items():
-                if isinstance(key, str):
-                    self._collect(item, (*path, key), found)
-                else:
-                    self._collect(key, path, found)
-        elif isinstance(value, list | tuple | set | frozenset):
-            for item in value:
-                self._collect(item, path, found)
-        elif isinstance(value, wire.Handle):
-            # An object that was fetched again has a new handle, so only its fetching tells.
-            if value.id not in self._late_handles:
-                found[path].add(value.id)
-            if (maker := self._makers.get(value.id)) and maker.made.arguments:
-                self._collect(wire.decode(maker.made.arguments), (*path, maker.made.name), found)
-        elif self._identifies(value, path[-1].casefold(), not found or [*found] == [path]):
-            found[path].add(_leaf(value))
+    def _is_said(self, value: Any) -> bool:
+        """Only for a subject, since any reason may be found among the words of a task."""
+        word = isinstance(value, str) and value in self._said and re.escape(value)
+        return bool(word and re.search(rf"(?<![a-z0-9]){word}(?![a-z0-9])", self._said))
 
-    def _identifies(self, value: Any, name: str, is_first: bool) -> bool:
-        if value is None or isinstance(value, bool) or _PASSING_NAME.search(name):
-            return False
-        leaf, said = _leaf(value), self._said
-        if _FREE_NAME.search(name):
-            return leaf in self._known
-        if isinstance(value, int | float | Decimal):
-            now, number = time.time(), float(Decimal(value))  # a huge int becomes inf this way
-            if any(abs(number / 1000**n - now) < _YEAR for n in range(4)):
-                return False
-            is_modest = isinstance(value, int) and abs(value) < 10_000
-            if not self._draws or (is_first and is_modest):
-                return True
-        elif not isinstance(value, str | bytes | UUID | datetime | time_of_day):
-            return True
-        if not isinstance(leaf, str):
-            return leaf in self._known
-        word = re.escape(leaf[:200])
-        if re.search(rf"(?<!\w){word}(?!\w)", said) or (is_first and leaf in self._known):
-            return True
-        if _KEY_NAME.search(name) and not is_first:
-            return False
-        if leaf in self._known or re.search(rf"(?i)([\"']){word}\1", self._old_code):
-            return True
-        if not isinstance(value, str) or len(leaf) > 200 or " " in leaf:
-            return False
-        if "@" not in leaf and (_DRAWN.search(leaf) or (self._draws and re.search(r"\d{3}", leaf))):
-            return False
-        return is_first or not leaf.replace("_", "").replace("-", "").isalpha()
+    def _shape(self, value: Any, is_subject: bool) -> tuple[str, ...]:
+        if not isinstance(value, str) or len(value) > 200:
+            return ()
+        if _NUMBER.fullmatch(value):
+            return () if self._draws and len(value) > 2 else (value,)
+        if _DAY.fullmatch(value):
+            return () if self._reads_clock else (value[:10],)
+        if self._draws or _DRAWN.search(value):
+            return ()
+        if is_subject and _CODE.fullmatch(value):  # "tx-1" and "tx-1-again" are alike
+            return tuple(re.findall(r"\d+", value))
+        return (value,) if _ADDRESS.fullmatch(value) else ()
+
+    def _essence(self, value: Any) -> Any:
+        """What is fetched again has a new handle, or shows what the first call did to it."""
+        if isinstance(value, wire.Handle):
+            maker = self._makers.get(value)
+            return maker and {maker.made.name: wire.decode(maker.made.arguments)}
+        is_known = "id" in value and all(id in self._given for _, id in _leaves(value["id"]))
+        return {"id": value["id"]} if is_known else value
 
 
-def differ(one: Marks, other: Marks) -> bool:
-    """Whether two calls of one function are plainly about different things."""
-    return any(values.isdisjoint(other[path]) for path, values in one.items() if path in other)
+class Earlier:
+    """Calls of one function, by their marks. A set of them is an int, with a bit for each."""
+
+    def __init__(self, calls: list[CallRecord], order: Sequence[str], evidence: Evidence) -> None:
+        self._calls, self._order, self._evidence = calls, order, evidence
+        self._having: dict[Any, int] = defaultdict(int)
+        self._naming: dict[Any, int] = defaultdict(int)
+        for number, call in enumerate(calls):
+            for place, names in evidence.marks(call.made, order).items():
+                self._having[place] |= 1 << number
+                for name in names:
+                    self._naming[place, name] |= 1 << number
+        shared = {place for (place, _), calls in self._naming.items() if calls.bit_count() > 1}
+        self._distinct = {p for p, calls in self._having.items() if calls.bit_count() > 1} - shared
+
+    def like(self, made: CallMade) -> list[CallRecord]:
+        """The calls that a new one may repeat."""
+        differing = matching = about_another = 0
+        for place, names in self._evidence.marks(made, self._order).items():
+            sharing = 0
+            for name in names:
+                sharing |= self._naming.get((place, name), 0)
+            others = self._having.get(place, 0) & ~sharing
+            differing |= others
+            if place in self._distinct:  # each call had a value of its own, which stands for it
+                matching |= sharing
+            about_another |= others if place[0] == "subject" else 0
+        every = (1 << len(self._calls)) - 1
+        alike = every & (~differing | matching) & ~about_another
+        return [self._calls[n] for n in range(alike.bit_length()) if alike >> n & 1]
 
 
-def _leaf(value: Any) -> Any:
-    """The same for 7, 7.0 and "7", and for text in another case."""
-    if isinstance(value, wire.Member):
-        value = value.value
-    if isinstance(value, float | Decimal) and abs(float(value)) < 1e30 and value == int(value):
-        value = int(value)
-    if isinstance(value, str | float | Decimal | UUID) or (
-        type(value) is int and abs(value) < 1e30
-    ):
-        return str(value).strip().casefold()
-    return value if isinstance(value, wire.Handle) else canonical(value)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, wire.Record):
-        value = value.fields
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    elif hasattr(value, "to_numpy") and hasattr(value, "ndim"):
-        value = value.to_numpy(object).ravel().tolist()
-    if isinstance(value, list | tuple | set | frozenset):
+def _leaves(
+    value: Any, path: Path = (), essence: Callable[[Any], Any] | None = None
+) -> Iterator[tuple[Path, Any]]:
+    """Each is text, which is the same for 7, 7.0 and "7", a handle, or None if of another type."""
+    if type(value) is int:
+        yield path, str(value)
+    elif isinstance(value, (str, float, Decimal, UUID, date)):
+        if text := str(value).strip().casefold():
+            yield path, text.rstrip("0").rstrip(".") if _FRACTION.fullmatch(text) else text
+    elif isinstance(value, (dict, wire.Record)):
+        fields = value if isinstance(value, dict) else value.fields
+        fields = essence(fields) if essence else fields
+        yield from _leaves([*fields] if fields is value else None, (*path, _KEYS))
+        for key, item in fields.items():
+            yield from _leaves(item, (*path, str(key).casefold()), essence)
+    elif isinstance(value, (list, tuple, set, frozenset, range)):
         for item in value:
-            yield from _leaves(item)
-    else:
-        yield _leaf(value)
+            yield from _leaves(item, path, essence)
+    elif isinstance(value, wire.Handle):
+        yield path, value
+        yield from _leaves(essence and essence(value), path, essence)
+    elif isinstance(value, wire.Member) or hasattr(value, "ndim"):
+        yield from _leaves(_unpacked(value), path, essence)
+    elif value is not None and not isinstance(value, bool):
+        yield path, None
+
+
+def _unpacked(value: Any) -> Any:
+    """An enum's member, or a numpy or pandas value. Columns of floats or times are left unread."""
+    if isinstance(value, wire.Member):
+        return value.value
+    if hasattr(value, "columns"):
+        return dict(value.reset_index(drop=True).items())
+    if hasattr(value, "items") and value.index.dtype.kind == "O":  # a row
+        return value.to_dict()
+    return object() if value.ndim and value.dtype.kind in "fmM" else value.tolist()
+
+
+def _contents(value: Any) -> set[Any]:
+    """The values, with the ids in their text and what that quotes, as JSON does."""
+    values = {leaf for _, leaf in _leaves(value) if leaf}
+    text = "\n".join(each for each in values if isinstance(each, str) and not each.isalnum())
+    return values | _ids(text) | {quoted for _, quoted in _QUOTED.findall(text)}
+
+
+def _ids(text: str) -> set[Any]:
+    return {word for word in set(_WORD.findall(text)) if re.search(r"[\d@]", word)}
 
 
 def _has_list(value: Any) -> bool:

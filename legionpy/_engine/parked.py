@@ -1,11 +1,19 @@
 """Keeps the host's objects of paused turns, so that an approval here finds them alive."""
 
 import threading
+from weakref import WeakKeyDictionary
 
+from legionpy._engine.state import RunningTurn
+from legionpy._journal.log import Journal
 from legionpy._journal.stored import StoredJournal
 from legionpy._tools import Crossing
+from legionpy_sandbox.per_process import PerProcess
 
 _MOST_TURNS = 256  # beyond these, the oldest goes on as it would in another process
+
+# The `with` blocks that wait in this process, each for its own step and those of its parents.
+# No agent owns this, since any agent on the store, and any parent, can end such a step.
+_waiting = PerProcess(lambda: (threading.Lock(), WeakKeyDictionary[Crossing, set[str]]()))
 
 
 class Parked:
@@ -38,3 +46,40 @@ class Parked:
             crossings, self._crossings = self._crossings, {}
         for crossing in crossings.values():
             crossing.contexts.abort("The agent was closed.")
+
+
+def leave_open(turn: RunningTurn) -> None:
+    """Notes the blocks of a turn that has paused."""
+    crossing, steps = turn.conversation.crossing, {turn.journal.turn.steps[-1].id}
+    while turn.parent:
+        turn = turn.parent
+        steps.add(turn.journal.turn.steps[-1].id)
+    if crossing.contexts.open:
+        lock, waiting = _waiting.get()
+        with lock:
+            waiting[crossing] = steps
+
+
+def take_up(turn: RunningTurn) -> None:
+    """Before a step runs: ends the blocks of earlier ones, and leaves its own to it."""
+    end_blocks(turn.journal)
+    lock, waiting = _waiting.get()
+    with lock:
+        waiting.pop(turn.conversation.crossing, None)
+
+
+def end_blocks(
+    journal: Journal, reason: str = "The step was stopped.", *, even_if_waiting: bool = False
+) -> None:
+    """Ends those that wait for a step of this conversation which is over, whoever ended it."""
+    lock, waiting = _waiting.get()
+    if not waiting:
+        return
+    steps = (step for turn in list(journal.turns) for step in list(turn.steps))
+    over = {step.id for step in steps if even_if_waiting or step.finished or not step.is_open}
+    with lock:
+        ended = [crossing for crossing, ids in waiting.items() if not over.isdisjoint(ids)]
+        for crossing in ended:
+            del waiting[crossing]
+    for crossing in ended:
+        crossing.contexts.abort(reason)

@@ -1,12 +1,13 @@
 """The rule against repeats: which calls an interruption protects, and what a retry of one gets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import dropwhile
 from typing import Any
 
-from legionpy._engine.likeness import Evidence, Marks, differ
+from legionpy._engine.likeness import Earlier, Evidence
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.entries import CallFinished, CallMade
 from legionpy._journal.log import Journal
@@ -17,6 +18,8 @@ from legionpy._prompts.observation import describe_call
 from legionpy._tools import Operation
 from legionpy_sandbox import wire
 
+# The calls of one function: by their exact forms, and by their marks once those are needed.
+Known = tuple[dict[Any, list[CallRecord]], Callable[[], Earlier]]
 _STEPS_OF_SUSPICION = 10  # of a caller's, for whom no answer ends the matter
 
 
@@ -33,6 +36,10 @@ class Protected:
         self._journal = journal
         self._turn: TurnRecord | None = None
         self._steps = 0  # how many of that turn's it has seen
+
+    @property
+    def calls(self) -> list[CallRecord]:
+        return [*self.in_doubt, *self.salvaged, *self.suspect]
 
     def catch_up(self, journal: Journal) -> None:
         if journal is not self._journal:
@@ -52,24 +59,20 @@ class Protected:
         if is_new_task:
             # "Try again" may follow, and only a person knows if that is meant to repeat anything.
             was_cut_short = self._turn and self._turn.status != "done"
-            left = [*self.salvaged, *self.in_doubt, *self.suspect] if was_cut_short else []
-            self.salvaged, self.in_doubt, self.suspect = [], [], left
+            self.salvaged, self.in_doubt, self.suspect = [], [], self.calls if was_cut_short else []
         self._turn, self._steps = turn, 0
 
     def _note(self, turn: TurnRecord, step: StepRecord) -> None:
-        ran, calls = step.finished, step.calls.values()
-        problem = ran.problem if ran else step.observed and step.observed.problem
+        problem, calls = step.problem, step.calls.values()
         self.in_doubt += step.in_doubt
-        if ran and ran.rolled_back and problem and problem.type == "VariablesLost":
+        if any(call.spent and call.spent.was_interrupted for call in calls):
+            self.suspect += step.delegated
+        if step.was_interrupted and problem and problem.type == "VariablesLost":
             # To get its variables back, the model may write any step of this turn again.
             self._protect(turn.steps[: self._steps])
-        elif not calls:
-            return
-        elif (ran.rolled_back if ran else problem and problem.type == "Cancelled") or any(
-            call.finished and call.finished.how == "unknown" for call in calls
-        ):
+        elif step.was_interrupted:
             self._protect([step])
-        elif protected := [*self.salvaged, *self.in_doubt, *self.suspect]:
+        elif calls and (protected := self.calls):
             names = {call.made.name for call in _recent(protected, step)}
             if problem and any(call.made.key or call.made.name in names for call in calls):
                 self._protect([step])  # a retry that failed will be written yet again
@@ -80,6 +83,7 @@ class Protected:
     def _protect(self, steps: list[StepRecord]) -> None:
         salvaged, suspect = dict.fromkeys(self.salvaged), dict.fromkeys(self.suspect)
         for step in steps:
+            suspect |= dict.fromkeys(step.delegated)
             for call, is_sure in _effects(step):
                 (salvaged if is_sure else suspect)[call] = None
         self.salvaged, self.suspect = list(salvaged), list(suspect)
@@ -95,7 +99,8 @@ def _effects(step: StepRecord) -> Iterator[tuple[CallRecord, bool]]:
             blocks += [[]] * call.had_effect
         elif call.made.name.endswith(".__exit__"):
             inside = blocks.pop() if len(blocks) > 1 else []
-            if call.had_effect and _leaves_cleanly(call):
+            sent: Any = wire.decode(call.made.raw)
+            if call.had_effect and not any(sent[0][1:]):  # it was given no exception
                 blocks[-1] += inside
             else:
                 yield from ((each, False) for each in inside)
@@ -105,11 +110,6 @@ def _effects(step: StepRecord) -> Iterator[tuple[CallRecord, bool]]:
         elif call.had_effect:
             blocks[-1].append(call)
     yield from ((call, not depth) for depth, block in enumerate(blocks) for call in block)
-
-
-def _leaves_cleanly(call: CallRecord) -> bool:
-    given: Any = wire.decode(call.made.raw)
-    return not any(given[0][1:])
 
 
 def _gave_one_of(call: CallRecord, entered: list[bytes]) -> bool:
@@ -132,104 +132,72 @@ class Repeat:
 
 
 class Repeats:
-    """For one step."""
+    """For one step. A parent's calls count too, or it could have a sub-agent make them again."""
 
     def __init__(self, turn: RunningTurn, step: StepRecord, protected: Protected) -> None:
-        self._turn = turn
-        self._protected = protected
-        self._step = step
-        self._forms: dict[CallRecord, tuple[Any, Any]] = {}
-        self._marks: dict[CallRecord, Marks] = {}
-        self._salvaged: dict[str, dict[Any, list[CallRecord]]] = {}
-        self._evidence: Evidence | None = None
+        self._turn, self._salvaged = turn, set(protected.salvaged)
         # Three identical calls on record answer three of this step's; a fourth is new work.
         self._used = {call.made.key for call in step.calls.values()}
+        self._lineage = [(turn.journal, step, protected)]
+        while parent := turn.parent:
+            turn, step = parent, parent.journal.turn.steps[-1]
+            self._lineage.append((turn.journal, step, turn.conversation.protected))
+        self._functions: dict[tuple[str, int], Known | None] = {}
 
     def judge(self, operation: Operation, made: CallMade) -> Repeat | None:
         """None for new work."""
-        protected, turn = self._protected, self._turn
-        in_doubt = protected.in_doubt
-        if turn.parent or self._step.in_doubt:
-            in_doubt = [*in_doubt, *self._step.in_doubt, *_inherited(turn.parent)]
-        if not (in_doubt or protected.salvaged or protected.suspect):
-            return None
         if made.read_only or operation.is_block_edge:  # a `with` is opened and closed anew
             return None
-        forms = self._forms_of(operation, made)
-        if operation.name not in self._salvaged:
-            self._salvaged[operation.name] = self._index(operation, protected.salvaged)
-        if done := self._take(_find(self._salvaged[operation.name], forms)):
+        state = operation.name, sum(len(step.in_doubt) for _, step, _ in self._lineage)
+        try:
+            if state not in self._functions:
+                self._functions[state] = self._gather(operation)
+            known = self._functions[state]
+            return self._compare(operation, made, known) if known else None
+        except Exception:  # what can't be compared is for a person to judge
+            return Repeat(warning=notice("may_repeat", call=f"a call of {operation.name}"))
+
+    def _gather(self, operation: Operation) -> Known | None:
+        by_form, recent, sources = defaultdict(list), [], []
+        for depth, (journal, step, protected) in enumerate(self._lineage):
+            calls = [c for c in step.in_doubt + protected.calls if c.made.name == operation.name]
+            calls = [c for c in calls if not (depth and c.children)]  # only what those did counts
+            exact = {*self._salvaged, *step.in_doubt, *protected.in_doubt}
+            for call in filter(exact.__contains__, calls):
+                for form in self._forms(operation, call.made):
+                    by_form[form].append(call)
+            recent += (calls := _recent(calls, step))
+            sources.append((journal, min((call.step_number for call in calls), default=0)))
+        order = ["self", *(each.name for each in operation.parameters)]
+        earlier = cache(lambda: Earlier(recent, order, Evidence(sources)))
+        return (by_form, earlier) if by_form or recent else None
+
+    def _compare(self, operation: Operation, made: CallMade, known: Known) -> Repeat | None:
+        by_form, earlier = known
+        same = [call for form in self._forms(operation, made) for call in by_form.get(form, ())]
+        if done := self._take([call for call in same if call in self._salvaged]):
             return Repeat(done.key, outcome=done.finished)
-
-        doubtful = _of(operation, in_doubt)
-        matches = _find(self._index(operation, doubtful), forms)
-        first = self._take(matches)
-        if operation.idempotent and matches:
-            # Further calls under the same key would be dropped as its repeats.
-            return Repeat(first.key) if first else None
-        if matches:
-            return Repeat((first or matches[0]).key, warning=notice("may_repeat_unknown"))
-
-        unused = (call for call in _of(operation, protected.salvaged) if call.key not in self._used)
-        earlier = [*doubtful, *unused, *_of(operation, protected.suspect)]
-        earlier = _recent(earlier, self._step)
-        if like := earlier and self._most_like(operation, made, earlier):
-            return Repeat(warning=notice("may_repeat", call=describe_call(like)))
+        if doubtful := [call for call in same if call not in self._salvaged]:
+            first = self._take(doubtful)
+            if operation.idempotent:  # further calls under the same key would be dropped
+                return Repeat(first.key) if first else None
+            return Repeat((first or doubtful[0]).key, warning=notice("may_repeat_unknown"))
+        for call in earlier().like(made):
+            if not (call in self._salvaged and call.key in self._used):
+                return Repeat(warning=notice("may_repeat", call=describe_call(call)))
         return None
 
-    def _most_like(
-        self, operation: Operation, made: CallMade, earlier: list[CallRecord]
-    ) -> CallRecord | None:
-        since = min(call.step_number for call in earlier)
-        evidence = self._evidence = self._evidence or Evidence(
-            self._turn.journal, self._step, since
-        )
-        evidence.catch_up()
-        names = [each.name for each in operation.parameters]
-        names = ["self", *names] if operation.takes_instance else names
-        for call in earlier:
-            if call not in self._marks:
-                self._marks[call] = evidence.marks(call.made.arguments, names)
-        new = evidence.marks(made.arguments, names)
-        if like := next((call for call in earlier if not differ(new, self._marks[call])), None):
-            return like
-        # Where each call had a first value of its own, a call with the same one is about the same.
-        lead = next(iter(new))
-        leads = {self._marks[call].get(lead): call for call in earlier}
-        return leads.get(new[lead]) if len(leads) == len(earlier) > 1 else None
-
-    def _forms_of(self, operation: Operation, made: CallMade) -> tuple[Any, Any]:
+    def _forms(self, operation: Operation, made: CallMade) -> tuple[Any, Any]:
         """A call is identical by what the snippet sent, or by what the tool would get."""
         given: Any = wire.decode(made.arguments)
-        data = self._turn.conversation.crossing.encode(
-            operation.identity(given), self._turn.offering
-        )
+        turn, identity = self._turn, operation.identity(given)
+        data = turn.conversation.crossing.encode(identity, turn.offering)
         return made.raw, canonical(wire.decode(data))
 
-    def _index(
-        self, operation: Operation, calls: Iterable[CallRecord]
-    ) -> dict[Any, list[CallRecord]]:
-        index = defaultdict(list)
-        for call in _of(operation, calls):
-            if call not in self._forms:
-                self._forms[call] = self._forms_of(operation, call.made)
-            for form in self._forms[call]:
-                index[form].append(call)
-        return index
-
     def _take(self, matches: list[CallRecord]) -> CallRecord | None:
-        call = next((call for call in matches if call.key not in self._used), None)
-        if call:
+        if call := next((call for call in matches if call.key not in self._used), None):
             self._used.add(call.key)
         return call
-
-
-def _inherited(parent: RunningTurn | None) -> list[CallRecord]:
-    """A parent's calls in doubt count too, or it could have a sub-agent make them again."""
-    if parent is None:
-        return []
-    own = [*parent.in_doubt, *parent.journal.turn.steps[-1].in_doubt]
-    return [*(call for call in own if not call.made.idempotent), *_inherited(parent.parent)]
 
 
 def repeated_step(turn: TurnRecord, step: StepRecord) -> StepRecord | None:
@@ -252,11 +220,3 @@ def without_plan(code: str) -> str:
     """The examples open with a comment, and a model may reword its own without meaning to."""
     lines = dropwhile(lambda line: line.strip()[:1] in ("", "#"), code.splitlines())
     return "\n".join(lines).strip()
-
-
-def _of(operation: Operation, calls: Iterable[CallRecord]) -> list[CallRecord]:
-    return [call for call in calls if call.made.name == operation.name]
-
-
-def _find(index: dict[Any, list[CallRecord]], forms: tuple[Any, Any]) -> list[CallRecord]:
-    return [call for form in forms for call in index.get(form, ())]

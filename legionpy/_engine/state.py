@@ -1,6 +1,6 @@
 """What belongs to a conversation, to a turn and to a call while they run in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ class ConversationState:
     stored: StoredJournal  # with the conversation's id and owner
     settings: Settings
     crossing: Crossing  # the host's objects that its snippets have been given
+    protected: Any  # the `Protected` calls, which its sub-agents must not double either
     children: dict[str, Any] = field(default_factory=dict)  # sub-agents that outlast one call
 
 
@@ -37,7 +38,6 @@ class RunningTurn:
     approver: Approver | None
     can_pause: bool
     parent: "RunningTurn | None"  # of a sub-agent
-    in_doubt: Sequence[CallRecord] = ()  # the calls of unknown outcome in its earlier steps
 
 
 class RunningCall:

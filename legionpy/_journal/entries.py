@@ -148,13 +148,15 @@ class Hold(Struct, frozen=True):
 
 
 class Spent(Struct, frozen=True, omit_defaults=True):
-    """What the sub-agents of one call have used so far, and which of their calls are in doubt."""
+    """What the sub-agents of one call have used so far, and the calls that a retry may double."""
 
     usage: Usage
     steps: int
     tool_calls: int
     subagents: int
     in_doubt: tuple[CallMade, ...] = ()  # each with its key
+    effects: tuple[CallMade, ...] = ()  # those that returned, each without `raw`
+    was_interrupted: bool = False  # one of their steps
 
 
 class CallHeld(_Entry):

@@ -44,6 +44,11 @@ class Journal:
         """Whether its snippets are written by a caller, as over MCP, and not by a model of ours."""
         return bool(self.turns) and self.turns[0].started.mode == "repl"
 
+    def live_steps(self) -> list[StepRecord]:
+        """Those of this turn, and the earlier ones that made today's variables."""
+        items = [*(self.history.items if self.history else ()), *self.turn.steps]
+        return list(dict.fromkeys(item for item in items if isinstance(item, StepRecord)))
+
     def sent_records(self) -> Iterator[tuple[bytes, bytes, bytes]]:
         """The origins of each message of records that a worker was sent, with its two parts."""
         turns = [item for turn in self.turns for item in (turn.started, *turn.steps)]
@@ -216,6 +221,12 @@ class Journal:
         for made in spent.in_doubt:
             if not (before and made in before.in_doubt):
                 self._step.in_doubt.append(CallRecord(made, self._step.id, self._step.number))
+        known = {made.key for made in before.effects} if before else ()
+        for made in spent.effects:
+            if made.key not in known:
+                effect = CallRecord(made, self._step.id, self._step.number)
+                effect.finished = entries.CallFinished(made.index, "returned")
+                self._step.delegated.append(effect)
 
     def _decided(self, entry: entries.Decided) -> None:
         self.turn.decisions[entry.id] = entry

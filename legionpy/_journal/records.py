@@ -8,7 +8,7 @@ from functools import cached_property
 from legionpy._journal import entries
 from legionpy._models.protocol import Message, Usage
 from legionpy._store.protocol import Status
-from legionpy_sandbox.wire.protocol import Variable
+from legionpy_sandbox.wire.protocol import Problem, Variable
 
 
 def random_id() -> str:
@@ -62,6 +62,7 @@ class StepRecord:
     calls: dict[int, CallRecord] = field(default_factory=dict)
     # Its calls of unknown outcome that may have had an effect, and those of its sub-agents.
     in_doubt: list[CallRecord] = field(default_factory=list)
+    delegated: list[CallRecord] = field(default_factory=list)  # its sub-agents' finished effects
     size: int = 0  # bytes recorded for its calls
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None
@@ -76,6 +77,20 @@ class StepRecord:
     @property
     def is_open(self) -> bool:
         return (self.observed if self.replied else self.finished) is None
+
+    @property
+    def problem(self) -> Problem | None:
+        ending = self.finished or self.observed
+        return ending.problem if ending else None
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether it was stopped from outside, or one of its calls has an unknown outcome."""
+        if any(call.finished and call.finished.how == "unknown" for call in self.calls.values()):
+            return True
+        if self.finished:
+            return self.finished.rolled_back
+        return self.problem is not None and self.problem.type == "Cancelled"
 
     def waiting_calls(self) -> list[CallRecord]:
         """Those that were held for a person and have no outcome, decided or not."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
+from pydantic import BaseModel
 
 from legionpy import Limits, Sandbox, tool
 from legionpy.models import Reply
@@ -31,6 +32,15 @@ class Desk:
             raise Crash
         return f"refunded {extra}"
 
+    def keyed(self, label, order):
+        return self.refund(order)
+
+    def row(self, row):
+        return self.refund(row["order"])
+
+    def item(self, basket, order, extra):
+        return self.refund(order)
+
     def orders(self):
         return IDS
 
@@ -43,46 +53,34 @@ class Desk:
 
 def loop(orders, call):
     return f"""
-import datetime, random, time, uuid
+import datetime, random, string, time, uuid
 for order in {orders}:
     try:
-        Desk.refund({call})
+        Desk.{call}
     except PermissionError as error:
         print(error)"""
 
 
-@pytest.mark.parametrize(
-    ("first", "again"),
-    [
-        *(
-            (f"order, {extra}",) * 2
-            for extra in (
-                "str(uuid.uuid4())",
-                "uuid.uuid4()",
-                "uuid.uuid4().hex[:8]",
-                "random.randbytes(12).hex()",
-                "random.randint(1, 999)",
-                "f'req-{random.randrange(10**6)}'",
-                "time.time()",
-                "time.time_ns()",
-                "datetime.datetime.now()",
-                "datetime.datetime.now().isoformat()",
-                "{'meta': {'sent': time.time(), 'by': 'agent'}}",
-                "Desk.new_key()['key']",
-            )
-        ),
-        ("order, 'It came broken'", "order, 'Broken on arrival'"),
-        ("order, 'damaged'", "order, 'broken'"),
-        ("order, reason='damaged'", "order, reason=f'retry {order}'"),
-        ("order", "order, reason='retry'"),
-        ("order, 10", "order, 9.5"),
-    ],
-)
-@pytest.mark.parametrize("orders", ["range(1, 5)", "Desk.orders()", "Desk.rows()", "'abcd'"])
+COUNT, LETTERS = "range(1, 5)", "''.join(random.choices(string.ascii_lowercase, k=12))"
+LOOPS = [
+    ("range(501, 505)", "refund(order, str(uuid.uuid4()))", None),
+    ("Desk.orders()", "refund(order, random.randint(1000, 9999))", None),
+    ("Desk.rows()", "refund(order, {'sent': time.time(), 'on': datetime.datetime.now()})", None),
+    ("['ann', 'bob', 'cy', 'di']", "refund(order, Desk.new_key()['key'])", None),
+    (COUNT, f"keyed({LETTERS}, order)", None),
+    (COUNT, "keyed(f'refund-{order}', order)", "keyed(f'refund-{order}-retry', order)"),
+    (COUNT, "keyed(100 + order, order)", "keyed(200 + order, order)"),
+    (COUNT, "row({'id': random.randint(1000, 9999), 'order': order})", None),
+    (COUNT, "item(7, order, f'tx-{order}')", "item(7, order, f'tx-{order}-b')"),
+    (COUNT, "refund(order, 10)", "refund(order, 9.5, reason='retry')"),
+]
+
+
+@pytest.mark.parametrize(("orders", "first", "again"), LOOPS)
 def test_a_loop_that_is_sent_again_doubles_nothing_and_finishes(start, orders, first, again):
     desk = Desk()
     offered = tool(desk, read_only=["orders", "rows", "new_key"])
-    model = follows(loop(orders, first), loop(orders, again) + "\n# again", Reply("Done."))
+    model = follows(loop(orders, first), loop(orders, again or first) + "\n# again", Reply("Done."))
     with crashing():
         start(model, offered).conversation("c").send("Refund them.")
     result = start(model, offered, approver=lambda _: False).conversation("c").resume()
@@ -103,22 +101,102 @@ def send(to, body="", cc=()):
     return "sent"
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "is_held"),
-    [
-        ("'ann@a.example', 'Hi Ann'", "'bob@a.example', 'Hi Bob'", False),
-        ("'ann@a.example', 'Hi Ann'", "'ANN@a.example', 'Hello Ann'", True),
-        ("'Ann Lee'", "'Bob Ray'", False),
-        ("['a1', 'b2']", "['c3']", False),
-        ("['a1', 'b2']", "['c3', 'b2']", True),
-        ("7", "'7'", True),
-        ("'team', cc=7", "'team', cc=8", False),
-    ],
-)
-def test_what_counts_as_new_work(start, first, second, is_held):
-    model = follows(f"send({first})" + KILL, f"final_answer(send({second}))")
-    result = start(model, send, limits=Limits(memory_mb=64)).run("Write to Ann Lee and Bob Ray.")
-    assert result.status == ("paused" if is_held else "done")
+class Claim(BaseModel):
+    order: int
+    kind: str = ""
+    request_id: str = ""
+
+
+def act(a=None, b=None, **named):
+    return "done"
+
+
+def claim(claim: Claim):
+    return "done"
+
+
+def listing():
+    return '{"open": ["ord_8f3a9c21", "ord_77b0e4d2"], "users": ["cy", "di"]}'
+
+
+def held(start, first, second, **options):
+    """Which calls of `second` are held, after a step that made those of `first` was killed."""
+    prepare = "import datetime, decimal, json, random, time, uuid\nx = json.loads(listing())\n"
+    model = follows(prepare + first + KILL, prepare + second, Reply("Done."))
+    tools = act, claim, tool(listing, read_only=True)
+    options = {"limits": Limits(memory_mb=64), "approver": lambda _: False, **options}
+    steps = start(model, *tools, **options).run(TASK).steps
+    assert steps[0].rolled_back and "refused" not in outcomes(steps[0])
+    return [outcome == "refused" for outcome in outcomes(steps[1])[1:]]
+
+
+def each(calls):
+    return "\n".join(f"try: {call}\nexcept PermissionError: pass" for call in calls)
+
+
+TASK = "Order 1 came late and damaged. Pay Ann Lee and Bob Ray for tea and milk, batches 1 and 2."
+# A call of the interrupted step, those that may repeat it, and those that are plainly new.
+PAIRS = [
+    ("act(7)", ["act('7')", "act(7, timeout=60)", "act(decimal.Decimal('sNaN'))"], ["act(8)"]),
+    ("act(7, timeout=30)", ["act(7, timeout=60)", "act(7.0, attempt=2)"], ["act(8, timeout=30)"]),
+    ("act(1, 'damaged')", ["act(1, 'late')", "act(1, 'It broke')"], ["act(2, 'damaged')"]),
+    ("act('Shipped!', 1)", ["act('Dispatched!', 1)"], ["act('Shipped!', 2)"]),
+    ("act('您的订单已发货', 1)", ["act('订单已经发出', 1)"], []),
+    ("act('Ann Lee', 10)", ["act('ann lee', 10, to=1)", "act('A. Lee')"], ["act('Bob Ray', 10)"]),
+    ("act('ann@a.example', 'Hi')", ["act('ANN@a.example', 'Hello')"], ["act('bob@a.example')"]),
+    ("act('out/q1_sales.csv')", ["act('out/q1_sales.csv', 1)"], ["act('out/q1_costs.csv')"]),
+    ("act('tx-1')", ["act('tx-1-b')", "act('retry-1')", "act('a1b2c3')"], ["act('tx-2')"]),
+    ("act(7, 'tx-1', key=5)", ["act(7, 'tx-2', key=6)"], []),
+    ("act(batch_id=1)", [], ["act(batch_id=2)"]),
+    ("act([1, 2])", ["act([3, 2])", "act(range(1, 3))", "act([3, 'x y'])"], ["act((3, 4))"]),
+    ("act({'tea': 1})", ["act({'tea': 1, 'milk': 2})"], ["act({'milk': 2})"]),
+    ("act({'id': 'a-1', 'n': 5})", ["act({'id': 'b-1', 'n': 5})"], ["act({'id': 'a-2', 'n': 6})"]),
+    ("act('A', '2027-01-04 10:00')", ["act('A', '2027-01-04 10:05')"], ["act('A', '2027-01-05')"]),
+    ("act(1, datetime.date.today())", ["act(1, datetime.date(2020, 1, 1))"], []),
+    ("act(1, x['open'][0])", ["act(1, x['open'][0], c=1)"], ["act(1, x['open'][1])"]),
+    ("act(1, x['users'][0])", [], ["act(1, x['users'][1])"]),
+    ("act(random.randint(100, 9999), 1)", ["act(random.randint(10**4, 10**5), 1)"], []),
+    ("act(1, b'a', c=1j)", ["act(1, b'b', c=2j)"], []),
+    (
+        "claim({'order': 1, 'kind': 'late', 'request_id': '5'})",
+        ["claim({'order': 1, 'kind': 'damaged', 'request_id': '6'})"],
+        ["claim({'order': 2, 'kind': 'late'})"],
+    ),
+    # An amount that was one call's own doesn't hold a call whose subject is known to be another.
+    ("act('tea', 10), act('milk', 20)", ["act('green tea', 10)"], ["act('Ann Lee', 10)"]),
+]
+
+
+@pytest.mark.parametrize(("first", "repeats", "new"), PAIRS, ids=[pair[0] for pair in PAIRS])
+def test_what_counts_as_new_work(start, first, repeats, new):
+    assert held(start, first, each(repeats + new)) == [True] * len(repeats) + [False] * len(new)
+
+
+def test_pandas_and_numpy_values_are_compared_by_what_is_in_them(start):
+    def frame(orders):
+        return f"act(pd.DataFrame({{'order': {orders}, 'sent': datetime.datetime.now()}}))"
+
+    def row(order):
+        return f"act(pd.Series({{'order': {order}, 'mine': str(uuid.uuid4())}}))"
+
+    first, libraries = f"{frame([1, 2])}", "import numpy as np, pandas as pd\n"
+    options = {"allow": ["pandas", "numpy"], "limits": Limits(memory_mb=900)}
+    second = each([frame([2, 3]), row(1), "act({'order': np.int64(2)})", frame([3, 4]), row(5)])
+    assert held(start, libraries + first, libraries + second, **options) == [1, 1, 1, 0, 0]
+
+
+def test_a_call_that_cannot_be_compared_is_held(start, monkeypatch):
+    monkeypatch.setattr("legionpy._engine.likeness.Evidence.marks", lambda *_: 1 / 0)
+    assert held(start, "act(1)", "act(2)") == [True]
+
+
+def test_json_calls_of_a_cancelled_step_are_held_in_the_next_turn(start):
+    bank = Bank(during=lambda amount: amount == 2 and chat.cancel())
+    calls = ScriptedModel.calls(*(("Bank_pay", {"amount": n}) for n in (1, 2, 3)))
+    model, limits = follows(calls, calls), Limits(parallel_calls=1)
+    chat = start(model, bank, mode="tools", limits=limits).conversation()
+    assert chat.send("Pay.").status == "cancelled"
+    assert (len(chat.send("Try again.").pending), bank.paid) == (2, [1, 2, 3])
 
 
 def test_json_calls_are_held_too(start):
@@ -178,6 +256,20 @@ def test_work_that_a_with_block_undid_is_not_answered_from_the_record():
         assert box.run(code).error is None
     assert stored == [1]
     assert [each.name for each in asked] == ["transaction", "transaction.Ledger.write"]
+
+
+def test_the_call_that_made_the_object_of_a_with_block_is_held():
+    made = []
+
+    def launch(name: str) -> Ledger:
+        made.append(name)
+        return Ledger([])
+
+    code = "with launch('web'):\n    pass"
+    with Sandbox([launch], limits=Limits(memory_mb=64)) as box:
+        assert box.run(code + KILL).rolled_back
+        assert "may repeat launch(name='web')" in box.run(code).error.message
+    assert made == ["web"]
 
 
 def test_work_in_a_with_block_that_ended_well_is_answered_from_the_record(bank):

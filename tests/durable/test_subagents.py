@@ -4,7 +4,17 @@ import threading
 
 import pytest
 
-from legionpy import Budget, BusyError, ConfigError, ModelError, Runs, StoreError, Usage, tool
+from legionpy import (
+    Budget,
+    BusyError,
+    ConfigError,
+    Limits,
+    ModelError,
+    Runs,
+    StoreError,
+    Usage,
+    tool,
+)
 from legionpy import current_call as call
 from legionpy.models import Reply
 from legionpy.testing import ScriptedModel
@@ -116,6 +126,39 @@ def test_a_childs_call_in_doubt_is_retried_by_neither_its_parent_nor_another_chi
         assert "may already have taken effect" in pending.question
         result = chat.deny(pending.id)
     assert (result.output, bank.paid) == ("not sure", [1])
+
+
+KILL = "\nbytearray(2**30)"
+HAND_OVER = "Subagents.run('clerk', 'Pay.')"
+
+
+def paying(*amounts):
+    return f"parallel(lambda n: Bank.pay(n, str(uuid.uuid4())), {amounts})\n"
+
+
+@pytest.mark.parametrize(
+    ("parent", "child"),
+    [
+        ([paying(1, 2) + KILL, HAND_OVER], [paying(1, 2, 3)]),
+        ([HAND_OVER + KILL, paying(1, 2, 3)], [paying(1, 2)]),
+        ([HAND_OVER, paying(1, 2, 3)], [paying(1, 2) + KILL]),
+    ],
+)
+def test_finished_calls_of_an_interrupted_step_are_held_between_parent_and_child(
+    start, bank, parent, child
+):
+    def agent(snippets, *tools, **options):
+        model = follows(*(f"import uuid\n{code}" for code in snippets), Reply("Done."))
+        return start(model, bank, *tools, limits=Limits(memory_mb=64), **options)
+
+    def chat():
+        return agent(parent, Subagents([agent(child, name="clerk", store=None)])).conversation("c")
+
+    result = chat().send("Go.")
+    assert sorted(each.arguments["amount"] for each in result.pending) == [1, 2]
+    while result.pending:
+        result = chat().deny(result.pending[0].id)
+    assert (result.status, sorted(bank.paid)) == ("done", [1, 2, 3])
 
 
 @pytest.mark.parametrize(("stored", "error"), [(True, ModelError), (False, ConnectionError)])
