@@ -339,3 +339,22 @@ def rework(entries: dict, numbers: list, pair):
     entries["b"] = entries.pop("b")
     numbers[:] = map(float, numbers)
     pair[0].append(1)
+
+
+@dataclass
+class Rack:
+    slots: str
+
+    def __getitem__(self, at):
+        return self.slots[at]
+
+
+def file_away(entry: dict):
+    entry.update(token=entry["token"].upper(), object_key="k/1", word_tokens=["a"])
+    entry["n"] += ["sk-blue-large-01", "https://a.example/?page_token=abcdef12"]
+
+
+def bury(nested):
+    while nested:
+        nested = nested[0]
+    nested.append(1)

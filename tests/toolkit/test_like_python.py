@@ -74,6 +74,10 @@ SAME = [
     "print(bool(Shelf([])), len(Shelf([1, 2, 3])), list(Shelf([4])), 4 in Shelf([4]))",
     "s = Shelf([5, 6])\nprint(s[1], s.books, sorted(s), s, show(s))",
     "b = Box(width=1)\nb.width = 5\nprint(b.double, b.model_dump(), show(b))",
+    "b = Box(width=1)\nprint(b.model_copy(update={'width': 3}).double, b.double)",
+    "print(list(Rack('ab')), 'b' in Rack('ab'), 'slots' in Rack('ab'), list(reversed(Shelf([1, 2]))))",
+    "d = {'token': 'eth', 'n': []}\nfile_away(d)\nprint(d)",
+    "inner = deep = []\nfor _ in range(30): deep = [deep]\nbury(deep)\nprint(inner)",
     "print('x-count' in headers('requests').keys())",
     "with Transaction() as t:\n    t.write('a')",
     "try:\n    with Transaction():\n        {}['a']\nexcept KeyError as e:\n    print(e.args)",
@@ -180,6 +184,18 @@ def test_an_edit_to_an_old_view_changes_what_was_assigned_and_no_more(fresh, san
     assert (market.order(1).status, market.order(1).tags) == ("open", ["new"])
 
 
+def test_assigning_the_same_value_is_no_edit(fresh, sandbox):
+    market = fresh()
+    box = sandbox(tool(market, exclude=["cancel_all"], idempotent=["Order.tag"]))
+    box.value("o = market.order(1)\no.status = o.status.strip()\no.tag('a')")
+    assert market.order(1).tags == ["a"]
+
+
+def test_parallel_takes_a_records_own_items_and_the_keys_of_headers_are_a_value(fresh, sandbox):
+    code = "parallel(str, market.Shelf([1, 2])), market.headers('requests').keys()"
+    assert sandbox(fresh()).value(code) == (["1", "2"], ["Content-Type", "X-Count"])
+
+
 def test_an_input_is_a_copy(fresh, sandbox):
     """A sub-agent without its parent's rules could otherwise write to the parent's objects."""
     market = fresh()
@@ -197,7 +213,8 @@ def test_a_change_that_a_hook_withheld_does_not_follow_with_the_next_call(fresh,
     box = sandbox(fresh(), hooks=[Withhold()])
     assert "withheld" in box.error("o = market.order(1)\nmarket.cancel_all()")
     assert box.value("market.save(o)\no.status") == "open"
-    assert box.value("market.order(1)\no.status") == "cancelled"
+    assert "Get it again" in box.error("o.tags = ['a']\nmarket.save(o)")
+    assert box.value("market.order(1).status") == "cancelled"
 
 
 def test_overlapping_calls_leave_the_latest_state(fresh, sandbox):

@@ -70,9 +70,9 @@ def test_a_changed_record_is_refused_since_it_may_neither_keep_its_secret_nor_lo
 
 SIGNER = """
 from dataclasses import dataclass, field
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, SecretStr
 
-_KEY = "can" + "ary7"
+_KEY = "can" + "ary-007"
 
 @dataclass
 class Request:
@@ -86,6 +86,12 @@ def log_in(options: dict): options |= {"auth": ("me", _KEY), "at": f"pg://me:{_K
 def name_app(query: dict, api_key: str): query |= {"appid": api_key, "n": 1}
 def prepare(request: Request): request.headers["Authorization"] = request.token = _KEY
 def is_signed(request: Request): return request.headers["Authorization"] == request.token == _KEY
+
+class Login(BaseModel):
+    password: SecretStr
+LOGIN = Login(password=_KEY)
+def login(): return LOGIN
+def save(login: Login): pass
 
 class User(BaseModel):
     name: str
@@ -118,7 +124,7 @@ def user(name: str) -> User:
 def test_a_credential_that_a_tool_writes_into_its_argument_stays_in_the_host(
     load, sandbox, code, seen
 ):
-    box = sandbox(tool(load(signer=SIGNER), bind={"api_key": "canary8"}))
+    box = sandbox(tool(load(signer=SIGNER), bind={"api_key": "canary-008"}))
     assert box.value(f"from signer import *\n{code}\nx") == seen
 
 
@@ -134,4 +140,13 @@ def test_what_a_record_hides_stays_out_of_the_store(load, tmp_path, code):
     with Agent(model, tools=[load(signer=SIGNER)], store=tmp_path / "runs.db") as agent:
         assert agent.run("Go.").steps[0].error is None
     stored = b"".join(each.read_bytes() for each in tmp_path.glob("runs.db*") if each.is_file())
-    assert b"Done." in stored and b"canary7" not in stored
+    assert b"Done." in stored and b"canary-007" not in stored
+
+
+def test_no_edit_puts_the_snippets_view_of_a_secret_in_its_place(load, sandbox):
+    signer = load(signer=SIGNER)
+    box = sandbox(signer)
+    box.value("from signer import *\nx = login()\nx.password = x.password\nsave(x)")
+    assert signer.LOGIN.password.get_secret_value() == "canary-007"
+    code = "r = Request('u')\nprepare(r)\nr.headers['X'] = '1'\nis_signed(r)"
+    assert "holds a secret" in box.error(code)

@@ -82,7 +82,20 @@ class Arrivals:
         if not (batch and sent and sent.key == record.key):
             raise _gone(shape, "the object behind it")
         held = batch.held.get(ref)
-        edits = self._edits(shape, sent, record, is_held=bool(held))
+        edits = self._edits(shape, sent, record)
+        if held and "=" in record.unset:
+            edits |= self._assigned_again(shape, batch, record, held)
+        for name, value in edits.items():
+            # What the snippet has of such a field is not the whole of it.
+            is_secret = batch.origins.extras.get(ref, {}).get(name, "") is None
+            if (
+                is_secret
+                and name in shape.shown
+                and (sent.fields[name] != MASKED or value == MASKED)
+            ):
+                raise BadRecord(
+                    f"The {name!r} of this {title} holds a secret. Have a tool change it."
+                )
         is_sealed = shape.is_frozen or batch.is_lent
         is_copy = self._copies or record.ref < 0 or (bool(edits) and is_sealed)
         if held and not edits and (shape.is_managed or not is_copy):
@@ -113,25 +126,34 @@ class Arrivals:
             return Arrival(record.slot, value, sent, edits)
         return Arrival(record.slot, value, sent, edits, held, ref in batch.shared)
 
-    def _edits(
-        self, shape: Layout, sent: Tracked, record: Tracked, is_held: bool
-    ) -> dict[str, Any]:
+    def _edits(self, shape: Layout, sent: Tracked, record: Tracked) -> dict[str, Any]:
         old, new = sent.fields, record.fields
         kinds = [*map(type, old.values())]
         is_flat = _ATOMS.issuperset(kinds) and kinds == [*map(type, new.values())]
         if is_flat and old == new and sent.unset == record.unset:
             return {}
-        if missing := old.keys() - new.keys() - {*shape.computed}:
+        if missing := old.keys() - new.keys():
             title = shape.cls.__name__
             raise BadRecord(f"The field {min(missing)!r} was removed from this {title}.")
         assigned = {*sent.unset.split()} - {*record.unset.split()}
-        if is_held:  # the object may have moved on from a value that the snippet assigns again
-            assigned |= {name[1:] for name in record.unset.split() if name[0] == "="}
         return {
             name: value
             for name, value in new.items()
             if name not in shape.computed
             if name in assigned or name not in old or not self._same(old[name], value)
+        }
+
+    def _assigned_again(
+        self, shape: Layout, batch: Batch, record: Tracked, held: Original
+    ) -> dict[str, Any]:
+        """Assignments of the value that was sent, from which the object has since moved on."""
+        sent, hidden = batch.sent[abs(record.ref)].fields, batch.origins.extras.get(record.ref, {})
+        names = {name[1:] for name in record.unset.split() if name[0] == "="}
+        return {
+            name: record.fields[name]
+            for name in shape.shown
+            if name in names and name in sent and hidden.get(name, "") is not None
+            if not self._same(sent[name], getattr(held.value, name, None), of_host=True)
         }
 
     def _news(self, now: dict[str, Any], sent: Tracked, edits: dict[str, Any]) -> dict[str, Any]:

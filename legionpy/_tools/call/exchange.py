@@ -78,6 +78,10 @@ class Exchange:
         Under rules they never do, or `order.status = "refunded"` would get around the rules.
         """
         edited = [each for each in arrivals.by_id.values() if each.edits and each.held]
+        if any(each.held and each.held.is_withheld for each in edited):
+            raise BadRecord(
+                "It was not run: a record that you changed is out of date. Get it again."
+            )
         if operation.read_only or any(tool.surface.is_guarded for tool in self._offering.tools):
             for arrival in edited:
                 if layout(type(arrival.value)).is_managed:
@@ -259,7 +263,7 @@ class Exchange:
         if sifted is None or (sifted[0] is changed and sifted[1] is arguments):
             return
         changes.values = wire.encode([*sifted, attributes])
-        for moves in changes.moves.values():  # past a dropped item, the places have shifted
+        for moves in changes.moves.values() if sieve.has_shifted else ():
             moves[:] = [move for move in moves if len(move[0]) == 1]
         objects = {ref: parcel.objects[at] for at, ref in parcel.refs.items()}
         for record, name in sieve.fields:

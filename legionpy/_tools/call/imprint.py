@@ -17,7 +17,8 @@ from legionpy_sandbox.wire.snapshot import (
 
 _NESTING = DICTS | SEQUENCES | {tuple}
 _ITERATED = _NESTING | {set}
-_DEPTH = 12
+_DEPTH = 200  # no value that crosses is deeper
+_SHALLOW = 8
 
 
 class _Level:
@@ -67,6 +68,8 @@ class Imprint:
                 blocks += _of_kinds(items, kinds) if kinds else ()
                 if _ITERATED.isdisjoint(samples):
                     break
+                if len(levels) > _SHALLOW:  # a hook may have put in a list that holds itself
+                    items = list({id(item): item for item in items}.values())
                 levels.append(_Level(_of_kinds(items, _ITERATED)))
                 items = levels[-1].items
             self._levels[key] = levels

@@ -4,7 +4,16 @@ import dataclasses
 import enum
 import sys
 from collections import Counter, OrderedDict, UserString, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MappingView,
+    Sequence,
+    Set,
+)
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -47,6 +56,7 @@ _BASES: dict[type, Callable[[Any], object]] = {
     UserString: str,
     SimpleNamespace: lambda bag: dict(vars(bag)),
     type({}.keys()): list,
+    KeysView: list,
     type({}.values()): list,
     type({}.items()): list,
 }

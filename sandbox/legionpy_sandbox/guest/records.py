@@ -5,8 +5,11 @@ import dataclasses
 import json
 import sys
 from collections import namedtuple
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from enum import Enum
+from functools import partial
+from itertools import count
 from operator import itemgetter
 from reprlib import recursive_repr
 from types import MethodType
@@ -90,13 +93,11 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     __slots__ = ("_origin",)
     _origin: tuple[int, str]  # the ref and the unset fields that it came with, if it had any
     _known: ClassVar[set[str]]
-    _computed: ClassVar[dict[str, Any]]  # the fields that are properties too, with their readers
+    _computed: ClassVar[set[str]]  # the fields that are properties too
     _frozen: ClassVar[bool] = False
     __dataclass_fields__ = _DataclassFields()
 
-    def __missing__(self, name: Any) -> Any:
-        if name in self._computed:
-            return self._computed[name](self)
+    def __missing__(self, name: object) -> NoReturn:
         owner, advice = type(self).__name__, suggest(str(name), map(str, self))
         raise _MissingField(f"{owner} has no field {name!r}. {advice}")
 
@@ -111,15 +112,10 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         self[name] = value
 
     def __setitem__(self, name: str, value: object) -> None:
-        ref, unset = origin_of(self)
-        if ref and name in self._known and name not in self._computed:
-            if dict.get(self, name) is not value:
-                for outdated in self._computed:
-                    dict.pop(self, outdated, None)
-            unset = f"{_without(unset, [f'={name}'])} ={name}"
         dict.__setitem__(self, name, value)
-        if unset:
-            set_origin(self, (ref, _without(unset, [name])))
+        ref, unset = origin_of(self)
+        if ref or unset:
+            set_origin(self, (ref, _assigned(unset, [name]) if name in self._known else unset))
 
     def __dir__(self) -> list[str]:
         return list({*self, *vars(type(self))})
@@ -164,7 +160,7 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     def _replace(self, /, **changes: Any) -> Self:
         twin: Self = type.__call__(type(self), dict.items(self), **changes)
         ref, unset = origin_of(self)
-        set_origin(twin, (-abs(ref), _without(unset, changes)))
+        set_origin(twin, (-abs(ref), _assigned(unset, changes)))
         return twin
 
     __replace__ = _replace
@@ -179,9 +175,9 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         exclude: Iterable[str] = (),
         exclude_none: bool = False,
     ) -> Any:
-        names = {*dict.keys(self), *self._computed} if include is None else set(include)
-        names -= set(exclude or ())
-        fields = {name: self[name] for name in [*self, *self._computed] if name in names}
+        names = set(self if include is None else include) - set(exclude or ())
+        fields = {name: value for name, value in dict.items(self) if name in names}
+        fields |= {name: getattr(self, name) for name in fields if name in self._computed}
         data = _dump(self._only(fields), exclude_none)
         return json.loads(json.dumps(data, default=_jsonable)) if mode == "json" else data
 
@@ -204,8 +200,9 @@ def origin_of(record: Fields) -> tuple[int, str]:
     return getattr(record, "_origin", (0, ""))
 
 
-def _without(unset: str, names: Iterable[str]) -> str:
-    return " ".join(name for name in unset.split() if name not in names)
+def _assigned(unset: str, names: Iterable[str]) -> str:
+    kept = [each for each in unset.split() if each.lstrip("=") not in names]
+    return " ".join([*kept, *(f"={name}" for name in names)])
 
 
 def _dump(value: Any, exclude_none: bool) -> Any:
@@ -248,17 +245,35 @@ class _ShadowingField:
         return MethodType(self._method, record)
 
 
-CONTAINER_METHODS = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
+_CONTAINER_METHODS = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
 _WANT_A_DICT = ("legionpy_sandbox", "pandas", "pprint", "json", "copy")
+_SPEAK_FOR_SNIPPETS = (*_GO_BETWEENS, "legionpy_sandbox.guest.provided")
 
 
-def container_method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
-    """A record's own `__len__` or the like. What takes the record for a dict still gets a dict."""
+def take_container_methods(members: dict[str, Any]) -> dict[str, Any]:
+    """A record's own `__len__` and the like, with those that Python derives from them."""
+    own = {name: members.pop(name) for name in _CONTAINER_METHODS if name in members}
+    if item := own.get("__getitem__"):
+        own.setdefault("__iter__", partial(_by_index, item))
+    if items := own.get("__iter__"):
+        own.setdefault("__contains__", lambda record, wanted: wanted in items(record))
+        own["__reversed__"] = lambda record: reversed(list(items(record)))
+    return {name: _container_method(name, method) for name, method in own.items()}
+
+
+def _by_index(item: Callable[..., Any], record: Fields) -> Iterator[Any]:
+    with suppress(IndexError):
+        for at in count():
+            yield item(record, at)
+
+
+def _container_method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
+    """What takes the record for a dict still gets a dict."""
     as_dict = vars(dict).get(name, lambda record: True)
 
     def method(record: Fields, *key: Any) -> Any:
         caller = str(sys._getframe(1).f_globals.get("__name__"))
-        wants_dict = caller.startswith(_WANT_A_DICT) and not caller.startswith(_GO_BETWEENS)
+        wants_dict = caller.startswith(_WANT_A_DICT) and not caller.startswith(_SPEAK_FOR_SNIPPETS)
         is_field = name == "__getitem__" and type(key[0]) is str and key[0] in record._known
         is_from_format_1 = not origin_of(record)[0]  # whose steps must replay without the call
         return (as_dict if wants_dict or is_field or is_from_format_1 else own)(record, *key)
@@ -266,18 +281,25 @@ def container_method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def is_call(function: object) -> bool:
-    return "_spec" in getattr(function, "__dict__", ())
+def _computed_field(name: str, compute: Any) -> property:
+    """After an assignment, the value that came with the record may be out of date."""
+
+    def read(record: Fields) -> Any:
+        ref, unset = origin_of(record)
+        return compute(record) if ref and "=" in unset else record[name]
+
+    return property(read)
 
 
 def learn_fields(cls: Any, names: Iterable[str]) -> None:
     """Gives `cls` a fast attribute for each field. The manifest doesn't list them."""
-    for name in names:
+    for name in [name for name in names if name not in cls._known]:
         cls._known.add(name)
-        if not name.startswith("_"):
+        if isinstance(offered := vars(cls).get(name), property):
+            cls._computed.add(name)
+            setattr(cls, name, _computed_field(name, offered.fget))
+        elif not name.startswith("_"):
             method = vars(dict).get(name)
-            if isinstance(offered := vars(cls).get(name), property) and is_call(offered.fget):
-                cls._computed[name] = offered.fget
             setattr(cls, name, _ShadowingField(method) if method else property(itemgetter(name)))
     if "__match_args__" not in vars(cls):
         setattr(cls, "__match_args__", tuple(names))  # noqa: B010

@@ -14,15 +14,14 @@ from typing import Any
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest.namespace import Namespace, ToolInstance, fill
 from legionpy_sandbox.guest.records import (
-    CONTAINER_METHODS,
     Fields,
     Remote,
     Row,
     StandInClass,
-    container_method,
     learn_fields,
     learn_positions,
     set_origin,
+    take_container_methods,
 )
 from legionpy_sandbox.wire.manifest import ClassSpec, FunctionSpec, Manifest, ToolSpec
 from legionpy_sandbox.wire.protocol import Failure
@@ -131,7 +130,7 @@ class StandIns:
         if (key, shape) not in self._classes:
             spec = self._specs.get(key)
             module, _, name = key.rpartition(".")
-            body = {"__slots__": (), "__module__": module, "_known": set(), "_computed": {}}
+            body = {"__slots__": (), "__module__": module, "_known": set(), "_computed": set()}
             cls = StandInClass(spec.name if spec else name, (shape,), body)
             cls._legionpy_key, cls._ancestors = key, frozenset({key})
             self._classes[key, shape] = cls
@@ -145,9 +144,8 @@ class StandIns:
         cls._constructor = spec.constructor and self._function(spec.constructor)
         constants = self._constants(spec.constants)
         members = self._members(spec)
-        for name in CONTAINER_METHODS if spec.kind == "record" else ():
-            if (own := members.pop(name, None)) and issubclass(cls, Fields):
-                members[name] = container_method(name, own)
+        own = take_container_methods(members) if spec.kind == "record" else {}
+        members |= own if issubclass(cls, Fields) else {}
         for name, member in (constants | members).items():
             # A field's default may be listed as a constant, and must not hide the field.
             if name not in cls._known and name not in vars(cls).get("_fields", ()):

@@ -1,7 +1,12 @@
 """The dict that a mapping such as HTTP headers becomes, so that its lookups keep their meaning."""
 
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable, KeysView, MutableMapping
 from typing import Any
+
+
+class _Keys(KeysView[Any]):
+    def __repr__(self) -> str:
+        return f"dict_keys({list(self)})"
 
 
 class CaselessDict(dict[Any, Any]):
@@ -58,10 +63,12 @@ class CaselessDict(dict[Any, Any]):
     def get(self, key: Any, default: Any = None) -> Any:
         return super().get(self._stored(key), default)
 
+    def keys(self) -> Any:
+        return _Keys(self)
+
     def pop(self, key: Any, *default: Any) -> Any:
         return super().pop(self._stored(key), *default)
 
     # Unlike dict's own, these go through the methods above.
-    keys: Any = MutableMapping.keys
     update: Any = MutableMapping.update
     setdefault: Any = MutableMapping.setdefault
