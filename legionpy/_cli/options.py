@@ -1,12 +1,12 @@
 """The options that commands share.
 
-Each decorator adds a group of them. Together they reach the command as one argument, `setup`:
+Each decorator adds a group of them. `config_options` hands them all to the command as `setup`:
 
     @click.command()
     @config_options
     @tool_options
     @store_option
-    def command(setup: Setup) -> None:
+    def command(setup: Invocation) -> None:
         with setup.agent() as agent: ...
 """
 
@@ -63,7 +63,9 @@ class Invocation:
 
     def store_url(self) -> str:
         """Where the conversations are. Imports no tool."""
-        url = self.arguments("store").get("store")
+        # Checking a file takes the signature of `Agent`, which is slow to import.
+        settings = self.arguments("store") if self.path or self.agent_name else self.overrides
+        url = settings.get("store")
         if url is None:
             raise ConfigError(
                 "No store is named. Give --store runs.db, "
@@ -93,47 +95,33 @@ class Invocation:
         return Config(Agent, self.path)
 
 
-def _group(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def group(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several decorators as one, in the order in which they would be written."""
+
     def decorate(command: Command) -> Command:
-        if not getattr(command, "takes_setup", False):
-            command = _with_setup(command)
-        for option in reversed(options):
-            command = option(command)
+        for decorator in reversed(decorators):
+            command = decorator(command)
         return command
 
     return decorate
 
 
-def _with_setup(command: Command) -> Command:
-    @functools.wraps(command)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return command(*args, setup=_setup(click.get_current_context()), **kwargs)
-
-    call.takes_setup = True  # type: ignore[attr-defined]
-    return call
-
-
-def _setup(ctx: click.Context) -> Invocation:
-    setup: Invocation = ctx.meta.setdefault("legionpy.setup", Invocation())
-    return setup
-
-
 def _option(*names: str, **settings: Any) -> Callable[[Command], Command]:
-    """An option named after a field of `Setup` or, failing that, an argument of `Agent`."""
+    """An option named after a field of `Invocation` or, failing that, an argument of `Agent`."""
 
     def keep(ctx: click.Context, parameter: click.Parameter, value: Any) -> None:
         if value is None or value is False or value == ():
             return
-        name = str(parameter.name)
+        name, setup = str(parameter.name), ctx.ensure_object(Invocation)
         if name in Invocation.__dataclass_fields__:
-            setattr(_setup(ctx), name, value)
+            setattr(setup, name, value)
         else:
-            _setup(ctx).overrides[name] = list(value) if isinstance(value, tuple) else value
+            setup.overrides[name] = list(value) if isinstance(value, tuple) else value
 
     return click.option(*names, callback=keep, expose_value=False, **settings)
 
 
-config_options = _group(
+config_options = group(
     _option(
         "-c",
         "--config",
@@ -143,9 +131,10 @@ config_options = _group(
     ),
     _option("--no-config", is_flag=True, help="Look for no settings file."),
     _option("-a", "--agent", "agent_name", metavar="NAME", help="One of the file's agents."),
+    click.make_pass_decorator(Invocation, ensure=True),
 )
 
-tool_options = _group(
+tool_options = group(
     _option(
         "-t",
         "--tool",
@@ -170,7 +159,7 @@ tool_options = _group(
     _option("--require-jail", is_flag=True, help="Refuse to run without the full kernel jail."),
 )
 
-prompt_options = _group(
+prompt_options = group(
     _option(
         "--mode",
         type=click.Choice(["code", "tools"]),
@@ -184,7 +173,7 @@ prompt_options = _group(
     _option("--instructions", metavar="TEXT", help="Added to the system prompt."),
 )
 
-model_options = _group(
+model_options = group(
     _option(
         "-m",
         "--model",
@@ -200,28 +189,20 @@ model_options = _group(
     ),
 )
 
-store_option = _group(
-    _option("--store", metavar="URL", help="Keep conversations in this SQLite file or database.")
+store_option = _option(
+    "--store", metavar="URL", help="Keep conversations in this SQLite file or database."
 )
 
-
-def agent_options(command: Command) -> Command:
-    """All of the above."""
-    for group in (store_option, prompt_options, tool_options, model_options, config_options):
-        command = group(command)
-    return command
-
+agent_options = group(config_options, model_options, tool_options, prompt_options, store_option)
 
 # These reach the command as ordinary arguments.
 
-
-def conversation_options(command: Command) -> Command:
-    command = click.option("--identity", metavar="NAME", help="The user it belongs to.")(command)
-    return click.option(
+conversation_options = group(
+    click.option(
         "--id", "conversation_id", metavar="ID", help="Start or continue this stored conversation."
-    )(command)
-
-
+    ),
+    click.option("--identity", metavar="NAME", help="The user it belongs to."),
+)
 input_option = click.option(
     "-i",
     "--input",

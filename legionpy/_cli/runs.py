@@ -1,33 +1,33 @@
 """`legionpy runs`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import click
 
-from legionpy._agent.decisions import Decision
 from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._base.json import to_json
 from legionpy._base.terminal import clean_json, reserved_stdout
 from legionpy._cli.options import (
-    Command,
     Invocation,
     agent_options,
     config_options,
     figures_option,
+    group,
     json_option,
     quiet_option,
     store_option,
 )
 from legionpy._cli.terminal import is_interactive, note, one_line
+from legionpy._store import open_store
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 _conversation = click.argument("conversation_id", metavar="ID")
+_continuing = group(agent_options, figures_option, json_option, quiet_option)
 
 
 @click.group()
@@ -123,28 +123,22 @@ def delete(setup: Invocation, conversation_id: str, yes: bool) -> None:
         note(f"Deleted {info.id}.")
 
 
-def _continuing(function: Command) -> Command:
-    for decorator in (quiet_option, json_option, figures_option, agent_options):
-        function = decorator(function)
-    return function
-
-
 @command.command()
 @_conversation
 @click.option("--take-over", is_flag=True, help="Even from a process that still holds it.")
 @_continuing
-def resume(take_over: bool, **common: Any) -> None:
+def resume(setup: Invocation, **options: Any) -> None:
     """Continue a turn that paused, failed or lost its process."""
-    _continue(None, take_over=take_over, **common)
+    _continue(setup, None, **options)
 
 
 @command.command()
 @_conversation
 @click.argument("call_id", metavar="CALL")
 @_continuing
-def approve(call_id: str, **common: Any) -> None:
+def approve(setup: Invocation, **options: Any) -> None:
     """Approve a waiting call, and continue. `runs show` prints it."""
-    _continue(Decision("approve", call_id), **common)
+    _continue(setup, "approve", **options)
 
 
 @command.command()
@@ -152,9 +146,9 @@ def approve(call_id: str, **common: Any) -> None:
 @click.argument("call_id", metavar="CALL")
 @click.option("--reason", default="", metavar="TEXT", help="What the agent is told.")
 @_continuing
-def deny(call_id: str, reason: str, **common: Any) -> None:
+def deny(setup: Invocation, reason: str, **options: Any) -> None:
     """Refuse a waiting call, and continue."""
-    _continue(Decision("deny", call_id, reason), **common)
+    _continue(setup, "deny", text=reason, **options)
 
 
 @command.command()
@@ -162,20 +156,23 @@ def deny(call_id: str, reason: str, **common: Any) -> None:
 @click.argument("call_id", metavar="CALL")
 @click.argument("text")
 @_continuing
-def answer(call_id: str, text: str, **common: Any) -> None:
+def answer(setup: Invocation, **options: Any) -> None:
     """Answer the agent's question, and continue."""
-    _continue(Decision("answer", call_id, text), **common)
+    _continue(setup, "answer", **options)
 
 
 def _continue(
-    decision: Decision | None,
     setup: Invocation,
+    verb: Literal["approve", "deny", "answer"] | None,
     conversation_id: str,
     figures: Path | None,
     as_json: bool,
     quiet: bool,
+    call_id: str = "",
+    text: str = "",
     take_over: bool = False,
 ) -> None:
+    from legionpy._agent.decisions import Decision
     from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
     with _store(setup) as store:
@@ -183,19 +180,16 @@ def _continue(
     if info.parent:
         raise ConfigError(f"{info.id} is a sub-agent's. Continue its parent, {info.parent}.")
     setup.agent_name = setup.agent_name or info.agent
+    decision = Decision(verb, call_id, text) if verb else None
     with reserved_stdout() as stdout:
         reporter = Reporter(setup, stdout, Figures(figures), quiet, as_json)
         with build_agent(setup, quiet=quiet) as agent:
             sys.exit(reporter.follow(resumed(agent, info.id, info.identity, decision, take_over)))
 
 
-@contextmanager
-def _store(setup: Invocation) -> Iterator[Store]:
-    from legionpy._store import open_store
-
+def _store(setup: Invocation) -> closing[Store]:
     # A mistyped path is an error, not a new and empty store.
-    with closing(open_store(setup.store_url(), create=False)) as store:
-        yield store
+    return closing(open_store(setup.store_url(), create=False))
 
 
 def _find(store: Store, conversation_id: str) -> ConversationInfo:

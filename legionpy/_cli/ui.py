@@ -11,6 +11,7 @@ from legionpy._base.errors import ConfigError, missing_extra
 from legionpy._base.terminal import reserved_stdout
 from legionpy._cli.options import Invocation, agent_options
 from legionpy._cli.terminal import note
+from legionpy._store import open_store
 
 if TYPE_CHECKING:
     from legionpy._agent.agent import Agent
@@ -42,7 +43,6 @@ def command(setup: Invocation, port: int | None, read_only: bool, task_queue: st
         from legionpy._ui.server import Server
     except ImportError as error:
         raise missing_extra("ui", "The page") from error
-    from legionpy._store import open_store
 
     has_agents = not read_only and bool(setup.path or setup.overrides.keys() - {"store"})
     if task_queue is not None and not has_agents:
