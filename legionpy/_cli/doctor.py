@@ -78,12 +78,10 @@ def _sandbox(setup: Invocation) -> list[Check]:
 
 
 def _settings(setup: Invocation) -> list[Check]:
-    from legionpy._models.scripted import ScriptedModel
-
     try:
         checks = [Check("file", "yes" if setup.path else "no", str(setup.path or "none found"))]
-        # A stand-in model and no store: a check needs no key, and creates no database.
-        for name, agent in setup.agents(model=ScriptedModel([]), store=None).items():
+        # No model and no store: a check needs no key, and creates no database.
+        for name, agent in setup.agents(model=None, store=None).items():
             with agent:
                 listed = ", ".join(tool.name for tool in agent.tools)
             checks.append(Check(name, "yes", f"tools: {listed or 'none'}"))

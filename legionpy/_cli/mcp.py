@@ -46,10 +46,9 @@ def command(
         raise click.UsageError("--identity is for stdio. Over HTTP, the token says who calls.")
     with reserved_stdout() as stdout:  # before the tools are imported, which may print
         from legionpy._mcp.stdio import serve_on
-        from legionpy._models.scripted import ScriptedModel
 
-        # A stand-in model: serving needs no key, whichever model the settings name.
-        with setup.agent(model=ScriptedModel([])) as agent:
+        # Serving needs no key, whichever model the settings name.
+        with setup.agent(model=None) as agent:
             if not any(tool.mcp for tool in agent.tools):
                 note("There are no tools to serve. Name one with -t FILE.py, or in legionpy.toml.")
             if http:

@@ -1,5 +1,6 @@
 """`legionpy tools`."""
 
+import json
 from typing import TYPE_CHECKING
 
 import click
@@ -29,13 +30,10 @@ _SCHEMAS = ["mcp", "openai-chat", "openai-responses", "anthropic", "openai", "de
 )
 def command(setup: Invocation, form: str | None) -> None:
     """Print the tools as the model will see them, and their size. Needs no model."""
-    import json
-
     from legionpy._cli.display import counted
-    from legionpy._models.scripted import ScriptedModel
 
-    # A stand-in model and no store: looking needs no key, and creates no database.
-    with reserved_stdout() as stdout, setup.agent(model=ScriptedModel([]), store=None) as agent:
+    # No model and no store: looking needs no key, and creates no database.
+    with reserved_stdout() as stdout, setup.agent(model=None, store=None) as agent:
         if form is None and setup.arguments("mode").get("mode") == "tools":
             form = "openai-chat"  # in that mode the model sees definitions, not source
         if form in _SCHEMAS:

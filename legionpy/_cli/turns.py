@@ -30,15 +30,15 @@ from legionpy._models.specs import default_spec
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
 
 
-def build_agent(setup: Invocation, *, quiet: bool = False, needs_store: bool = False) -> Agent:
+def build_agent(setup: Invocation, *, quiet: bool, needs_store: bool = False) -> Agent:
     """The agent, with the person at the terminal as its approver unless the file names one."""
     if setup.path and not setup.config and not quiet:
         note(f"Settings: {setup.path}")
     if needs_store:
         setup.store_url()
     chosen = setup.arguments("store", "approver")
-    approver = chosen.get("approver") or prompting.approver(can_pause="store" in chosen)
-    agent = setup.agent(**({"approver": approver} if approver and "approver" not in chosen else {}))
+    approver = None if "approver" in chosen else prompting.approver(can_pause="store" in chosen)
+    agent = setup.agent(approver=approver) if approver else setup.agent()
     if not quiet:
         why = "" if setup.names_a_model() else f" ({default_spec()[1]}; choose another with -m)"
         note(f"Model: {getattr(agent.model, 'provider', 'custom')}:{agent.model.name}{why}")

@@ -57,24 +57,13 @@ def command(
         agents = {name: stack.enter_context(agent) for name, agent in setup.agents().items()}
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         ready = f"Serving {', '.join(agents)} on the task queue {task_queue!r} at {server.address}."
+        stopping = asyncio.Event()
 
-        async def run() -> None:
-            stopping = asyncio.Event()
+        def on_ready() -> None:
+            _drain_on_signal(stopping)
+            note(ready)
 
-            def on_ready() -> None:
-                _drain_on_signal(stopping)
-                note(ready)
-
-            await serve(
-                agents,
-                server,
-                concurrency=concurrency,
-                drain_seconds=drain_seconds,
-                stopping=stopping,
-                on_ready=on_ready,
-            )
-
-        asyncio.run(run())
+        asyncio.run(serve(agents, server, concurrency, drain_seconds, stopping, on_ready))
     note("Stopped.")
 
 

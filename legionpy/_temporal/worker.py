@@ -27,7 +27,6 @@ _HEARTBEAT = timedelta(seconds=2)  # the reply to one is also how a cancellation
 async def serve(
     agents: Mapping[str, Agent],
     server: Cluster,
-    *,
     concurrency: int,
     drain_seconds: float,
     stopping: asyncio.Event,
