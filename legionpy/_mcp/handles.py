@@ -27,6 +27,7 @@ class Caller:
 class Workspace:
     """The variables behind one handle."""
 
+    id: str
     caller: Caller
     turns: Turns
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # first come, first served
@@ -69,7 +70,7 @@ class Handles:
             )
         if len(self._live) >= MAX_IN_ALL and all(each.calls for each in own):
             raise BusyError("The server has no room for another handle. Try again later.")
-        workspace = self._live[id] = Workspace(caller, self._new_turns(id, caller.identity))
+        workspace = self._live[id] = Workspace(id, caller, self._new_turns(id, caller.identity))
         return workspace
 
     async def find(self, id: str, caller: Caller) -> Workspace:
@@ -91,7 +92,7 @@ class Handles:
         return self._live[id]
 
     def drop(self, workspace: Workspace) -> None:
-        del self._live[workspace.turns.stored.id]
+        del self._live[workspace.id]
         workspace.turns.close()
 
     def expire(self) -> None:
@@ -109,7 +110,7 @@ class Handles:
         for workspace in sorted(idle, key=lambda each: each.used)[:surplus]:
             self.drop(workspace)
             if self._store:
-                self._displaced[workspace.turns.stored.id] = time.monotonic()
+                self._displaced[workspace.id] = time.monotonic()
 
     def close(self) -> None:
         for workspace in list(self._live.values()):

@@ -16,7 +16,6 @@ from legionpy._base.errors import (
 )
 from legionpy._base.runtime import Runtime, Stopped
 from legionpy._engine.tracing import logger
-from legionpy._journal.records import TurnRecord
 from legionpy._temporal.inbox import (
     CANCEL,
     MESSAGE,
@@ -79,7 +78,7 @@ class Attempt:
             return "ended"
 
     def _advance(self, turns: Turns, message: Submission | None, items: dict[str, Item]) -> Outcome:
-        turn = self._turn(turns)
+        turn = turn_of(turns, self._work.message)
         if given_up(items, turn):
             return "ended"
         if MESSAGE in items and items[MESSAGE].failure:  # it was resumed in-process since
@@ -90,7 +89,7 @@ class Attempt:
             with turns.stored.reading() as journal:
                 if journal.turns and not journal.turn.ended:
                     return "blocked"
-            if not self._take(items):
+            if items[MESSAGE].state != "taken" and not self._inbox.move("waiting", "taken"):
                 return "again"
             self._start(turns, unpack(message), cancelled=CANCEL in items)
         elif CANCEL in items:
@@ -101,15 +100,13 @@ class Attempt:
             try:
                 turns.decide(decision, self._runtime)
             except NotFoundError:
-                if any(hold.id == decision.id for hold in (self._turn(turns) or turn).holds):
+                turn = turn_of(turns, self._work.message) or turn
+                if any(hold.id == decision.id for hold in turn.holds):
                     raise
                 return "again"  # someone decided it in-process just now
         elif turn.status in ("running", "failed"):
             turns.start(TurnRequest(turn.started.task, turn.started.key), self._runtime)
         return self._settle(turns, items)
-
-    def _take(self, items: dict[str, Item]) -> bool:
-        return items[MESSAGE].state == "taken" or self._inbox.move("waiting", "taken")
 
     def _start(self, turns: Turns, request: TurnRequest, *, cancelled: bool) -> None:
         if cancelled:
@@ -124,7 +121,7 @@ class Attempt:
 
     def _settle(self, turns: Turns, items: dict[str, Item]) -> Outcome:
         """Removes the rows that the journal now accounts for. Later ones have their own signal."""
-        turn = self._turn(turns)
+        turn = turn_of(turns, self._work.message)
         if turn is None:
             return "ended"  # deleted
         if turn.status == "running" or (CANCEL in items and not turn.ended):
@@ -142,9 +139,9 @@ class Attempt:
         items: dict[str, Item],
         why: StoredError,
     ) -> None:
-        if turns and not _is_someone_elses(turns) and (turn := self._turn(turns)):
-            started, stored = turn.started, turns.stored
-            message = Submission(started.key or "", started.task, stored.agent, stored.identity)
+        if turns and not _is_someone_elses(turns) and (turn := turn_of(turns, self._work.message)):
+            started, identity = turn.started, turns.stored.identity
+            message = Submission(started.key or "", started.task, self._agent.name, identity)
             unapplied = items.keys() - {MESSAGE, CANCEL, *turn.decisions}
             if not turn.ended or unapplied:
                 # It would hold up later turns.
@@ -154,10 +151,6 @@ class Attempt:
             self._inbox.fail(message, why)
         for item in items.keys() - {MESSAGE}:
             self._inbox.remove(item)
-
-    def _turn(self, turns: Turns) -> TurnRecord | None:
-        with turns.stored.reading() as journal:
-            return turn_of(journal, self._work.message)
 
 
 def _is_someone_elses(turns: Turns) -> bool:

@@ -203,7 +203,7 @@ class Turn:
         return f"<Turn {self.key!r} of conversation {self.conversation_id!r}>"
 
     def _submit(self, message: Submission) -> None:
-        turn = self._stored_turn()
+        turn = turn_of(self._turns, self._id)
         if turn and turn.started.task != message.task:
             raise key_taken(self.key)
         self._task = message.task
@@ -245,17 +245,13 @@ class Turn:
         items = self._inbox.items()
         if self._task is None and MESSAGE in items and (message := self._own_message()):
             self._task = message.task
-        turn = self._stored_turn()
+        turn = turn_of(self._turns, self._id)
         if turn is None and MESSAGE not in items:
             raise NotFoundError(
                 f"Conversation {self.conversation_id!r} has no message with the key {self.key!r}. "
                 "Check both, and that it was not deleted."
             )
         return items, turn
-
-    def _stored_turn(self) -> TurnRecord | None:
-        with self._turns.stored.reading() as journal:
-            return turn_of(journal, self._id)
 
     def _own_message(self) -> Submission | None:
         """Until a conversation has started, only its messages say whose it is."""

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 
 from legionpy._agent.agent import Agent
+from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.limits import Budget
-from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image
 from legionpy._store import text
@@ -63,9 +63,10 @@ def message_id(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def turn_of(journal: Journal, message: str) -> TurnRecord | None:
-    keyed = (turn for turn in reversed(journal.turns) if turn.started.key)
-    return next((turn for turn in keyed if message_id(turn.started.key or "") == message), None)
+def turn_of(turns: Turns, message: str) -> TurnRecord | None:
+    with turns.stored.reading() as journal:
+        keyed = (turn for turn in reversed(journal.turns) if turn.started.key)
+        return next((turn for turn in keyed if message_id(turn.started.key or "") == message), None)
 
 
 def given_up(items: dict[str, Item], turn: TurnRecord | None) -> StoredError | None:
@@ -102,12 +103,10 @@ class Inbox:
         }
 
     def message(self) -> Submission | None:
-        body = self._body(MESSAGE)
-        return _decode(body, Submission) if body else None
+        return self._body(MESSAGE, Submission)
 
     def verdict(self, call: str) -> StoredDecision | None:
-        body = self._body(call)
-        return _decode(body, StoredDecision) if body else None
+        return self._body(call, StoredDecision)
 
     def add(self, item: str, body: Submission | StoredDecision | None = None) -> bool:
         """False if it is there already, and is left as it was."""
@@ -127,11 +126,11 @@ class Inbox:
     def remove(self, item: str) -> None:
         self._change(f"DELETE FROM legionpy_inbox WHERE {_ROW}", item=item)
 
-    def _body(self, item: str) -> str | None:
+    def _body(self, item: str, kind: type[T]) -> T | None:
         query = f"SELECT body FROM legionpy_inbox WHERE {_ROW}"
         with self._store.database.reading() as cursor:
             rows = cursor.rows(query, {**self._names, "item": item})
-        return rows[0][0] if rows else None
+        return _decode(rows[0][0], kind) if rows and rows[0][0] else None
 
     def _change(self, query: str, **parameters: object) -> bool:
         with self._store.database.writing() as cursor:

@@ -44,10 +44,8 @@ class Cluster:
             raise ConfigError(f"Temporal's settings can't be read: {error}") from None
         options = self._options
         self.task_queue = task_queue
-        address, namespace = (
-            optional("address", address, str),
-            optional("namespace", namespace, str),
-        )
+        optional("address", address, str)
+        optional("namespace", namespace, str)
         self.address = address or options.get("target_host") or "localhost:7233"
         self.namespace = namespace or options.get("namespace") or "default"
         if "/" in self.address or "@" in self.address:
