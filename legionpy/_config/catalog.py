@@ -218,10 +218,8 @@ def _argument(value: Any, annotation: Any, place: Place) -> Any:
         try:
             return adapter.validate_python(value)
         except ValidationError as error:
-            if isinstance(value, str) and error.errors()[0]["type"] in (
-                "list_type",
-                "sequence_str",
-            ):
+            wants_list = error.errors()[0]["type"] in ("list_type", "sequence_str")
+            if wants_list and isinstance(value, str):
                 return adapter.validate_python([value])
             raise
     except ValidationError as error:

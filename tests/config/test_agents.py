@@ -119,7 +119,8 @@ def test_agents_choose_among_the_tools_and_an_argument_replaces_them(write):
         tools = "depot"
         [agents.deputy]
     """)
-    assert Config(Agent, path).names == ["boss", "clerk", "deputy"]
+    with pytest.raises(ConfigError, match=r"Choose from: boss, clerk, deputy\.$"):
+        Agent.from_config(path, "zzz")
     assert tool_names(path) == tool_names(path, "deputy") == ["depot", "humanize"]
     assert tool_names(path, "clerk") == ["depot"]
     assert tool_names(path, tools=[]) == []
