@@ -72,7 +72,9 @@ def test_a_worker_has_nothing_of_the_hosts(worker):
 
 
 def test_a_worker_that_is_dropped_ends():
-    process = psutil.Process(start_worker().pid)
+    worker = start_worker()
+    process = psutil.Process(worker.pid)
+    del worker
     assert eventually(lambda: not process.is_running())
 
 
