@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from legionpy._base.errors import NotFoundError
@@ -39,7 +39,11 @@ class Gate:
         self.turn = turn
         self.step = step
         self.settings = turn.conversation.settings
-        self.repeats = Repeats(turn, step, protected)
+        self._protected = protected
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return Repeats(self.turn, self.step, self._protected)
 
     def admit(self, index: int, call: Call) -> Ruling:
         record = self.step.calls.get(index)

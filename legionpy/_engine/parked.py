@@ -62,10 +62,11 @@ def leave_open(turn: RunningTurn) -> None:
 
 def take_up(turn: RunningTurn) -> None:
     """Before a step runs: ends the blocks of earlier ones, and leaves its own to it."""
-    end_blocks(turn.journal)
     lock, waiting = _waiting.get()
-    with lock:
-        waiting.pop(turn.conversation.crossing, None)
+    if waiting:
+        end_blocks(turn.journal)
+        with lock:
+            waiting.pop(turn.conversation.crossing, None)
 
 
 def end_blocks(

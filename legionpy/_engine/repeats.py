@@ -53,7 +53,8 @@ class Protected:
             for step in turn.steps[self._steps :]:
                 if not step.is_open:
                     self._steps += 1
-                    self._note(turn, step)
+                    if step.calls or step.problem:
+                        self._note(turn, step)
 
     def _begin(self, turn: TurnRecord, *, is_new_task: bool) -> None:
         if is_new_task:
@@ -142,10 +143,13 @@ class Repeats:
         while parent := turn.parent:
             turn, step = parent, parent.journal.turn.steps[-1]
             self._lineage.append((turn.journal, step, turn.conversation.protected))
+        self._step, self._is_calm = self._lineage[0][1], not (self._turn.parent or protected.calls)
         self._functions: dict[tuple[str, int], Known | None] = {}
 
     def judge(self, operation: Operation, made: CallMade) -> Repeat | None:
         """None for new work."""
+        if self._is_calm and not self._step.in_doubt:
+            return None
         if made.read_only or operation.is_block_edge:  # a `with` is opened and closed anew
             return None
         state = operation.name, sum(len(step.in_doubt) for _, step, _ in self._lineage)
@@ -204,8 +208,11 @@ def repeated_step(turn: TurnRecord, step: StepRecord) -> StepRecord | None:
     """Small models often send their last reply again, and tools must not act twice for that."""
     code = without_plan(step.code or "")
     ran = [each for each in turn.steps if each.snippet and each.finished]
+    last_line = code.rpartition("\n")[2]  # rules out most steps at little cost
     for earlier in reversed(ran):
         assert earlier.snippet and earlier.finished
+        if last_line not in earlier.snippet.code:
+            continue
         # The gate answers the calls of an undone step from the record.
         if without_plan(earlier.snippet.code) != code or earlier.finished.rolled_back:
             continue

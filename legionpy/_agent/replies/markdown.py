@@ -105,7 +105,8 @@ def read_reply(text: str, *, cut_off: bool = False, tools: Tools | None = None) 
     reader = _Reader(text.replace("\r\n", "\n").replace("\r", "\n"))
     reader.read()
     reading = _reading(reader, cut_off)
-    return replace(reading, attempt=reader.attempt(tools)) if tools else reading
+    attempt = reader.attempt(tools) if tools else None
+    return replace(reading, attempt=attempt) if attempt else reading
 
 
 def _reading(reader: "_Reader", cut_off: bool) -> Reading:

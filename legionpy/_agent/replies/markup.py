@@ -118,9 +118,10 @@ class _Finder:
         if _CALL_LABEL.fullmatch(fence.label):
             is_call, is_shown = True, is_introduced and is_explained
         else:
-            names_tool = any(map(self._tools.has, re.findall(NAME, body[:300])))
-            may_be_call = names_tool and _DATA_LABEL.fullmatch(fence.label)
-            is_call = bool(may_be_call) and _Finder(body, self._tools).in_prose() == 0
+            names = re.findall(NAME, body[:300]) if _DATA_LABEL.fullmatch(fence.label) else []
+            is_call = (
+                any(map(self._tools.has, names)) and _Finder(body, self._tools).in_prose() == 0
+            )
             # A call in JSON is often fenced, but a model that means its tags leaves them bare.
             is_shown = is_explained or (is_introduced and not re.match(_JSON_START, body))
         return is_call and not _is_example(lead) and (not is_shown or bool(_INTENT.search(lead)))
