@@ -136,14 +136,14 @@ class Repeats:
     """For one step. A parent's calls count too, or it could have a sub-agent make them again."""
 
     def __init__(self, turn: RunningTurn, step: StepRecord, protected: Protected) -> None:
-        self._turn, self._salvaged = turn, set(protected.salvaged)
+        self._turn, self._step, self._salvaged = turn, step, set(protected.salvaged)
+        self._is_calm = not (turn.parent or protected.calls)  # no earlier step bears on this one
         # Three identical calls on record answer three of this step's; a fourth is new work.
         self._used = {call.made.key for call in step.calls.values()}
         self._lineage = [(turn.journal, step, protected)]
         while parent := turn.parent:
             turn, step = parent, parent.journal.turn.steps[-1]
             self._lineage.append((turn.journal, step, turn.conversation.protected))
-        self._step, self._is_calm = self._lineage[0][1], not (self._turn.parent or protected.calls)
         self._functions: dict[tuple[str, int], Known | None] = {}
 
     def judge(self, operation: Operation, made: CallMade) -> Repeat | None:

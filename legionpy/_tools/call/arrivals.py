@@ -87,12 +87,8 @@ class Arrivals:
             edits |= self._assigned_again(shape, batch, record, held)
         for name, value in edits.items():
             # What the snippet has of such a field is not the whole of it.
-            is_secret = batch.origins.extras.get(ref, {}).get(name, "") is None
-            if (
-                is_secret
-                and name in shape.shown
-                and (sent.fields[name] != MASKED or value == MASKED)
-            ):
+            is_partial = name in shape.shown and batch.keeps_back(ref, name)
+            if is_partial and (sent.fields[name] != MASKED or value == MASKED):
                 raise BadRecord(
                     f"The {name!r} of this {title} holds a secret. Have a tool change it."
                 )
@@ -147,12 +143,12 @@ class Arrivals:
         self, shape: Layout, batch: Batch, record: Tracked, held: Original
     ) -> dict[str, Any]:
         """Assignments of the value that was sent, from which the object has since moved on."""
-        sent, hidden = batch.sent[abs(record.ref)].fields, batch.origins.extras.get(record.ref, {})
+        sent = batch.sent[abs(record.ref)].fields
         names = {name[1:] for name in record.unset.split() if name[0] == "="}
         return {
             name: record.fields[name]
             for name in shape.shown
-            if name in names and name in sent and hidden.get(name, "") is not None
+            if name in names and name in sent and not batch.keeps_back(record.ref, name)
             if not self._same(sent[name], getattr(held.value, name, None), of_host=True)
         }
 

@@ -67,6 +67,10 @@ class Batch:
         self.size = len(value) + len(changes) + 500
         self._messages = value, changes
 
+    def keeps_back(self, ref: int, name: str) -> bool:
+        """Whether a record has something under this name that can't or mustn't be stored."""
+        return self.origins.extras.get(ref, {}).get(name, "") is None
+
     @cached_property
     def sent(self) -> dict[int, wire.Tracked]:
         found = {}
