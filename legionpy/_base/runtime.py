@@ -15,7 +15,7 @@ import inspect
 import queue
 import sys
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -33,6 +33,8 @@ MAX_RUNNING_TURNS = 1024  # under the async API; further ones wait without holdi
 # How many tool calls enclose this code. Each level has its own threads and workers, so a parent
 # never holds what its child waits for.
 nesting = contextvars.ContextVar("legionpy_nesting", default=0)
+# The run's `context=`, while a tool or its approval rule runs.
+run_context = contextvars.ContextVar[Mapping[str, Any] | None]("legionpy_context", default=None)
 _this_thread = threading.local()
 
 

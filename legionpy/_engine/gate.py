@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from legionpy._base.errors import NotFoundError
+from legionpy._base.runtime import run_context
 from legionpy._engine import events
 from legionpy._engine.approvals import decide
 from legionpy._engine.current import running_call
@@ -212,7 +213,7 @@ def _approved(gate: Gate, call: Entrant) -> Held | None:
     if record and record.started:
         return None
     # A call that was held stays held, even if the rule has since been dropped.
-    if not (record or call.warning or call.operation.needs_approval(call.arguments)):
+    if not (record or call.warning or _needs_approval(turn, call)):
         return None
     if not (record and gate.is_decided(record)) and not turn.account.has_tool_call():
         raise Refusal("RuntimeError", notice("no_calls_left"))  # so that nobody is asked in vain
@@ -235,6 +236,14 @@ def _approved(gate: Gate, call: Entrant) -> Held | None:
         raise Refusal("PermissionError", " ".join(filter(None, parts)))
     turn.runtime.stop.check()  # the person may have taken a while
     return None
+
+
+def _needs_approval(turn: RunningTurn, call: Entrant) -> bool:
+    token = run_context.set(turn.context)
+    try:
+        return call.operation.needs_approval(call.arguments)
+    finally:
+        run_context.reset(token)
 
 
 def _within_budget_and_stored(gate: Gate, call: Entrant) -> None:

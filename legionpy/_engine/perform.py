@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from legionpy._base.limits import MEGABYTE
-from legionpy._base.runtime import Stopped, nesting
+from legionpy._base.runtime import Stopped, nesting, run_context
 from legionpy._base.text import storable
 from legionpy._engine import events
 from legionpy._engine.current import running_call
@@ -79,6 +79,7 @@ class Admitted:
         is_withheld = False
         started = perf_counter()
         call_token, nesting_token = running_call.set(current), nesting.set(nesting.get() + 1)
+        context_token = run_context.set(turn.context)
         try:
             try:
                 self._invoke(on_pool, result)
@@ -95,6 +96,7 @@ class Admitted:
                 turn.journal.append(CallHeld(finished.index, waiting.holds, current.spent))
             return HELD
         finally:
+            run_context.reset(context_token)
             nesting.reset(nesting_token)
             running_call.reset(call_token)
         if is_withheld:

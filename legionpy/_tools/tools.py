@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from legionpy._base.errors import ConfigError, NotFoundError
-from legionpy._tools.define import rules
+from legionpy._tools.define import adoption, rules
 from legionpy._tools.define.options import OPTIONS, paths_of
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.surface import Surface
@@ -244,7 +244,7 @@ def _definitions(items: Any) -> Iterator[ToolDefinition]:
         for item in items:
             yield from _definitions(item)
     elif isinstance(items, ToolDefinition):
-        yield items
+        yield from adoption.spread(items)
     elif isinstance(items, ModuleType) and is_library(items.__name__):
         name = items.__name__
         refuse_shell(name, {})
@@ -255,7 +255,7 @@ def _definitions(items: Any) -> Iterator[ToolDefinition]:
             f'instead, pass allow=["{name}"].'
         )
     else:
-        yield tool(items)
+        yield from adoption.spread(tool(items))
 
 
 def _stood_for(target: Any) -> Any:

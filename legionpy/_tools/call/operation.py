@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from legionpy._tools.call.metering import construct
 from legionpy._tools.call.validation import EXACT, Mismatch, checker
+from legionpy._tools.define.adoption import ITSELF
 from legionpy._tools.define.callee import EMPTY, VARIADIC, Callee, is_field, is_required
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.masking import is_secret_name
@@ -80,7 +81,7 @@ class Operation:
     def __init__(self, tool: DefinedTool, callee: Callee) -> None:
         self.tool = tool
         self.callee = callee
-        is_bare = tool.is_function and callee.kind == "function"
+        is_bare = callee.kind == "function" and (tool.is_function or callee.path == ITSELF)
         self.name = tool.name if is_bare else f"{tool.name}.{callee.path}"
         self.short_name = tool.name if is_bare else callee.name
         self.member = callee.name

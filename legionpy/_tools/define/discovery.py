@@ -11,7 +11,7 @@ from importlib.util import resolve_name
 from types import CodeType, ModuleType
 from typing import Any
 
-from legionpy._tools.define import frameworks, records, syntax
+from legionpy._tools.define import adoption, frameworks, records, syntax
 from legionpy._tools.define.callee import EMPTY, Callee, closure, innermost
 from legionpy._tools.define.hooks import ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.masking import holds_secret, is_secret_name
@@ -63,7 +63,7 @@ def discover(
             if key not in hidden and syntax.is_same(value, getattr(target, key))
         }
     finder = _Finder(home, handles, type(target))
-    for key, value in members.items():
+    for key, value in adoption.members(target, members).items():
         if isinstance(value, type):
             finder.add_class(value, key)
         else:

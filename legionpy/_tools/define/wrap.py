@@ -1,21 +1,19 @@
 """Turning whatever a user passes as a tool into a DefinedTool."""
 
 import inspect
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, TypeVar
 
 from legionpy._base.errors import ConfigError
-from legionpy._tools.define import frameworks
+from legionpy._tools.define import adoption, frameworks
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import discover, is_function
 from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.options import OPTIONS, checked, listed, narrow
 from legionpy._tools.define.provenance import is_shell_like
-from legionpy._tools.define.surface import Surface
 from legionpy._tools.define.syntax import locate
 
 T = TypeVar("T", bound=DefinedTool)
@@ -36,8 +34,7 @@ def wrap(kind: type[T], target: Any, options: Mapping[str, Any]) -> T:
     handles = (*own.get("handles", ()), *options.get("handles", ()))
     for cls in filter(frameworks.is_frameworks_own, handles):
         raise frameworks.refusal(cls)
-    surface = discover(target, name, handles, hidden)
-    _report_frameworks(target, surface)
+    surface = adoption.ruled(target, discover(target, name, handles, hidden))
     if not (surface.callees or surface.classes or surface.constants):
         raise ConfigError(
             f"{default_name} offers nothing. A tool offers the public functions or methods that "
@@ -75,6 +72,7 @@ def instance_of(target: Any) -> Any:
         raise ConfigError(
             f"A tool is {_ACCEPTED}, not text. Import the module and pass it: tools=[shop]."
         )
+    target = adoption.adopted(target)
     if not isinstance(target, type):
         if type(target).__module__ == "builtins" and not (
             callable(target) or isinstance(target, ModuleType)
@@ -111,29 +109,6 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
         is_called_now = is_method(attribute) and key in ("mcp", "extra_allowed_modules")
         options[key] = value() if is_called_now else value
     return options, hidden
-
-
-def _report_frameworks(target: Any, surface: Surface) -> None:
-    """Says which tools of other frameworks were passed over: as an error, if they were all."""
-    is_idle = all(callee.is_passive for callee in surface.callees.values())
-    if is_idle and frameworks.framework_of(type(target)):
-        raise frameworks.refusal(target)
-    if not isinstance(target, ModuleType) or surface.home.is_library:
-        return
-    exported = vars(target).get("__all__")
-    for name, value in list(vars(target).items()):
-        is_class = issubclass(type(value), type)
-        if exported is None:
-            is_meant = is_legal(name) and (not is_class or surface.home.owns(value))
-        else:
-            is_meant = name in exported
-        if is_meant and frameworks.framework_of(value if is_class else type(value)):
-            callee = surface.callees.get(name)
-            error = frameworks.refusal(value, f"{target.__name__}.{name}")
-            if is_idle:
-                raise error
-            if callee is None or callee.is_passive:
-                logging.getLogger("legionpy").warning("Left out: %s", error)
 
 
 def _require_something_to_read(definition: DefinedTool, *, insists: bool) -> None:

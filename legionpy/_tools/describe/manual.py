@@ -123,7 +123,7 @@ def _usage(tool: ToolDefinition) -> str:
     """Says how to call it where its source would suggest otherwise."""
     if tool.is_module or tool.is_function:
         return ""
-    first = next((callee.name for callee in tool.surface.functions), None)
+    first = next((each.name for each in tool.surface.functions if not each.imported), None)
     return f"Call its methods directly, as in {tool.name}.{first}(...)." if first else ""
 
 

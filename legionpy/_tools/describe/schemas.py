@@ -38,7 +38,7 @@ def json_operations(
     illegal, length = rule
     wanted = {
         operation: operation.imported.definition["name"]
-        if operation.imported
+        if operation.imported and operation.short_name == operation.callee.function.__name__
         else operation.name.replace(".", "_")
         for tool in tools
         for operation in tool.operations_of(None)

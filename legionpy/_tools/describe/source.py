@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from legionpy._tools.call.operation import CallableTool, Operation
-from legionpy._tools.define import syntax
+from legionpy._tools.define import adoption, syntax
 from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import own_bases
@@ -52,12 +52,13 @@ def _module_parts(
         for each in classes
         if each.cls.__name__ not in written or each.cls.__module__ != tool.target.__name__
     )
-    return parts + [function_source(each) for each in functions if each.short_name not in written]
+    unwritten = (each for each in functions if each.imported or each.short_name not in written)
+    return [*parts, *map(function_source, unwritten)]
 
 
 def _unreadable(tool: CallableTool) -> set[str]:
-    """The assignments to cut: those that were excluded by name, and a Tool's options."""
-    return {*tool.surface.excluded, *tool.hidden}
+    """The assignments to cut: what was excluded, a Tool's options, other frameworks' tools."""
+    return {*tool.surface.excluded, *tool.hidden, *adoption.holders(tool)}
 
 
 def _object_parts(tool: CallableTool, classes: list[OfferedClass]) -> list[str]:
@@ -77,7 +78,7 @@ def _object_parts(tool: CallableTool, classes: list[OfferedClass]) -> list[str]:
         parts.append(view.render(node))
     if tool.name != type(tool.target).__name__:
         parts.append(f"{tool.name} = {type(tool.target).__name__}(...)")
-    return parts
+    return parts + [function_source(each) for each in tool.operations_of(None) if each.imported]
 
 
 def function_source(operation: Operation) -> str:

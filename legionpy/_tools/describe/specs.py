@@ -26,8 +26,8 @@ def tool_spec(tool: CallableTool) -> ToolSpec:
     path = tool.target.__name__ if isinstance(tool.target, ModuleType) else ""
     return ToolSpec(
         tool.name,
-        function=functions[0] if tool.is_function and functions else None,
-        functions=() if tool.is_function else functions,
+        function=next((each for each in functions if each.call == tool.name), None),
+        functions=tuple(each for each in functions if each.call != tool.name),
         classes=tuple(_class_spec(tool, each) for each in classes),
         constants=_constants(tool.surface.constants),
         aliases=(path,) if path.endswith(f".{tool.name}") else (),
