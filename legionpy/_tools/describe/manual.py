@@ -8,7 +8,7 @@ from legionpy._tools.call.operation import Operation
 from legionpy._tools.define.options import paths_of
 from legionpy._tools.define.prose import fenced, first_sentence
 from legionpy._tools.describe import stubs
-from legionpy._tools.describe.search import Index
+from legionpy._tools.describe.search import Index, searched_text
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 
 _MATCHES = 5
@@ -92,7 +92,7 @@ class Manual:
                 if not each.member.startswith("_")
                 and (each.callee.owner in owners or not each.is_passive)
             )
-        return Index({each: _searched_text(each) for each in operations})
+        return Index({each: searched_text(each) for each in operations})
 
     def _search(self, query: str) -> str:
         matches = self._index.search(query, _MATCHES)
@@ -105,18 +105,6 @@ class Manual:
         ]
         closing = f'For more on one: help("{matches[0].name}"). If none fits, try other words.'
         return "\n".join([f"Best matches for {query!r}:", *lines, closing])
-
-
-def _searched_text(operation: Operation) -> tuple[str, str, str]:
-    """Its name, its headline and the rest."""
-    tool = operation.tool
-    title = operation.imported.title if operation.imported else ""
-    written = tool.written_description if isinstance(tool.written_description, str) else ""
-    return (
-        tool.name if tool.is_function else operation.callee.path,
-        f"{title} {first_sentence(operation.doc)}",
-        f"{tool.name} {first_sentence(tool.doc)} {operation.signature} {operation.doc} {written}",
-    )
 
 
 def _usage(tool: ToolDefinition) -> str:

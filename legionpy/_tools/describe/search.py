@@ -1,11 +1,12 @@
 """Finding functions from a few plain words: BM25F over names and docstrings."""
 
 import math
-import re
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
-from legionpy._tools.define.prose import words
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.define.prose import first_sentence
+from legionpy._tools.define.vocabulary import synonyms, terms
 
 T = TypeVar("T")
 
@@ -15,59 +16,22 @@ _LENGTH_PENALTY = 0.7
 _SYNONYM_WEIGHT = 0.7
 _NAME_BONUS = 1.0  # for a function whose whole name the query accounts for
 
-_STOP_WORDS = words(
-    """
-    a about an and any are as at be been by can do does for from has have how i if in into is it
-    its of on or our please some that the their them there these this to us was we what when
-    where which who why will with you your
-    """
-)
-# Words that people and APIs use for the same thing: verbs first, then nouns.
-_SYNONYMS = """
-    create make new add open
-    get read show fetch see view retrieve list check
-    update change edit modify set rename
-    delete remove drop clear erase
-    search find look lookup query
-    run start trigger execute launch
-    stop cancel end
-    send post submit share publish
-    latest newest last recent
-    many multiple several bulk
-    me my am authenticated
-    user person people account
-    member collaborator access permission
-    customer client buyer
-    price cost amount
-    mail email message
-    meeting event appointment
-    image picture photo
-    issue bug ticket problem
-    duplicate same similar already before
-    vulnerable vulnerability security alert advisory
-    snippet gist paste
-    rename title name
-    folder directory
-    setting config configuration preference
-"""
 
-
-def _stem(word: str) -> str:
-    for suffix, replacement in (("ies", "y"), ("ing", ""), ("ed", ""), ("ss", "ss"), ("s", "")):
-        if word.endswith(suffix) and len(word) - len(suffix) >= 3:
-            word = word[: -len(suffix)] + replacement
-            break
-    return re.sub(r"(?<=...)e$|(?<=([^aeiou]))\1$", "", word)
-
-
-def _terms(text: str) -> list[str]:
-    found = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
-    return [_stem(word) for word in found if word not in _STOP_WORDS]
+def searched_text(operation: Operation) -> tuple[str, str, str]:
+    """Its name, its headline and the rest."""
+    tool = operation.tool
+    title = operation.imported.title if operation.imported else ""
+    written = tool.written_description if isinstance(tool.written_description, str) else ""
+    return (
+        tool.name if tool.is_function else operation.callee.path,
+        f"{title} {first_sentence(operation.doc)}",
+        f"{tool.name} {first_sentence(tool.doc)} {operation.signature} {operation.doc} {written}",
+    )
 
 
 class Index(Generic[T]):
     def __init__(self, documents: Mapping[T, tuple[str, str, str]]) -> None:
-        fields = {key: list(map(_terms, texts)) for key, texts in documents.items()}
+        fields = {key: list(map(terms, texts)) for key, texts in documents.items()}
         self._postings: dict[str, dict[T, float]] = {}
         for at, weight in enumerate(_FIELD_WEIGHTS):
             average = sum(len(each[at]) for each in fields.values()) / max(len(fields), 1)
@@ -77,12 +41,11 @@ class Index(Generic[T]):
                     counts = self._postings.setdefault(term, {})
                     counts[key] = counts.get(key, 0) + weight / norm
         self._names = {key: each[0] for key, each in fields.items()}
-        self._synonyms = [set(_terms(line)) for line in _SYNONYMS.strip().splitlines()]
 
     def search(self, query: str, limit: int) -> list[T]:
         totals: dict[T, float] = {}
         meant: set[str] = set()
-        for term in dict.fromkeys(_terms(query)):
+        for term in dict.fromkeys(terms(query)):
             variants = self._variants(term)
             meant.update(variants)
             for key, score in self._scores(variants).items():
@@ -94,7 +57,7 @@ class Index(Generic[T]):
 
     def _variants(self, term: str) -> dict[str, float]:
         """The indexed words that a word of the query may mean, and how surely."""
-        related = [word for group in self._synonyms if term in group for word in sorted(group)]
+        related = synonyms(term)
         if len(term) >= 4:  # "repo" for "repository"
             related += [word for word in self._postings if word.startswith(term[:6])]
         if len(term) >= 3:  # "size" for "filesize"
