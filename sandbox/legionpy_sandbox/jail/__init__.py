@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from legionpy_sandbox.isolation import Isolation
 
@@ -13,6 +14,8 @@ _WITHOUT = {
     "landlock": "Code that gets past the language policy could read your files",
     "seccomp": "Code that gets past the language policy could use the network or start processes",
     "memory_limit": "Memory is not capped",
+    "writing": "Snippets can read files but write none",
+    "quota": "A step could write more than disk_mb before it ends",
 }
 
 if sys.platform == "linux":
@@ -21,42 +24,76 @@ if sys.platform == "linux":
     from legionpy_sandbox.jail.readable import View
 
 
+class Disk(NamedTuple):
+    """What the workers of one jail get of the disk."""
+
+    root: str  # holds their folders
+    megabytes: int  # for each of them
+    mounts: tuple[str, ...]
+
+
 class Jail:
     """Prepared once, after the libraries are loaded, and entered by each forked worker."""
 
-    def __init__(self, loaded: Iterable[str], libraries: Iterable[str]) -> None:
+    def __init__(
+        self, loaded: Iterable[str], libraries: Iterable[str], disk: Disk | None = None
+    ) -> None:
         """The standard library stays importable, with `loaded` and what `libraries` need."""
         self._down: dict[str, str] = {}
+        self._disk = disk
+        self.can_write = bool(disk and disk.megabytes)
         if sys.platform != "linux":
             names = {"landlock": "Landlock", "seccomp": "seccomp", "memory_limit": "the cap"}
             self._down = {wall: f"{name} needs Linux" for wall, name in names.items()}
+            if self.can_write:
+                self._down["quota"] = "the quota needs Linux"
             return
         self._ruleset = self._address_space = -1
         importable = Importable(loaded, libraries)
-        view = View(importable)
+        view = View(importable, disk.mounts if disk else ())
+        roots = [disk.root] if disk else []
         importable.install()
         limits.volunteer_for_oom_killer()
-        self._attempt("seccomp", seccomp.prepare)
+        limits.keep_memory_out_of_dumps()
+        self._attempt("seccomp", lambda: seccomp.prepare(self._access()))
         try:
-            self._ruleset = landlock.ruleset(view.readable, view.listable)
+            self._ruleset = landlock.ruleset(view.readable, view.listable, roots)
         except OSError as error:
             self._down["landlock"] = _because(error)
+        if disk:
+            granted = map(os.path.realpath, (*view.readable, *view.listable))
+            self._elsewhere = landlock.around(disk.root, granted)
         with contextlib.suppress(OSError):
-            mounts.show_only(view.visible)
+            mounts.show_only([*view.visible, *roots])
         try:
             self._address_space = limits.address_space()
         except OSError as error:
             self._down["memory_limit"] = _because(error)
 
-    def enter(self) -> Isolation:
-        """Raises the walls around this process, which must have one thread, for good."""
+    def enter(
+        self, folder: str | None = None, to_warden: Callable[[int], object] | None = None
+    ) -> Isolation:
+        """Raises the walls around this process, which must have one thread, for good.
+
+        `folder` is this worker's own, in the disk's root. `to_warden` passes a descriptor to the
+        parent, which must give it to a `Warden`.
+        """
         if sys.platform == "linux":
-            limits.lower_fixed_limits()
-            limits.hide_from_peers()
+            megabytes = self._disk.megabytes if self._disk else 0
+            limits.lower_fixed_limits(file_bytes=megabytes << 20)
             # With CAP_SYS_RESOURCE the cap could be raised again.
             self._attempt("memory_limit", limits.drop_capabilities)
+            if folder:
+                self._attempt("landlock", lambda: self._narrow_to(folder))
             self._attempt("landlock", lambda: landlock.restrict(self._ruleset))
-            self._attempt("seccomp", seccomp.install)
+            if self.can_write:
+                assert to_warden is not None
+                self._submit(to_warden)
+            if not self.can_write:  # a warden has to see which files a worker has open
+                limits.hide_from_peers()
+            self._attempt("seccomp", lambda: seccomp.install(self._access()))
+            if megabytes and not self.can_write:
+                self._weigh_up_writing()
         down = self._down
         return Isolation(
             process=True,
@@ -66,6 +103,36 @@ class Jail:
             memory_limit="memory_limit" not in down,
             missing=tuple(f"{_WITHOUT[wall]}: {down[wall]}." for wall in _WITHOUT if wall in down),
         )
+
+    def _access(self) -> "seccomp.Access":
+        return "writing" if self.can_write else "reading" if self._disk else "nothing"
+
+    def _narrow_to(self, folder: str) -> None:
+        reading, writing = ([], [folder]) if self.can_write else ([folder], [])
+        landlock.restrict(landlock.ruleset([*self._elsewhere, *reading], [], writing))
+
+    def _submit(self, to_warden: Callable[[int], object]) -> None:
+        """Writing stays refused unless it can be both confined and counted."""
+        self.can_write = False
+        if "landlock" in self._down:
+            self._down["writing"] = "only Landlock could keep it inside the folder"
+            return
+        try:
+            listener = seccomp.watch()
+        except OSError as error:
+            reason = f"the system refused the seccomp listener for its quota ({_because(error)})"
+            self._down["writing"] = reason
+        else:
+            to_warden(listener)
+            os.close(listener)
+            self.can_write = True
+
+    def _weigh_up_writing(self) -> None:
+        """Without seccomp nothing refuses it after all, and so snippets may as well have it."""
+        if "seccomp" in self._down:
+            del self._down["writing"]
+            self._down["quota"] = "the quota needs seccomp"
+            self.can_write = True
 
     def confine(self, memory_mb: int) -> None:
         """Caps memory at `memory_mb` above what the template had."""

@@ -9,7 +9,7 @@ PR_SET_SECCOMP = 22
 PR_SET_NO_NEW_PRIVS = 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_NAMES = ("syscall", "prctl", "capset", "unshare", "mount")
+_NAMES = ("syscall", "prctl", "capset", "unshare", "mount", "umount2")
 _functions = {name: getattr(_libc, name) for name in _NAMES}
 
 

@@ -9,15 +9,15 @@ import signal
 import struct
 
 from legionpy_sandbox.jail import libc
+from legionpy_sandbox.jail.syscalls import MOST_DESCRIPTORS
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _LARGEST = 1 << 62
 
 _FIXED = (
     (resource.RLIMIT_CORE, 0),
-    (resource.RLIMIT_FSIZE, 0),
     (resource.RLIMIT_MEMLOCK, 0),
-    (resource.RLIMIT_NOFILE, 128),
+    (resource.RLIMIT_NOFILE, MOST_DESCRIPTORS),
 )
 
 
@@ -35,6 +35,12 @@ def volunteer_for_oom_killer() -> None:
         file.write("1000")
 
 
+def keep_memory_out_of_dumps() -> None:
+    """A system that pipes core dumps to a program ignores RLIMIT_CORE."""
+    with contextlib.suppress(OSError), open("/proc/self/coredump_filter", "w") as file:
+        file.write("0")
+
+
 def hide_from_peers() -> None:
     """No core dump, and no access to this process's memory by others of the same user."""
     with contextlib.suppress(OSError):
@@ -50,8 +56,8 @@ def drop_capabilities() -> None:
             raise OSError(error.errno, "root's capabilities could not be dropped") from None
 
 
-def lower_fixed_limits() -> None:
-    for limit, value in _FIXED:
+def lower_fixed_limits(file_bytes: int) -> None:
+    for limit, value in (*_FIXED, (resource.RLIMIT_FSIZE, min(file_bytes, _LARGEST))):
         with contextlib.suppress(OSError, ValueError):  # these only back up the other walls
             _lower(limit, value)
 

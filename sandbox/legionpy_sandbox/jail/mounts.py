@@ -10,6 +10,7 @@ from legionpy_sandbox.jail import libc
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x80000
+_DETACH = 2
 _STAGE = "/proc"  # where the new root is built: it exists, and holds nothing that we show
 
 
@@ -30,6 +31,11 @@ def show_only(paths: Iterable[str]) -> None:
     _mount(None, _STAGE, None, _REMOUNT | _BIND | _READ_ONLY)
     os.chroot(_STAGE)
     os.chdir("/")
+
+
+def hide(path: str) -> None:
+    """Takes one of the paths away again. Until then nothing here can remove it."""
+    libc.call("umount2", os.fsencode(path), _DETACH)
 
 
 def _unshare() -> None:

@@ -30,13 +30,13 @@ _NOT_STDLIB = ("site-packages", "dist-packages", "sitecustomize.py")
 class View:
     """What a worker gets of the file system. A folder stands for all that is beneath it."""
 
-    def __init__(self, importable: Importable) -> None:
+    def __init__(self, importable: Importable, mounts: tuple[str, ...] = ()) -> None:
         self.readable: list[str] = []
         self.listable: list[str] = []
         # Shared libraries link to each other through /etc/alternatives.
         self.visible: list[str] = [os.devnull, "/etc/alternatives"]
         self._entries = functools.cache(_entries)
-        self._grant(*_SYSTEM_DATA)
+        self._grant(*_SYSTEM_DATA, *mounts)
         self._grant_shared_libraries()
         for folder in stdlib_path():
             self._grant_folder(folder, but=_NOT_STDLIB.__contains__)

@@ -9,38 +9,69 @@ import functools
 import os
 import struct
 import sys
+from typing import Literal
 
 from legionpy_sandbox.jail import libc
-from legionpy_sandbox.jail.syscalls import ALLOWED, ARCHITECTURES, FIRST_RECENT, OWN_PID, Only
+from legionpy_sandbox.jail.syscalls import (
+    ALLOWED,
+    ARCHITECTURES,
+    FIRST_RECENT,
+    OWN_PID,
+    WATCHED,
+    WITH_FILES,
+    WITH_WRITING,
+    Only,
+)
 
 _LOAD, _AND, _JUMP_IF_EQUAL, _JUMP_IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16  # offsets in seccomp_data
 _KILL, _FAIL, _ALLOW = 0x80000000, 0x00050000, 0x7FFF0000
 _X32 = 0x40000000  # marks a second numbering of the calls, under x86-64's own architecture tag
+_ASK = 0x7FC00000
 _MODE_FILTER = 2
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
+_SET_FILTER, _NEW_LISTENER = 1, 8
+
+Access = Literal["nothing", "reading", "writing"]  # to a folder
+_TABLES = {"nothing": ALLOWED, "reading": WITH_FILES, "writing": WITH_WRITING}
 
 
-def prepare() -> None:
+def prepare(access: Access) -> None:
     """Does the compiling, so that forked workers share it."""
-    _compile(_machine())
+    _compile(_machine(), access)
+    watch_program(_machine())
 
 
-def install() -> None:
+def install(access: Access) -> None:
     """Binds the calling thread and those it starts."""
     try:
-        load(program(_machine(), os.getpid()))
+        load(program(_machine(), os.getpid(), access))
     except OSError as error:
         raise OSError(error.errno, f"the system refused seccomp ({error.strerror})") from None
 
 
-def load(code: bytes) -> None:
-    address = ctypes.cast(ctypes.c_char_p(code), ctypes.c_void_p).value
+def watch() -> int:
+    """Makes the watched calls wait for whoever holds the descriptor that this returns.
+
+    A call that `install` refuses never gets that far.
+    """
+    code = watch_program(_machine())
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    libc.prctl(libc.PR_SET_SECCOMP, _MODE_FILTER, struct.pack("HP", len(code) // 8, address))
+    return libc.call("syscall", _SECCOMP[_machine()], _SET_FILTER, _NEW_LISTENER, _header(code))
 
 
-def program(machine: str, pid: int) -> bytes:
-    code, pid_offsets = _compile(machine)
+def load(code: bytes) -> None:
+    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+    libc.prctl(libc.PR_SET_SECCOMP, _MODE_FILTER, _header(code))
+
+
+def _header(code: bytes) -> bytes:
+    address = ctypes.cast(ctypes.c_char_p(code), ctypes.c_void_p).value
+    return struct.pack("HP", len(code) // 8, address)
+
+
+def program(machine: str, pid: int, access: Access = "nothing") -> bytes:
+    code, pid_offsets = _compile(machine, access)
     patched = bytearray(code)
     for offset in pid_offsets:
         struct.pack_into("<I", patched, offset, pid)
@@ -60,7 +91,7 @@ _Instruction = tuple[int, int, int, int]  # operation, skip if true, skip if fal
 
 
 @functools.cache
-def _compile(machine: str) -> tuple[bytes, tuple[int, ...]]:
+def _compile(machine: str, access: Access) -> tuple[bytes, tuple[int, ...]]:
     """The filter, and the places in it where the worker's pid belongs."""
     code: list[_Instruction] = [
         (_LOAD, 0, 0, _ARCHITECTURE),
@@ -70,7 +101,7 @@ def _compile(machine: str) -> tuple[bytes, tuple[int, ...]]:
         (_JUMP_IF_AT_LEAST, 0, 1, _X32),
         (_RETURN, 0, 0, _KILL),
     ]
-    for syscall in ALLOWED.values():
+    for syscall in _TABLES[access].values():
         number = getattr(syscall, machine)
         if number is not None:
             verdict = _verdict(syscall.only)
@@ -80,17 +111,44 @@ def _compile(machine: str) -> tuple[bytes, tuple[int, ...]]:
         (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
         (_RETURN, 0, 0, _FAIL | errno.EPERM),
     ]
-    packed = b"".join(struct.pack("<HBBI", *head, operand % 2**32) for *head, operand in code)
-    return packed, tuple(8 * i + 4 for i, (*_, operand) in enumerate(code) if operand == OWN_PID)
+    pid_offsets = tuple(8 * i + 4 for i, (*_, operand) in enumerate(code) if operand == OWN_PID)
+    return _pack(code), pid_offsets
+
+
+@functools.cache
+def watch_program(machine: str) -> bytes:
+    """It goes with the other filter, which has checked the architecture."""
+    code: list[_Instruction] = [(_LOAD, 0, 0, _NUMBER)]
+    for syscall in WATCHED.values():
+        if (number := getattr(syscall, machine)) is not None:
+            body = [step for conditions in syscall.when for step in _ask_if(conditions)]
+            code += [(_JUMP_IF_EQUAL, 0, len(body) + 1, number), *body, (_RETURN, 0, 0, _ALLOW)]
+    return _pack([*code, (_RETURN, 0, 0, _ALLOW)])
+
+
+def _ask_if(conditions: tuple[Only, ...]) -> list[_Instruction]:
+    code: list[_Instruction] = [(_RETURN, 0, 0, _ASK)]
+    for only in conditions:
+        (value,) = only.values
+        code[:0] = [*_fetch(only), (_JUMP_IF_EQUAL, 0, len(code), value)]
+    return code
+
+
+def _pack(code: list[_Instruction]) -> bytes:
+    return b"".join(struct.pack("<HBBI", *head, operand % 2**32) for *head, operand in code)
+
+
+def _fetch(only: Only) -> list[_Instruction]:
+    return [(_LOAD, 0, 0, _ARGUMENTS + 8 * only.argument), (_AND, 0, 0, only.mask)]
 
 
 def _verdict(only: Only | None) -> list[_Instruction]:
     if only is None:
         return [(_RETURN, 0, 0, _ALLOW)]
-    count = len(only.values)
+    if not (count := len(only.values)):
+        return [(_RETURN, 0, 0, _FAIL | only.error)]
     return [
-        (_LOAD, 0, 0, _ARGUMENTS + 8 * only.argument),
-        (_AND, 0, 0, only.mask),
+        *_fetch(only),
         *((_JUMP_IF_EQUAL, count - i, 0, value) for i, value in enumerate(only.values)),
         (_RETURN, 0, 0, _FAIL | only.error),
         (_RETURN, 0, 0, _ALLOW),

@@ -12,6 +12,7 @@ _ALL_BITS = 0xFFFFFFFF
 class Only(NamedTuple):
     """Allows a call if `argument & mask` is among `values`, and else fails it with `error`.
 
+    With no values the call is never made, and with an error of 0 it seems to have succeeded.
     Only an argument's low 32 bits are read. The kernel ignores the rest in all that are used here.
     """
 
@@ -112,6 +113,97 @@ ALLOWED = {
     "uname": Syscall(63, 160),
     # For the memory cap. Without capabilities a hard limit can only go down.
     "prlimit64": Syscall(302, 261, Only(0, (0,))),
+}
+
+# Threads of native libraries (polars, pyarrow, duckdb) and their files. None of these writes.
+_FOR_LIBRARIES = {
+    # Runtimes wake their own threads with these. They reach nothing outside the process.
+    "eventfd2": Syscall(290, 19),
+    "epoll_create1": Syscall(291, 20),
+    "epoll_ctl": Syscall(233, 21),
+    "epoll_wait": Syscall(232, None),
+    "epoll_pwait": Syscall(281, 22),
+    "pipe2": Syscall(293, 59),  # pyarrow's own signal handling
+    # These tell no more than stat does.
+    "statx": Syscall(332, 291),
+    "access": Syscall(21, None),
+    "faccessat": Syscall(269, 48),
+    "fadvise64": Syscall(221, 223, Only(3, (), error=0)),  # pyarrow fails if the hint is refused
+    # F_GETLK, F_SETLK and F_SETLKW join the others: SQLite and duckdb open no file without a lock.
+    "fcntl": Syscall(72, 25, Only(1, (1, 2, 3, 1030, 5, 6, 7))),
+    "chdir": Syscall(80, 49),
+    "fchdir": Syscall(81, 50),
+    # realpath() needs an answer for each part of a path. Reading links would tell of the host.
+    "readlink": Syscall(89, None, Only(0, (), error=errno.EINVAL)),
+    "readlinkat": Syscall(267, 78, Only(0, (), error=errno.EINVAL)),
+}
+WITH_FILES = ALLOWED | _FOR_LIBRARIES
+
+# The access mode, O_TRUNC, O_TMPFILE and O_PATH. Landlock's first versions don't govern truncation,
+# so it is allowed only along with writing, which they do. Access mode 3 is neither.
+_WRITE_ONLY, _READ_WRITE, _CREATE, _TRUNCATE = 0o1, 0o2, 0o100, 0o1000
+_OPEN_MASK = 0o3 | _TRUNCATE | 0o20000000 | 0o10000000
+_OPEN_MODES = (0, _WRITE_ONLY, _READ_WRITE, _WRITE_ONLY | _TRUNCATE, _READ_WRITE | _TRUNCATE)
+_SIGCONT = 18
+
+# Only with Landlock, which confines these to the folder, and a warden, which keeps the quota.
+# Left out: links, devices, chmod, chown, times and attributes, which Landlock doesn't govern, and
+# the ways to write whose size is not among the arguments. Callers fall back from ENOSYS.
+WITH_WRITING = WITH_FILES | {
+    "open": Syscall(2, None, Only(1, _OPEN_MODES, _OPEN_MASK, errno.EACCES)),
+    "openat": Syscall(257, 56, Only(2, _OPEN_MODES, _OPEN_MASK, errno.EACCES)),
+    "pwrite64": Syscall(18, 68),
+    "writev": Syscall(20, 66, Only(0, (), error=errno.ENOSYS)),
+    "ftruncate": Syscall(77, 46),
+    "mkdir": Syscall(83, None),
+    "mkdirat": Syscall(258, 34),
+    "rmdir": Syscall(84, None),
+    "unlink": Syscall(87, None),
+    "unlinkat": Syscall(263, 35),
+    "rename": Syscall(82, None),
+    "renameat": Syscall(264, 38),
+    "renameat2": Syscall(316, 276, Only(4, (0, 1), error=errno.EINVAL)),  # RENAME_NOREPLACE
+    "fallocate": Syscall(285, 47, Only(0, (), error=errno.EOPNOTSUPP)),
+    # The folder outlives no crash, so these succeed without troubling the disk.
+    "fsync": Syscall(74, 82, Only(0, (), error=0)),
+    "fdatasync": Syscall(75, 83, Only(0, (), error=0)),
+    "msync": Syscall(26, 227, Only(0, (), error=0)),
+}
+
+MOST_DESCRIPTORS = 128  # the channel sits above these, where no file can take its number
+_PROT_WRITE, _PROT_EXEC = 0x2, 0x4
+
+
+class Watched(NamedTuple):
+    """A call that waits for the warden if it meets all the conditions of any one of `when`."""
+
+    x86_64: int
+    aarch64: int | None
+    when: tuple[tuple[Only, ...], ...] = ((),)
+
+
+def _has(argument: int, bits: int) -> Only:
+    return Only(argument, (bits,), bits)
+
+
+_TO_A_FILE = ((Only(0, (0,), _ALL_BITS & -MOST_DESCRIPTORS),),)
+_OF_A_FILE = Only(3, (0,), _MAP_ANONYMOUS)
+
+WATCHED = {
+    "write": Watched(1, 64, _TO_A_FILE),
+    "pwrite64": Watched(18, 68),
+    "ftruncate": Watched(77, 46),
+    "open": Watched(2, None, ((_has(1, _CREATE),),)),
+    "openat": Watched(257, 56, ((_has(2, _CREATE),),)),
+    "mkdir": Watched(83, None),
+    "mkdirat": Watched(258, 34),
+    "rename": Watched(82, None),
+    "renameat": Watched(264, 38),
+    "renameat2": Watched(316, 276),
+    "mmap": Watched(9, 222, ((_has(3, _MAP_SHARED),), (_OF_A_FILE, _has(2, _PROT_EXEC)))),
+    "mprotect": Watched(10, 226, ((_has(2, _PROT_WRITE),), (_has(2, _PROT_EXEC),))),
+    "mremap": Watched(25, 216),
+    "tgkill": Watched(234, 131, ((Only(2, (_SIGCONT,)),),)),  # it would undo the warden's stop
 }
 
 # Calls from this number on are recent: C libraries try them (clone3), and on ENOSYS use older ones.

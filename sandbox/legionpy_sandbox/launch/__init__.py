@@ -2,13 +2,15 @@
 
 In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher) and `windows` start one,
 `handle` holds it, and `supervisor` talks to it under the time limit.
-In the processes that it starts: `child`, `template` and `keeper`. In both: `command`, `messages`.
+In the processes that it starts: `child`, `template` and `keeper`. In both: `command`, `messages`,
+and `folders` and `removal` for the workers' folders.
 """
 
 import sys
 from collections.abc import Collection, Iterable
 
 from legionpy_sandbox.launch import forked, spawned
+from legionpy_sandbox.launch.folders import Mounts, Plan
 from legionpy_sandbox.launch.handle import Worker
 from legionpy_sandbox.launch.messages import LaunchError
 from legionpy_sandbox.launch.spawned import Launcher
@@ -16,16 +18,26 @@ from legionpy_sandbox.launch.spawned import Launcher
 __all__ = ["LaunchError", "Launcher", "Worker", "check_walls", "start_worker"]
 
 
-def start_worker(libraries: tuple[str, ...] = (), launcher: Launcher | None = None) -> Worker:
-    """Returns a worker that has run nothing yet, with `libraries` loaded and its walls up."""
+def start_worker(
+    libraries: tuple[str, ...] = (),
+    launcher: Launcher | None = None,
+    *,
+    disk_mb: int = 0,
+    mounts: Mounts | None = None,
+) -> Worker:
+    """Returns a worker that has run nothing yet, with `libraries` loaded and its walls up.
+
+    It has a folder of its own unless `disk_mb` is 0, and can read each of `mounts` under its name.
+    """
     for name in libraries:
         if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
             raise LaunchError(f"{name!r} is not a module name. Name a library as you import it.")
     libraries = tuple(sorted(set(libraries)))
     try:
+        plan = Plan.checked(disk_mb, mounts or {})
         if launcher is None and sys.platform == "linux":
-            return forked.start(libraries)
-        return spawned.start(libraries, launcher)
+            return forked.start(libraries, plan)
+        return spawned.start(libraries, launcher, plan)
     except OSError as error:
         raise LaunchError.from_os(error) from error
 

@@ -10,11 +10,13 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.jail import Jail
 from legionpy_sandbox.launch import command
+from legionpy_sandbox.launch.estate import Estate
+from legionpy_sandbox.launch.folders import Mount, Plan
 from legionpy_sandbox.launch.messages import greeting
 
 if sys.platform == "linux":
@@ -23,16 +25,20 @@ if sys.platform == "linux":
 _SCANNED_DESCRIPTORS = 1024
 
 
-def main(role: str, path: list[str], libraries: list[str]) -> NoReturn:
+def main(
+    role: str, path: list[str], libraries: list[str], planned: list[Any], root: str | None
+) -> NoReturn:
+    plan = Plan(planned[0], tuple(Mount(*mount) for mount in planned[1]))
     if role == "launched" and sys.platform != "win32":
         # A launcher runs in the host's environment, and only exec wipes that from memory.
-        argv = command.command("spawned", path, tuple(libraries))
+        argv = command.command("spawned", path, tuple(libraries), plan, root)
         os.execve(argv[0], argv, command.environment())
     _reset_inheritance()
+    estate = Estate(plan, root)
     if role == "template":
-        _run_template(tuple(libraries))
+        _run_template(tuple(libraries), estate)
     else:
-        _run_spawned(tuple(libraries))
+        _run_spawned(tuple(libraries), estate)
     os._exit(0)
 
 
@@ -49,44 +55,47 @@ def _reset_inheritance() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def _run_template(libraries: tuple[str, ...]) -> None:
+def _run_template(libraries: tuple[str, ...], estate: Estate) -> None:
     from legionpy_sandbox.launch.template import Template
 
     host, template = os.getppid(), os.getpid()
     control = socket.socket(fileno=os.dup(0))
     _silence(0)
-    work = _load(libraries, control.fileno(), control.fileno())
+    work = _load(libraries, estate, control.fileno(), control.fileno())
     control.send(greeting(None))
-    Template(control, host, lambda channel: work(template, channel, channel)).run()
+    Template(control, host, estate, lambda serial, end: work(template, serial, end, end)).run()
 
 
-def _run_spawned(libraries: tuple[str, ...]) -> None:
+def _run_spawned(libraries: tuple[str, ...], estate: Estate) -> None:
     read_fd, write_fd = os.dup(0), os.dup(1)
     _silence(0, 1)  # a library that prints must not corrupt the protocol
     keeper = os.getpid()
     if sys.platform == "linux":
         # Forking last leaves behind any thread that a library started, which no wall would bind.
-        work = _load(libraries, read_fd, write_fd)
-        _fork_under_keeper(read_fd)
+        work = _load(libraries, estate, read_fd, write_fd)
+        _fork_under_keeper(read_fd, estate)
     else:
-        _fork_under_keeper(read_fd)  # first, since macOS's frameworks don't survive a fork
-        work = _load(libraries, read_fd, write_fd)
-    work(keeper, read_fd, write_fd)
+        _fork_under_keeper(read_fd, estate)  # first, since macOS's frameworks don't survive a fork
+        work = _load(libraries, estate, read_fd, write_fd)
+    work(keeper, 0, read_fd, write_fd)
 
 
-def _fork_under_keeper(channel: int) -> None:
+def _fork_under_keeper(channel: int, estate: Estate) -> None:
     if sys.platform != "win32":  # there a job object does this
         from legionpy_sandbox.launch.keeper import keep
 
         parent = os.getppid()
         if child := os.fork():
             _silence(2)
-            os._exit(keep(child, parent, channel))
+            estate.expect(0, child)
+            code = keep(child, parent, channel, chores=estate.join)
+            estate.close()
+            os._exit(code)
 
 
 def _load(
-    libraries: tuple[str, ...], read_fd: int, write_fd: int
-) -> Callable[[int, int, int], NoReturn]:
+    libraries: tuple[str, ...], estate: Estate, read_fd: int, write_fd: int
+) -> Callable[[int, int, int, int], NoReturn]:
     """Imports all that workers need and prepares their jail, or tells the host why not.
 
     Returns the function that turns a child of this process into a worker.
@@ -103,18 +112,20 @@ def _load(
         os._exit(1)
     if sys.platform == "linux":  # Landlock doesn't govern files that are already open
         _silence(*(set(_open_descriptors()) - {2, read_fd, write_fd}))
-    jail = Jail({"legionpy_sandbox", *(sys.modules.keys() - before)}, libraries)
+    estate.open()
+    jail = Jail({"legionpy_sandbox", *(sys.modules.keys() - before)}, libraries, estate.disk)
     greeting(Isolation(True, True, True, True, True))  # cached, so that no worker encodes it
     _silence(2)
     gc.collect()
     gc.freeze()  # or a worker's first collection would copy every page that holds an object
 
-    def work(parent: int, read_fd: int, write_fd: int) -> NoReturn:
+    def work(parent: int, serial: int, read_fd: int, write_fd: int) -> NoReturn:
         status = 1
         try:
             if sys.platform == "linux":
                 die_with(parent)
-            os.write(write_fd, greeting(jail.enter()))
+            isolation, read_fd, write_fd = estate.enter(jail, serial, read_fd, write_fd)
+            os.write(write_fd, greeting(isolation))
             guest.warm_up()
             channel = WorkerChannel(read_fd, write_fd)
             if isinstance(start := channel.receive(), Start):

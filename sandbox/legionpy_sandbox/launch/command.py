@@ -7,14 +7,15 @@ import threading
 from importlib.machinery import PathFinder
 from typing import IO
 
+from legionpy_sandbox.launch.folders import Plan
 from legionpy_sandbox.launch.messages import LaunchError
 
 # The host's path goes behind the standard library, so that a user's json.py shadows nothing.
 _BOOT = (
-    "import json, sys; role, path, libraries = json.loads(sys.argv[1]); "
+    "import json, sys; role, path, *rest = json.loads(sys.argv[1]); "
     "at = [p.endswith('-packages') for p in [*sys.path, '-packages']].index(True); "
     "sys.path[at:at] = path; "
-    "from legionpy_sandbox.launch.child import main; main(role, path, libraries)"
+    "from legionpy_sandbox.launch.child import main; main(role, path, *rest)"
 )
 
 _FIXED = {
@@ -40,12 +41,14 @@ def environment() -> dict[str, str]:
     return _FIXED | {name: os.environ[name] for name in _PASSED if name in os.environ}
 
 
-def command(role: str, path: list[str], libraries: tuple[str, ...]) -> list[str]:
+def command(
+    role: str, path: list[str], libraries: tuple[str, ...], plan: Plan, root: str | None
+) -> list[str]:
     """Only the first word is tied to this machine, so a launcher can put another Python there."""
     if not sys.executable or getattr(sys, "frozen", False):
         raise LaunchError("A sandbox needs a Python interpreter, and sys.executable isn't one.")
     flags = ["-P", "-s"] if sys.flags.no_user_site else ["-P"]
-    return [sys.executable, *flags, "-c", _BOOT, json.dumps([role, path, libraries])]
+    return [sys.executable, *flags, "-c", _BOOT, json.dumps([role, path, libraries, plan, root])]
 
 
 def search_path(libraries: tuple[str, ...]) -> list[str]:

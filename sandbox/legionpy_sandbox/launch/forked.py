@@ -14,7 +14,8 @@ import subprocess
 import threading
 import time
 
-from legionpy_sandbox.launch import command
+from legionpy_sandbox.launch import command, folders
+from legionpy_sandbox.launch.folders import Plan
 from legionpy_sandbox.launch.handle import NoGreeting, Worker, drop
 from legionpy_sandbox.launch.messages import (
     GREETING,
@@ -36,8 +37,10 @@ class _TemplateGone(Exception):
 
 
 class _TemplateHandle:
-    def __init__(self, libraries: tuple[str, ...]) -> None:
-        argv = command.command("template", command.search_path(libraries), libraries)
+    def __init__(self, libraries: tuple[str, ...], plan: Plan, root: folders.Root | None) -> None:
+        self._plan, self._root = plan, root
+        path = command.search_path(libraries)
+        argv = command.command("template", path, libraries, plan, root.path if root else None)
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control.settimeout(START_SECONDS)
         try:
@@ -93,7 +96,10 @@ class _TemplateHandle:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         (descriptor,) = struct.unpack("i", rights[0][2])
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
-        return _ForkedWorker(connection, pid, self, serial)
+        folder = (
+            folders.path_of(self._root.path, serial) if self._root and self._plan.disk_mb else None
+        )
+        return _ForkedWorker(connection, pid, folder, self, serial)
 
     def order(self, order: Order, serial: int) -> None:
         with contextlib.suppress(OSError):  # a dead template took its workers with it
@@ -125,8 +131,12 @@ class _TemplateHandle:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        if self._root:
+            self._root.remove()
 
     def disown(self) -> None:
+        if self._root:
+            self._root.disown()
         drop(self._control)
         self._process.returncode = 0  # not this process's child, so nothing to wait for
 
@@ -137,11 +147,16 @@ class _TemplateHandle:
 
 class _ForkedWorker(Worker):
     def __init__(
-        self, connection: socket.socket, pid: int, template: _TemplateHandle, serial: int
+        self,
+        connection: socket.socket,
+        pid: int,
+        folder: str | None,
+        template: _TemplateHandle,
+        serial: int,
     ) -> None:
         self._template = template
         self._serial = serial
-        super().__init__(connection, pid)
+        super().__init__(connection, pid, folder)
 
     def is_waiting(self) -> bool:
         """False for a spare that died after its greeting."""
@@ -178,15 +193,16 @@ class _ForkedWorker(Worker):
 class _TemplateSlot:
     """Holds the template of one set of libraries, so that a slow import delays no other set."""
 
-    def __init__(self, libraries: tuple[str, ...]) -> None:
-        self._libraries = libraries
+    def __init__(self, libraries: tuple[str, ...], plan: Plan) -> None:
+        self._libraries, self._plan = libraries, plan
         self._lock = threading.Lock()
         self.template: _TemplateHandle | None = None
 
     def running(self) -> _TemplateHandle:
         with self._lock:
             if self.template is None:
-                self.template = _TemplateHandle(self._libraries)
+                with folders.root_for(self._plan) as root:
+                    self.template = _TemplateHandle(self._libraries, self._plan, root)
             return self.template
 
     def retire(self, template: _TemplateHandle) -> None:
@@ -196,7 +212,7 @@ class _TemplateSlot:
                 template.stop()
 
 
-def _disown(slots: dict[tuple[str, ...], _TemplateSlot]) -> None:
+def _disown(slots: dict[tuple[tuple[str, ...], Plan], _TemplateSlot]) -> None:
     for slot in slots.values():
         if slot.template:
             slot.template.disown()
@@ -205,9 +221,10 @@ def _disown(slots: dict[tuple[str, ...], _TemplateSlot]) -> None:
 _slots = PerProcess(dict, _disown)
 
 
-def start(libraries: tuple[str, ...]) -> Worker:
+def start(libraries: tuple[str, ...], plan: Plan) -> Worker:
     slots = _slots.get()
-    slot = slots.get(libraries) or slots.setdefault(libraries, _TemplateSlot(libraries))
+    key = libraries, plan
+    slot = slots.get(key) or slots.setdefault(key, _TemplateSlot(libraries, plan))
     failure: Exception = LaunchError("The sandbox's template keeps being killed.")
     for _ in range(_ATTEMPTS):
         template = slot.running()

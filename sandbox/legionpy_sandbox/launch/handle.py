@@ -2,10 +2,13 @@
 
 import abc
 import contextlib
+import functools
 import os
 import socket
 import threading
+import time
 import weakref
+from pathlib import Path
 
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch.messages import GREETING, MAGIC, START_SECONDS, parse_greeting
@@ -21,13 +24,25 @@ class Worker(abc.ABC):
 
     isolation: Isolation
 
-    def __init__(self, connection: socket.socket, pid: int) -> None:
+    def __init__(self, connection: socket.socket, pid: int, folder: str | None) -> None:
         self.socket = connection
+        self._folder = folder
         self.pid = pid  # of a spawned worker, the outermost of its processes
         self._closed = False
         self._lock = threading.RLock()  # re-entrant, for signal handlers
         self._peers = _open.get()
         self._peers.add(self)
+
+    @functools.cached_property
+    def folder(self) -> Path | None:
+        """The worker's own folder, whose content is hostile. The host may use it between steps."""
+        return Path(self._folder) if self._folder else None
+
+    def note_new_step(self) -> None:
+        """Has the warden count what the host has put in the folder, before the next write."""
+        if self._folder and not self.inherited:
+            with contextlib.suppress(OSError):
+                os.utime(self._folder, ns=(time.time_ns(), os.stat(self._folder).st_mtime_ns))
 
     @property
     def inherited(self) -> bool:

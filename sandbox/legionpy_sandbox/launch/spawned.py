@@ -9,7 +9,8 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 
-from legionpy_sandbox.launch import command
+from legionpy_sandbox.launch import command, folders
+from legionpy_sandbox.launch.folders import Plan
 from legionpy_sandbox.launch.handle import NoGreeting, Worker
 from legionpy_sandbox.launch.messages import START_SECONDS, LaunchError, describe_exit
 
@@ -19,13 +20,18 @@ Launcher = Sequence[str] | Callable[[list[str]], Sequence[str]]
 _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
 
 
-def start(libraries: tuple[str, ...], launcher: Launcher | None) -> Worker:
+def start(libraries: tuple[str, ...], launcher: Launcher | None, plan: Plan) -> Worker:
     role = "spawned" if launcher is None else "launched"
-    argv = command.command(role, command.search_path(libraries), libraries)
-    if launcher is not None:
-        argv = _apply(launcher, argv)
+    with folders.root_for(plan) as root:
+        own = command.command(
+            role, command.search_path(libraries), libraries, plan, root.path if root else None
+        )
+        argv = own if launcher is None else _apply(launcher, own)
+        if root:
+            folders.make(folders.path_of(root.path), plan)
+            argv = _with_binds(argv, own, root.path, plan)
+        worker = _SpawnedWorker(argv, root, plan, launched=launcher is not None)
     name = "The sandbox's process" if launcher is None else f"The launcher {argv[0]!r}"
-    worker = _SpawnedWorker(argv, launched=launcher is not None)
     try:
         worker.await_greeting()
     except NoGreeting as error:
@@ -63,8 +69,23 @@ def _apply(launcher: Launcher, argv: list[str]) -> list[str]:
     return words if callable(launcher) else words + argv
 
 
+def _with_binds(argv: list[str], own: list[str], root: str, plan: Plan) -> list[str]:
+    """bubblewrap shows only what it is told to, and nobody else knows the root's name yet."""
+    words = argv[: -len(own)]
+    if not any(os.path.basename(word) == "bwrap" for word in words) or argv[len(words) :] != own:
+        return argv
+    binds = ["--bind", root, root]
+    for mount in plan.mounts:
+        binds += ["--ro-bind", mount.path, mount.path]
+    end = len(words) - (words[-1] == "--")
+    return [*argv[:end], *binds, *argv[end:]]
+
+
 class _SpawnedWorker(Worker):
-    def __init__(self, argv: list[str], *, launched: bool) -> None:
+    def __init__(
+        self, argv: list[str], root: folders.Root | None, plan: Plan, *, launched: bool
+    ) -> None:
+        self._root = root
         self._launched = launched
         environment = None if launched else command.environment()  # docker needs DOCKER_HOST
         ours, theirs = socket.socketpair()
@@ -76,7 +97,8 @@ class _SpawnedWorker(Worker):
                 self._process = windows.spawn(argv, environment, theirs)
             else:
                 if launched:
-                    argv = [sys.executable, "-I", "-S", _KEEPER, str(os.getpid()), *argv]
+                    facts = str(os.getpid()), root.path if root else ""
+                    argv = [sys.executable, "-I", "-S", _KEEPER, *facts, *argv]
                 with theirs:
                     self._process = subprocess.Popen(
                         argv,
@@ -92,7 +114,8 @@ class _SpawnedWorker(Worker):
             theirs.close()
             raise
         self.stderr = command.Stderr(self._process.stderr)
-        super().__init__(ours, self._process.pid)
+        folder = folders.path_of(root.path) if root and plan.disk_mb else None
+        super().__init__(ours, self._process.pid, folder)
 
     def _interrupt(self) -> None:
         if sys.platform != "win32" and not self._launched:  # SIGUSR1 would kill most launchers
@@ -113,6 +136,8 @@ class _SpawnedWorker(Worker):
                     os.killpg(self.pid, signal.SIGKILL)
             self._process.wait()
         self.stderr.finish()
+        if self._root:
+            self._root.remove()
 
     def _exit_reason(self) -> str:
         with self._lock:
@@ -124,4 +149,6 @@ class _SpawnedWorker(Worker):
 
     def disown(self) -> None:
         super().disown()
+        if self._root:
+            self._root.disown()
         self._process.returncode = 0  # not this process's child, so nothing to wait for

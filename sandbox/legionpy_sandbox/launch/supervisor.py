@@ -6,7 +6,7 @@ from legionpy_sandbox.launch.handle import Worker
 from legionpy_sandbox.text import clip
 from legionpy_sandbox.wire import WireError
 from legionpy_sandbox.wire.channel import HostChannel
-from legionpy_sandbox.wire.protocol import Calls, Done, HostMessage, Problem, Start
+from legionpy_sandbox.wire.protocol import Calls, Done, HostMessage, Problem, Run, Start
 
 _GRACE_SECONDS = 0.3  # for an interrupted worker to say where it was
 _ENVELOPE_BYTES = 2**20
@@ -41,6 +41,8 @@ class Supervisor:
         try:
             if seconds <= 0:
                 raise TimeoutError
+            if self.outbox and type(self.outbox[-1]) is Run:
+                self._worker.note_new_step()
             self._channel.send(*self.outbox, timeout=seconds)
             message = self._channel.receive(seconds)
         except TimeoutError:
