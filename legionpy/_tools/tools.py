@@ -87,7 +87,7 @@ class ToolSet:
 
     def __init__(self, tools: Any = (), *, subsets: Mapping[str, Names] | None = None) -> None:
         self._tools: dict[str, ToolDefinition] = {}
-        for each in _definitions(tools):
+        for each in adoption.spread(_definitions(tools)):
             if (other := self._tools.setdefault(each.name, each)) is not each:
                 raise ConfigError(
                     f"Two tools are named {each.name!r} ({other.origin.rstrip(':')} and "
@@ -160,7 +160,7 @@ class ToolSet:
 
     def exclude(self, names: Names) -> "ToolSet":
         """All but these tools and functions. Raises NotFoundError for an unknown name."""
-        chosen = _by_tool(self._find(name) for name in _as_list(names))
+        chosen = _by_tool(adoption.with_twins(self, map(self._find, _as_list(names))))
         off = {name for name, paths in chosen.items() if paths is None}
         return self._derive(
             (tool(t, exclude=chosen[t.name]) if chosen.get(t.name) else t for t in self), off
@@ -244,7 +244,7 @@ def _definitions(items: Any) -> Iterator[ToolDefinition]:
         for item in items:
             yield from _definitions(item)
     elif isinstance(items, ToolDefinition):
-        yield from adoption.spread(items)
+        yield items
     elif isinstance(items, ModuleType) and is_library(items.__name__):
         name = items.__name__
         refuse_shell(name, {})
@@ -255,7 +255,7 @@ def _definitions(items: Any) -> Iterator[ToolDefinition]:
             f'instead, pass allow=["{name}"].'
         )
     else:
-        yield from adoption.spread(tool(items))
+        yield tool(items)
 
 
 def _stood_for(target: Any) -> Any:

@@ -1,6 +1,7 @@
 """Where other frameworks' tools enter ours: alone, in a toolkit or in a module."""
 
 import logging
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -29,9 +30,14 @@ def ruled(target: Any, surface: Surface) -> Surface:
     return surface
 
 
-def spread(definition: T) -> list[T]:
-    """A definition as the tools that it stands for in a set, each under its own name."""
-    return [definition]
+def spread(definitions: Iterable[T]) -> list[T]:
+    """The tools that these stand for in a set, each under its own name."""
+    return list(definitions)
+
+
+def with_twins(definitions: Iterable[Any], choices: Iterable[T]) -> list[T]:
+    """What a set is told to exclude, and the same tools under their other names."""
+    return list(choices)
 
 
 def holders(definition: Any) -> set[str]:
