@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from legionpy._agent.conversation import Conversation
     from legionpy._agent.response import Response
     from legionpy._agent.runs import Runs
+    from legionpy._base.files import File
     from legionpy._base.limits import Budget, Limits
     from legionpy._engine.current import current_call
     from legionpy._engine.hooks import Hook
@@ -41,6 +42,7 @@ __all__ = [
     "ConfigError",
     "Conversation",
     "Denied",
+    "File",
     "Hook",
     "Image",
     "Isolation",
@@ -78,6 +80,7 @@ _HOMES = {
     "_agent.response": ("Response",),
     "_engine.current": ("current_call",),
     "_engine.hooks": ("Hook",),
+    "_base.files": ("File",),
     "_base.limits": ("Budget", "Limits"),
     "_models.protocol": ("Image", "Usage"),
     "_engine.results": ("Result", "Step"),

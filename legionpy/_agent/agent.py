@@ -44,6 +44,7 @@ class Agent:
         require_jail: bool = False,
         launcher: Launcher | None = None,
         limits: Limits | None = None,
+        mounts: Mapping[str, str | os.PathLike[str]] | None = None,
         max_steps: int = 10,
         max_failures: int = 3,
         on_max_steps: Callable[[Response], Any] | None = None,

@@ -6,6 +6,7 @@ from legionpy._journal.entries import Compacted
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._prompts import notice
+from legionpy._prompts.files import describe_folder
 from legionpy._prompts.observation import describe_calls, describe_variables
 
 _TASKS_RECALLED = 5
@@ -57,6 +58,8 @@ def _summary(journal: Journal, first_turn: int, first_step: int) -> str:
         parts.append(notice("earlier_calls", calls=describe_calls(calls)))
     if journal.history and journal.history.variables:
         parts.append(describe_variables(journal.history.variables))
+    if journal.files:
+        parts.append(describe_folder(journal.files.values()))
     return "\n".join(parts)
 
 

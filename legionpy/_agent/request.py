@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from legionpy._base.errors import ConfigError, optional
 from legionpy._base.limits import Budget
 from legionpy._base.text import storable
+from legionpy._engine.given_files import FileSource, FileSources, listed
 from legionpy._engine.inputs import check_context, check_inputs
 from legionpy._engine.settings import names_in
 from legionpy._models.protocol import Image
@@ -24,6 +25,7 @@ class ResumeOptions(TypedDict, total=False):
 
 class TurnOptions(ResumeOptions, total=False):
     inputs: Mapping[str, Any] | None
+    files: FileSources | None
     images: Iterable[Image | str | os.PathLike[str]]
     without: Iterable[str]
     budget: Budget | None
@@ -40,6 +42,7 @@ class TurnRequest:
     without: tuple[str, ...] = ()
     components: tuple[Component, ...] = ()
     budget: Budget | None = None
+    files: tuple[FileSource, ...] = ()
 
 
 def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> TurnRequest:
@@ -74,6 +77,7 @@ def _checked(options: Mapping[str, Any], known: frozenset[str]) -> TurnRequest:
         without=names_in("without", given.get("without", ())),
         components=tuple(map(_component, _several(given.get("components", ())))),
         budget=optional("budget", given.get("budget"), Budget),
+        files=listed(given.get("files")),
     )
 
 

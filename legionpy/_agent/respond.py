@@ -29,6 +29,8 @@ def respond(
     """`setup` is in JSON mode."""
     if task.inputs:
         raise ConfigError("respond runs no code, so it takes no inputs=. Put them in the task.")
+    if task.files:
+        raise ConfigError("respond has no working folder, so it takes no files=. Use run.")
     offering = Selection(setup).for_new_turn(task, []).offering
     stored, system = StoredJournal(random_id()), setup.prompt_for(offering)
     journal, engine = stored.journal, Engine(stored, setup.sandbox)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from legionpy._base.errors import BusyError, NotFoundError
 from legionpy._base.json import jsonable
 from legionpy._engine.results import Result, Step, result_of
+from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
 from legionpy._journal.values import plain
 from legionpy._store import open_store
@@ -82,7 +83,7 @@ class Runs:
         return documents
 
     def _results(self, id: str, documents: list[bytes]) -> list[Result]:
-        journal = Journal()
+        journal = Journal(Contents(self._store, id))
         journal.load(documents)
         answers = [turn.ended.answer if turn.ended else b"" for turn in journal.turns]
         return [
@@ -114,7 +115,8 @@ def _turn(result: Result) -> dict[str, Any]:
 
 def _step(step: Step) -> dict[str, Any]:
     shown = ("number", "reply", "code", "stdout", "text", "error", "tool_calls", "usage", "seconds")
-    return {name: getattr(step, name) for name in shown}
+    files = [{"name": file.name, "size": file.size} for file in step.files.values()]
+    return {**{name: getattr(step, name) for name in shown}, "files": files}
 
 
 def _not_found(id: str) -> NotFoundError:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.setup import Setup
+from legionpy._base.files import File
 from legionpy._engine.tracing import logger
 from legionpy._journal.entries import ToolOrigin, TurnStarted
 from legionpy._journal.records import TurnRecord
@@ -19,6 +20,7 @@ class Draft:
     origins: tuple[ToolOrigin, ...]  # what to record of the offering
     brought: ToolSet  # by the request's components
     inputs: tuple[bytes, bytes] = (b"", b"")
+    files: tuple[File, ...] = ()
     system: str = ""
     prompt: str = ""
 

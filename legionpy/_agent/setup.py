@@ -123,6 +123,7 @@ class Setup:
             instructions=self.instructions,
             tool_docs=self.tool_docs,
             schema=self.answer_type.schema,
+            folder=self.sandbox.folder,
         )
         return storable(prompt)
 

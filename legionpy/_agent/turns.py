@@ -19,6 +19,7 @@ from legionpy._base.text import storable
 from legionpy._engine import events
 from legionpy._engine.endings import abandon_step, reset_variables
 from legionpy._engine.engine import Engine
+from legionpy._engine.given_files import give, read_files
 from legionpy._engine.inputs import check_context, encode_inputs
 from legionpy._engine.parked import end_blocks
 from legionpy._engine.results import Result, Step, result_of
@@ -30,6 +31,7 @@ from legionpy._journal.records import TurnRecord, random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._journal.values import plain
 from legionpy._prompts import paragraphs
+from legionpy._prompts.files import describe_given
 from legionpy._prompts.observation import describe_inputs
 from legionpy._tools import Offering
 
@@ -210,10 +212,12 @@ class Turns:
             raise ConfigError(f"Conversation {id!r} is an MCP client's. Use another id.")
         setup.check_inputs(request.inputs)
         draft = self._selection.for_new_turn(request, journal.turns)
-        crossing = self._engine.conversation.crossing
-        draft.inputs = encode_inputs(request.inputs, crossing, draft.offering, setup.sandbox)
+        crossing, sandbox = self._engine.conversation.crossing, setup.sandbox
+        draft.files = read_files(request.files, journal.files, sandbox.limits, sandbox.mounts)
+        draft.inputs = encode_inputs(request.inputs, crossing, draft.offering, sandbox)
         draft.system = setup.prompt_for(draft.offering)
         extras = [*(c.prompt() for c in request.components), describe_inputs(request.inputs or {})]
+        extras.append(describe_given(draft.files, by_code=setup.mode == "code"))
         draft.prompt = storable(paragraphs(request.task, *extras)) if any(extras) else ""
         return draft
 
@@ -238,6 +242,7 @@ class Turns:
         )
         started.inputs, started.origins = draft.inputs
         journal.stage(started)
+        give(journal, draft.files)
         if journal.history is None or self._setup.variables != "conversation":
             reset_variables(journal)
         journal.flush()

@@ -32,6 +32,7 @@ class Limits:
     message_mb: int = 128  # one value, in or out
     parallel_calls: int = 8
     journal_mb: int = 256  # recorded results and inputs that variables can be rebuilt from
+    disk_mb: int = 512  # the working folder; with 0 there is none
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -39,7 +40,7 @@ class Limits:
                 f"Limits.{field.name}",
                 getattr(self, field.name),
                 whole=field.name != "seconds",
-                zero=field.name == "tool_calls",
+                zero=field.name in ("tool_calls", "disk_mb"),
             )
 
 

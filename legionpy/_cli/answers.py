@@ -17,7 +17,7 @@ def answer_text(answer: Any) -> str:
     return clean(data).removesuffix("\n") if isinstance(data, str) else to_json(data)
 
 
-def result_json(result: Result, figures: list[str]) -> str:
+def result_json(result: Result, figures: list[str], saved: dict[str, str]) -> str:
     document = {
         "status": result.status,
         "output": result.output if result.status == "done" else None,
@@ -27,6 +27,10 @@ def result_json(result: Result, figures: list[str]) -> str:
         "pending": result.pending,
         "usage": jsonable(result.usage) | {"total_tokens": result.usage.total_tokens},
         "figures": figures,
+        "files": [
+            {"name": name, "size": file.size, "path": saved.get(name)}
+            for name, file in result.files.items()
+        ],
         "steps": [_step(step) for step in result.steps],
     }
     return to_json(document)

@@ -14,7 +14,9 @@ from legionpy._cli.options import (
     agent_options,
     conversation_options,
     figures_option,
+    file_option,
     input_option,
+    out_option,
     quiet_option,
 )
 from legionpy._cli.terminal import is_interactive, note
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 @agent_options
 @conversation_options
 @input_option
+@file_option
+@out_option
 @figures_option
 @quiet_option
 def command(
@@ -35,6 +39,8 @@ def command(
     conversation_id: str | None,
     identity: str | None,
     inputs: tuple[str, ...],
+    files: tuple[str, ...],
+    out: Path | None,
     figures: Path | None,
     quiet: bool,
 ) -> None:
@@ -43,14 +49,17 @@ def command(
     End a line with \\ to go on in the next. Ctrl-C stops the turn; Ctrl-D or /exit leaves. From a
     pipe, each line is a message, and the first turn without an answer ends the chat.
     """
+    from legionpy._agent.agent import registry_of
     from legionpy._cli.inputs import read_inputs
+    from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
     values = read_inputs(inputs)
     with reserved_stdout() as stdout:
-        reporter = Reporter(setup, stdout, Figures(figures), quiet)
+        reporter = Reporter(setup, stdout, Figures(figures), OutFolder(out), quiet)
         with build_agent(setup, quiet=quiet, needs_store=bool(conversation_id)) as agent:
             chat = agent.conversation(conversation_id, identity=identity)
+            registry_of(agent).setup.sandbox.check_files(files)  # before a message is typed
             if agent.store and not quiet:
                 note(f"Conversation: {chat.id}")
             if is_interactive():
@@ -58,14 +67,14 @@ def command(
             waiting = chat.pending and resumed(agent, chat.id, identity, None)
             if waiting and reporter.follow(waiting) is Exit.PAUSED:
                 sys.exit(Exit.PAUSED)
-            sys.exit(_talk(chat, reporter, values))
+            sys.exit(_talk(chat, reporter, {"inputs": values, "files": files}))
 
 
-def _talk(chat: "Conversation", reporter: "Reporter", inputs: dict[str, Any]) -> Exit:
+def _talk(chat: "Conversation", reporter: "Reporter", given: dict[str, Any]) -> Exit:
     while (message := _next_message()) is not None:
         try:
-            code = reporter.follow(chat.stream(message, inputs=inputs))
-            inputs = {}  # they are variables now, and the agent may have changed them
+            code = reporter.follow(chat.stream(message, **given))
+            given = {}  # they are in the sandbox now, and the agent may have changed them
         except (LegionError, KeyboardInterrupt) as error:
             report(error)
             code = exit_code(error)

@@ -141,6 +141,8 @@ class Display:
         self._block(self._shortened(step.stdout), "green")
         if not step.finished:
             self._block(self._shortened(step.text or ""), "green")
+        if step.files:
+            self._line(f"Files: {', '.join(step.files)}", "dim")
         if step.error:
             self._block(self._shortened(str(step.error)), "red")
         self._line(f"{_tokens(step.usage)}, {step.seconds:.1f} s", "dim")

@@ -211,6 +211,21 @@ input_option = click.option(
     metavar="[NAME=]FILE",
     help="A variable holding the file's content: CSV as rows, JSON as data. Repeatable.",
 )
+file_option = click.option(
+    "-f",
+    "--file",
+    "files",
+    multiple=True,
+    metavar="PATH",
+    help="Put this file or folder in the snippets' working folder. Repeatable.",
+)
+out_option = click.option(
+    "-o",
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Save the files that snippets make or change.",
+)
 figures_option = click.option(
     "--figures",
     type=click.Path(file_okay=False, path_type=Path),

@@ -16,7 +16,9 @@ from legionpy._cli.options import (
     Invocation,
     config_options,
     figures_option,
+    file_option,
     input_option,
+    out_option,
     tool_options,
 )
 from legionpy._cli.terminal import is_interactive, note, say
@@ -24,7 +26,16 @@ from legionpy._cli.terminal import is_interactive, note, say
 if TYPE_CHECKING:
     from legionpy._engine.results import Step
 
-_SETTINGS = ("tools", "allow", "allow_unjailed", "require_jail", "launcher", "limits", "hooks")
+_SETTINGS = (
+    "tools",
+    "allow",
+    "allow_unjailed",
+    "require_jail",
+    "launcher",
+    "limits",
+    "mounts",
+    "hooks",
+)
 _LEAVE = ("exit", "exit()", "quit", "quit()", "/exit", "/quit")
 
 
@@ -32,23 +43,33 @@ _LEAVE = ("exit", "exit()", "quit", "quit()", "/exit", "/quit")
 @config_options
 @tool_options
 @input_option
+@file_option
+@out_option
 @figures_option
-def command(setup: Invocation, inputs: tuple[str, ...], figures: Path | None) -> None:
+def command(
+    setup: Invocation,
+    inputs: tuple[str, ...],
+    files: tuple[str, ...],
+    out: Path | None,
+    figures: Path | None,
+) -> None:
     """Type snippets into the sandbox yourself, as a model would. Needs no model.
 
     From a pipe, the statements run one by one, and the exit code is 1 if any of them failed.
     """
     from legionpy._cli import prompting
     from legionpy._cli.inputs import read_inputs, read_stdin
+    from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures
     from legionpy._engine.sandbox import Sandbox
 
     values, saver, failed = read_inputs(inputs), Figures(figures), False
+    folder = OutFolder(out)
     with reserved_stdout() as stdout:
         arguments = setup.arguments(*_SETTINGS, "approver")
         with Sandbox(**{"approver": prompting.approver(can_pause=False), **arguments}) as sandbox:
-            if values:
-                _show(sandbox.run("pass", inputs=values), stdout)
+            if values or files:
+                _show(sandbox.run("pass", inputs=values, files=files), stdout)
             if is_interactive():
                 note("Python in the sandbox. help() lists the tools. Ctrl-D leaves.")
             for code in _typed(prompting.read_line) if is_interactive() else _piped(read_stdin()):
@@ -63,7 +84,7 @@ def command(setup: Invocation, inputs: tuple[str, ...], figures: Path | None) ->
                     continue
                 _show(step, stdout)
                 saver.save(step)
-                failed |= step.error is not None
+                failed |= not folder.save(step.files) or step.error is not None
     sys.exit(Exit.FAILED if failed and not is_interactive() else Exit.DONE)
 
 

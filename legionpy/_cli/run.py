@@ -12,8 +12,10 @@ from legionpy._cli.options import (
     agent_options,
     conversation_options,
     figures_option,
+    file_option,
     input_option,
     json_option,
+    out_option,
     quiet_option,
 )
 from legionpy._cli.terminal import note
@@ -24,6 +26,7 @@ from legionpy._cli.terminal import note
 @agent_options
 @conversation_options
 @input_option
+@file_option
 @click.option(
     "--image",
     "images",
@@ -32,6 +35,7 @@ from legionpy._cli.terminal import note
     metavar="FILE",
     help="Show the model this picture. Repeatable.",
 )
+@out_option
 @figures_option
 @json_option
 @quiet_option
@@ -41,7 +45,9 @@ def command(
     conversation_id: str | None,
     identity: str | None,
     inputs: tuple[str, ...],
+    files: tuple[str, ...],
     images: tuple[Path, ...],
+    out: Path | None,
     figures: Path | None,
     as_json: bool,
     quiet: bool,
@@ -51,6 +57,7 @@ def command(
     Steps are shown on stderr, and the answer alone goes to stdout. A TASK of - is read from stdin.
     """
     from legionpy._cli.inputs import read_inputs, read_stdin
+    from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, Reporter, build_agent
     from legionpy._models.protocol import Image
 
@@ -59,9 +66,9 @@ def command(
         raise click.UsageError('The task is empty. Say what to do: legionpy run "Who spent most?"')
     request: dict[str, Any] = {"inputs": read_inputs(inputs), "images": [*map(Image.open, images)]}
     with reserved_stdout() as stdout:
-        reporter = Reporter(setup, stdout, Figures(figures), quiet, as_json)
+        reporter = Reporter(setup, stdout, Figures(figures), OutFolder(out), quiet, as_json)
         with build_agent(setup, quiet=quiet, needs_store=bool(conversation_id)) as agent:
             chat = agent.conversation(conversation_id, identity=identity)
             if agent.store and not quiet:
                 note(f"Conversation: {chat.id}")
-            sys.exit(reporter.follow(chat.stream(task, **request)))
+            sys.exit(reporter.follow(chat.stream(task, files=files, **request)))

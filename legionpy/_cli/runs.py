@@ -10,8 +10,10 @@ from typing import Any, Literal, get_args
 import click
 
 from legionpy._base.errors import ConfigError, NotFoundError
+from legionpy._base.files import File
 from legionpy._base.json import to_json
 from legionpy._base.terminal import clean_json, reserved_stdout
+from legionpy._cli.errors import Exit
 from legionpy._cli.options import (
     Invocation,
     agent_options,
@@ -19,6 +21,7 @@ from legionpy._cli.options import (
     figures_option,
     group,
     json_option,
+    out_option,
     quiet_option,
     store_option,
 )
@@ -27,7 +30,7 @@ from legionpy._store import open_store
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 _conversation = click.argument("conversation_id", metavar="ID")
-_continuing = group(agent_options, figures_option, json_option, quiet_option)
+_continuing = group(agent_options, out_option, figures_option, json_option, quiet_option)
 
 
 @click.group()
@@ -75,16 +78,21 @@ def list_(setup: Invocation, as_json: bool, **filters: Any) -> None:
 @config_options
 @store_option
 @click.option("--full", is_flag=True, help="Shorten no call or output.")
+@out_option
 @figures_option
-def show(setup: Invocation, conversation_id: str, full: bool, figures: Path | None) -> None:
+def show(
+    setup: Invocation, conversation_id: str, full: bool, out: Path | None, figures: Path | None
+) -> None:
     """Print a conversation's steps and answers."""
     from legionpy._agent.runs import Runs
     from legionpy._cli.answers import answer_text
     from legionpy._cli.display import Display
+    from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, explain
 
     with _store(setup) as store, reserved_stdout() as stdout:
         display, saver = Display(stdout, full=full), Figures(figures)
+        folder, files = OutFolder(out), dict[str, File]()
         for result in Runs(store).read(_find(store, conversation_id).id):
             display.turn(result)
             for step in result.steps:
@@ -93,6 +101,9 @@ def show(setup: Invocation, conversation_id: str, full: bool, figures: Path | No
             if result.status == "done":
                 print(answer_text(result.output), file=stdout)
             explain(result, setup, stdout)
+            files |= result.files
+        if not folder.save(files):
+            sys.exit(Exit.FAILED)
 
 
 @command.command()
@@ -165,6 +176,7 @@ def _continue(
     setup: Invocation,
     verb: Literal["approve", "deny", "answer"] | None,
     conversation_id: str,
+    out: Path | None,
     figures: Path | None,
     as_json: bool,
     quiet: bool,
@@ -173,6 +185,7 @@ def _continue(
     take_over: bool = False,
 ) -> None:
     from legionpy._agent.decisions import Decision
+    from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
     with _store(setup) as store:
@@ -182,7 +195,7 @@ def _continue(
     setup.agent_name = setup.agent_name or info.agent
     decision = Decision(verb, call_id, text) if verb else None
     with reserved_stdout() as stdout:
-        reporter = Reporter(setup, stdout, Figures(figures), quiet, as_json)
+        reporter = Reporter(setup, stdout, Figures(figures), OutFolder(out), quiet, as_json)
         with build_agent(setup, quiet=quiet) as agent:
             sys.exit(reporter.follow(resumed(agent, info.id, info.identity, decision, take_over)))
 

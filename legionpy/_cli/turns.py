@@ -22,6 +22,7 @@ from legionpy._cli.answers import answer_text, result_json
 from legionpy._cli.display import Display, counted
 from legionpy._cli.errors import Exit
 from legionpy._cli.options import Invocation
+from legionpy._cli.out_folder import OutFolder
 from legionpy._cli.terminal import note
 from legionpy._engine import events
 from legionpy._engine.results import Result, Step
@@ -86,6 +87,7 @@ class Reporter:
     setup: Invocation
     stdout: TextIO
     figures: Figures
+    out: OutFolder
     quiet: bool = False
     as_json: bool = False
 
@@ -97,12 +99,13 @@ class Reporter:
             finally:
                 display.stop()
         display.summary(result)
+        is_saved = self.out.save(result.files)
         if self.as_json:
-            print(result_json(result, self.figures.saved), file=self.stdout)
+            print(result_json(result, self.figures.saved, self.out.saved), file=self.stdout)
         elif result.status == "done":
             print(answer_text(result.output), file=self.stdout)
         explain(result, self.setup)
-        return _EXITS.get(result.status, Exit.FAILED)
+        return _EXITS.get(result.status, Exit.FAILED) or (Exit.DONE if is_saved else Exit.FAILED)
 
     def _watch(self, stream: Iterable[events.Event], display: Display) -> Result:
         for event in stream:

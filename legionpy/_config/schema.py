@@ -47,6 +47,7 @@ def agent_keys(agent_class: Callable[..., Any]) -> dict[str, Kind]:
         examples=list_of(converted(list_of(text), lambda pair, _: tuple(pair))),
         hooks=list_of(converted(_name, _hook)),
         store=converted(word, lambda url, place: database_url(url, place.folder)),
+        mounts=table_of(converted(word, lambda path, place: locate(path, place.folder))),
         idle_seconds=count,  # unlike other times, it may be 0
     )
     del keys["name"]  # it is the table's

@@ -3,12 +3,13 @@
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from legionpy._base.errors import LegionError
+from legionpy._base.files import File
 from legionpy._base.limits import MEGABYTE, Budget
 from legionpy._base.runtime import Runtime, Stopped
 from legionpy._base.text import clip, storable
@@ -16,6 +17,7 @@ from legionpy._engine import endings, events, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
 from legionpy._engine.gate import Gate
+from legionpy._engine.given_files import give
 from legionpy._engine.hooks import run_hooks
 from legionpy._engine.inputs import decode_value
 from legionpy._engine.pool import Tenant, WorkerPool
@@ -30,6 +32,7 @@ from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._prompts import notice
+from legionpy._prompts.files import point_to_tools
 from legionpy._tools import Crossing, Offering
 from legionpy_sandbox.launch.supervisor import Overrun
 from legionpy_sandbox.wire.protocol import RULES, Call, Problem
@@ -120,6 +123,7 @@ class Engine:
         runtime: Runtime,
         budget: Budget,
         inputs: tuple[bytes, bytes] = (b"", b""),
+        files: Collection[File] = (),
     ) -> StepRecord | None:
         """A whole turn whose one snippet is the caller's. None if it was stopped before that."""
         journal = self.conversation.stored.journal
@@ -128,6 +132,7 @@ class Engine:
         started = entries.TurnStarted(random_id(), time.time(), "repl", storable(clip(code, 200)))
         started.inputs, started.origins = inputs
         journal.stage(started)
+        give(journal, files)
         if journal.history is None:
             endings.reset_variables(journal)
         turn = self.enter(offering, context, runtime, budget)
@@ -217,7 +222,7 @@ class Engine:
                 if step.calls and len(step.open_blocks()) > len(contexts.open):
                     self.replica.discard_worker()
                     raise Overrun(_block_problem("block_ended"))
-                done = self.replica.run(turn, step, calls)
+                done, changes = self.replica.run(turn, step, calls)
             finally:
                 calls.close()
         except (Overrun, Diverged) as stopped:
@@ -239,20 +244,26 @@ class Engine:
             done.problem, done.finished = _block_problem("block_left_open"), False
         self._end_blocks(turn, "The step ended inside the block.")
         endings.close_open_calls(journal, step)
-        journal.stage(
-            entries.SnippetFinished(
-                seconds=time.perf_counter() - started,
-                stdout=done.stdout,
-                text=done.text,
-                value=done.value,
-                finished=done.finished,
-                problem=done.problem,
-                variables=done.variables,
-                images=done.images,
-                digest=done.digest,
-            )
+        if done.problem:
+            point_to_tools(done.problem, step, turn.offering)
+        finished = entries.SnippetFinished(
+            seconds=time.perf_counter() - started,
+            stdout=done.stdout,
+            text=done.text,
+            value=done.value,
+            finished=done.finished,
+            problem=done.problem,
+            variables=done.variables,
+            images=done.images,
+            digest=done.digest,
         )
+        if changes:
+            changes.record(finished, journal.contents)
+        journal.stage(finished)
         self.replica.forget_if_too_large()
+        if journal.contents.has_grown:
+            needed = {version.hash for version in journal.files.values()}
+            journal.contents.trim(needed, self.conversation.settings.limits.disk_mb * MEGABYTE)
 
     def _lose_variables(self, journal: Journal, step: StepRecord, reason: str) -> None:
         history = journal.history
@@ -262,6 +273,7 @@ class Engine:
         # Without earlier turns, the earlier inputs were only in the history.
         has_lost_inputs = history.forgotten and step.replied is None
         kept = "The tools and the latest inputs" if has_lost_inputs else "Inputs and tools"
+        kept = f"The files, {kept[0].lower()}{kept[1:]}" if journal.files else kept
         message, hint = notice("variables_lost", reason=reason), notice("start_over", kept=kept)
         history.variables = ()
         endings.roll_back(journal, step, Problem("VariablesLost", message, hint=hint))

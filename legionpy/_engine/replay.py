@@ -1,18 +1,23 @@
 """Keeps a worker level with a journal: runs a new snippet, after replaying old ones if it must."""
 
+from collections.abc import Collection
 from time import monotonic
 
 import msgspec
 
+from legionpy._base.errors import SandboxError
 from legionpy._base.limits import MEGABYTE
 from legionpy._engine import weights
 from legionpy._engine.calls import OpenCalls
+from legionpy._engine.folder import Changes, Folder, TooFull
 from legionpy._engine.gate import NAME_CHARS
 from legionpy._engine.settings import Settings
 from legionpy._engine.state import RunningTurn
 from legionpy._journal import entries
+from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
 from legionpy._journal.records import History, StepRecord
+from legionpy._prompts import notice
 from legionpy._tools import Offering, is_installed
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch.supervisor import Overrun, Supervisor, crashed
@@ -31,6 +36,7 @@ class Replica:
         self._settings = settings
         self._limits = settings.limits
         self._worker: Supervisor | None = None
+        self._folder: Folder | None = None
         self._history: History | None = None  # the one that the worker follows
         self._position = 0  # how many of its items the worker has had
         self._libraries: frozenset[str] = frozenset()
@@ -55,6 +61,8 @@ class Replica:
             parallel_calls=limits.parallel_calls,
         )
         self._worker = Supervisor(worker, start, limits.seconds)
+        path = worker.folder
+        self._folder = Folder(path, self._settings.mounts, limits.disk_mb) if path else None
         self._history, self._position, self._libraries = history, 0, frozenset(libraries)
         return worker.isolation
 
@@ -67,7 +75,9 @@ class Replica:
         if journal.history and journal.history.manifest != self._manifest:
             journal.stage(entries.ToolsOffered(self._manifest))
 
-    def run(self, turn: RunningTurn, step: StepRecord, calls: OpenCalls) -> Done:
+    def run(
+        self, turn: RunningTurn, step: StepRecord, calls: OpenCalls
+    ) -> tuple[Done, Changes | None]:
         """Runs the open snippet to its end. Its calls on record are answered from the record."""
         history, stop = turn.journal.history, turn.runtime.stop
         assert history
@@ -78,14 +88,17 @@ class Replica:
         stop.wakers.add(worker.kill)
         try:
             stop.check()
-            self._catch_up(worker, history, step)
-            return self._run(worker, step, calls, turn.journal)
+            self._catch_up(worker, history, step, turn.journal.contents)
+            turn.conversation.folder = self._folder
+            done = self._run(worker, step, calls, turn.journal)
+            return done, self._changes(done)
         except BaseException as error:
             self.discard_worker()
-            if isinstance(error, Overrun | Diverged):
+            if isinstance(error, Overrun | Diverged | SandboxError):
                 stop.check()  # the worker was killed on request, and is not to blame
             raise
         finally:
+            turn.conversation.folder = None
             stop.wakers.discard(worker.kill)
             if stop.kind is not None:
                 self.discard_worker()
@@ -97,7 +110,9 @@ class Replica:
             history.forgotten += len(history.items)
             history.items.clear()
 
-    def _catch_up(self, worker: Supervisor, history: History, step: StepRecord) -> None:
+    def _catch_up(
+        self, worker: Supervisor, history: History, step: StepRecord, contents: Contents
+    ) -> None:
         most = self._limits.journal_mb
         too_large = f"their record is over the limit of {most} MB"
         if self._position < history.forgotten:
@@ -107,12 +122,45 @@ class Replica:
                 worker.outbox.append(Assign(item.inputs))
             elif isinstance(item, entries.ToolsOffered):
                 worker.outbox.append(Offer(item.manifest))
+            elif isinstance(item, entries.FilesGiven):
+                self._put_given(item, contents)
             elif item.finished and not item.finished.rolled_back:
                 if history.size > most * MEGABYTE:
                     raise Diverged(too_large)
-                self._replay(worker, item, item.finished)
+                try:
+                    self._replay(worker, item, item.finished, contents)
+                except (OSError, TooFull):
+                    raise Diverged(f"the files of step {item.number} did not fit again") from None
             self._position += 1
         self._position += 1
+
+    def _put_given(self, given: entries.FilesGiven, contents: Contents) -> None:
+        if not all(contents.has(file.hash) for file in given.files):
+            raise Diverged("a file that they were made from is no longer kept")
+        try:
+            self._put(given.files, contents)
+        except OSError as error:
+            if self._position:  # a new history starts with a folder that holds nothing else
+                raise Diverged("the files did not fit in the working folder") from None
+            raise SandboxError(
+                f"The conversation's files can't be put in the working folder: {error.strerror}. "
+                "Check Limits.disk_mb, mounts= and the space for temporary files."
+            ) from None
+
+    def _put(
+        self, files: Collection[entries.FileVersion], contents: Contents, *, is_news: bool = False
+    ) -> None:
+        if self._folder:
+            self._folder.put({f: contents.get(f.hash, f.size) for f in files}, is_news=is_news)
+
+    def _changes(self, done: Done) -> Changes | None:
+        try:
+            return self._folder.changes() if self._folder else None
+        except TooFull as error:
+            message = f"The working folder held {error}."
+        except OSError as error:
+            message = f"The step's files could not be kept: {error.strerror}."
+        raise Overrun(Problem("OSError", message, hint=notice("folder_full")), done.stdout)
 
     def _run(
         self, worker: Supervisor, step: StepRecord, calls: OpenCalls, journal: Journal
@@ -134,6 +182,12 @@ class Replica:
             if problem := calls.excess(len(message.calls)):
                 raise Overrun(problem)
             outcome = calls.next_outcome(message.calls)
+            if outcome.files:
+                try:
+                    self._put(outcome.files, journal.contents, is_news=True)
+                except OSError as error:
+                    why = f"A tool's file could not be saved: {error.strerror}."
+                    raise Overrun(Problem("OSError", why, hint=notice("folder_full"))) from None
             live = calls.answered >= recorded
             worker.outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
 
@@ -146,7 +200,9 @@ class Replica:
         weights.drop_heavy_value(message, self._limits)
         return message
 
-    def _replay(self, worker: Supervisor, step: StepRecord, ran: entries.SnippetFinished) -> None:
+    def _replay(
+        self, worker: Supervisor, step: StepRecord, ran: entries.SnippetFinished, contents: Contents
+    ) -> None:
         # Generous, because a step that just made the limit may now run on a busier machine.
         deadline = monotonic() + 3 * max(self._limits.seconds, ran.seconds) + 5
         made = answered = 0
@@ -164,9 +220,15 @@ class Replica:
             if outcome is None:
                 raise Diverged(f"step {step.number} waited for a call that is not on record")
             answered += 1
+            if outcome.files:
+                if not all(contents.has(file.hash) for file in outcome.files):
+                    raise Diverged(f"a file that step {step.number} got is no longer kept")
+                self._put(outcome.files, contents, is_news=True)
             worker.outbox.append(Outcome(outcome.value, outcome.failure, False, outcome.changes))
         if message.fatal or made != len(step.calls) or message.digest != ran.digest:
             raise Diverged(f"step {step.number} gave other results when it was replayed")
+        if self._folder:
+            self._folder.correct(ran, contents)
 
 
 def _run_message(step: StepRecord, *, replaying: bool) -> Run:

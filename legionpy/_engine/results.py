@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from legionpy._base.errors import NoAnswerError
+from legionpy._base.files import File
 from legionpy._base.text import one_line
 from legionpy._journal import entries
 from legionpy._journal.records import StepRecord, TurnRecord
@@ -17,6 +18,7 @@ from legionpy._journal.views import (
     Variable,
     call_of,
     error_of,
+    files_of,
     pending_of,
 )
 from legionpy._models.protocol import Image, Usage
@@ -36,6 +38,8 @@ class Step:
         self._record = record
         self._ran = record.finished or _NOTHING
         self._decode = decode
+        # Now, so that their content lasts as long as this does.
+        self._files = files_of([record]) if record.files else {}
 
     @property
     def number(self) -> int:
@@ -76,7 +80,7 @@ class Step:
 
     @property
     def rolled_back(self) -> bool:
-        """Whether the step was stopped, so that its changes to variables are undone."""
+        """Whether the step was stopped, so that its changes to variables and files are undone."""
         return self._ran.rolled_back
 
     @property
@@ -97,6 +101,11 @@ class Step:
     @property
     def images(self) -> list[Image]:
         return [Image(data) for data in self._ran.images]
+
+    @property
+    def files(self) -> dict[str, File]:
+        """By name, the files that it made or changed, as it left them."""
+        return self._files
 
     @property
     def observation(self) -> str:
@@ -131,6 +140,8 @@ class Result:
     usage: Usage = field(repr=False)
     pending: list[Pending]
     _answer: Any = field(repr=False)
+    # By name, the files that it made or changed, as it left them.
+    files: dict[str, File] = field(default_factory=dict, repr=False)
 
     @property
     def output(self) -> Any:
@@ -157,6 +168,5 @@ def result_of(conversation_id: str, turn: TurnRecord, answer: Any, decode: Decod
         reason = "It is still running, or its process died: call resume."
     steps = [Step(step, decode) for step in turn.steps]
     usage = sum((step.usage for step in steps), Usage())
-    return Result(
-        conversation_id, turn.started.task, turn.status, reason, steps, usage, pending, answer
-    )
+    task, files = turn.started.task, files_of(turn.steps)
+    return Result(conversation_id, task, turn.status, reason, steps, usage, pending, answer, files)

@@ -1,5 +1,6 @@
 """`Sandbox`: snippets and tools, with no model."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -11,6 +12,7 @@ from legionpy._base.runtime import Runtime, Stop, run_async, run_sync
 from legionpy._engine.current import running_call
 from legionpy._engine.endings import reset_variables
 from legionpy._engine.engine import Engine
+from legionpy._engine.given_files import FileSources, listed, read_files
 from legionpy._engine.hooks import Hook
 from legionpy._engine.inputs import check_context, encode_inputs
 from legionpy._engine.results import Step
@@ -27,7 +29,7 @@ _NO_BUDGET = Budget()
 
 
 class Sandbox:
-    """A worker process whose variables last from one `run` to the next."""
+    """A worker process whose variables and files last from one `run` to the next."""
 
     isolation: Isolation
 
@@ -42,6 +44,7 @@ class Sandbox:
         require_jail: bool = False,
         allow_unjailed: Iterable[str] = (),
         launcher: Launcher | None = None,
+        mounts: Mapping[str, str | os.PathLike[str]] | None = None,
     ) -> None:
         settings = Settings.of(locals())
         stored = StoredJournal(random_id())
@@ -61,9 +64,10 @@ class Sandbox:
         *,
         inputs: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
+        files: FileSources | None = None,
     ) -> Step:
         """Runs one snippet. Whatever it does is reported on the step, and never raised."""
-        return run_sync(partial(self._run, code, inputs, context))
+        return run_sync(partial(self._run, code, inputs, context, files))
 
     async def arun(
         self,
@@ -71,8 +75,9 @@ class Sandbox:
         *,
         inputs: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
+        files: FileSources | None = None,
     ) -> Step:
-        return await run_async(partial(self._run, code, inputs, context))
+        return await run_async(partial(self._run, code, inputs, context, files))
 
     def as_tool(self) -> Callable[[str], str]:
         """This sandbox as one function, `run_python`, whose docstring describes the tools."""
@@ -81,7 +86,9 @@ class Sandbox:
             return self.run(code).observation
 
         run_python.__qualname__ = "run_python"
-        run_python.__doc__ = repl_description(self._offering)
+        run_python.__doc__ = repl_description(
+            self._offering, self._engine.conversation.settings.folder
+        )
         return run_python
 
     def close(self) -> None:
@@ -109,6 +116,7 @@ class Sandbox:
         code: str,
         inputs: Mapping[str, Any] | None,
         context: Mapping[str, Any] | None,
+        files: FileSources | None,
         runtime: Runtime,
     ) -> Step:
         if not isinstance(code, str):
@@ -122,8 +130,14 @@ class Sandbox:
             if self._closed:
                 raise SandboxError("This sandbox is closed. Create a new one.")
             conversation = engine.conversation
-            given = encode_inputs(inputs, conversation.crossing, offering, conversation.settings)
-            step = engine.run_snippet(code, offering, context, runtime, _NO_BUDGET, given)
+            settings, present = conversation.settings, conversation.stored.journal.files
+            read = (
+                ()
+                if files is None
+                else read_files(listed(files), present, settings.limits, settings.mounts)
+            )
+            given = encode_inputs(inputs, conversation.crossing, offering, settings)
+            step = engine.run_snippet(code, offering, context, runtime, _NO_BUDGET, given, read)
         finally:
             self._running = None
             if self._closed:

@@ -1,6 +1,6 @@
 """What an engine runs under: its limits and checks, and how its workers are started."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,12 @@ import msgspec
 
 from legionpy._base.errors import ConfigError, SandboxError
 from legionpy._base.limits import Limits
+from legionpy._engine.distributions import libraries_named
+from legionpy._engine.given_files import FileSource, check_mounts, find_files
 from legionpy._engine.hooks import Hook, check_hooks
 from legionpy._journal.views import Pending
-from legionpy._tools import Offering, SandboxInfo, is_installed
+from legionpy._prompts import FolderInfo
+from legionpy._tools import Offering, SandboxInfo
 from legionpy_sandbox.isolation import Isolation as Isolation
 from legionpy_sandbox.launch import Launcher as Launcher
 from legionpy_sandbox.launch import LaunchError, Worker, check_walls, start_worker
@@ -36,6 +39,7 @@ class Settings:
     require_jail: bool
     launcher: Launcher | None
     limits: Limits
+    mounts: Mapping[str, str]
     hooks: tuple[Hook, ...]
     approver: Approver | None
     trace_content: bool
@@ -45,23 +49,21 @@ class Settings:
     def of(cls, options: Mapping[str, Any]) -> "Settings":
         """From the arguments of `Agent` or `Sandbox`."""
         limits, launcher = options["limits"], options["launcher"]
-        libraries = tuple(n for n in names_in("allow", options["allow"]) if n not in SAFE_MODULES)
-        for name in libraries:
-            if not is_installed(name):
-                raise ConfigError(
-                    f"allow= names {name!r}, which is not installed here. Install it, or check "
-                    "the spelling: use the name that you import."
-                )
+        named = tuple(n for n in names_in("allow", options["allow"]) if n not in SAFE_MODULES)
+        libraries = libraries_named("allow", named, must_exist=True)
+        unjailed = names_in("allow_unjailed", options["allow_unjailed"])
+        mounts = check_mounts(options["mounts"])
         if not isinstance(limits, Limits | None):
             raise ConfigError(f"limits= takes legionpy.Limits(...), not {limits!r}.")
         if isinstance(launcher, str):
             raise ConfigError('launcher= takes a command as a list, such as ["bwrap", ...].')
         return cls(
             allow=libraries,
-            allow_unjailed=names_in("allow_unjailed", options["allow_unjailed"]),
+            allow_unjailed=libraries_named("allow_unjailed", unjailed, must_exist=False),
             require_jail=options["require_jail"],
             launcher=launcher,
             limits=limits or Limits(),
+            mounts=mounts,
             hooks=check_hooks(options["hooks"]),
             approver=options["approver"],
             trace_content=options.get("trace_content", False),
@@ -72,6 +74,13 @@ class Settings:
         if json_calls:
             return SandboxInfo(allowed_modules=(), calls="json")
         return SandboxInfo(allowed_modules=(*sorted(SAFE_MODULES), *self.allow), calls="code")
+
+    @property
+    def folder(self) -> FolderInfo:
+        return FolderInfo(self.limits.disk_mb > 0, tuple(self.mounts))
+
+    def check_files(self, files: Collection[FileSource]) -> None:
+        find_files(files, {}, self.limits, self.mounts)
 
     def libraries(self, offering: Offering) -> tuple[str, ...]:
         named = dict.fromkeys((*self.allow, *offering.libraries))
@@ -84,7 +93,9 @@ class Settings:
     def start(self, libraries: Iterable[str]) -> Worker:
         libraries = tuple(libraries)
         try:
-            worker = start_worker(libraries, self.launcher)
+            worker = start_worker(
+                libraries, self.launcher, disk_mb=self.limits.disk_mb, mounts=self.mounts
+            )
             check_walls(
                 worker,
                 libraries,

@@ -6,6 +6,7 @@ from typing import Any
 
 from legionpy._base.runtime import Runtime
 from legionpy._engine.budget import Account
+from legionpy._engine.folder import Folder
 from legionpy._engine.settings import Approver, Settings
 from legionpy._engine.tracing import Tracing
 from legionpy._journal.entries import Hold, Spent
@@ -22,6 +23,7 @@ class ConversationState:
     crossing: Crossing  # the host's objects that its snippets have been given
     protected: Any  # the `Protected` calls, which its sub-agents must not double either
     children: dict[str, Any] = field(default_factory=dict)  # sub-agents that outlast one call
+    folder: Folder | None = None  # its worker's, while a snippet runs
 
 
 @dataclass(slots=True, kw_only=True)

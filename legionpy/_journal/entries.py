@@ -23,6 +23,13 @@ class ToolOrigin(Struct, frozen=True, array_like=True):
     source: Literal["component", "earlier component", "request", "agent"]
 
 
+class FileVersion(Struct, frozen=True, array_like=True, gc=False):
+    name: str
+    hash: str  # of its content, which `Journal.contents` has
+    size: int
+    modified: int = 0  # in nanoseconds since the epoch
+
+
 class TurnStarted(_Entry):
     id: str  # random; idempotency keys derive from it
     time: float
@@ -38,6 +45,20 @@ class TurnStarted(_Entry):
     without: tuple[str, ...] = ()  # functions switched off for this turn, as "shop.refund"
     budget: Budget | None = None
     origins: bytes = b""  # of the records in `inputs`
+
+
+class FilesGiven(_Entry):
+    """They replace the files of their names."""
+
+    files: tuple[FileVersion, ...]
+
+
+class ContentAdded(_Entry):
+    """A piece of some content, in a store that has no place for content."""
+
+    size: int  # of the whole
+    start: int
+    data: bytes  # raw
 
 
 class ModelReplied(_Entry):
@@ -117,6 +138,9 @@ class SnippetFinished(_Entry):
     variables: tuple[Variable, ...] = ()
     images: tuple[bytes, ...] = ()  # PNG
     digest: bytes = b""  # raw
+    files: tuple[FileVersion, ...] = ()  # made or changed
+    removed: tuple[str, ...] = ()
+    not_kept: tuple[str, ...] = ()  # each a file's name and why, for the model
 
 
 class CallMade(_Entry):
@@ -187,10 +211,13 @@ class CallFinished(_Entry):
     spent: Spent | None = None
     changes: bytes = b""  # for the worker: Changes, in MessagePack
     origins: bytes = b""  # for the host: what it needs to know these records again, in MessagePack
+    files: tuple[FileVersion, ...] = ()  # those that it puts in the working folder
 
 
 Entry = (
     TurnStarted
+    | FilesGiven
+    | ContentAdded
     | ModelReplied
     | Observed
     | LastRequested

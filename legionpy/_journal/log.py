@@ -9,17 +9,21 @@ import msgspec
 from legionpy._base.errors import StoreError
 from legionpy._base.text import one_line
 from legionpy._journal import entries
+from legionpy._journal.contents import Contents
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
 from legionpy._store.protocol import Progress, Writer
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(entries.Entry).decode
+_FILE_BYTES = 300  # about what the record of a file takes
 
 
 class Journal:
     """Nothing changes a conversation but `stage` and `append`, so a replay sees what a run saw."""
 
-    def __init__(self) -> None:
+    def __init__(self, contents: Contents | None = None) -> None:
+        self.contents = contents or Contents()
+        self.files: dict[str, entries.FileVersion] = {}  # the working folder, between steps
         self.turns: list[TurnRecord] = []
         self.history: History | None = None
         self.compaction: entries.Compacted | None = None
@@ -102,6 +106,9 @@ class Journal:
         if self.failure:
             raise self.failure
         try:
+            for piece in self.contents.save():
+                writer.append([_encode(piece)])
+                self.stored += 1
             documents = [_encode(entry) for entry in self._unsaved]
             writer.append(documents, self._progress())
         except BaseException as error:
@@ -145,6 +152,25 @@ class Journal:
             self.history.items.append(entry)
             self.history.size += len(entry.inputs)
 
+    def _files_given(self, entry: entries.FilesGiven) -> None:
+        self.files.update((file.name, file) for file in entry.files)
+        if self.history:
+            self.history.items.append(entry)
+            self.history.size += _FILE_BYTES * len(entry.files)
+
+    def _content_added(self, entry: entries.ContentAdded) -> None:
+        self.contents.load(entry)
+
+    def _change_files(self, files: Iterable[entries.FileVersion], removed: Iterable[str]) -> None:
+        step = self._step
+        step.contents = self.contents
+        for name in removed:
+            step.files[name] = None
+            self.files.pop(name, None)
+        for file in files:
+            step.files[file.name] = self.files[file.name] = file
+            step.size += _FILE_BYTES
+
     def _observed(self, entry: entries.Observed) -> None:
         self._step.observed = entry
 
@@ -169,6 +195,8 @@ class Journal:
         starts[:0] = [each for id, each in let_go.items() if id not in known]
         given = [each for each in starts[0 if entry.keeps_earlier_inputs else -1 :] if each.inputs]
         self.history = History(entry, [*given], sum(len(turn.inputs) for turn in given))
+        if self.files:  # they need no replay, and so outlast the variables
+            self.history.items.insert(0, entries.FilesGiven(tuple(self.files.values())))
 
     def _tools_offered(self, entry: entries.ToolsOffered) -> None:
         assert self.history
@@ -190,6 +218,8 @@ class Journal:
         step = self._step
         assert self.history and step.snippet
         step.finished = entry
+        if entry.files or entry.removed:
+            self._change_files(entry.files, entry.removed)
         self.history.variables = entry.variables
         self.history.size += step.size + len(step.snippet.code) + len(entry.stdout) + 500
         self.history.size += len(entry.value) + sum(map(len, entry.images))
@@ -238,6 +268,9 @@ class Journal:
         call = self._step.calls[entry.index]
         call.finished = entry
         self._step.size += len(entry.value) + len(entry.changes) + len(entry.origins)
+        if entry.files and self._step.snippet is None:  # else they last only if the snippet does
+            self._change_files(entry.files, ())
+            self._files_given(entries.FilesGiven(entry.files))
         if entry.spent:
             self._spend(call, entry.spent)
         if entry.how == "unknown" and not call.made.read_only:
@@ -245,6 +278,8 @@ class Journal:
 
     _APPLY: ClassVar[dict[type, Any]] = {
         entries.TurnStarted: _turn_started,
+        entries.FilesGiven: _files_given,
+        entries.ContentAdded: _content_added,
         entries.ModelReplied: _open_step,
         entries.Observed: _observed,
         entries.LastRequested: _last_requested,

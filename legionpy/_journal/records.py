@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from legionpy._journal import entries
+from legionpy._journal.contents import Contents
 from legionpy._models.protocol import Message, Usage
 from legionpy._store.protocol import Status
 from legionpy_sandbox.wire.protocol import Problem, Variable
@@ -67,6 +68,9 @@ class StepRecord:
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None
     messages: tuple[Message, ...] = ()  # a cache of what the model is sent of it
+    # By name, the files that it made or changed, and as None those that it removed.
+    files: dict[str, entries.FileVersion | None] = field(default_factory=dict)
+    contents: Contents | None = None  # of those files
 
     @property
     def code(self) -> str | None:
@@ -156,10 +160,10 @@ class TurnRecord:
 
 @dataclass(slots=True, eq=False)
 class History:
-    """What a new worker must be fed to have today's variables."""
+    """What a new worker must be fed to have today's variables and files."""
 
     reset: entries.VariablesReset
-    items: list[entries.TurnStarted | entries.ToolsOffered | StepRecord]
+    items: list[entries.TurnStarted | entries.FilesGiven | entries.ToolsOffered | StepRecord]
     size: int = 0
     manifest: bytes | None = None
     variables: tuple[Variable, ...] = ()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from legionpy._base.errors import BusyError, ConfigError, LegionError, other_agent, other_identity
 from legionpy._base.runtime import Stop, StopKind
+from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
 from legionpy._store.protocol import RateLimit, Store
 
@@ -24,7 +25,7 @@ class StoredJournal:
         self.identity = identity
         self.parent = parent
         self.store = store
-        self.journal = Journal()
+        self.journal = Journal(Contents(store, id))
         self.running: Stop | None = None  # that of the turn that this process is running
         self._lock = threading.RLock()
 
@@ -115,5 +116,5 @@ class StoredJournal:
         if documents := self.store.read(self.id):
             self.check_stored_owner()
         if journal.stored or journal.failure:
-            self.journal = Journal()
+            self.journal = Journal(Contents(self.store, self.id))
         self.journal.load(documents)

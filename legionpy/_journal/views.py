@@ -1,12 +1,18 @@
-"""Calls, pending calls and errors as callers read them."""
+"""Calls, pending calls, files and errors as callers read them."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from legionpy._base.files import File, file_of
 from legionpy._journal import entries
-from legionpy._journal.records import CallRecord
+from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._journal.values import plain
 from legionpy_sandbox.wire.protocol import Problem
+
+# What Python and SQLite leave beside a file. A -wal file is no litter: it holds committed rows.
+_LITTER = re.compile(r"(^|/)__pycache__/|\.(db|sqlite3?)-(journal|shm)$")
 
 
 @dataclass(slots=True)
@@ -84,3 +90,17 @@ def call_of(record: CallRecord) -> ToolCall:
         else:
             call.result = plain(finished.value)
     return call
+
+
+def is_litter(name: str) -> bool:
+    return bool(_LITTER.search(name))
+
+
+def files_of(steps: Iterable[StepRecord]) -> dict[str, File]:
+    """What these steps made or changed, as the last of them left it."""
+    latest = {name: (v, step.contents) for step in steps for name, v in list(step.files.items())}
+    return {
+        name: file_of(name, contents.get(version.hash, version.size))
+        for name, (version, contents) in sorted(latest.items())
+        if version and contents and not is_litter(name)
+    }

@@ -24,6 +24,7 @@ from legionpy._base.runtime import Runtime, run_async
 from legionpy._base.text import one_line, storable
 from legionpy._engine.results import Step
 from legionpy._mcp import texts
+from legionpy._mcp.attachments import attachments
 from legionpy._mcp.handles import Caller, Handles, Workspace, conversation_id, new_handle
 from legionpy._prompts import paragraphs
 
@@ -93,10 +94,13 @@ class ReplService:
         handle = {} if self._only else {"handle": texts.HANDLE}
         operations = [each for tool in offering.tools for each in tool.operations.values()]
         only_reads = all(each.read_only or each.is_passive for each in operations)
+        inline = self.setup.tool_docs == "inline"
         return [
             types.Tool(
                 name="repl",
-                description=storable(texts.repl(offering, inline=self.setup.tool_docs == "inline")),
+                description=storable(
+                    texts.repl(offering, self.setup.sandbox.folder, inline=inline)
+                ),
                 input_schema=_schema({"code": "Python source.", **handle}, required=["code"]),
                 annotations=types.ToolAnnotations(read_only_hint=only_reads),
             ),
@@ -233,6 +237,7 @@ def _shown(step: Step, handle: str | None = None) -> types.CallToolResult:
         types.ImageContent(data=base64.b64encode(image.data).decode(), mime_type=image.media_type)
         for image in step.images
     ]
+    result.content += attachments(step.files.values())
     if handle:
         result.meta = {HANDLE_KEY: handle}
     return result

@@ -1,7 +1,7 @@
 """What the calling model is told about the REPL, within the length that clients keep."""
 
 from legionpy._base.text import one_line
-from legionpy._prompts import paragraphs, repl_description
+from legionpy._prompts import FolderInfo, paragraphs, repl_description
 from legionpy._tools import Offering
 
 LIMIT = 2048
@@ -25,11 +25,11 @@ def instructions(role: str, offering: Offering) -> str:
     return _listing(paragraphs(role, _USAGE), offering)
 
 
-def repl(offering: Offering, *, inline: bool) -> str:
+def repl(offering: Offering, folder: FolderInfo, *, inline: bool) -> str:
     """It names the tools too, because some clients drop a server's instructions."""
-    if inline and _size(whole := repl_description(offering)) <= LIMIT:
+    if inline and _size(whole := repl_description(offering, folder)) <= LIMIT:
         return whole
-    rules = repl_description(Offering((), offering.info))
+    rules = repl_description(Offering((), offering.info), folder)
     return _listing(_cut(rules, LIMIT - 200, "..."), offering)
 
 

@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from string import Template
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from legionpy._prompts.examples import Examples, examples_of, exchanges_in
 from legionpy._tools import HOW_TO_READ, Offering, Operation
 from legionpy_sandbox.modules import SAFE_MODULES
 
 _MOST_NAMES = 30  # a model that copes with more tools than this needs no reminder
+
+
+class FolderInfo(NamedTuple):
+    """Of the working folder."""
+
+    is_writable: bool
+    mounts: tuple[str, ...]
 
 
 @cache
@@ -42,12 +49,13 @@ def system_prompt(
     instructions: str,
     tool_docs: Literal["inline", "on_demand"],
     schema: str,
+    folder: FolderInfo,
 ) -> str:
     """Nothing in it varies from one request to the next, so that providers can cache it."""
     by_code = offering.info.calls == "code"
     tools = _tools_section(offering, tool_docs)
     if base is None and by_code:
-        rules = _template("code").substitute(sandbox=_sandbox(offering))
+        rules = _template("code").substitute(sandbox=_sandbox(offering, folder))
         passage = _default_examples(offering, tool_docs).passage
         base = paragraphs(rules, f"{notice('examples')}\n{passage}" if offering.tools else passage)
     elif base is None:
@@ -69,9 +77,9 @@ def worked_examples(
     return _default_examples(offering, tool_docs), _own_examples(offering, own)
 
 
-def repl_description(offering: Offering) -> str:
+def repl_description(offering: Offering, folder: FolderInfo) -> str:
     """For a model in someone else's loop."""
-    rules = _template("repl").substitute(sandbox=_sandbox(offering))
+    rules = _template("repl").substitute(sandbox=_sandbox(offering, folder))
     return paragraphs(rules, _tools_section(offering, "inline"))
 
 
@@ -99,11 +107,30 @@ def _functions(offering: Offering) -> list[Operation]:
     return [each for each in operations if each.kind == "function"]
 
 
-def _sandbox(offering: Offering) -> str:
+def _sandbox(offering: Offering, folder: FolderInfo) -> str:
     libraries = [name for name in offering.info.allowed_modules if name not in SAFE_MODULES]
     return _template("sandbox").substitute(
-        libraries=f", and also {', '.join(libraries)}" if libraries else ""
+        libraries=f", and also {', '.join(libraries)}" if libraries else "",
+        files=_folder(offering, folder),
     )
+
+
+def _folder(offering: Offering, folder: FolderInfo) -> str:
+    if not (folder.is_writable or folder.mounts):
+        return notice("no_folder")
+    parts = [notice("folder" if folder.is_writable else "only_mounts")]
+    if mounts := folder.mounts:
+        parts.append(notice("mounts", names=", ".join(f"{name}/" for name in mounts)))
+    parts += [notice("other_folder", tool=name) for name in folder_tools(offering)]
+    return " ".join(parts)
+
+
+def folder_tools(offering: Offering) -> list[str]:
+    """The tools, such as `Files`, whose files a model could take for the working folder's."""
+    marked = (
+        each for each in offering.toolset if hasattr(type(each.target), "__legionpy_folder__")
+    )
+    return [each.name for each in marked]
 
 
 def _tools_section(offering: Offering, tool_docs: Literal["inline", "on_demand"]) -> str:

@@ -13,6 +13,7 @@ from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._journal.values import plain
 from legionpy._journal.views import arguments_of, call_of, error_of
 from legionpy._prompts import notice
+from legionpy._prompts.files import describe_changes
 from legionpy_sandbox.wire import Member, Record
 from legionpy_sandbox.wire.protocol import HELP, Variable
 
@@ -37,6 +38,8 @@ def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
         parts.append(f"{'Answer' if ran.finished else 'Value'}: {clip(ran.text, limit)}")
     if ran.images:
         parts.append(f"Figures drawn: {len(ran.images)}.")
+    if ran.files or ran.removed or ran.not_kept:
+        parts += describe_changes(ran)
     if ran.problem:
         parts.append(str(error_of(ran.problem)))
     if not parts:

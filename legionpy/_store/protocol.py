@@ -1,9 +1,10 @@
 """What an agent needs from a store. Every method blocks, and is safe to call from any thread."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
+from legionpy._base.content import Content
 from legionpy._base.limits import require_number
 
 Status = Literal["running", "paused", "done", "limit", "cancelled", "failed"]
@@ -113,3 +114,15 @@ class Store(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+class ContentStore(Protocol):
+    """What the built-in stores add: content by its hash, shared between conversations."""
+
+    def put_content(self, id: str, content: Content) -> None:
+        """Keeps it until this conversation, and every other that has put it, is deleted."""
+        ...
+
+    def read_content(self, hash: str) -> Iterator[bytes]:
+        """The pieces that it has of it. This works after `close` too, as results outlive that."""
+        ...

@@ -63,8 +63,22 @@ _FORMAT_1 = (
     )""",
 )
 
-# Format 2 has the same tables. Its entries have fields that a reader of format 1 would ignore.
-MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1, ()]
+_FORMAT_2 = (
+    """CREATE TABLE legionpy_pieces (
+        hash TEXT NOT NULL, -- SHA-256 of the whole content
+        position BIGINT NOT NULL,
+        data BYTEA NOT NULL,
+        PRIMARY KEY (hash, position)
+    )""",
+    """CREATE TABLE legionpy_holders (
+        conversation TEXT NOT NULL,
+        hash TEXT NOT NULL,
+        PRIMARY KEY (conversation, hash)
+    )""",
+    "CREATE INDEX legionpy_holders_of ON legionpy_holders (hash)",
+)
+
+MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2]
 
 
 def pending(cursor: Cursor, name: str, *, exists: bool, create: bool) -> list[tuple[str, ...]]:

@@ -1,9 +1,11 @@
 """The store, in SQL that both SQLite and PostgreSQL run."""
 
 import dataclasses
+from collections.abc import Iterator
 from functools import partial
 from typing import get_args
 
+from legionpy._base.content import Content
 from legionpy._base.errors import (
     BusyError,
     ConfigError,
@@ -13,7 +15,7 @@ from legionpy._base.errors import (
     other_identity,
 )
 from legionpy._base.limits import require_number
-from legionpy._store import text, usage
+from legionpy._store import contents, text, usage
 from legionpy._store.database import Cursor, Database
 from legionpy._store.lease import Lease
 from legionpy._store.protocol import ConversationInfo, RateLimit, Status, Writer
@@ -151,6 +153,16 @@ class SqlStore:
         rows.reverse()
         return [rows.pop()[0].encode() for _ in range(len(rows))]
 
+    def put_content(self, id: str, content: Content) -> None:
+        contents.put(self.database, id, content)
+
+    def read_content(self, hash: str) -> Iterator[bytes]:
+        try:
+            yield from contents.read(self._open_database, hash)
+        finally:
+            if self._closed:
+                self._open_database.disconnect()
+
     def info(self, id: str) -> ConversationInfo | None:
         if not text.is_name(id):
             return None
@@ -190,7 +202,7 @@ class SqlStore:
     def delete(self, id: str) -> bool:
         if not text.is_name(id):
             return False
-        with self.database.writing(lock="delete") as cursor:
+        with self.database.writing(lock=contents.LOCK) as cursor:
             deleted = self._delete(cursor, id)
         if deleted:
             self._open_database.erase_deleted()
@@ -202,6 +214,7 @@ class SqlStore:
         # Changes nothing, but locks the rows against a claim between the check and the delete.
         lock_rows = f"UPDATE legionpy_conversations SET steps = steps {in_family}"
         if not cursor.change(lock_rows, root):
+            contents.release(cursor, "(:id)", root)
             return cursor.change(_EMPTY_INBOX, root) > 0  # its first message never started
         held = f"SELECT lease, writer FROM legionpy_conversations {in_family} AND writer <> ''"
         if self._lease.get().count_living(cursor, cursor.rows(held, root)):
@@ -210,6 +223,7 @@ class SqlStore:
                 "one of its sub-agents. Wait for the turn, or cancel it."
             )
         cursor.change(_EMPTY_INBOX, root)
+        contents.release(cursor, _FAMILY, root)
         cursor.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
         cursor.change(f"DELETE FROM legionpy_conversations {in_family}", root)
         return True

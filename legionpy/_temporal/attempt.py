@@ -91,7 +91,7 @@ class Attempt:
                     return "blocked"
             if items[MESSAGE].state != "taken" and not self._inbox.move("waiting", "taken"):
                 return "again"
-            self._start(turns, unpack(message), cancelled=CANCEL in items)
+            self._start(turns, unpack(message, self._store), cancelled=CANCEL in items)
         elif CANCEL in items:
             if turn.status in ("running", "paused", "failed"):  # failed: between two attempts
                 turns.cancel(only=turn)

@@ -10,10 +10,12 @@ from typing import Any, TypedDict, Unpack
 from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.decisions import Decision
 from legionpy._agent.turns import Turns
+from legionpy._base.content import Content
 from legionpy._base.errors import ConfigError, NotFoundError, key_taken, optional
 from legionpy._base.limits import Budget, require_number
 from legionpy._base.runtime import Runtime
 from legionpy._base.text import storable
+from legionpy._engine.given_files import FileSources
 from legionpy._engine.results import Result
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image, Usage
@@ -41,6 +43,7 @@ class SubmitOptions(TypedDict, total=False):
     identity: str | None
     key: str | None
     inputs: Mapping[str, Any] | None
+    files: FileSources | None
     images: Iterable[Image | str | PathLike[str]]
     without: Iterable[str]
     budget: Budget | None
@@ -68,12 +71,12 @@ class Client:
         conversation, identity = options.pop("conversation", None), options.pop("identity", None)
         key = options.pop("key", None)
         key = secrets.token_hex(16) if key is None else key
-        message = pack(registry_of(self._agent).setup, task, key, identity, options)
+        message, contents = pack(registry_of(self._agent).setup, task, key, identity, options)
         turns = self._open(
             secrets.token_hex(16) if conversation is None else conversation, identity
         )
         turn = Turn(self._server, self._store, turns, message.key)
-        turn._submit(message)  # noqa: SLF001 (a Turn has no public way to begin)
+        turn._submit(message, contents)  # noqa: SLF001 (a Turn has no public way to begin)
         return turn
 
     async def asubmit(self, task: str, **options: Unpack[SubmitOptions]) -> "Turn":
@@ -117,6 +120,7 @@ class Turn:
 
     def __init__(self, server: Cluster, store: SqlStore, turns: Turns, key: str) -> None:
         self._server = server
+        self._store = store
         self._turns = turns
         self._key = key
         self._id = message_id(key)
@@ -202,7 +206,7 @@ class Turn:
     def __repr__(self) -> str:
         return f"<Turn {self.key!r} of conversation {self.conversation_id!r}>"
 
-    def _submit(self, message: Submission) -> None:
+    def _submit(self, message: Submission, contents: list[Content]) -> None:
         turn = turn_of(self._turns, self._id)
         if turn and turn.started.task != message.task:
             raise key_taken(self.key)
@@ -212,6 +216,8 @@ class Turn:
         Runtime().wait(self._server.client())  # so that a wrong address leaves nothing behind
         # A turn that is under way needs only the signal, in case Temporal has lost its workflow.
         is_under_way = turn is not None and not turn.ended
+        for content in () if is_under_way else contents:
+            self._store.put_content(self.conversation_id, content)
         if not is_under_way and not self._inbox.add(MESSAGE, message):
             earlier = self._own_message()
             if earlier and earlier.task != message.task:

@@ -14,6 +14,7 @@ from legionpy._agent.agent import Agent
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.limits import Budget
+from legionpy._journal.entries import FileVersion
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image
 from legionpy._store import text
@@ -40,6 +41,7 @@ class Submission(msgspec.Struct, omit_defaults=True):
     images: tuple[Image, ...] = ()
     without: tuple[str, ...] = ()
     budget: Budget | None = None
+    files: tuple[FileVersion, ...] = ()  # the conversation holds their content
 
 
 class StoredDecision(msgspec.Struct, omit_defaults=True):

@@ -6,9 +6,15 @@ from typing import Any, NoReturn
 from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.setup import Setup
 from legionpy._base import errors as _errors
+from legionpy._base.content import Content
 from legionpy._base.errors import ConfigError, LegionError, RateLimitError
+from legionpy._base.files import content_of, file_of
 from legionpy._base.text import storable
+from legionpy._engine.given_files import read_files
 from legionpy._engine.inputs import encode_inputs
+from legionpy._journal.contents import Stored
+from legionpy._journal.entries import FileVersion
+from legionpy._store.protocol import ContentStore
 from legionpy._temporal.inbox import StoredError, Submission
 from legionpy_sandbox import wire
 
@@ -21,8 +27,8 @@ _STAYS_HERE = {
 
 def pack(
     setup: Setup, task: str, key: str, identity: str | None, options: Mapping[str, Any]
-) -> Submission:
-    """Refuses here what a worker would refuse later."""
+) -> tuple[Submission, list[Content]]:
+    """Refuses here what a worker would refuse later. The contents go to the store first."""
     for name, advice in _STAYS_HERE.items():
         if options.get(name) is not None:
             raise ConfigError(f"{name}= can't be sent to a worker. {advice}")
@@ -35,7 +41,9 @@ def pack(
     inputs, _ = encode_inputs(request.inputs, None, offering, setup.sandbox)
     if inputs:
         _unpack_inputs(inputs)
-    return Submission(
+    files = read_files(request.files, {}, setup.sandbox.limits, setup.sandbox.mounts)
+    contents = [content_of(file) for file in files]
+    message = Submission(
         request.key,
         request.task,
         setup.name,
@@ -44,10 +52,12 @@ def pack(
         request.images,
         request.without,
         request.budget,
+        tuple(FileVersion(file.name, content_of(file).hash, file.size) for file in files),
     )
+    return message, contents
 
 
-def unpack(message: Submission) -> TurnRequest:
+def unpack(message: Submission, store: ContentStore) -> TurnRequest:
     return TurnRequest(
         task=message.task,
         key=message.key,
@@ -55,6 +65,7 @@ def unpack(message: Submission) -> TurnRequest:
         images=message.images,
         without=message.without,
         budget=message.budget,
+        files=tuple(file_of(f.name, Stored(store, f.hash, f.size)) for f in message.files),
     )
 
 

@@ -16,6 +16,7 @@ _MAX_ENTRIES = 100_000
 class Files(Tool):
     """Files in one folder. Paths are relative to it, such as "notes/a.txt"."""
 
+    __legionpy_folder__ = True  # so the model is told that this is not its working folder
     read_only = ("entries", "find", "read", "read_bytes")
 
     def __init__(self, root: str | Path, *, write: bool = False, max_bytes: int = 10_000_000):

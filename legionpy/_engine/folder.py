@@ -1,0 +1,269 @@
+"""A worker's folder as the host sees it: what a step changed in it, and putting files back.
+
+The worker may be subverted and still running, so whatever is found here is checked, bounded and
+copied before it is used.
+"""
+
+import contextlib
+import errno
+import os
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from legionpy._base.content import PIECE, Content, copy_of
+from legionpy._base.files import MOST_LEVELS, fault_in
+from legionpy._base.limits import MEGABYTE
+from legionpy._engine.directory import Directory, is_folder, is_plain_file
+from legionpy._journal.contents import Contents
+from legionpy._journal.entries import FileVersion, SnippetFinished
+from legionpy_sandbox.folder import TEMP, most_files
+
+_MOST_NOTES = 10
+_TICK_SECONDS = 0.02  # the longest tick of a disk's clock that is worth waiting for
+
+_Signature = tuple[int, int, int, int]
+
+
+class TooFull(Exception):
+    """The folder holds more than its limit. The message says what."""
+
+
+class _Known(NamedTuple):
+    version: FileVersion
+    signature: _Signature | None  # None where a change might leave it as it is
+
+
+@dataclass(slots=True)
+class Changes:
+    written: dict[FileVersion, Content] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+    not_kept: list[str] = field(default_factory=list)
+
+    def record(self, finished: SnippetFinished, contents: Contents) -> None:
+        for content in self.written.values():
+            contents.add(content)
+        finished.files, finished.removed = tuple(self.written), tuple(self.removed)
+        finished.not_kept = tuple(self.not_kept)
+
+
+class Folder:
+    def __init__(self, path: os.PathLike[str], mounts: Collection[str], disk_mb: int) -> None:
+        self._path = os.fspath(path)
+        self._not_ours = frozenset({TEMP, *mounts})
+        self._disk_mb = disk_mb
+        self._most_files = most_files(disk_mb)
+        self._known: dict[str, _Known] = {}
+        self._refused: set[str] = set()  # so that each is mentioned once
+
+    def changes(self) -> Changes | None:
+        """Since it was last asked, or None. Only files whose status has changed are read."""
+        found: dict[str, os.stat_result] = {}
+        refused: dict[str, str] = {}
+        with Directory(self._path) as root:
+            self._walk(root, "", found, refused)
+        if not (found or refused or self._known):
+            return None
+        suspects = []
+        size = kept = 0
+        for name, status in found.items():
+            if is_plain_file(status):
+                known = self._known.get(name)
+                size, kept = size + status.st_size, kept + (known is not None)
+                if known is None or known.signature != _signature(status):
+                    suspects.append(name)
+        if size > self._disk_mb * MEGABYTE:
+            raise TooFull(f"more than its limit of {self._disk_mb:,} MB")
+        changes = Changes()
+        if kept < len(self._known):
+            gone = (n for n in self._known if n not in found or not is_plain_file(found[n]))
+            changes.removed = sorted(gone)
+        if suspects:
+            self._examine({name: found[name] for name in sorted(suspects)}, changes, refused)
+        for name in changes.removed:
+            del self._known[name]
+        news = sorted(refused.keys() - self._refused)[:_MOST_NOTES]
+        changes.not_kept = [f"{name[:200]!a} ({refused[name]})" for name in news]
+        self._refused = set(refused)
+        return changes if changes.written or changes.removed or changes.not_kept else None
+
+    def read(self, name: str) -> Content:
+        """A copy of a file as it is now. Raises OSError."""
+        with self._parent(name) as (parent, last), parent.open(last, os.O_RDONLY) as descriptor:
+            if (size := os.fstat(descriptor).st_size) > self._disk_mb * MEGABYTE:
+                raise OSError(errno.EFBIG, "File too large")
+            return copy_of(pieces_of(descriptor, size))
+
+    def has(self, name: str) -> bool:
+        """Whether something is in the way of a new file of this name."""
+        try:
+            with self._parent(name) as (parent, last):
+                parent.status(last)
+        except OSError as error:
+            return error.errno != errno.ENOENT
+        return True
+
+    def put(self, files: dict[FileVersion, Content], *, is_news: bool = False) -> None:
+        """Replaces whatever has their names. News counts among the next `changes`."""
+        for version, content in files.items():
+            with self._parent(version.name, create=True) as (parent, last):
+                parent.remove(last)
+                self._write(parent, last, os.O_CREAT | os.O_EXCL, version, content)
+        if not is_news:
+            self._note(files)
+
+    def correct(self, ran: SnippetFinished, contents: Contents) -> None:
+        """After a step's replay, makes the files what they were after the step itself.
+
+        A workbook or an archive holds the time of day, so a replay writes other bytes.
+        """
+        wanted = {name: known.version for name, known in self._known.items()}
+        if not (self.changes() or ran.files or ran.removed):
+            return
+        for name in ran.removed:
+            wanted.pop(name, None)
+        wanted.update((version.name, version) for version in ran.files)
+        for name in self._known.keys() - wanted.keys():
+            with self._parent(name) as (parent, last):
+                parent.remove(last)
+            del self._known[name]
+        corrected = []
+        for name, version in wanted.items():
+            now = self._version_of(name)
+            if now == version or not contents.has(version.hash):  # then a later step replaces it
+                continue
+            content = contents.get(version.hash, version.size)
+            if now is None:
+                self.put({version: content}, is_news=True)
+            else:  # in place, since a variable may hold it open
+                with self._parent(name) as (parent, last):
+                    other = None if now.hash == version.hash else content
+                    self._write(parent, last, 0, version, other)
+            corrected.append(version)
+        self._note(corrected)
+
+    def _version_of(self, name: str) -> FileVersion | None:
+        return known.version if (known := self._known.get(name)) else None
+
+    def _walk(
+        self,
+        folder: Directory,
+        prefix: str,
+        found: dict[str, os.stat_result],
+        refused: dict[str, str],
+    ) -> None:
+        folders = []
+        with folder.names() as entries:
+            for entry in entries:
+                if (name := prefix + entry.name) in self._not_ours:
+                    continue
+                if len(found) >= self._most_files:
+                    raise TooFull(f"more than {self._most_files:,} files and folders")
+                try:
+                    status = found[name] = folder.status(entry.name)
+                except OSError:  # it has just gone
+                    continue
+                if is_folder(status):
+                    folders.append(entry.name)
+                elif not is_plain_file(status):
+                    refused[name] = "it is not a regular file"
+        for last in folders:
+            if prefix.count("/") + 1 >= MOST_LEVELS:
+                refused[prefix + last] = "it is inside too many folders"
+                continue
+            try:
+                with folder.enter(last) as inner:
+                    self._walk(inner, f"{prefix}{last}/", found, refused)
+            except (PermissionError, FileNotFoundError, NotADirectoryError):
+                refused[prefix + last] = "it can't be read"
+
+    def _examine(
+        self, suspects: dict[str, os.stat_result], changes: Changes, refused: dict[str, str]
+    ) -> None:
+        now = self._clock_after(suspects.values())
+        for name, status in suspects.items():
+            if fault := fault_in(name):
+                refused[name] = fault
+                continue
+            before = self._version_of(name)
+            try:
+                with self._parent(name) as (parent, last), parent.open(last, os.O_RDONLY) as file:
+                    # No more than was counted. If it has changed since, so has its signature.
+                    content = copy_of(pieces_of(file, status.st_size))
+            except OSError as error:
+                if error.errno not in _ITS_OWN_FAULT:
+                    raise
+                refused[name] = "it can't be read"
+                changes.removed += [name] * (before is not None)
+                continue
+            if before is None or before.hash != content.hash:
+                modified = max(min(status.st_mtime_ns, 2**63 - 1), 0)
+                before = FileVersion(name, content.hash, content.size, modified)
+                changes.written[before] = content
+            self._remember(before, status, now)
+
+    def _note(self, versions: Collection[FileVersion]) -> None:
+        written = {}
+        for version in versions:
+            with self._parent(version.name) as (parent, last):
+                written[version] = parent.status(last)
+        now = self._clock_after(written.values())
+        for version, status in written.items():
+            self._remember(version, status, now)
+
+    def _remember(self, version: FileVersion, status: os.stat_result, now: int) -> None:
+        # A file of this very tick could be written again and keep its times, so it is read again.
+        # SQLite writes a -shm file through memory, which sets no time.
+        is_settled = status.st_ctime_ns < now and not version.name.endswith("-shm")
+        self._known[version.name] = _Known(version, _signature(status) if is_settled else None)
+
+    def _clock_after(self, files: Collection[os.stat_result]) -> int:
+        """The disk's clock. It waits for the next tick where that is quicker than reading twice."""
+        deadline = time.monotonic() + _TICK_SECONDS
+        with Directory(self._path) as root:
+            while True:
+                now = root.clock()
+                fresh = sum(each.st_size for each in files if each.st_ctime_ns >= now)
+                if fresh < MEGABYTE or time.monotonic() > deadline:
+                    return now
+                time.sleep(0.001)
+
+    def _write(
+        self, parent: Directory, name: str, flags: int, version: FileVersion, data: Content | None
+    ) -> None:
+        with parent.open(name, os.O_WRONLY | flags) as descriptor:
+            if data is not None:
+                with open(descriptor, "wb", closefd=False) as file:
+                    file.writelines(data.pieces())
+                    file.truncate()
+            parent.set_time(name, descriptor, version.modified)
+
+    @contextlib.contextmanager
+    def _parent(self, name: str, *, create: bool = False) -> Iterator[tuple[Directory, str]]:
+        *folders, last = name.split("/")
+        # Checked here too, since a name may come from a store.
+        if fault_in(name) or name.partition("/")[0] in self._not_ours:
+            raise PermissionError(errno.EACCES, "It is not in the working folder")
+        with contextlib.ExitStack() as stack:
+            parent = stack.enter_context(Directory(self._path))
+            for folder in folders:
+                parent = stack.enter_context(parent.enter(folder, create=create))
+            yield parent, last
+
+
+_ITS_OWN_FAULT = (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ELOOP, errno.ENOTDIR, errno.ENXIO)
+
+
+def pieces_of(descriptor: int, size: int) -> Iterator[bytes]:
+    """At most `size` bytes."""
+    with open(descriptor, "rb", closefd=False) as file:
+        while size > 0:
+            piece = file.read(min(size, PIECE))
+            yield piece
+            size = size - PIECE if len(piece) == PIECE else 0
+
+
+def _signature(status: os.stat_result) -> _Signature:
+    """A snippet can set a file's time of modification back, but not its time of change."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,93 @@
+"""A conversation's large values, by hash. Entries name them, so each is kept and stored once."""
+
+import hashlib
+from collections.abc import Collection, Iterator
+from typing import cast
+
+from legionpy._base.content import Content, copy_of
+from legionpy._base.errors import StoreError
+from legionpy._journal.entries import ContentAdded
+from legionpy._store.protocol import ContentStore, Store
+
+
+class Contents:
+    """A store that is no `ContentStore` gets each content in the log itself, as entries."""
+
+    def __init__(self, store: Store | None = None, id: str = "") -> None:
+        self._id = id
+        self._store = cast(ContentStore, store) if hasattr(store, "put_content") else None
+        self._is_in_log = store is not None and self._store is None
+        self._here: dict[str, Content] = {}  # oldest first
+        self._unsaved: list[Content] = []
+        self._arriving: list[bytes] = []
+        self.has_grown = False  # since it was trimmed
+
+    def add(self, content: Content) -> None:
+        """It is stored before the next entry is."""
+        known = self._here.pop(content.hash, None)
+        self._here[content.hash] = known or content
+        self.has_grown = True
+        if known is None and (self._store or self._is_in_log):
+            self._unsaved.append(content)
+
+    def get(self, hash: str, size: int) -> Content:
+        """Reading it raises `StoreError` if it is gone."""
+        return self._here.get(hash) or Stored(self._store, hash, size)
+
+    def has(self, hash: str) -> bool:
+        return self._store is not None or hash in self._here
+
+    def trim(self, needed: Collection[str], most_bytes: int) -> None:
+        """Lets go of the oldest that aren't `needed`, until those take at most this much."""
+        self.has_grown = False
+        spare = [content for hash, content in self._here.items() if hash not in needed]
+        excess = sum(max(content.size, 4096) for content in spare) - most_bytes
+        for content in () if self._is_in_log else spare:
+            if excess <= 0:
+                return
+            excess -= max(self._here.pop(content.hash).size, 4096)
+
+    def save(self) -> Iterator[ContentAdded]:
+        """Stores what is new. Gives the entries to append in place of that, if there are any."""
+        while self._unsaved:
+            content = self._unsaved.pop()
+            if self._store:
+                self._store.put_content(self._id, content)
+                continue
+            start = 0
+            for piece in content.pieces() if content.size else [b""]:
+                yield ContentAdded(content.size, start, piece)
+                start += len(piece)
+
+    def load(self, entry: ContentAdded) -> None:
+        if entry.start == 0:  # a crash may have cut the last one short
+            self._arriving = []
+        self._arriving.append(entry.data)
+        if entry.start + len(entry.data) == entry.size:
+            content, self._arriving = copy_of(self._arriving), []
+            self._here[content.hash] = content
+
+
+class Stored(Content):
+    is_here = False
+
+    def __init__(self, store: ContentStore | None, hash: str, size: int) -> None:
+        self._store = store
+        self.hash = hash
+        self.size = size
+
+    def pieces(self) -> Iterator[bytes]:
+        if self._store is None:
+            raise StoreError(
+                "This version of the file is no longer kept: without a store, earlier versions "
+                "are kept up to Limits.disk_mb. Give the Agent a store= to keep them all."
+            )
+        digest = hashlib.sha256()
+        for piece in self._store.read_content(self.hash):
+            digest.update(piece)
+            yield piece
+        if digest.hexdigest() != self.hash:
+            raise StoreError(
+                f"The content of a file (SHA-256 {self.hash[:12]}) is missing from the store, or "
+                "damaged. Its conversation may have been deleted; if not, restore a backup."
+            )

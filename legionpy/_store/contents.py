@@ -1,0 +1,58 @@
+"""Content by its hash: stored once, in pieces, for as long as any conversation holds it."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from legionpy._base.content import PIECE, Content
+from legionpy._store.database import Cursor, Database
+
+LOCK = "delete"  # so that content can't gain a holder while it is deleted for having none
+_AT_ONCE = 16  # pieces; other writers get their turn in between
+
+_HOLD = (
+    "INSERT INTO legionpy_holders (conversation, hash) VALUES (:id, :hash) ON CONFLICT DO NOTHING"
+)
+_COUNT = "SELECT count(*) FROM legionpy_pieces WHERE hash = :hash"
+_INSERT = """
+    INSERT INTO legionpy_pieces (hash, position, data) SELECT :hash, :position, :data
+    WHERE EXISTS (SELECT 1 FROM legionpy_holders WHERE hash = :hash) ON CONFLICT DO NOTHING"""
+_READ = f"""
+    SELECT data FROM legionpy_pieces WHERE hash = :hash AND position >= :start
+    ORDER BY position LIMIT {_AT_ONCE}"""
+
+
+def put(database: Database, id: str, content: Content) -> None:
+    """Held before it is written, so that what a crash leaves goes with the conversation."""
+    names = {"id": id, "hash": content.hash}
+    # The entry that names it is committed durably afterwards, and takes these commits with it.
+    with database.writing(lock=LOCK, durable=False) as cursor:
+        cursor.change(_HOLD, names)
+        if cursor.rows(_COUNT, names)[0][0] == -(-content.size // PIECE):
+            return
+    numbered = enumerate(content.pieces())
+    while batch := list(islice(numbered, _AT_ONCE)):
+        with database.writing(durable=False) as cursor:
+            for position, data in batch:
+                cursor.change(_INSERT, {**names, "position": position, "data": data})
+
+
+def read(database: Database, hash: str) -> Iterator[bytes]:
+    start = 0
+    while True:
+        with database.reading() as cursor:
+            rows = cursor.rows(_READ, {"hash": hash, "start": start})
+        yield from (data for (data,) in rows)
+        if len(rows) < _AT_ONCE:
+            return
+        start += _AT_ONCE
+
+
+def release(cursor: Cursor, conversations: str, parameters: dict[str, str]) -> None:
+    """Under `LOCK`. `conversations` is SQL for a list of ids."""
+    theirs = f"FROM legionpy_holders WHERE conversation IN {conversations}"
+    others = f"""
+        SELECT 1 FROM legionpy_holders AS other
+        WHERE other.hash = legionpy_holders.hash AND other.conversation NOT IN {conversations}"""
+    unshared = f"SELECT hash {theirs} AND NOT EXISTS ({others})"
+    cursor.change(f"DELETE FROM legionpy_pieces WHERE hash IN ({unshared})", parameters)
+    cursor.change(f"DELETE {theirs}", parameters)
