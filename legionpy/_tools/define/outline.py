@@ -13,11 +13,11 @@ import math
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from legionpy._tools.define import prose
-from legionpy._tools.define.vocabulary import synonyms, terms
+from legionpy._tools.define.vocabulary import synonyms, weighted_terms
 
 # Past these, the rest of a package goes unread: its private and deep modules.
 _MOST_BYTES = 20_000_000
@@ -34,22 +34,22 @@ _NOT_ITS_OWN = prose.words(
 )
 
 # Every repeat is possessive, so that the time is linear in a file's length.
-_LONG_STRING = r'''"""(?:[^"\\]++|\\.|"(?!""))*+(?:""")?'''
-_STRING = r""""(?:[^"\\\n]++|\\.)*+"?"""
+_LONG_STRING = r'"""[^"]*+(?:(?:(?<=[^\\]\\)"|"(?!""))[^"]*+)*+(?:""")?'
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
 _STRINGS = "|".join(s.replace('"', quote) for s in (_LONG_STRING, _STRING) for quote in "\"'")
 _COMMENT = r"\#[^\n]*+"
-_OPENING = r"(?:[ \t]*+(?:def|class|async[ ]def)[ ]|(?:if|try|with)\b)"
+_MARGIN = r"(?:if|try|with)\b"  # unindented, it ends the class or function above
+_PLAIN_LINE = rf"\n(?!{_MARGIN})[ \t]*+(?!def[ ]|class[ ]|async[ ]def[ ])"
 _NEXT_STATEMENT = re.compile(
     rf"""
-    (?: [^"'\#\n]++ | \n(?!{_OPENING}) | {_STRINGS} | {_COMMENT} )*+
+    (?: (?: {_PLAIN_LINE} | {_STRINGS} | {_COMMENT} | (?=[^\n]) ) [^"'\#\n]*+ )*+
     (?:
         \n ([ \t]*+) (?:async[ ])? (def|class) [ ]++ (\w++)
         # The header ends with a colon at the end of a line, or before a stub's dots.
-        ( (?: [^"'\#:\n]++ | \n(?!{_OPENING}) | :(?![ ]*+(?:[\r\n\#]|\.\.\.))
+        ( (?: [^"'\#:\n]++ | {_PLAIN_LINE} | :(?![ ]*+(?:[\r\n\#]|\.\.\.))
             | {_STRINGS} | {_COMMENT} )*+ )
         (?: : (?:\s++|{_COMMENT})*+ [rRuU]? ({_STRINGS}) )?
-      | \n (if|try|with)  # at the margin, so the class or function above has ended
-      | \n | \Z
+      | \n ({_MARGIN}) | \n | \Z
     )
     """,
     re.VERBOSE | re.DOTALL,
@@ -70,7 +70,7 @@ def modules_defining(package: str, class_name: str) -> list[str]:
 
 def definitions(package: str, words: Collection[str], most: int = 300) -> list[Definition]:
     """The public definitions that a search for these words may mean, the likeliest first."""
-    wanted = list(dict.fromkeys(terms(" ".join(words))))[:_MOST_TERMS]
+    wanted = dict(itertools.islice(weighted_terms(" ".join(words)).items(), _MOST_TERMS))
     return _outline(package, _places(package)).likeliest(wanted, most)
 
 
@@ -114,11 +114,11 @@ class _Outline:
                 )
         self._public += found.values()
 
-    def likeliest(self, wanted: list[str], most: int) -> list[Definition]:
+    def likeliest(self, wanted: Mapping[str, float], most: int) -> list[Definition]:
         scores: dict[int, float] = {}
-        for term in wanted:
-            # A stem isn't always how its words start: "copy" for "copies".
-            start = term[:-1] if len(term) > 3 and term[-1] in "iy" else term
+        for term, importance in wanted.items():
+            # A stem isn't always how its words start: "copy" for "copies", "file" for "filing".
+            start = term[:-1] if len(term) > 4 and term[-1] in "ey" else term
             hits: dict[int, float] = {}
             for weight, column, texts in (
                 (0.3, self._modules, [start]),
@@ -130,7 +130,7 @@ class _Outline:
                     hits.update(dict.fromkeys(column.rows_with(text), weight))
             rarity = math.log(1 + len(self._public) / (1 + sum(hits.values())))
             for row, weight in hits.items():
-                scores[row] = scores.get(row, 0) + weight * rarity
+                scores[row] = scores.get(row, 0) + importance * weight * rarity
 
         def rank(row: int) -> tuple[float, int]:
             # Of two that match alike, the shorter name has less in it that wasn't asked for.
