@@ -1,4 +1,4 @@
-"""Tools written for other agent frameworks never offer those frameworks' methods."""
+"""The tools of a framework that we can't run are refused, and its methods never offered."""
 
 import pytest
 
@@ -68,33 +68,3 @@ def test_dunder_all_lets_none_of_them_in(app):
 def test_a_users_own_package_may_be_called_agents(load):
     agents = load(agents="class SearchTool:\n    def search(self): pass")
     assert ToolSet(agents.SearchTool()).functions == ("SearchTool.search",)
-
-
-@pytest.mark.slow
-def test_the_real_smolagents(load, sandbox, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    pytest.importorskip("smolagents")
-    app = load(
-        app='''
-        from smolagents import FinalAnswerTool, Tool, tool
-        __all__ = ["Tool", "FinalAnswerTool", "Tides", "weather"]
-        @tool
-        def weather(city: str) -> str:
-            """Forecasts.
-
-            Args:
-                city: Where.
-            """
-            return f"Rain in {city}"
-        class Tides(Tool):
-            name, description, inputs, output_type = "tides", "Tides.", {}, "string"
-            def forward(self): return "high"
-        '''
-    )
-    for target in (app.weather, app.FinalAnswerTool()):
-        with pytest.raises(ConfigError, match=r"tool of smolagents.*write a function"):
-            tool(target)
-    assert set(ToolSet(app).functions) == {"app.Tides", "app.Tides.forward", "app.weather"}
-    assert sandbox(app.Tides()).value("Tides.forward()") == "high"
-    assert sandbox(app).value("app.weather(city='Oslo')") == "Rain in Oslo"

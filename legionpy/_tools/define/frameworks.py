@@ -1,6 +1,7 @@
 """Recognising the tool objects of other agent frameworks, without importing any of them.
 
-Taken for a plain object, one would offer its framework's methods, such as `from_code`.
+Taken for a plain object, one would offer its framework's methods, such as `from_code`. Those
+that `foreign` can't run are refused.
 """
 
 import inspect
