@@ -485,3 +485,73 @@ def test_a_default_that_is_a_credential_is_not_shown(load, sandbox):
     )
     assert "a8Fk" not in tool(app.fetch).description() + str(ToolSet(app.fetch).export("mcp"))
     assert sandbox(app.fetch).value("fetch()") == 24
+
+
+def test_an_error_hides_the_credentials_that_the_tool_holds(load, sandbox):
+    app = load(
+        app="""
+        from langchain_core.tools import BaseTool
+        class Mail(BaseTool):
+            name: str = "mail"
+            description: str = "Mails."
+            password: str
+            def _run(self): raise OSError(f"{self.password} was refused")
+        mail = Mail(password="open" + "sesame")
+        """
+    )
+    box = sandbox(app, app.mail)
+    for code in ("mail()", "app.mail()"):
+        assert "OSError: *** was refused" in box.error(code)
+
+
+def test_a_toolsets_own_classes_are_shown_where_they_are_used(load, sandbox):
+    app = load(
+        app="""
+        import dataclasses, enum
+        from pydantic_ai import FunctionToolset
+        class Size(enum.Enum):
+            SMALL = "s"
+        @dataclasses.dataclass
+        class Cup:
+            size: Size
+        def pour(size: Size = Size.SMALL) -> Cup: return Cup(size)
+        def total(first: int, *rest: int): return first + sum(rest)
+        kit = FunctionToolset([pour, total])
+        """
+    )
+    box = sandbox(app.kit)
+    assert box.value("pour().size is pour.Size.SMALL, total(1), total(1, [2])") == (True, 1, 3)
+    shown = box.printed("help('pour')")
+    assert "class Cup" in shown
+    assert "size: Size = Size.SMALL" in shown
+    assert "Cup" not in box.printed("help('total')")
+
+
+def test_a_tool_whose_name_is_taken_keeps_that_of_its_class(load, sandbox):
+    tides = load(app=SMOLAGENTS).Tides()
+    tides.name = "final_answer"
+    assert sandbox(tides).value("Tides('a'), Tides.ports()") == ("high in a on 0", ["Oslo"])
+
+
+def test_a_function_that_its_framework_refuses_is_left_out(load, caplog):
+    app = load(
+        app="""
+        import socket
+        from pydantic_ai import RunContext
+        def helper(ctx: RunContext[str], link: socket.socket): pass
+        def plain(): pass
+        """
+    )
+    assert ToolSet(app).functions == ("app.plain",)
+    assert "helper couldn't be read" in caplog.text
+
+
+def test_an_approval_pauses_the_turn_and_runs_the_call_once(load):
+    app = load(app=AGENTS)
+    model = ScriptedModel([ScriptedModel.call("spend", amount=9), "Done."])
+    with Agent(model, tools=[app.spend], mode="tools") as agent:
+        chat = agent.conversation()
+        (request,) = chat.send("Spend.", context={"deps": "ana"}).pending
+        assert (request.arguments, app.ran) == ({"amount": 9}, [])
+        chat.approve(request.id, context={"deps": "ana"})
+    assert app.ran == [9]

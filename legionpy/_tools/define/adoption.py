@@ -1,6 +1,7 @@
 """Where other frameworks' tools enter ours: alone, in a toolkit or in a module."""
 
 import inspect
+import typing
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -8,19 +9,22 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from legionpy._base.errors import ConfigError
-from legionpy._tools.define import frameworks
+from legionpy._tools.define import frameworks, records
 from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.foreign import modules, recognition
 from legionpy._tools.define.foreign.function import UNBOUND, Adapter, adapter_of
 from legionpy._tools.define.foreign.tool import warn
 from legionpy._tools.define.names import is_legal
-from legionpy._tools.define.provenance import Home, is_library
+from legionpy._tools.define.provenance import Home, is_library, reachable
 from legionpy._tools.define.surface import Surface
+from legionpy_sandbox.modules import SAFE_MODULES
 
 T = TypeVar("T")
 _Choice = tuple[str, str | None]
 
 ITSELF = "__call__"  # the path of the function that runs when an object's own name is called
+# An object whose tool has a name that is taken is still offered, under that of its class.
+_RESERVED = SAFE_MODULES | {"final_answer", "help", "parallel"}
 
 
 class _Toolkit(ModuleType):
@@ -90,7 +94,8 @@ def members(target: Any, found: dict[str, Any]) -> dict[str, Any]:
     if not recognition.is_any_loaded():
         return found
     if isinstance(target, _Toolkit):
-        return {name: each for name, each in vars(target).items() if adapter_of(each)}
+        held = {name: each for name, each in vars(target).items() if adapter_of(each)}
+        return {cls.__name__: cls for each in held.values() for cls in _own_types(each)} | held
     if isinstance(target, ModuleType):
         is_frameworks = frameworks.is_framework(target.__name__)
         return found if is_frameworks else modules.with_tools(target, found)
@@ -106,6 +111,24 @@ def members(target: Any, found: dict[str, Any]) -> dict[str, Any]:
     return found | {ITSELF: functions[0]}
 
 
+def _own_types(function: Any) -> list[type]:
+    """The records and enums of its module that a function takes or returns, however deep."""
+    home, signature = Home.of(function.__module__), inspect.signature(function)
+
+    def within(hint: Any) -> Iterator[type]:
+        if isinstance(hint, type) and home.owns(hint) and records.kind_of(hint) != "handle":
+            yield hint
+        for part in typing.get_args(hint):
+            yield from within(part)
+
+    def fields(cls: type) -> Iterator[type]:
+        hints = records.field_hints(cls).values() if records.kind_of(cls) == "record" else ()
+        return (found for hint in hints for found in within(hint))
+
+    hints = [signature.return_annotation, *(p.annotation for p in signature.parameters.values())]
+    return sorted(reachable((cls for hint in hints for cls in within(hint)), fields), key=repr)
+
+
 def ruled(target: Any, surface: Surface) -> Surface:
     """A new surface, under the rules that its tools have from their frameworks."""
     _report_others(target, surface)
@@ -119,17 +142,20 @@ def ruled(target: Any, surface: Surface) -> Surface:
         names = {path, adapter.name}
         for twin in twins:
             callees[twin] = callees[twin].ruled(aliases=callees[twin].aliases | names)
-        classes = {twin.partition(".")[0] for twin in twins}
+        owners = {twin.partition(".")[0] for twin in twins}
         callee, tool = callees[path], adapter.tool
         callees[path] = callee.ruled(
-            aliases=callee.aliases | names | twins | classes,
+            aliases=callee.aliases | names | twins | owners,
             bound=dict.fromkeys(adapter.hidden, UNBOUND),
             approval_rules=(adapter.needs_approval,) if tool.approval else (),
             read_only=tool.read_only,
             idempotent=tool.idempotent,
             plain_defaults=adapter.shown_defaults,
         )
-    return replace(surface, callees=callees)
+    classes = surface.classes
+    if isinstance(target, _Toolkit):  # each function is shown with the classes that it uses
+        classes = {cls: replace(each, is_exported=False) for cls, each in classes.items()}
+    return replace(surface, callees=callees, classes=classes)
 
 
 def _is_beneath(callee: Callee, adapter: Adapter) -> bool:
@@ -145,7 +171,8 @@ def spread(definitions: Iterable[T]) -> list[T]:
     given: list[Any] = list({id(each): each for each in definitions}.values())
     if not recognition.is_any_loaded():
         return given
-    found = [part for each in given for part in _parts(_runnable(each))]
+    taken = {*_RESERVED, *(each.name for each in given)}
+    found = [part for each in given for part in _parts(_runnable(each), taken)]
     # Two tools of one class can't both have its name, and each has one of its own.
     counts = Counter(each.name for each in found)
     lifted = {id(_instance_beneath(each)) for each in found if each.is_function}
@@ -177,7 +204,7 @@ def _keeping(definition: Any, is_kept: Any) -> Any:
     return definition.with_surface(replace(surface, callees=callees))
 
 
-def _parts(definition: Any) -> Iterator[Any]:
+def _parts(definition: Any, taken: set[str]) -> Iterator[Any]:
     """A toolkit or an object stays whole only if the user gave it a name of their own."""
     target = definition.target
     is_toolkit = isinstance(target, _Toolkit)
@@ -189,7 +216,7 @@ def _parts(definition: Any) -> Iterator[Any]:
     lifted = {
         callee.path: callee
         for callee in definition.surface.functions
-        if adapter_of(callee.function) and callee.function.__name__ != own_name
+        if adapter_of(callee.function) and (is_toolkit or callee.function.__name__ not in taken)
     }
     for callee in lifted.values():
         name = callee.function.__name__

@@ -26,7 +26,9 @@ def documentation(
     parts = [str(definition.get("description") or definition.get("title") or "").strip()]
     notes = {name: reader.explain(schema) for name, schema in schemas.items()}
     if lines := [f"{name}: {note}" for name, note in notes.items() if note]:
-        parts.append("Args:\n" + indent("\n".join(lines), "    "))
+        section = "Args:\n" + indent("\n".join(lines), "    ")
+        before, heading, after = parts[0].partition("\nArgs:\n")
+        parts = [f"{before}\n{section}\n{after}"] if heading else [*parts, section]
     output = as_mapping(definition.get("outputSchema"))
     if note := SchemaReader(output).explain(output):
         parts.append(f"Returns: {note}")

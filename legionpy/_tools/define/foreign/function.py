@@ -2,13 +2,17 @@
 
 import copy
 import inspect
+import sys
 import typing
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from enum import Enum
 from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 from legionpy._base.errors import ConfigError
+from legionpy._tools.define import frameworks
 from legionpy._tools.define.callee import EMPTY
 from legionpy._tools.define.foreign.tool import (
     Arguments,
@@ -18,14 +22,13 @@ from legionpy._tools.define.foreign.tool import (
     settled,
     wait_for,
 )
-from legionpy._tools.define.masking import holds_secret
+from legionpy._tools.define.masking import holds_secret, secret_attributes
 from legionpy._tools.define.mcp_import import Imported
 from legionpy._tools.define.names import python_names
 from legionpy._tools.define.prose import without_parameters
 from legionpy._tools.define.schema_reader import SchemaReader, as_mapping, documentation
 
 UNBOUND = object()  # what a hidden parameter is bound to, until the user binds it
-_PLAIN = (str, int, float, bool, list, dict, type(None))
 
 
 class Adapter:
@@ -50,9 +53,17 @@ class Adapter:
         declared, schema = self.tool.declared.get(key), as_mapping(self._properties[key])
         if declared is not None and declared.default is not EMPTY:
             return declared.default
+        if declared is None and key == self._variadic:
+            return []
         if "default" in schema:
             return schema["default"]
         return EMPTY if key in self._required or declared is not None else ...
+
+    @cached_property
+    def _variadic(self) -> str | None:
+        """The `*rest` of the function, which a schema has as a list."""
+        code = getattr(self.tool.written, "__code__", None)
+        return inspect.getargs(code).varargs if code and self.tool.declared else None
 
     @cached_property
     def shown_defaults(self) -> dict[str, Any]:
@@ -60,23 +71,26 @@ class Adapter:
         return {
             self._names[key]: value
             for key, value in self._defaults.items()
-            if isinstance(value, _PLAIN) and _is_data(value) and not holds_secret(key, value)
+            if _is_literal(value) or isinstance(value, Enum)
+            if not holds_secret(key, value)
         }
 
     @cached_property
     def function(self) -> Any:
         def run(**arguments: Any) -> Any:
-            return self._call(arguments)
+            with self._noting_secrets():
+                return self._call(arguments)
 
         async def run_async(**arguments: Any) -> Any:
-            return await settled(self._call(arguments))
+            with self._noting_secrets():
+                return await settled(self._call(arguments))
 
         tool = self.tool
         function: Any = run_async if is_async(tool.call) else run
         function.__name__ = function.__qualname__ = self.name
         # Its own classes are then shown and cross, as those of any function in that module do.
-        home = getattr(tool.written, "func", tool.written)
-        function.__module__ = getattr(home, "__module__", None) or __name__
+        home = getattr(getattr(tool.written, "func", tool.written), "__module__", None)
+        function.__module__ = home if home and not frameworks.is_framework(home) else __name__
         function.__signature__ = Signature(list(self._parameters()), return_annotation=tool.returns)
         description = without_parameters(inspect.cleandoc(tool.description), self.hidden)
         definition = {"name": tool.name, "description": description}
@@ -87,6 +101,21 @@ class Adapter:
         function.__legionpy_imported__ = Imported(definition, self._exported(), self._names)
         function.__legionpy_adapter__ = self
         return function
+
+    @contextmanager
+    def _noting_secrets(self) -> Iterator[None]:
+        """Errors are scrubbed of the credentials that a function holds, so ours gets these."""
+        try:
+            yield
+        except Exception:
+            from pydantic import SecretStr
+
+            module = sys.modules.get(self.function.__module__)
+            holders = (getattr(self.tool.written, "__self__", None), module)
+            for at, secret in enumerate(s for each in holders for s in secret_attributes(each)):
+                held = SecretStr(secret) if isinstance(secret, str) else secret
+                setattr(self.function, f"_secret_{at}", held)
+            raise
 
     def _explained(self) -> Iterator[tuple[str, Any]]:
         """The parameters that the description doesn't explain already."""
@@ -132,8 +161,9 @@ class Adapter:
     def _with_default(self, key: str, schema: Any) -> Any:
         if not isinstance(schema, Mapping):
             return schema
-        if self._names[key] in self.shown_defaults:
-            return {**schema, "default": self.shown_defaults[self._names[key]]}
+        default = self.shown_defaults.get(self._names[key], ...)
+        if isinstance(default, str | int | float | None) and not isinstance(default, Enum):
+            return {**schema, "default": default}  # smolagents and strict schemas leave these out
         is_secret = holds_secret(key, schema.get("default"))
         return _without(schema, "default") if is_secret else schema
 
@@ -188,10 +218,10 @@ def _without(schema: Any, *keys: str) -> dict[str, Any]:
     return {key: value for key, value in as_mapping(schema).items() if key not in keys}
 
 
-def _is_data(value: object) -> bool:
-    if isinstance(value, dict):
-        return all(type(key) is str and _is_data(item) for key, item in value.items())
-    return all(map(_is_data, value)) if isinstance(value, list) else type(value) in _PLAIN
+def _is_literal(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_literal, value.items() if type(value) is dict else value))
+    return value is None or type(value) in (str, int, float, bool)
 
 
 def _validated_once(hint: Any, as_json: bool) -> Any:

@@ -16,17 +16,20 @@ from legionpy._tools.define.provenance import Home
 
 def with_tools(module: ModuleType, found: dict[str, Any]) -> dict[str, Any]:
     """`found` is what the module offers without them."""
+    if not (holders := list(_holders(module, found))):
+        return found
     members, problems, meant = dict(found), list[ConfigError](), _meant(module)
     adapters: dict[int, list[Adapter]] = {}
     covered: set[int] = set()  # by a toolset that is offered, with rules or names of its own
-    for name, holder in _holders(module, found):
+    for name, holder in holders:
         if id(holder) not in adapters:
             try:
-                read = recognition.reader(holder) or recognition.of_agent(type(holder))
-                adapters[id(holder)] = list(map(Adapter, read(holder))) if read else []
+                adapters[id(holder)] = list(map(Adapter, recognition.read(holder)))
             except ConfigError as error:
                 adapters[id(holder)] = []
                 problems += [error] * (name in meant or name in found)
+                if members.get(name) is holder:  # else the model would be the one to give its ctx
+                    del members[name]
         is_offered = name in meant and id(holder) not in covered and _is_object(holder)
         for adapter in adapters[id(holder)]:
             _stand_in(adapter, holder, found, members)
@@ -103,7 +106,7 @@ def _stand_in(
             continue
         is_alike = name == adapter.name and list(declarations(value)[0]) == adapter.parameters
         if value is holder or tool.is_guarded or is_alike:
-            earlier = adapter_of(members[name])
+            earlier = adapter_of(members.get(name))
             if earlier is None or tool.strictness > earlier.tool.strictness:
                 members[name] = adapter.function
 

@@ -62,7 +62,7 @@ def tool(original: Any) -> list[ForeignTool]:
             approval=runner.needs_approval if callable(approval) else bool(approval),
             takes_json=True,
             is_disabled=not original.is_enabled,
-            has_checks=callable(original.is_enabled),
+            has_checks=callable(original.is_enabled) or written is None,
         )
     ]
 

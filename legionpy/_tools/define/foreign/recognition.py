@@ -4,31 +4,38 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
+from importlib import import_module
 from types import FunctionType, MethodType
 from typing import Any
 
-from legionpy._tools.define.foreign import langchain, openai_agents, pydantic_ai, smolagents
+from legionpy._base.errors import ConfigError
 from legionpy._tools.define.foreign.tool import ForeignTool, declarations
 from legionpy._tools.define.provenance import is_library
 
 Reader = Callable[[Any], list[ForeignTool]]
 
+
+def _later(module: str, function: str) -> Reader:
+    """Most programs use none of these, and shouldn't wait for their import."""
+    return lambda value: getattr(import_module(f"{__package__}.{module}"), function)(value)
+
+
 # By the package and the name of a base class.
 _TOOLS: dict[tuple[str, str], Reader] = {
-    ("langchain_core", "BaseTool"): langchain.tool,
-    ("pydantic_ai", "Tool"): pydantic_ai.tool,
-    ("smolagents", "Tool"): smolagents.tool,
-    ("agents", "FunctionTool"): openai_agents.tool,
+    ("langchain_core", "BaseTool"): _later("langchain", "tool"),
+    ("pydantic_ai", "Tool"): _later("pydantic_ai", "tool"),
+    ("smolagents", "Tool"): _later("smolagents", "tool"),
+    ("agents", "FunctionTool"): _later("openai_agents", "tool"),
 }
 _KITS: dict[tuple[str, str], Reader] = {
-    ("langchain_core", "BaseToolkit"): langchain.toolkit,
-    ("pydantic_ai", "AbstractToolset"): pydantic_ai.toolset,
-    ("smolagents", "ToolCollection"): smolagents.collection,
+    ("langchain_core", "BaseToolkit"): _later("langchain", "toolkit"),
+    ("pydantic_ai", "AbstractToolset"): _later("pydantic_ai", "toolset"),
+    ("smolagents", "ToolCollection"): _later("smolagents", "collection"),
 }
-_AGENTS: dict[tuple[str, str], Reader] = {("pydantic_ai", "Agent"): pydantic_ai.agent}
+_AGENTS: dict[tuple[str, str], Reader] = {("pydantic_ai", "Agent"): _later("pydantic_ai", "agent")}
 _CONTEXTS: dict[tuple[str, str], Reader] = {
-    ("pydantic_ai", "RunContext"): pydantic_ai.function,
-    ("agents", "RunContextWrapper"): openai_agents.function,
+    ("pydantic_ai", "RunContext"): _later("pydantic_ai", "function"),
+    ("agents", "RunContextWrapper"): _later("openai_agents", "function"),
 }
 
 
@@ -48,7 +55,7 @@ def _find(cls: type, readers: dict[tuple[str, str], Reader]) -> Reader | None:
 def of_tool(cls: type) -> Reader | None:
     is_hosted = cls.__module__ == "agents.tool" and cls.__name__.endswith("Tool")
     return _find(cls, _TOOLS) or (
-        openai_agents.hosted if is_hosted and is_library("agents") else None
+        _later("openai_agents", "hosted") if is_hosted and is_library("agents") else None
     )
 
 
@@ -92,5 +99,15 @@ def reader(value: object) -> Reader | None:
 
 def read(value: object) -> list[ForeignTool]:
     """Raises ConfigError for a tool that can't be run as its framework would."""
-    found = reader(value)
-    return found(value) if found else []
+    found = reader(value) or _find(type(value), _AGENTS)
+    try:
+        return found(value) if found else []
+    except ConfigError:
+        raise
+    except Exception as error:  # the framework's own refusal, or a version of another shape
+        name = getattr(value, "name", None) or getattr(value, "__name__", type(value).__name__)
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise ConfigError(
+            f"{name} couldn't be read as a tool of its framework ({cause}). Upgrade "
+            "that framework, or write a plain function that calls the tool."
+        ) from error
