@@ -1,8 +1,13 @@
-"""pandas, numpy and matplotlib inside the jail."""
+"""Libraries inside the jail."""
+
+import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from PIL import Image
 
 from legionpy import ConfigError, Limits, Sandbox
 from support.processes import linux_only
@@ -79,10 +84,10 @@ def test_figures_come_back_once_each_as_images(box):
     assert box.run("1").images == []
 
 
-def test_saving_a_figure_to_a_file_says_that_it_is_attached_instead(box):
-    step = box.run("plt.plot([1, 2])\nplt.savefig('chart.png')\nplt.close()\n'went on'")
-    assert (step.error, step.value, len(step.images)) == (None, "went on", 1)
-    assert "no file was written" in step.stdout
+def test_a_saved_figure_is_a_file_and_is_shown_once(box):
+    step = box.run("plt.plot([1, 2])\nplt.savefig('chart.png')")
+    assert (step.error, step.stdout, len(step.images)) == (None, "", 1)
+    assert step.files["chart.png"].data[:4] == b"\x89PNG"
     step = box.run("import io\nout = io.BytesIO()\nplt.savefig(out, format='svg')\nout.getvalue()")
     assert b"<svg" in step.value
 
@@ -95,9 +100,14 @@ def test_a_rollback_brings_back_frames_and_random_arrays(box):
     pd.testing.assert_frame_equal(box.run("df").value, before)
 
 
-def test_a_library_that_opens_a_file_is_told_why_it_cannot(box):
-    for code in ("pd.read_csv('data.csv')", "sales().to_csv('data.csv')"):
-        assert "no files here" in box.run(code).error.hint
+def test_without_a_folder_a_library_is_told_why_it_has_no_files():
+    with Sandbox([sales], allow=["pandas", "matplotlib"], limits=Limits(disk_mb=0)) as box:
+        box.run("import pandas as pd, matplotlib.pyplot as plt")
+        for code in ("pd.read_csv('data.csv')", "sales().to_csv('data.csv')"):
+            assert "no files here" in box.run(code).error.hint
+        step = box.run("plt.plot([1, 2])\nplt.savefig('chart.png')\nplt.close()")
+    assert (step.error, len(step.images)) == (None, 1)
+    assert "no file was written" in step.stdout
 
 
 def test_numpy_scalars_arrive_as_plain_values_where_numpy_is_not_allowed():
@@ -113,3 +123,54 @@ def test_a_frame_needs_its_library_to_be_allowed():
         with pytest.raises(ConfigError, match=r'allow=\["pandas"\]'):
             box.run("df", inputs={"df": sales()})
         assert "allow=" in box.run("sales()").error.message
+
+
+def test_a_pillow_image_is_shown_as_a_figure():
+    with Sandbox(allow=["pillow"]) as box:
+        box.run("from PIL import Image")
+        step = box.run(
+            "a = Image.new('CMYK', (4800, 20))\na.show()\nImage.new('RGB', (3, 2), 'red')"
+        )
+    large, small = (Image.open(io.BytesIO(image.data)) for image in step.images)
+    assert (large.size, small.size, small.getpixel((0, 0))) == ((2400, 10), (3, 2), (255, 0, 0))
+
+
+CHARTS = {
+    "plotly": "import plotly.graph_objects as go\nchart = go.Figure(go.Bar(y=[31337]))",
+    "altair": "import altair as alt\nchart = alt.Chart(alt.Data(values=[{'n': 31337}])).mark_bar()",
+}
+
+
+@pytest.mark.parametrize("library", CHARTS)
+def test_an_interactive_chart_comes_back_as_a_page(library):
+    with Sandbox(allow=[library]) as box:
+        assert not box.run(CHARTS[library]).files
+        for number, code in enumerate(["chart.show()", "chart", "chart.show()\nchart"], 1):
+            step = box.run(code)
+            assert list(step.files) == [name := f"chart_{number}.html"], step.observation
+            assert b"31337" in step.files[name].data
+            assert f"saved as {name}" in step.observation
+
+
+def test_polars_and_arrow_tables_cross_as_inputs_arguments_results_and_answers():
+    def doubled(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame * 2
+
+    def first(table: pa.Table) -> pa.Table:
+        return table[:1]
+
+    inputs = {"frame": pl.DataFrame({"n": [1, None]}), "table": pa.table({"k": ["a", "b"]})}
+    with Sandbox([doubled, first], allow=["polars", "pyarrow"]) as box:
+        step = box.run("final_answer([doubled(frame).tail(2), first(table)])", inputs=inputs)
+    assert step.error is None, step.observation
+    assert step.value[0].equals(pl.DataFrame({"n": [2, None]}))
+    assert step.value[1].equals(pa.table({"k": ["a"]}))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_printed_frame_keeps_its_columns(library):
+    names = [f"column_{number:02}" for number in range(30)]
+    with Sandbox(allow=[library]) as box:
+        code = f"import {library}\nprint(f := {library}.DataFrame(dict.fromkeys({names}, [1])))\nf"
+        step = box.run(code)
+    assert [name for name in names if name not in step.stdout or name not in step.text] == []

@@ -1,11 +1,15 @@
-"""matplotlib's figures, as images on the step."""
+"""What a snippet shows: figures and images go on the step, and interactive charts in the folder."""
 
 import io
+import itertools
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
+
+from legionpy_sandbox import folder
 
 _MAX_IMAGES = 16
 _MAX_PIXELS = 2400  # on the longer side
@@ -39,6 +43,8 @@ class Gallery:
         self._images: list[bytes] = []
         self._saved: set[bytes] = set()
         self._left_out = 0
+        self._charts: dict[str, str] = {}  # this step's: the file's name by the chart's JSON
+        self._is_adapted = False
         self._pyplot: Any = sys.modules.get("matplotlib.pyplot")
         if self._pyplot is None:
             return
@@ -48,11 +54,14 @@ class Gallery:
             self._capture_open()
 
         def savefig(figure: Any, fname: object, **options: object) -> None:
-            """Writes to a buffer. Given a file's name, it attaches the figure to this step."""
+            """Saves the figure. Given a file's name, it also attaches the figure to this step."""
             if not isinstance(fname, str | os.PathLike):
                 write(figure, fname, **options)
                 return
-            print("[no file was written: the figure is attached to this step as an image]")
+            if self._is_adapted and folder.writable:
+                write(figure, fname, **options)
+            else:
+                print("[no file was written: the figure is attached to this step as an image]")
             self._attach(figure)
             self._saved.update(self._images[-1:])
 
@@ -61,10 +70,54 @@ class Gallery:
         vars(self._pyplot).update(show=show)
         self._pyplot.Figure.show = lambda figure, warn=True: self._capture(figure)
 
+    def adaptations(self) -> dict[str, Callable[[Any], None]]:
+        """By module: what turns its `show` from opening a window to showing here."""
+        self._is_adapted = True
+
+        def show(thing: object, *args: object, **kwargs: object) -> None:
+            """Attaches an image to this step, or saves a chart as an HTML file."""
+            if note := self.show(thing):
+                print(note)
+
+        def show_plotly(fig: object, *args: object, **kwargs: object) -> None:
+            """Saves the chart as an HTML file."""
+            show(import_module("plotly.graph_objects").Figure(fig) if type(fig) is dict else fig)
+
+        return {
+            "PIL.Image": lambda module: setattr(module.Image, "show", show),
+            "plotly.io": lambda module: setattr(module, "show", show_plotly),
+            "altair": lambda module: setattr(module.TopLevelMixin, "show", show),
+        }
+
+    def show(self, value: Any) -> str | None:
+        """Returns where a chart has gone. Leaves alone whatever is no image or chart."""
+        if not self._is_adapted:
+            return None
+        if _is_a(value, "PIL.Image", "Image"):
+            self._add(lambda: _pillow_png(value))
+            self._saved.update(self._images[-1:])
+        elif _is_a(value, "plotly.basedatatypes", "BaseFigure"):
+            return self._save_chart(value, lambda: value.to_html(div_id="chart"))
+        elif _is_a(value, "altair", "TopLevelMixin"):
+            return self._save_chart(value, value.to_html)
+        return None
+
+    def _save_chart(self, chart: Any, html: Callable[[], str]) -> str:
+        if not folder.writable or folder.path is None:
+            return "[the chart can't be shown: it is an HTML file, and no file can be written here]"
+        if (spec := chart.to_json()) not in self._charts:
+            names = (f"chart_{number}.html" for number in itertools.count(1))
+            name = next(n for n in names if not os.path.lexists(os.path.join(folder.path, n)))
+            page = html().encode()
+            with open(os.path.join(folder.path, name), "xb") as file:
+                file.write(page)
+            self._charts[spec] = name
+        return f"[the chart was saved as {self._charts[spec]}]"
+
     def collect(self) -> tuple[bytes, ...]:
-        if self._pyplot is None:
-            return ()
-        self._capture_open()
+        self._charts.clear()
+        if self._pyplot is not None:
+            self._capture_open()
         if self._left_out:
             print(f"[{self._left_out} more figures were left out: a step shows {_MAX_IMAGES}]")
         images, self._images, self._left_out = tuple(self._images), [], 0
@@ -76,12 +129,15 @@ class Gallery:
             self._capture(self._pyplot.figure(number))
 
     def _attach(self, figure: Any) -> None:
+        is_drawn = figure.axes or figure.images or figure.texts or figure.artists
+        if is_drawn or len(self._images) >= _MAX_IMAGES:
+            self._add(lambda: _png(figure))
+
+    def _add(self, draw: Callable[[], bytes]) -> None:
         if len(self._images) >= _MAX_IMAGES:
             self._left_out += 1
-        elif figure.axes or figure.images or figure.texts or figure.artists:
-            image = _png(figure)
-            if image not in self._saved:
-                self._images.append(image)
+        elif (image := draw()) not in self._saved:
+            self._images.append(image)
 
     def _capture(self, figure: Any) -> None:
         try:
@@ -92,6 +148,19 @@ class Gallery:
             print(f"[a figure could not be drawn: {type(error).__name__}: {error}]")
         finally:
             self._pyplot.close(figure)
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
+
+
+def _pillow_png(picture: Any) -> bytes:
+    if picture.mode not in ("1", "L", "LA", "I;16", "P", "RGB", "RGBA"):  # all that PNG has
+        picture = picture.convert("RGBA" if picture.mode in ("PA", "RGBa") else "RGB")
+    if (scale := _MAX_PIXELS / max(picture.size)) < 1:
+        picture = picture.resize([max(round(side * scale), 1) for side in picture.size])
+    picture.save(image := io.BytesIO(), "PNG")
+    return image.getvalue()
 
 
 def _png(figure: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""The only way into the guest. `launch.child` calls `preload`, `warm_up` and `serve`, in order."""
+"""The only way into the guest. `launch.child` calls its public functions, in their order here."""
 
 import contextlib
 import gc
@@ -14,6 +14,8 @@ from msgspec import msgpack
 
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import figures, language
+from legionpy_sandbox.guest.adapted import AdaptedRepl
+from legionpy_sandbox.guest.libraries import load_parts
 from legionpy_sandbox.guest.output import Stream
 from legionpy_sandbox.guest.repl import Repl
 from legionpy_sandbox.wire.channel import WorkerChannel, frame
@@ -52,6 +54,11 @@ def preload(libraries: Sequence[str]) -> None:
         _rehearse()
 
 
+def preload_parts(libraries: Sequence[str]) -> None:
+    """Further work that pays only where many workers share it."""
+    load_parts(libraries)
+
+
 def warm_up() -> None:
     """While a spare waits: after a fork, a first step mostly copies the pages that it writes to."""
     gc.disable()  # the interpreter turns it on while a snippet runs
@@ -60,7 +67,7 @@ def warm_up() -> None:
 
 def serve(channel: WorkerChannel, start: Start) -> None:
     """Serves one sandbox until a step is fatal. Raises EOFError once the host has gone."""
-    repl = Repl(channel, start)
+    repl = AdaptedRepl(channel, start)
     _take_over_process(repl, channel)
     while True:
         try:

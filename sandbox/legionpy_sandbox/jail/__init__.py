@@ -36,9 +36,16 @@ class Jail:
     """Prepared once, after the libraries are loaded, and entered by each forked worker."""
 
     def __init__(
-        self, loaded: Iterable[str], libraries: Iterable[str], disk: Disk | None = None
+        self,
+        loaded: Iterable[str],
+        libraries: Iterable[str],
+        disk: Disk | None = None,
+        finish_loading: Callable[[], None] = lambda: None,
     ) -> None:
-        """The standard library stays importable, with `loaded` and what `libraries` need."""
+        """The standard library stays importable, with `loaded` and what `libraries` need.
+
+        `finish_loading` is called once nothing else is, so what it imports widens nothing.
+        """
         self._down: dict[str, str] = {}
         self._disk = disk
         self.can_write = bool(disk and disk.megabytes)
@@ -47,12 +54,14 @@ class Jail:
             self._down = {wall: f"{name} needs Linux" for wall, name in names.items()}
             if self.can_write:
                 self._down["quota"] = "the quota needs Linux"
+            finish_loading()
             return
         self._ruleset = self._address_space = -1
         importable = Importable(loaded, libraries)
         view = View(importable, disk.mounts if disk else ())
         roots = [disk.root] if disk else []
         importable.install()
+        finish_loading()
         limits.volunteer_for_oom_killer()
         limits.keep_memory_out_of_dumps()
         self._attempt("seccomp", lambda: seccomp.prepare(self._access()))

@@ -129,8 +129,9 @@ _FOR_LIBRARIES = {
     "access": Syscall(21, None),
     "faccessat": Syscall(269, 48),
     "fadvise64": Syscall(221, 223, Only(3, (), error=0)),  # pyarrow fails if the hint is refused
-    # F_GETLK, F_SETLK and F_SETLKW join the others: SQLite and duckdb open no file without a lock.
-    "fcntl": Syscall(72, 25, Only(1, (1, 2, 3, 1030, 5, 6, 7))),
+    # Also F_SETFL, for pyarrow's pipe, and F_GETLK, F_SETLK and F_SETLKW: SQLite and duckdb open
+    # no file without a lock.
+    "fcntl": Syscall(72, 25, Only(1, (1, 2, 3, 1030, 4, 5, 6, 7))),
     "chdir": Syscall(80, 49),
     "fchdir": Syscall(81, 50),
     # realpath() needs an answer for each part of a path. Reading links would tell of the host.

@@ -61,7 +61,7 @@ def _run_template(libraries: tuple[str, ...], estate: Estate) -> None:
     host, template = os.getppid(), os.getpid()
     control = socket.socket(fileno=os.dup(0))
     _silence(0)
-    work = _load(libraries, estate, control.fileno(), control.fileno())
+    work = _load(libraries, estate, control.fileno(), control.fileno(), is_shared=True)
     control.send(greeting(None))
     Template(control, host, estate, lambda serial, end: work(template, serial, end, end)).run()
 
@@ -94,7 +94,12 @@ def _fork_under_keeper(channel: int, estate: Estate) -> None:
 
 
 def _load(
-    libraries: tuple[str, ...], estate: Estate, read_fd: int, write_fd: int
+    libraries: tuple[str, ...],
+    estate: Estate,
+    read_fd: int,
+    write_fd: int,
+    *,
+    is_shared: bool = False,
 ) -> Callable[[int, int, int, int], NoReturn]:
     """Imports all that workers need and prepares their jail, or tells the host why not.
 
@@ -110,10 +115,16 @@ def _load(
     except Exception as error:
         os.write(write_fd, greeting(_explain(error, libraries)))
         os._exit(1)
-    if sys.platform == "linux":  # Landlock doesn't govern files that are already open
-        _silence(*(set(_open_descriptors()) - {2, read_fd, write_fd}))
-    estate.open()
-    jail = Jail({"legionpy_sandbox", *(sys.modules.keys() - before)}, libraries, estate.disk)
+
+    def finish_loading() -> None:
+        if is_shared:
+            guest.preload_parts(libraries)
+        if sys.platform == "linux":  # Landlock doesn't govern files that are already open
+            _silence(*(set(_open_descriptors()) - {2, read_fd, write_fd}))
+        estate.open()
+
+    loaded = {"legionpy_sandbox", *(sys.modules.keys() - before)}
+    jail = Jail(loaded, libraries, estate.disk, finish_loading)
     greeting(Isolation(True, True, True, True, True))  # cached, so that no worker encodes it
     _silence(2)
     gc.collect()

@@ -29,6 +29,10 @@ _FIXED = {
     "NUMEXPR_NUM_THREADS": "1",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # its other allocators reserve a gigabyte at once
+    # Pools of a thread for each core would spend the memory cap on stacks and arenas.
+    "ARROW_IO_THREADS": "2",
+    "POLARS_MAX_THREADS": "4",
+    "_RJEM_MALLOC_CONF": "narenas:1,retain:false,background_thread:false",  # polars's allocator
     "MPLBACKEND": "agg",
 }
 # Some installations can't start without these. They are removed once Python is up.

@@ -4,6 +4,7 @@
 has shown that there is room for the value.
 """
 
+from legionpy_sandbox.wire import tables
 from legionpy_sandbox.wire._caseless import CaselessDict
 from legionpy_sandbox.wire._decode import decode
 from legionpy_sandbox.wire._encode import encode, refusal
@@ -31,5 +32,6 @@ __all__ = [
     "encode",
     "refusal",
     "scan",
+    "tables",
     "weigh",
 ]

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec.msgpack import Decoder, Ext
 
-from legionpy_sandbox.wire import _limits, _numpy, _pandas
+from legionpy_sandbox.wire import _arrow, _limits, _numpy, _pandas, _polars
 from legionpy_sandbox.wire._caseless import CaselessDict
 from legionpy_sandbox.wire._format import (
     MAX_DEPTH,
@@ -250,4 +250,6 @@ BUILDERS: dict[int, tuple[Callable[..., object], tuple[type, ...]]] = {
     Tag.MEMBER: (lambda reader, *parts: reader.revived(Member(*parts)), (str, str, object)),
     Tag.NUMPY: (lambda reader, kind, parts: _numpy.build(kind, parts, reader.imply), (str, list)),
     Tag.PANDAS: (lambda _, kind, parts: _pandas.build(kind, parts), (str, list)),
+    Tag.POLARS: (lambda _, kind, parts: _polars.build(kind, parts), (str, list)),
+    Tag.ARROW: (lambda _, kind, parts: _arrow.build(kind, parts), (str, list)),
 }

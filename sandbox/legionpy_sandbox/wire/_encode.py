@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 
 from msgspec.msgpack import Encoder, Ext
 
-from legionpy_sandbox.wire import _limits, _numpy, _pandas
+from legionpy_sandbox.wire import _arrow, _limits, _numpy, _pandas, _polars, tables
 from legionpy_sandbox.wire._caseless import CaselessDict
 from legionpy_sandbox.wire._format import (
     MAX_DEPTH,
@@ -161,7 +161,10 @@ class _Writer:
             return _NumpyParts(parts)
         if library == "pandas" and (parts := _pandas.split(value)):
             return _PandasParts(parts)
-        replacement = value if self.convert is None else self.convert(value)
+        if library in _TABLES and tables.precedence != "never":
+            replacement = self.replace_table(value, *_TABLES[library])
+        else:
+            replacement = value if self.convert is None else self.convert(value)
         if type(replacement) is type(value):
             raise WireError(
                 f"a value of type {type(value).__name__} can't cross the sandbox's boundary;"
@@ -171,8 +174,21 @@ class _Writer:
         self.replacements.append(replacement)
         return replacement
 
+    def replace_table(self, value: Any, split: Callable[[Any], Any], wrap: type) -> object:
+        refusal = None
+        if self.convert and tables.precedence == "last":
+            try:
+                return self.convert(value)
+            except TypeError as error:
+                refusal = error
+        if parts := split(value):
+            return _with_columns(parts, split, wrap)
+        if refusal:
+            raise refusal
+        return value if self.convert is None else self.convert(value)
+
     def replace_all(self, items: list[Any], kinds: set[type]) -> list[Any]:
-        if self.convert is None or not {"numpy", "pandas"}.isdisjoint(map(_library_of, kinds)):
+        if self.convert is None or not _LIBRARIES.isdisjoint(map(_library_of, kinds)):
             return list(map(self.replace, items))
         # Whatever `convert` gives back unchanged is refused when it is written.
         replacements = list(map(self.convert, items))
@@ -216,6 +232,19 @@ class _Writer:
         for position in range(count):
             self.write(operands[position::count], depth)
         return True
+
+
+def _with_columns(parts: tables.Parts, split: Callable[[Any], Any], wrap: type) -> object:
+    """Splits the columns inside as well, which `convert` must not be asked about."""
+
+    def inner(part: Any) -> Any:
+        is_column = _library_of(type(part)) in _TABLES
+        return _with_columns(split(part), split, wrap) if is_column else part
+
+    kind, operands = parts
+    if kind in ("table", "structs"):
+        return wrap((kind, [operands[0], list(map(inner, operands[1]))]))
+    return wrap((kind, list(map(inner, operands))))
 
 
 def _library_of(kind: type) -> str:
@@ -286,6 +315,16 @@ class _PandasParts(tuple[str, list[Any]]):
     pass
 
 
+class _PolarsParts(tuple[str, list[Any]]):
+    pass
+
+
+class _ArrowParts(tuple[str, list[Any]]):
+    pass
+
+
+_TABLES = {"polars": (_polars.split, _PolarsParts), "pyarrow": (_arrow.split, _ArrowParts)}
+_LIBRARIES = {"numpy", "pandas", *_TABLES}
 _OPERANDS: dict[type, tuple[str, ...]] = {
     Record: ("key", "fields", "is_tuple"),
     Tracked: ("key", "fields", "ref", "unset", "slot"),
@@ -320,5 +359,7 @@ _SPLITTERS: dict[type, tuple[Tag, Callable[[Any], tuple[Any, ...]]]] = {
     Member: (Tag.MEMBER, lambda member: (member.key, member.name, member.value)),
     _NumpyParts: (Tag.NUMPY, tuple),
     _PandasParts: (Tag.PANDAS, tuple),
+    _PolarsParts: (Tag.POLARS, tuple),
+    _ArrowParts: (Tag.ARROW, tuple),
 }
 _KNOWN = _PLAIN | {bytes, *_SPLITTERS}

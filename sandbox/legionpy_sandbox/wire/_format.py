@@ -66,6 +66,8 @@ class Tag(IntEnum):
     TRACKED = 30  # key, fields, ref, unset, slot
     CASELESS = 31  # keys, values, joins
     REFUSAL = 32  # digest, reason: stands for a value that was not let in, and fails to decode
+    POLARS = 33  # kind, parts: see tables
+    ARROW = 34  # kind, parts: see tables
 
 
 class WireError(ValueError):

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.msgpack import Ext
 
-from legionpy_sandbox.wire import _limits, _numpy
+from legionpy_sandbox.wire import _limits, _numpy, tables
 from legionpy_sandbox.wire._decode import BUILDERS, undecodable, unpack_tokens
 from legionpy_sandbox.wire._format import MAX_DEPTH, TAGGED, Tag, WireError
 
@@ -187,6 +187,11 @@ class _Scale:
             self.implied -= _IMPLIED_ITEM * _limits.range_length(parts[0])
         return parts[0] if kind == "range index" else None
 
+    def column(self, kind: str, parts: list[Any]) -> tables.Shape:
+        weight, shape = tables.weigh(kind, parts)
+        self.add(weight)
+        return shape
+
 
 _PANDAS_SCALARS = ("NA", "NaT", "timestamp", "timedelta", "period", "interval")
 _SPECIAL: dict[int, Any] = {
@@ -194,4 +199,6 @@ _SPECIAL: dict[int, Any] = {
     Tag.RANGE: _Scale.numbers,
     Tag.NUMPY: _Scale.numpy,
     Tag.PANDAS: _Scale.pandas,
+    Tag.POLARS: _Scale.column,
+    Tag.ARROW: _Scale.column,
 }
