@@ -1,20 +1,26 @@
 """What on-demand help costs, and how often its search finds the right function.
 
-    python benchmarks/tool_docs.py TOOLS.json
+    python benchmarks/tool_docs.py [TOOLS.json]
 
 TOOLS.json is a list of MCP tool definitions. The requests are for github/github-mcp-server's.
+Without it, only the installed packages are measured.
 """
 
 import argparse
+import importlib
 import json
 import re
+import subprocess
+import sys
+import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from legionpy import Agent, Sandbox, ToolSet
 from legionpy.testing import ScriptedModel
 
-# Written from the functions' names alone, before the search was. Model-labelled.
+# The search was tuned on these, among others. Model-labelled.
 REQUESTS = [
     ("open a new bug report", {"create_issue", "issue_write"}),
     ("merge a PR", {"merge_pull_request"}),
@@ -48,8 +54,7 @@ REQUESTS = [
     ("stop watching a repository", {"manage_repository_notification_subscription"}),
 ]
 
-# The search was revised after it had been scored on REQUESTS. These were written before that
-# revision, from the names alone, and were not used in making it. Model-labelled.
+# Not scored in tuning, but the thesaurus was written by one who had read them. Model-labelled.
 HELD_OUT = [
     ("start a new repo", {"create_repository"}),
     ("propose my branch's changes for merging", {"create_pull_request"}),
@@ -73,6 +78,70 @@ HELD_OUT = [
     ("add an item to a project board", {"projects_write"}),
 ]
 
+# For services that botocore describes. Written after the search was last tuned, so replace them
+# if it is ever tuned on them. Model-labelled.
+UNSEEN = {
+    "dynamodb": [
+        ("save one record", {"put_item"}),
+        ("read a record by its key", {"get_item"}),
+        ("go through everything in a table", {"scan"}),
+        ("change a field of an item", {"update_item"}),
+        ("what tables do I have", {"list_tables"}),
+        ("back up a table", {"create_backup"}),
+        ("make old items expire by themselves", {"update_time_to_live"}),
+        ("write lots of items in one go", {"batch_write_item", "transact_write_items"}),
+        ("how many rows does a table have", {"describe_table", "scan"}),
+        ("roll a table back to yesterday", {"restore_table_to_point_in_time"}),
+    ],
+    "sns": [
+        ("text a phone number", {"publish"}),
+        ("sign up for a topic", {"subscribe"}),
+        ("stop getting messages from a topic", {"unsubscribe"}),
+        ("who is listening to this topic", {"list_subscriptions_by_topic"}),
+        ("set up a topic", {"create_topic"}),
+        ("has this number opted out", {"check_if_phone_number_is_opted_out"}),
+        ("let another account publish", {"add_permission"}),
+        ("get rid of a topic", {"delete_topic"}),
+        ("change a topic's display name", {"set_topic_attributes"}),
+        ("register a mobile device for push", {"create_platform_endpoint"}),
+    ],
+    "cognito-idp": [
+        ("I forgot my password", {"forgot_password"}),
+        ("log a user in", {"initiate_auth", "admin_initiate_auth"}),
+        ("create an account for a new customer", {"sign_up", "admin_create_user"}),
+        ("ban a user", {"admin_disable_user"}),
+        ("log out everywhere", {"global_sign_out", "admin_user_global_sign_out"}),
+        ("send the confirmation code again", {"resend_confirmation_code"}),
+        ("who belongs to a group", {"list_users_in_group"}),
+        ("kick someone out of a group", {"admin_remove_user_from_group"}),
+        ("edit my email address", {"update_user_attributes", "admin_update_user_attributes"}),
+        ("close my account", {"delete_user", "admin_delete_user"}),
+    ],
+    "rds": [
+        ("restart a database", {"reboot_db_instance", "reboot_db_cluster"}),
+        ("take a snapshot", {"create_db_snapshot", "create_db_cluster_snapshot"}),
+        ("which databases are running", {"describe_db_instances", "describe_db_clusters"}),
+        ("give an instance more storage", {"modify_db_instance"}),
+        ("shut down a cluster for the night", {"stop_db_cluster"}),
+        ("read the error log", {"download_db_log_file_portion", "describe_db_log_files"}),
+        ("add a read-only copy", {"create_db_instance_read_replica"}),
+        ("recover from a snapshot", {"restore_db_instance_from_db_snapshot"}),
+        ("what versions of Postgres can I use", {"describe_db_engine_versions"}),
+        ("is any maintenance coming up", {"describe_pending_maintenance_actions"}),
+    ],
+}
+
+# For each package, a large class and a request.
+PACKAGES = {
+    "sympy": ("Poly", "solve an equation"),
+    "sqlalchemy": ("Select", "create an engine"),
+    "stripe": ("Customer", "create a refund"),
+    "openai": ("OpenAI", "create a chat completion"),
+    "pandas": ("DataFrame", "read a csv file"),
+    "scipy": ("sparse.csr_array", "minimize a function"),
+}
+PATIENCE = 60  # seconds for one package
+
 
 @dataclass
 class Figures:
@@ -90,38 +159,125 @@ def prompt_size(tools: ToolSet) -> int:
         return len(agent.system_prompt())
 
 
+def answered(box: Sandbox, requests: list[tuple[str, set[str]]]) -> list[str]:
+    def top_five(request: str) -> list[str]:
+        return re.findall(r"(?m)^\w+\.(\w+)\(", box.run(f"help({request!r})").stdout)[:5]
+
+    return [text for text, right in requests if right & set(top_five(text))]
+
+
 def measure(path: Path) -> Figures:
     tools = ToolSet.from_mcp(json.loads(path.read_text("utf-8")), "github")
     with Sandbox(tools) as box:
-
-        def top_five(request: str) -> list[str]:
-            shown = box.run(f"help({request!r})").stdout
-            return re.findall(r"(?m)^github\.(\w+)\(", shown)[:5]
-
         return Figures(
             functions=len(tools.functions),
             schemas=len(json.dumps(tools.export("openai-chat"), separators=(",", ":"))),
             up_front=prompt_size(tools) - prompt_size(ToolSet()),
             module_help=len(box.run("help(github)").stdout),
-            found=[text for text, right in REQUESTS + HELD_OUT if right & set(top_five(text))],
+            found=answered(box, REQUESTS + HELD_OUT),
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="What on-demand help costs, and what it finds.")
-    parser.add_argument("tools", type=Path, help="a JSON list of MCP tool definitions")
-    figures = measure(parser.parse_args().tools)
+def service_tools(service: str) -> ToolSet:
+    """From the description that botocore ships. No client is made."""
+    import botocore.session
+
+    model = botocore.session.get_session().get_service_model(service)
+    definitions = [
+        {
+            "name": botocore.xform_name(each.name),
+            "description": re.sub("<[^>]*>", "", each.documentation),
+            "inputSchema": {
+                "properties": {n: {} for n in getattr(each.input_shape, "members", ())}
+            },
+        }
+        for each in map(model.operation_model, model.operation_names)
+    ]
+    return ToolSet.from_mcp(definitions, "service")
+
+
+def time_package(name: str) -> None:
+    """Prints this process's CPU seconds for each stage, as soon as it ends."""
+
+    def lap(stage: str) -> None:
+        nonlocal started
+        print(json.dumps([stage, time.process_time() - started]), flush=True)
+        started = time.process_time()
+
+    with Sandbox([textwrap]) as box:  # legionpy's own imports are no cost of the package
+        box.run("help('any words')")
+    started = time.process_time()
+    package = importlib.import_module(name)
+    lap("import")
+    large_class, request = PACKAGES[name]
+    with Sandbox([package]) as box:
+        box.run("1")
+        lap("register")
+        for stage, topic in (
+            ("overview", name),
+            ("class", f"{name}.{large_class}"),
+            ("search", request),
+        ):
+            step = box.run(f"help({topic!r})")
+            is_page = not step.stdout.startswith(("Best matches", "Nothing matches"))
+            is_answer = step.stdout.startswith("Best matches") if stage == "search" else is_page
+            lap(stage if is_answer and not step.error else f"{stage} (NOT ANSWERED)")
+
+
+def report_packages() -> None:
+    print("CPU seconds in the host, beyond the import (target 1):")
+    for name in PACKAGES:
+        command = [sys.executable, __file__, "--package", name]
+        try:
+            done = subprocess.run(command, capture_output=True, timeout=PATIENCE)
+            output, problem = done.stdout, done.stderr.decode()[-300:] if done.returncode else ""
+        except subprocess.TimeoutExpired as late:
+            output, problem = late.stdout or b"", f"stopped after {PATIENCE} s"
+        laps = dict(map(json.loads, output.splitlines()))
+        total = problem or f"{sum(laps.values()) - laps['import']:.2f}"
+        print(f"  {name}: {total} ({', '.join(f'{k} {v:.2f}' for k, v in laps.items())})")
+
+
+def report_found(label: str, requests: list[tuple[str, set[str]]], found: list[str]) -> None:
+    print(
+        f"In the top five: {sum(text in found for text, _ in requests)} of the {len(requests)} "
+        f"{label} requests (target 90%)"
+    )
+    print("".join(f"  missed: {text}\n" for text, _ in requests if text not in found), end="")
+
+
+def report_unseen() -> None:
+    found = []
+    for service, requests in UNSEEN.items():
+        with Sandbox(service_tools(service)) as box:
+            found += answered(box, requests)
+    report_found("unseen", [each for requests in UNSEEN.values() for each in requests], found)
+
+
+def report_definitions(path: Path) -> None:
+    figures = measure(path)
     print(f"{figures.functions} tools as OpenAI schemas: {figures.schemas:,} characters")
     for label, size, target in (
         ("Added to the prompt", figures.up_front, "1%"),
         ("help(module)", figures.module_help, "15%"),
     ):
         print(f"{label}: {size:,} characters, {size / figures.schemas:.1%} (target {target})")
-    for label, requests in (("first", REQUESTS), ("held-out", HELD_OUT)):
-        missed = [text for text, _ in requests if text not in figures.found]
-        found = len(requests) - len(missed)
-        print(f"In the top five: {found} of the {len(requests)} {label} requests (target 90%)")
-        print("".join(f"  missed: {text}\n" for text in missed), end="")
+    report_found("tuning", REQUESTS, figures.found)
+    report_found("held-out", HELD_OUT, figures.found)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="What on-demand help costs, and what it finds.")
+    parser.add_argument("tools", type=Path, nargs="?", help="a JSON list of MCP tool definitions")
+    parser.add_argument("--package", choices=PACKAGES, help="only time this one, in this process")
+    options = parser.parse_args()
+    if options.package:
+        time_package(options.package)
+        return
+    if options.tools:
+        report_definitions(options.tools)
+    report_unseen()
+    report_packages()
 
 
 if __name__ == "__main__":

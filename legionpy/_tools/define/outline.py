@@ -32,23 +32,27 @@ _NOT_ITS_OWN = prose.words(
     vendor _vendor vendored _vendored extern _extern externals _external third_party
     """
 )
+_PUNCTUATION = str.maketrans(dict.fromkeys(",.()[]:'\"`", " "))
 
-# Every repeat is possessive, so that the time is linear in a file's length.
-_LONG_STRING = r'"""[^"]*+(?:(?:(?<=[^\\]\\)"|"(?!""))[^"]*+)*+(?:""")?'
-_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"?'
+# No repeat gives anything back, so the time is linear in a file's length. Groups are atomic and
+# not possessive, which Python gets wrong before 3.11.5.
+_LONG_STRING = r'"""[^"]*+(?>(?:(?:(?<=[^\\]\\)"|"(?!""))[^"]*+)*)(?:""")?'
+_STRING = r'"[^"\\\n]*+(?>(?:\\.[^"\\\n]*+)*)"?'
 _STRINGS = "|".join(s.replace('"', quote) for s in (_LONG_STRING, _STRING) for quote in "\"'")
 _COMMENT = r"\#[^\n]*+"
 _MARGIN = r"(?:if|try|with)\b"  # unindented, it ends the class or function above
 _PLAIN_LINE = rf"\n(?!{_MARGIN})[ \t]*+(?!def[ ]|class[ ]|async[ ]def[ ])"
 _NEXT_STATEMENT = re.compile(
     rf"""
-    (?: (?: {_PLAIN_LINE} | {_STRINGS} | {_COMMENT} | (?=[^\n]) ) [^"'\#\n]*+ )*+
+    [^"'\#\n]*+ (?> (?: (?: {_PLAIN_LINE} | {_STRINGS} | {_COMMENT} ) [^"'\#\n]*+ )* )
     (?:
         \n ([ \t]*+) (?:async[ ])? (def|class) [ ]++ (\w++)
         # The header ends with a colon at the end of a line, or before a stub's dots.
-        ( (?: [^"'\#:\n]++ | {_PLAIN_LINE} | :(?![ ]*+(?:[\r\n\#]|\.\.\.))
-            | {_STRINGS} | {_COMMENT} )*+ )
-        (?: : (?:\s++|{_COMMENT})*+ [rRuU]? ({_STRINGS}) )?
+        ( [^"'\#:\n]*+ (?> (?:
+            (?: {_PLAIN_LINE} | :(?![ ]*+(?:[\r\n\#]|\.\.\.)) | {_STRINGS} | {_COMMENT} )
+            [^"'\#:\n]*+
+        )* ) )
+        (?: : \s*+ (?>(?:{_COMMENT}\s*+)*) [rRuU]? ({_STRINGS}) )?
       | \n ({_MARGIN}) | \n | \Z
     )
     """,
@@ -61,6 +65,7 @@ class Definition(NamedTuple):
     qualname: str
     kind: Literal["function", "class", "method"]
     doc: str  # its start
+    standing: float = 1.0  # higher where it seems meant for the package's users
 
 
 def modules_defining(package: str, class_name: str) -> list[str]:
@@ -74,70 +79,97 @@ def definitions(package: str, words: Collection[str], most: int = 300) -> list[D
     return _outline(package, _places(package)).likeliest(wanted, most)
 
 
+class _Row(NamedTuple):
+    module: str
+    qualname: str
+    is_class: bool
+    doc: str  # its start, as the source has it
+    doc_chars: int
+
+
 class _Outline:
     def __init__(self, package: str, places: tuple[str, ...]) -> None:
         self.classes: dict[str, dict[str, None]] = {}
-        self._public: list[Definition] = []
-        for module, source in _sources(package, places):
+        self._rows: list[_Row] = []
+        self._exported: set[str] = set()
+        for module, source, is_index in _sources(package, places):
+            if is_index and "._" not in module:
+                self._exported.update(source.translate(_PUNCTUATION).split())
             self._add(module, source)
-        self._names = _Column([each.qualname for each in self._public])
-        self._docs = _Column([each.doc.partition("\n\n")[0] for each in self._public])
-        self._modules = _Column([each.module.removeprefix(package) for each in self._public])
+        self._names = _Column([row.qualname for row in self._rows])
+        self._docs = _Column([row.doc.partition("\n\n")[0] for row in self._rows])
+        self._modules = _Column([row.module[len(package) :] for row in self._rows])
 
     def _add(self, module: str, source: str) -> None:
-        found: dict[str, Definition] = {}
-        around: list[tuple[int, str | None]] = []  # indent, and the name of a public class
-        for indent, keyword, name, header, doc, block in _NEXT_STATEMENT.findall("\n" + source):
-            if block:
-                around.clear()
+        found: dict[str, _Row] = {}
+        owner = ""  # the public class that is open
+        top = member = sys.maxsize  # the indents of the open definition, and of its last member
+        for indent, keyword, name, header, doc, margin in _NEXT_STATEMENT.findall("\n" + source):
+            if margin:
+                top = sys.maxsize
             if not name:
                 continue
-            while around and around[-1][0] >= len(indent):
-                around.pop()
-            is_class = keyword == "class"
-            if is_class and not around:
-                self.classes.setdefault(name, {})[module] = None
-            owner = around[-1][1] if around else ""
-            # A class within a class, like a TypedDict, describes data and does nothing.
-            is_data = is_class and (bool(around) or "TypedDict" in header)
-            if owner is None or name[0] == "_" or is_data:
-                around.append((len(indent), None))
+            depth, is_class = len(indent), keyword == "class"
+            if depth <= top:
+                top, qualname = depth, name
+                if is_class:
+                    self.classes.setdefault(name, {})[module] = None
+                # A TypedDict, like a class within a class, describes data and does nothing.
+                is_wanted = name[0] != "_" and not (is_class and "TypedDict" in header)
+                owner, member = name if is_class and is_wanted else "", sys.maxsize
+            elif owner and depth <= member:
+                member, qualname = depth, f"{owner}.{name}"
+                is_wanted = name[0] != "_" and not is_class
+            else:
                 continue
-            around.append((len(indent), name if is_class else None))
-            qualname = f"{owner}.{name}" if owner else name
-            if qualname not in found or not found[qualname].doc:  # overloads have none
-                found[qualname] = Definition(
-                    module,
-                    qualname,
-                    "class" if is_class else "method" if owner else "function",
-                    doc[:_DOC_CHARS].strip("\"'").strip(),
-                )
-        self._public += found.values()
+            if is_wanted and (doc or qualname not in found):  # overloads have no docstring
+                start = doc[:_DOC_CHARS].strip("\"'").strip()
+                found[qualname] = _Row(module, qualname, is_class, start, len(doc))
+        self._rows += found.values()
 
     def likeliest(self, wanted: Mapping[str, float], most: int) -> list[Definition]:
         scores: dict[int, float] = {}
         for term, importance in wanted.items():
-            # A stem isn't always how its words start: "copy" for "copies", "file" for "filing".
-            start = term[:-1] if len(term) > 4 and term[-1] in "ey" else term
-            hits: dict[int, float] = {}
-            for weight, column, texts in (
-                (0.3, self._modules, [start]),
-                (0.5, self._names, synonyms(term)),
-                (0.6, self._docs, [start]),
-                (1.0, self._names, [start[:5]]),
-            ):
-                for text in texts:
-                    hits.update(dict.fromkeys(column.rows_with(text), weight))
-            rarity = math.log(1 + len(self._public) / (1 + sum(hits.values())))
-            for row, weight in hits.items():
-                scores[row] = scores.get(row, 0) + importance * weight * rarity
+            hits = self._hits(term)
+            rarity = math.log(1 + len(self._rows) / (1 + sum(hits.values())))
+            for at, weight in hits.items():
+                scores[at] = scores.get(at, 0) + importance * weight * rarity
 
-        def rank(row: int) -> tuple[float, int]:
+        def rank(at: int) -> tuple[float, int]:
             # Of two that match alike, the shorter name has less in it that wasn't asked for.
-            return -scores[row] / (100 + len(self._public[row].qualname)), row
+            row = self._rows[at]
+            return -scores[at] * self._standing(row) / (100 + len(row.qualname)), at
 
-        best = (self._public[row] for row in heapq.nsmallest(most, scores, key=rank))
-        return [each._replace(doc=inspect.cleandoc(each.doc)) for each in best]
+        return [self._definition(self._rows[at]) for at in heapq.nsmallest(most, scores, key=rank)]
+
+    def _hits(self, term: str) -> dict[int, float]:
+        # A stem isn't always how its words start: "query" for "queries".
+        start = term[:-1] if len(term) > 4 and term[-1] in "ey" else term
+        hits: dict[int, float] = {}
+        for weight, column, texts in (  # the surer ones come later, and so prevail
+            (0.3, self._modules, [start]),
+            (0.5, self._names, synonyms(term)),
+            (0.6, self._docs, [start]),
+            (1.0, self._names, [start[:5]]),
+        ):
+            for text in texts:
+                hits.update(dict.fromkeys(column.rows_with(text), weight))
+        return hits
+
+    def _standing(self, row: _Row) -> float:
+        """What users call has a long docstring and a place in an __init__, unlike its helpers."""
+        documented = math.pow(min(1 + row.doc_chars / 100, 30), 0.15)
+        is_exported = row.qualname.partition(".")[0] in self._exported
+        return documented * (1.3 if is_exported else 1) * (0.8 if row.is_class else 1)
+
+    def _definition(self, row: _Row) -> Definition:
+        return Definition(
+            module=row.module,
+            qualname=row.qualname,
+            kind="class" if row.is_class else "method" if "." in row.qualname else "function",
+            doc=inspect.cleandoc(row.doc),
+            standing=self._standing(row),
+        )
 
 
 class _Column:
@@ -179,8 +211,8 @@ def _places(name: str) -> tuple[str, ...]:
     return tuple(spec.submodule_search_locations or filter(None, [spec.origin]))
 
 
-def _sources(package: str, places: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Each module's name and text, public and shallow ones first."""
+def _sources(package: str, places: tuple[str, ...]) -> Iterator[tuple[str, str, bool]]:
+    """Each module's name and text, and whether it is an __init__; public and shallow ones first."""
     waiting = [(0, 0, package, place) for place in sorted(places)]
     left = _MOST_BYTES
     for _ in range(_MOST_PATHS):
@@ -192,7 +224,8 @@ def _sources(package: str, places: tuple[str, ...]) -> Iterator[tuple[str, str]]
                 with open(path, "rb", buffering=0) as file:
                     data = file.read(_LARGEST_FILE)
                 left -= len(data)
-                yield module, data.decode("utf-8-sig", "replace")
+                is_index = os.path.basename(path).startswith("__init__.")
+                yield module, data.decode("utf-8-sig", "replace"), is_index
                 continue
             for name, inner in _modules_in(path):
                 if name == "__init__":

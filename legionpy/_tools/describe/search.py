@@ -48,10 +48,16 @@ def outlined_text(definition: Definition) -> tuple[str, str, str]:
 
 
 class Index(Generic[T]):
-    """Each document is a name, a headline and the rest. Of equal matches, the earlier wins."""
+    """Each document is a name, a headline and the rest. Of equal matches, the earlier wins.
 
-    def __init__(self, documents: Mapping[T, tuple[str, str, str]]) -> None:
+    `standing` multiplies a document's score, as `Definition.standing` is meant to.
+    """
+
+    def __init__(
+        self, documents: Mapping[T, tuple[str, str, str]], standing: Mapping[T, float] | None = None
+    ) -> None:
         self._keys = list(documents)
+        self._standing = [(standing or {}).get(key, 1.0) for key in documents]
         fields = [list(map(terms, texts)) for texts in documents.values()]
         self._postings: dict[str, dict[int, float]] = {}
         for at, weight in enumerate(_FIELD_WEIGHTS):
@@ -78,7 +84,7 @@ class Index(Generic[T]):
         def rank(row: int) -> tuple[float, int]:
             name = self._names[row]
             covered = sum(term in meant for term in name) / max(len(name), 1)
-            return -totals[row] * (1 + _NAME_BONUS * covered), row
+            return -totals[row] * self._standing[row] * (1 + _NAME_BONUS * covered), row
 
         return [self._keys[row] for row in heapq.nsmallest(limit, totals, key=rank)]
 
