@@ -60,10 +60,18 @@ MISTAKES = [
     ("sum = 1\nsum([1])", 2, "del sum"),
     ("!pip install requests", 1, "nothing can be installed"),
     # Refusals
-    ("x = 1\nopen('data.csv')", 2, "Data comes from tools"),
-    ("x = 1\nimport os", 2, "You can import: "),
-    ("import sys", 1, "math.inf"),
-    ("from ast import literal_eval", 1, "json.loads()"),
+    ("x = 1\nopen('data.csv')", 2, "The working folder is empty"),
+    ("open('/tmp/out.csv', 'w')", 1, "use a relative path"),
+    ("open('out/a.csv', 'w')", 1, "There is no folder 'out'; os.makedirs()"),
+    ("os.listdir()", 1, "Add `import os`"),
+    ("Path('a')", 1, "from pathlib import Path"),
+    ("x = 1\nimport subprocess", 2, "There are no other programs here"),
+    ("import os\nos.system('ls')", 2, "os.system is not available in the sandbox"),
+    ("import os\nos.listdri()", 2, "Did you mean 'listdir'?"),
+    ("import pytest", 1, "allow=['pytest']"),
+    ("import jsno", 1, "Did you mean 'json'?"),
+    ("import no_such_thing", 1, "Nothing can be installed"),
+    ("import sys\nsys.exit(2)", 2, "final_answer(value)"),
     ("import threading", 1, "parallel(function, items)"),
     ("input()", 1, "Take the value from"),
     ("exit()", 1, "final_answer(value)"),
@@ -77,7 +85,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("source", "line", "advice"), MISTAKES)
 def test_an_error_gives_the_line_and_what_to_write_instead(box, source, line, advice):
-    box.run("for name in ['json', 'sum', 'datetime', 'orders']: globals().pop(name, None)")
+    box.run("for name in ['json', 'sum', 'datetime', 'orders', 'os']: globals().pop(name, None)")
     error = box.run(source).error
     assert advice in str(error)
     assert error.line == line

@@ -120,12 +120,13 @@ def test_exceptions_can_be_caught_again_in_the_step_after_a_halt(unjailed):
 @pytest.mark.parametrize(
     "source",
     [
-        "pd.io.common.os",
-        "from pandas.io.common import os",
+        "pd.io.common.os.system",
+        "from pandas.io.common import mmap",
         "import pandas._libs",
         "pd._libs",
         "pd.io.common.Path",
-        "pd.DataFrame()._mgr",
+        "pd.DataFrame._metadata",
+        "pd.DataFrame().__reduce__",
         "pd.DataFrame.head = None",
         "pd.read_csv = None",
         "import numpy",

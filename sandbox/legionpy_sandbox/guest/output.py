@@ -1,10 +1,35 @@
 """Printed output, kept as its head and tail."""
 
 import io
+from typing import Any
+
+from legionpy_sandbox import folder
+
+
+def hide_folder(text: str) -> str:
+    """Writes the working folder as ".". Its real path is the host's, and differs in a replay."""
+    return text.replace(folder.path, ".") if folder.path else text
+
+
+def hide_folder_in(value: Any) -> Any:
+    """The same for the paths in plain data."""
+    kind = type(value)
+    if kind is str:
+        return hide_folder(value)
+    if kind is list or kind is tuple or kind is set:
+        return kind(map(hide_folder_in, value))
+    if kind is dict:
+        return {hide_folder_in(key): hide_folder_in(item) for key, item in value.items()}
+    return value
+
+
+def mentions_folder(data: bytes) -> bool:
+    return folder.path is not None and folder.path.encode(errors="replace") in data
 
 
 def clean(text: str) -> str:
-    """Escapes lone surrogates, which no message can carry."""
+    """Fit to leave the worker: no message can carry a lone surrogate, so those are escaped."""
+    text = hide_folder(text)
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -17,6 +42,7 @@ def join_ends(head: str, note: str, tail: str, limit: int) -> str:
 
 
 def shorten(text: str, limit: int) -> str:
+    text = hide_folder(text)
     if len(text) <= limit and len(text := clean(text)) <= limit:
         return text
     return _cut(text[:limit], text[-limit:], len(text), limit)
@@ -40,7 +66,7 @@ class OutputBuffer:
     def write(self, text: str) -> None:
         if not text:
             return
-        self._parts.append(text)
+        self._parts.append(text := hide_folder(text))
         self._size += len(text)
         if self._size > 4 * self._limit:
             self._compact()

@@ -6,24 +6,24 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import copy_context
-from types import FrameType, ModuleType, TracebackType
+from pathlib import PurePath
+from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
 from msgspec.msgpack import Decoder
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest import asyncio, provided, state, tasks
+from legionpy_sandbox.guest import asyncio, provided, queues, state, tasks, threads
 from legionpy_sandbox.guest.branches import ENVELOPE_BYTES, Scheduler
 from legionpy_sandbox.guest.convert import Outgoing, drain
 from legionpy_sandbox.guest.figures import Gallery
 from legionpy_sandbox.guest.handover import Handovers
-from legionpy_sandbox.guest.language import Halt, Interpreter, Program
-from legionpy_sandbox.guest.language.hints import NO_FILES
+from legionpy_sandbox.guest.language import Halt, Interpreter, Program, add_modules, is_module
 from legionpy_sandbox.guest.mirror import Mirror
 from legionpy_sandbox.guest.namespace import hinted
-from legionpy_sandbox.guest.output import OutputBuffer
+from legionpy_sandbox.guest.output import OutputBuffer, hide_folder, hide_folder_in, mentions_folder
 from legionpy_sandbox.guest.precheck import Precheck
 from legionpy_sandbox.guest.standins import StandIns, is_tool
 from legionpy_sandbox.guest.text import describe
@@ -48,10 +48,7 @@ _WORD = re.compile(r"\w+")
 _RESERVE_BYTES = 2**21  # address space to give back when memory runs out; it is never touched
 _LONGEST_SLEEP = 1e8
 
-
-def _is_about_a_file(error: Any) -> bool:
-    """Whether a library tried to open one. A tool's errors arrive without `filename`."""
-    return type(error) in (FileNotFoundError, PermissionError) and error.filename is not None
+add_modules({"concurrent": {}, "concurrent.futures": threads.MEMBERS, "queue": queues.MEMBERS})
 
 
 class Repl:
@@ -61,7 +58,7 @@ class Repl:
         self.lacks_an_input = False  # one didn't fit in memory, which the next step reports
         self._channel = channel
         self._limits = start
-        self._interpreter = Interpreter(seed=start.seed, write=self.output.write, sleep=self._sleep)
+        self._interpreter = Interpreter(seed=start.seed, write=self.output.write, sleep=self._pause)
         self._scheduler = Scheduler(self._exchange, self._sleep, start)
         tasks.Shared.scheduler = self._scheduler
         self._stand_ins = StandIns(self._call)
@@ -124,11 +121,16 @@ class Repl:
         os._exit(0)
 
     def _fatal(self, error: BaseException, message: str) -> Done:
-        problem = self._interpreter.explain(error)
+        problem = self._explain(error)
         problem.type = "MemoryError" if isinstance(error, MemoryError) else "TimeoutError"
         problem.message = message
         readings = self._interpreter.clock.take()
         return Done(self.output.take(), problem=problem, fatal=True, readings=readings)
+
+    def _explain(self, error: BaseException) -> Problem:
+        problem = self._interpreter.explain(error)
+        problem.message, problem.hint = hide_folder(problem.message), hide_folder(problem.hint)
+        return problem
 
     def _attempt(self, run: Run, words: set[str]) -> None:
         """Runs all snippet code. What is dropped at its end is finalised within the step."""
@@ -136,6 +138,7 @@ class Repl:
         try:
             if self._deferred or not self._is_offered:
                 self._apply_deferred()
+            self._interpreter.follow(run.rules)
             if self.lacks_an_input:
                 done.problem, self.lacks_an_input = self._input_problem(), False
             else:
@@ -143,30 +146,39 @@ class Repl:
                 done.problem = self._precheck.check(program, words)
                 if done.problem is None:
                     value = self._execute(program)
+                    threads.finish_jobs()
                     self._mirror.require_no_edits()
                     self._show(value, run.wants_value)
                     del value
         except MemoryError:
             raise
         except BaseException as error:
-            if not done.finished:
-                done.problem = self._interpreter.explain(error)
-                if _is_about_a_file(error):
-                    done.problem.hint = done.problem.hint or NO_FILES
+            if not (done.finished or self._is_a_clean_exit(error)):
+                done.problem = self._explain(error)
                 if edit := self._mirror.take_edit():
                     done.problem.hint = f"{done.problem.hint} {edit}".lstrip()
         if self._exit_error:
             done.finished, done.value, done.text = False, b"", None
-            done.problem, self._exit_error = self._interpreter.explain(self._exit_error), None
-        try:
-            self._interpreter.namespace.pop(provided.FINISHER, None)
-            asyncio.discard_unstarted()
-            done.images = self._gallery.collect()
-        except MemoryError:
-            raise
-        except BaseException as error:
-            if not (done.finished or done.problem):
-                done.problem = self._interpreter.explain(error)
+            done.problem, self._exit_error = self._explain(self._exit_error), None
+        for chore in (threads.finish_jobs, self._interpreter.tidy_up, self._gather_leftovers):
+            try:
+                chore()
+            except MemoryError:
+                raise
+            except BaseException as error:
+                if not (done.finished or done.problem):
+                    done.problem = self._explain(error)
+
+    def _gather_leftovers(self) -> None:
+        self._interpreter.namespace.pop(provided.FINISHER, None)
+        asyncio.discard_unstarted()
+        self._done.images = self._gallery.collect()
+
+    def _is_a_clean_exit(self, error: BaseException) -> bool:
+        """`sys.exit(main())` ends a step as it ends a script."""
+        if self._rules == 1 or type(error) is not SystemExit:
+            return False
+        return error.code is None or (type(error.code) in (int, bool) and not error.code)
 
     def _compile(self, run: Run, words: set[str]) -> Program:
         program = self._interpreter.compile(run.code, run.number)
@@ -196,15 +208,38 @@ class Repl:
         self._done.text = describe(value, self._limits.output_chars)
         if wants_value:
             try:
-                self._done.value = wire.encode(value, Outgoing(self._rules).data)
+                self._done.value = self._encode(value, Outgoing(self._rules).data)
             except Exception:  # MemoryError too: the step itself went well
                 return
+
+    def _encode(self, value: object, convert: Callable[[Any], object]) -> bytes:
+        """A Path leaves as text, and no path names the working folder's real place."""
+        if self._rules == 1:
+            return wire.encode(value, convert)
+        converted: dict[int, tuple[object, object]] = {}  # an iterator can be converted only once
+
+        def once(item: object) -> object:
+            if id(item) not in converted:
+                converted[id(item)] = (
+                    item,
+                    str(item) if isinstance(item, PurePath) else convert(item),
+                )
+            return converted[id(item)][1]
+
+        def anew(item: object) -> object:
+            converted.pop(id(item), None)
+            return once(item)
+
+        data = wire.encode(value, anew)
+        if mentions_folder(data):
+            return wire.encode(hide_folder_in(value), lambda item: hide_folder_in(once(item)))
+        return data
 
     def _sum_up(self, done: Done, words: set[str]) -> None:
         variables = {
             name: value
             for name, value in self._interpreter.variables().items()
-            if type(value) is not ModuleType and not is_tool(value)
+            if not is_module(value) and not is_tool(value)
         }
         done.variables = state.summarise(variables)
         done.readings = self._interpreter.clock.take()
@@ -268,13 +303,16 @@ class Repl:
         self._require_step("final_answer")
         if isinstance(value, Iterator):
             value = drain(value)
+        threads.finish_jobs()
+        self._interpreter.flush_files()
         self._mirror.require_no_edits()
-        data = wire.encode(value, Outgoing(self._rules).answer)
+        data = self._encode(value, Outgoing(self._rules).answer)
         if len(data) > self._limits.message_bytes - self._overhead():
             raise self._too_large("the answer", len(data))
         text = describe(value, self._limits.output_chars)
         if not done.finished:  # converting may have run snippet code that answered first
             done.finished, done.value, done.text = True, data, text
+        self._scheduler.stop_background(Halt())
         self._interpreter.halt()
 
     def _call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
@@ -309,7 +347,7 @@ class Repl:
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], is_exit: bool = False
     ) -> object:
         outgoing = Outgoing(self._rules)
-        arguments = wire.encode([list(args), kwargs], outgoing.argument)
+        arguments = self._encode([list(args), kwargs], outgoing.argument)
         self._require_step(name, even_if_answered=is_exit)
         if len(arguments) + ENVELOPE_BYTES > self._limits.message_bytes:
             raise self._too_large(f"the call of {name}", len(arguments))
@@ -353,6 +391,13 @@ class Repl:
         if outcome.live:
             self._is_replaying = False
         return outcome
+
+    def _pause(self, seconds: float) -> None:
+        """A snippet's `time.sleep`, during which a pool's jobs go on."""
+        if self._scheduler.has_background():
+            self._scheduler.wait_until(bool, min(seconds, _LONGEST_SLEEP))
+        else:
+            self._sleep(seconds)
 
     def _sleep(self, seconds: float) -> None:
         if seconds > 0 and not self._is_replaying:

@@ -2,6 +2,6 @@
 
 from legionpy_sandbox.guest.language.compiler import Program
 from legionpy_sandbox.guest.language.control import Halt
-from legionpy_sandbox.guest.language.interpreter import Interpreter, prepare
+from legionpy_sandbox.guest.language.interpreter import Interpreter, add_modules, is_module, prepare
 
-__all__ = ["Halt", "Interpreter", "Program", "prepare"]
+__all__ = ["Halt", "Interpreter", "Program", "add_modules", "is_module", "prepare"]

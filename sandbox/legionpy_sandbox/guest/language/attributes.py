@@ -1,6 +1,8 @@
 """The run-time checks on attributes, for the names that the compiler could not clear."""
 
 import dataclasses
+import os
+import sys
 from collections.abc import Callable, Iterable, MutableMapping
 from types import (
     BuiltinMethodType,
@@ -16,6 +18,7 @@ from typing import Any
 
 from legionpy_sandbox.guest.language import clock, formatting
 from legionpy_sandbox.guest.language.names import (
+    FILE_TIMES,
     INTERNAL,
     NEVER,
     WATCHED,
@@ -32,6 +35,7 @@ from legionpy_sandbox.guest.language.ownership import (
     forget_classes,
     heritage,
     is_class,
+    is_imported,
     is_or_wraps_own,
     is_own,
     is_own_class,
@@ -39,6 +43,7 @@ from legionpy_sandbox.guest.language.ownership import (
     mro_of,
     owns_attribute,
 )
+from legionpy_sandbox.guest.language.situation import NOW, is_library_module
 
 Fetch = Callable[[Any, str], Any]
 
@@ -49,6 +54,10 @@ _NEVER_WRITTEN = NEVER | dunders("class bases")
 _plain: dict[type, type] = {}
 _writable: dict[type, type] = {}
 _provided: dict[int, object] = {}
+
+
+class SelfGuarding(ModuleType):
+    """A stand-in for a module that decides for itself which of its members may be set."""
 
 
 def protect(provided: Iterable[object]) -> None:
@@ -71,10 +80,36 @@ def read(obj: Any, name: str, fetch: Fetch = getattr) -> Any:
     if is_harmless(name):
         return fetch(obj, name)
     if name in NEVER or not owns_attribute(obj, name):
-        raise _unreadable(obj, name)
+        return _read_foreign(obj, name, fetch)
     if heritage(type(obj)).has_hook and not is_class(obj):
         return object.__getattribute__(obj, name)
     return fetch(obj, name)
+
+
+def _read_foreign(obj: Any, name: str, fetch: Fetch) -> Any:
+    if name in ("__stdout__", "__stderr__") and issubclass(type(obj), SelfGuarding):
+        return fetch(obj, name)
+    if is_private(name) and _is_of_a_library(obj):
+        value = fetch(obj, name)
+        if not issubclass(type(value), ModuleType):
+            return value
+    raise _unreadable(obj, name)
+
+
+def _is_of_a_library(obj: Any) -> bool:
+    """Whether it is an instance of an allowed library's class, on which the policy has no hold."""
+    if NOW.has_first_rules or not NOW.libraries:
+        return False
+    kind: Any = behind_super(obj) if type(obj) is super else type(obj)
+    if id(obj) in _provided or not is_class(kind) or issubclass(kind, (type, *FORWARDERS)):
+        return False
+    homes = [_module_of(base) for base in mro_of(kind) if is_imported(base)]
+    if any(type(home) is str and home.startswith("legionpy_sandbox.") for home in homes):
+        return False
+    return any(map(is_library_module, homes))
+
+
+_module_of = vars(type)["__module__"].__get__
 
 
 def check_write(obj: Any, name: str) -> None:
@@ -84,6 +119,8 @@ def check_write(obj: Any, name: str) -> None:
         return
     elif name in _NEVER_WRITTEN:
         raise AttributeError(f"{name} can't be changed in the sandbox; make a new object instead")
+    elif is_private(name) and _is_of_a_library(obj):
+        return
     elif not (is_own(obj) and (is_dunder(name) or owns_attribute(obj, name))):
         raise AttributeError(
             f"{name!r} of {describe(obj)} can't be changed: names that start with an underscore "
@@ -199,8 +236,12 @@ def _remember(cache: dict[type, type], kind: type) -> None:
 
 def _is_shared(obj: Any) -> bool:
     if id(obj) in _provided or issubclass(type(obj), (*FORWARDERS, type, dataclasses.Field)):
-        return True
-    return callable(obj) and not is_or_wraps_own(obj)
+        return not issubclass(type(obj), SelfGuarding)
+    if not callable(obj) or is_or_wraps_own(obj) or _is_of_a_library(obj):
+        return False
+    # A connection can be called, which makes no function of it.
+    sqlite = sys.modules.get("sqlite3")
+    return NOW.has_first_rules or not (sqlite and type(obj) is sqlite.Connection)
 
 
 def _unreadable(obj: object, name: str) -> AttributeError:
@@ -231,6 +272,15 @@ def _read_watched(obj: Any, name: str, fetch: Fetch) -> Any:
     if getattr(value, "__module__", None) == "annotationlib":
         raise _unreadable(obj, name)
     return value
+
+
+def _read_file_time(obj: Any, name: str, fetch: Fetch) -> Any:
+    value = fetch(obj, name)
+    if type(obj) is not os.stat_result or NOW.has_first_rules or value is None:
+        return value
+    if name.endswith("_ns"):
+        return round(clock.CLOCK.observed(value / 1e9) * 1e6) * 1000
+    return clock.CLOCK.observed(value)
 
 
 def _read_obj(obj: Any, name: str, fetch: Fetch) -> Any:
@@ -397,6 +447,7 @@ def _read_own_method(obj: Any, name: str, fetch: Fetch) -> Any:
 
 _READERS: dict[str, Callable[[Any, str, Fetch], Any]] = {
     **dict.fromkeys(WATCHED, _read_watched),
+    **dict.fromkeys(FILE_TIMES, _read_file_time),
     **dict.fromkeys(dunders("annotations defaults kwdefaults"), _read_of_own),
     **dict.fromkeys(dunders("self func wrapped"), _read_if_own),
     **dict.fromkeys(dunders("get set delete set_name"), _read_descriptor_method),

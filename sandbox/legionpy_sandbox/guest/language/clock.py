@@ -68,6 +68,17 @@ class Clock:
             self._fresh.append([self._latest, 1])
         return self._latest
 
+    def observed(self, seconds: float) -> float:
+        """Records a file's time like a reading, since a replay makes the file anew."""
+        if self._recorded:
+            latest, moment = self._latest, self.microseconds()
+            self._latest = latest
+        else:
+            moment = round(seconds * 1e6)
+            self._fresh.append([moment, 1])
+            self._holds_until = 0
+        return moment / 1e6
+
     def time(self) -> float:
         return self.microseconds() / 1e6
 

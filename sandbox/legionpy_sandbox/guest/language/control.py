@@ -5,6 +5,8 @@ import sys
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, NoReturn
 
+from legionpy_sandbox.guest.language import not_allowed
+
 
 class Halt(BaseException):
     """Ends the step."""
@@ -28,6 +30,8 @@ class _StopFlag:
         """Runs first in every `except` block."""
         if self.reason is None:
             error = sys.exception()
+            if issubclass(type(error), ImportError):
+                not_allowed.correct(error)
             if not issubclass(type(error), _MAY_BE_FATAL) and _context_of(error) is None:
                 return
             self.reason = _memory_error_in(error)

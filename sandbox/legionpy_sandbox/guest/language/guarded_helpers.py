@@ -203,3 +203,13 @@ def redirect_stdout(target: Any) -> Iterator[Any]:
             yield target
     finally:
         OUTPUT.redirected = previous
+
+
+@contextlib.contextmanager
+def redirect_stderr(target: Any) -> Iterator[Any]:
+    previous, OUTPUT.errors = OUTPUT.errors, target
+    try:
+        with contextlib.redirect_stderr(target):
+            yield target
+    finally:
+        OUTPUT.errors = previous

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import ModuleType, TracebackType
 from typing import Any
 
+from legionpy_sandbox.guest.language.file_hints import hint_for_file
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.names import is_harmless, is_variable
 from legionpy_sandbox.modules import SAFE_MODULES
@@ -18,15 +19,13 @@ from legionpy_sandbox.spelling import near_miss
 _UNKNOWN = object()
 _MOST_LISTED = 20
 
-NO_FILES = "There are no files here. Data comes from tools and variables; io.StringIO wraps text."
 _NO_EXIT = "Call final_answer(value) to finish."
 _DEFINE_IT = (
     "Define it first. Variables from earlier steps remain, but not those after a failed line."
 )
 _NOT_TOOLS = ("help", "parallel", "final_answer")
 _MISSING_NAMES = {
-    "open": NO_FILES,
-    "__file__": NO_FILES,
+    "__file__": "A snippet is no file. Use paths relative to the working folder.",
     "input": "Nobody can type here. Take the value from the task, a variable or a tool.",
     "exit": _NO_EXIT,
     "quit": _NO_EXIT,
@@ -38,6 +37,12 @@ _MISSING_NAMES = {
     "null": "Python spells it None.",
 }
 _USUAL_ALIASES = {"np": "numpy", "pd": "pandas", "plt": "matplotlib.pyplot"}
+_USUAL_IMPORTS = {
+    "ET": "import xml.etree.ElementTree as ET",
+    "Path": "from pathlib import Path",
+    "ThreadPoolExecutor": "from concurrent.futures import ThreadPoolExecutor",
+    "as_completed": "from concurrent.futures import as_completed",
+}
 _USUAL_SOURCES = """collections datetime math itertools functools typing dataclasses decimal
     fractions statistics enum operator heapq copy io zoneinfo pprint time"""
 
@@ -151,6 +156,8 @@ def hint_for(error: BaseException, message: str, scene: Scene) -> str:
         hint = _for_attribute(error.obj, error.name, scene)
     elif isinstance(error, TypeError):
         hint = _for_type(message, scene)
+    elif isinstance(error, OSError):
+        hint = hint_for_file(error, scene.provided)
     elif isinstance(error, SystemExit):
         hint = _NO_EXIT
     elif isinstance(error, SyntaxError) and re.search(r"^\s*[!%]?pip ", scene.source, re.MULTILINE):
@@ -228,6 +235,10 @@ def _for_name(name: str, scene: Scene) -> str:
         return "Add `from datetime import datetime`."
     if IMPORTER.allows(name):
         return f"Add `import {name}`."
+    if IMPORTER.is_everyday(name) and re.search(rf"\b{name}\.", scene.source):
+        return near_miss(name, scene.provided) or f"Add `import {name}`."
+    if name in _USUAL_IMPORTS:
+        return f"Add `{_USUAL_IMPORTS[name]}`."
     for module in _USUAL_SOURCES.split():
         if len(name) > 2 and name in vars(IMPORTER.standard[module]):
             return near_miss(name, scene.provided) or f"Add `from {module} import {name}`."

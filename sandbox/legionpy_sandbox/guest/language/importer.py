@@ -2,39 +2,41 @@
 
 import importlib
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox.guest.language.attributes import read
 from legionpy_sandbox.guest.language.names import exact, is_harmless
-from legionpy_sandbox.modules import SAFE_MODULES
+from legionpy_sandbox.guest.language.refusals import (
+    all_choices,
+    for_member,
+    for_module,
+    with_all_choices,
+)
+from legionpy_sandbox.guest.language.situation import NOW, jail_stands
 from legionpy_sandbox.spelling import near_miss
 
-_INSTEAD = {
-    "sys": "Use print() for sys.stdout, and math.inf for sys.maxsize. ",
-    "ast": "Use json.loads() or eval() for ast.literal_eval(). ",
-    "pickle marshal shelve sqlite3": "Keep data in variables, which last between steps. ",
-    "secrets": "Use random or uuid. ",
-    "inspect": "Use help() and dir(). ",
-    "os subprocess shutil pathlib glob tempfile": "There are no files or processes here. ",
-    "requests httpx aiohttp urllib http socket": "There is no network here. ",
-    "threading multiprocessing concurrent": "Use parallel(function, items) to overlap tool calls. ",
-    "pytz dateutil": "Use datetime and zoneinfo. ",
-    "traceback logging warnings": "Use print(). ",
-}
+# SQL can name files and addresses in memory, out of the policy's sight.
+NEEDS_THE_JAIL = frozenset({"sqlite3"})
 
 
 class Importer:
     def __init__(self) -> None:
         self.standard: Mapping[str, ModuleType] = {}
         self.provided: Mapping[str, object] = {}
+        self.everyday: Mapping[str, Callable[[], ModuleType]] = {}  # what builds each
+        self._built: dict[str, ModuleType] = {}
         self._libraries: frozenset[str] = frozenset()
         self._made: dict[str, ModuleType] = {}
 
     def provide(self, modules: Mapping[str, object], libraries: Collection[str]) -> None:
         self.provided = dict(modules)
         self._libraries = frozenset(libraries)
+        NOW.libraries = frozenset(name.partition(".")[0] for name in libraries)
+        self.forget()
+
+    def forget(self) -> None:
         self._made = {}
 
     def hook(
@@ -65,7 +67,7 @@ class Importer:
     ) -> object:
         name = exact(name)
         if level:
-            raise ImportError(f"relative imports don't work here. {self._choices()}")
+            raise ImportError(f"relative imports don't work here.{self._choices()}")
         module = self.find(name)
         if module is None:
             raise self._refusal(name)
@@ -89,12 +91,40 @@ class Importer:
         if path not in self._made:
             if self._is_library(path):
                 self._made[path] = self._view(path, importlib.import_module(path))
+            elif self.is_everyday(path):
+                self._made[path] = self._built.get(path) or self._build(path)
             elif any(known.startswith(f"{path}.") for known in self._known()):
                 self._made[path] = self._package(path)
         return self._made.get(path)
 
     def allows(self, path: str) -> bool:
         return path in self.provided or path in self.standard or self._is_library(path)
+
+    def is_everyday(self, path: str) -> bool:
+        """Whether it is one of the standard modules that do more than compute, and is on offer."""
+        if NOW.has_first_rules or path not in self.everyday or self._is_a_tools(path):
+            return False
+        return path not in NEEDS_THE_JAIL or jail_stands()
+
+    def _is_a_tools(self, path: str) -> bool:
+        root = path.partition(".")[0]
+        return any(known.partition(".")[0] == root for known in self.provided)
+
+    def _build(self, path: str) -> ModuleType:
+        def child(name: str) -> object:
+            name = exact(name)
+            found = self.find(f"{path}.{name}") if is_harmless(name) else None
+            if found is None:
+                raise AttributeError(for_member(path, name))
+            if found is self._built.get(f"{path}.{name}"):
+                vars(module)[name] = found
+            return found
+
+        module = self._built[path] = self.everyday[path]()
+        vars(module)["__getattr__"] = child
+        if path == "os":
+            vars(module)["__all__"] += ("path",)
+        return module
 
     def _known(self) -> list[str]:
         return [*self.provided, *self._libraries, *self.standard]
@@ -158,7 +188,7 @@ class Importer:
         found = self.find(f"{path}.{name}" if is_submodule else module.__name__)
         if found is None:
             raise AttributeError(
-                f"{path}.{name} is the module {module.__name__!r}, which is not available. "
+                f"{path}.{name} is the module {module.__name__!r}, which is not available."
                 f"{self._choices()}"
             )
         return found
@@ -210,14 +240,20 @@ class Importer:
         raise ImportError(f"cannot import name {name!r} from {path!r}.{near_miss(name, public)}")
 
     def _refusal(self, name: str) -> ImportError:
-        root = name.partition(".")[0]
-        instead = next((text for roots, text in _INSTEAD.items() if root in roots.split()), "")
-        message = f"{name!r} can't be imported in the sandbox. {instead}{self._choices()}"
+        if NOW.has_first_rules:
+            return ModuleNotFoundError(with_all_choices(name, self._extras()), name=name)
+        if name in self.everyday and self._is_a_tools(name):
+            root = name.partition(".")[0]
+            message = f"{name!r} can't be imported, since {root} is a tool here. See help({root})."
+        else:
+            message = for_module(name, self._libraries, [*self._known(), *self.everyday])
         return ModuleNotFoundError(message, name=name)
 
+    def _extras(self) -> set[str]:
+        return {*self.provided, *self._libraries}
+
     def _choices(self) -> str:
-        extras = sorted({*self.provided, *self._libraries} - SAFE_MODULES)
-        return f"You can import: {', '.join([*extras, *sorted(SAFE_MODULES)])}"
+        return f" {all_choices(self._extras())}" if NOW.has_first_rules else ""
 
 
 IMPORTER = Importer()

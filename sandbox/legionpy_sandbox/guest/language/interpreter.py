@@ -3,18 +3,26 @@
 import contextlib
 import gc
 import importlib
+import io
+import linecache
 import sys
 import warnings
 from collections.abc import Callable, Collection, Coroutine, Mapping
+from types import ModuleType
 from typing import Any, NoReturn
 
 from legionpy_sandbox.guest.language import (
     attributes,
     entropy,
+    everyday,
+    file_guards,
+    first_rules,
     guarded_classes,
+    not_allowed,
     patches,
     patterns,
     stdlib,
+    sys_module,
 )
 from legionpy_sandbox.guest.language.clock import CLOCK
 from legionpy_sandbox.guest.language.compiler import RESULT, Program, compile_step
@@ -30,10 +38,14 @@ from legionpy_sandbox.guest.language.scope import (
     OUTPUT,
     base_builtins,
 )
+from legionpy_sandbox.guest.language.situation import NOW
 from legionpy_sandbox.wire.protocol import Problem
 
 # What the safe modules import on first use. Loaded once, all workers share them.
 _IMPORTED_LATE = ("_strptime", "encodings.ascii", "encodings.latin_1", "encodings.utf_8_sig")
+
+# Allowed whole, these still need the guards to pass over the modes and times that the jail refuses.
+_COPYING_MODULES = ("shutil", "tarfile")
 
 _BASE_BUILTINS: dict[str, object] = {}
 _replaced_modules: list[object] = []  # the process's own __main__ is still running
@@ -53,9 +65,31 @@ def prepare() -> None:
     IMPORTER.standard = stdlib.build()
     _BASE_BUILTINS.update(base_builtins())
     BUILTINS.update(_BASE_BUILTINS)
+    _offer_later_names(True)
+    add_modules({})
+    not_allowed.note_what_is_installed()
     # Such as "invalid escape sequence": the code works, and a model can do nothing with them.
     warnings.filterwarnings("ignore", category=SyntaxWarning)
     warnings.filterwarnings("ignore", category=DeprecationWarning)
+
+
+def add_modules(members: Mapping[str, Mapping[str, object]]) -> None:
+    """Offers standard modules that the worker writes itself, given their members by path."""
+    IMPORTER.everyday = {**everyday.builders(members), **IMPORTER.everyday}
+
+
+def is_module(value: object) -> bool:
+    return type(value) is ModuleType or type(value) is sys_module.Sys
+
+
+def _offer_later_names(present: bool) -> None:
+    for path, members in stdlib.later_members().items():
+        first_rules.set_members(IMPORTER.standard[path], members, present)
+    if BUILTINS.get("open", file_guards.open_file) is file_guards.open_file:  # else it is a tool
+        BUILTINS.pop("open", None)
+        BUILTINS.update({"open": file_guards.open_file} if present else {})
+    _BASE_BUILTINS.pop("open", None)
+    _BASE_BUILTINS.update({"open": file_guards.open_file} if present else {})
 
 
 class Interpreter:
@@ -84,6 +118,18 @@ class Interpreter:
     def halt(self) -> NoReturn:
         STOP.halt()
 
+    def follow(self, rules: int) -> None:
+        """Sets the rules for the steps to come. Call it after `provide`."""
+        are_first = rules == 1
+        if are_first != NOW.has_first_rules:
+            NOW.has_first_rules = are_first
+            _offer_later_names(not are_first)
+            IMPORTER.forget()
+            if not are_first:
+                first_rules.show_folder()
+        if are_first:
+            first_rules.hide_folder()
+
     def provide(
         self,
         names: Mapping[str, object],
@@ -97,6 +143,8 @@ class Interpreter:
             if name in _BASE_BUILTINS:
                 BUILTINS[name] = _BASE_BUILTINS[name]
         IMPORTER.provide(modules, {*libraries, *bound_libraries})
+        if not NOW.libraries.isdisjoint(_COPYING_MODULES):
+            file_guards.install()
         attributes.protect((*names.values(), *modules.values()))
         self._provided = dict(names)
         self._bound = {}
@@ -128,6 +176,9 @@ class Interpreter:
         """Raises SyntaxError for invalid code, and for what the policy refuses outright."""
         self._filename = f"{STEP_PREFIX}{number}>"
         self._sources[self._filename] = source
+        if not NOW.has_first_rules:  # where `traceback` looks for it
+            lines = io.StringIO(source, newline=None).readlines()
+            linecache.cache[self._filename] = (len(source), None, lines, self._filename)
         return compile_step(source, self._filename)
 
     def execute(self, program: Program) -> object:
@@ -140,6 +191,14 @@ class Interpreter:
             return self._result(eval(program.code, NAMESPACE))
         finally:
             self._leave()
+
+    def tidy_up(self) -> None:
+        """Does what the end of a script would. Raises OSError if a file can't be flushed."""
+        sys_module.restore_streams()
+        self.flush_files()
+
+    def flush_files(self) -> None:
+        file_guards.flush_open_files()
 
     def explain(self, error: BaseException) -> Problem:
         return explain(error, self._sources, self._filename, self._provided)

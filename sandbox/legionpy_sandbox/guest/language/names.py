@@ -32,8 +32,11 @@ _HARMLESS = (
 )
 
 # Public names that are harmless on most objects, so the object decides.
-WATCHED = words("format format_map obj now utcnow today") | (
-    words("evaluate") if sys.version_info >= (3, 14) else frozenset()
+FILE_TIMES = words("st_atime st_ctime st_mtime st_atime_ns st_ctime_ns st_mtime_ns")
+WATCHED = (
+    words("format format_map obj now utcnow today")
+    | FILE_TIMES
+    | (words("evaluate") if sys.version_info >= (3, 14) else frozenset())
 )
 
 # Public names that lead from generators, coroutines and tracebacks to frames and code.

@@ -21,6 +21,7 @@ MAIN = "".join(["__main", "__"])
 STEP_PREFIX = "<step "
 EVALUATED = "<evaluated>"  # the file name of what eval() and exec() compile
 GENERATED = "<generated>"  # and of the methods that dataclasses writes
+SNIPPET_FILES = (STEP_PREFIX, EVALUATED, GENERATED)
 
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 dict_of: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__

@@ -1,10 +1,12 @@
 """Describes an exception in terms of the snippets' own lines."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 
+from legionpy_sandbox.guest.language import not_allowed
 from legionpy_sandbox.guest.language.hints import Scene, hint_for
 from legionpy_sandbox.guest.language.names import exact
 from legionpy_sandbox.guest.language.ownership import name_of
@@ -23,6 +25,8 @@ def explain(
     error: BaseException, sources: Mapping[str, str], filename: str, provided: Mapping[str, object]
 ) -> Problem:
     """Never raises: an exception's text and attributes may be snippet code that fails."""
+    with contextlib.suppress(Exception):
+        not_allowed.correct(error)
     entries = [entry for entry in _entries(error) if _filename(entry) in sources]
     places = [(_filename(e), e.tb_lineno or 1, e.tb_frame.f_code.co_name) for e in entries]
     problem = Problem(_shorten(name_of(type(error)), _LINE_CHARS), _message(error))

@@ -33,6 +33,7 @@ class _PrintTarget:
     def __init__(self) -> None:
         self.write: Callable[[str], object] = sys.stdout.write
         self.redirected: Any = None
+        self.errors: Any = None  # what stands for sys.stderr, if that is redirected
 
     def flush(self) -> None:
         pass

@@ -1,10 +1,13 @@
 """The standard modules as snippets see them: chosen members, in a module of their own."""
 
+import contextlib
 import importlib
+import io
 from collections.abc import Mapping
 from types import ModuleType
+from typing import Any
 
-from legionpy_sandbox.guest.language import clock, entropy, guarded_helpers
+from legionpy_sandbox.guest.language import clock, entropy, file_guards, guarded_helpers
 from legionpy_sandbox.guest.language.guarded_classes import dataclass, make_dataclass
 from legionpy_sandbox.modules import SAFE_MODULES
 
@@ -75,6 +78,20 @@ def build() -> dict[str, ModuleType]:
         JSONDecodeError=modules["json"].JSONDecodeError, JSONDecoder=modules["json"].JSONDecoder
     )
     return modules
+
+
+def later_members() -> dict[str, dict[str, object]]:
+    """What the first rules lacked in these modules."""
+    buffered = ("BufferedReader", "BufferedWriter", "BufferedRandom", "RawIOBase")
+    return {
+        "io": {"open": file_guards.open_file, **{name: getattr(io, name) for name in buffered}},
+        "contextlib": {"redirect_stderr": guarded_helpers.redirect_stderr, "chdir": _chdir},
+    }
+
+
+def _chdir(path: Any) -> Any:
+    file_guards.install()
+    return contextlib.chdir(path)
 
 
 def _stand_in(path: str, guarded: Mapping[str, object]) -> ModuleType:

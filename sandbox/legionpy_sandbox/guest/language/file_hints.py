@@ -1,0 +1,69 @@
+"""What to do about a file that is missing, refused or too large."""
+
+import errno
+import os
+from collections.abc import Mapping
+
+from legionpy_sandbox import folder
+from legionpy_sandbox.guest.language import paths
+from legionpy_sandbox.guest.language.situation import was_raised_by_a_library
+from legionpy_sandbox.spelling import first_few, near_miss
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_IN_MEMORY = "Keep the data in variables; io.StringIO and io.BytesIO stand in for files."
+_OF_THE_FILES_TOOL = {"entries", "find", "read", "read_bytes"}
+_MOST_NAMES = 12
+
+
+def hint_for_file(error: OSError, provided: Mapping[str, object]) -> str:
+    if error.errno in _FULL and folder.writable:
+        return (
+            f"The working folder has room for {folder.disk_mb} MB in "
+            f"{folder.most_files(folder.disk_mb):,} files. Delete some, or write less."
+        )
+    # A tool's errors arrive without `filename`, and are about the tool's own files.
+    if error.filename is None and not was_raised_by_a_library(error):
+        return _IN_MEMORY if error.strerror == paths.why_nothing_is_writable() else ""
+    if not (isinstance(error, FileNotFoundError | PermissionError) or error.errno == errno.EROFS):
+        return ""
+    is_refused = not isinstance(error, FileNotFoundError)
+    if folder.path is None or (is_refused and not folder.writable):
+        why = paths.why_nothing_is_writable()
+        why = "" if "Limits(" in str(error) or why in str(error) else f"N{why[1:]}. "
+        return f"{why}{_IN_MEMORY}{_other_files(provided)}"
+    if is_refused and error.errno and error.strerror == os.strerror(error.errno):  # by the kernel
+        return "Files can be used only in the working folder, and mounts are read-only."
+    if is_refused and error.strerror != paths.OUTSIDE:
+        return ""
+    return _what_is_there(error.filename) + _other_files(provided)
+
+
+def _what_is_there(path: object) -> str:
+    """Of the deepest folder on the path that exists."""
+    is_path = isinstance(path, str | bytes | os.PathLike)
+    place, name = os.path.split(os.fsdecode(paths.plain(path))) if is_path else ("", "")
+    missing = ""
+    while place != os.path.dirname(place) and (names := _names_in(place)) is None:
+        missing, place = place, os.path.dirname(place)
+    if not place or (names := _names_in(place)) is None:
+        names, place = _names_in(".") or [], ""
+    where = f"The folder {place!r}" if place else "The working folder"
+    found = f"{where} holds: {first_few(names, _MOST_NAMES)}." if names else f"{where} is empty."
+    if missing and not missing.startswith(("/", "..")):
+        return f"There is no folder {missing!r}; os.makedirs() makes one. {found}"
+    return found + near_miss(name, names)
+
+
+def _names_in(place: str) -> list[str] | None:
+    try:
+        paths.check(place, "read")
+        return sorted(name for name in os.listdir(place) if name != folder.TEMP)
+    except (OSError, ValueError):
+        return None
+
+
+def _other_files(provided: Mapping[str, object]) -> str:
+    for name, tool in provided.items():
+        if _OF_THE_FILES_TOOL.issubset(dir(tool)):
+            return f" The files of the tool {name} are elsewhere: use {name}.read(path)."
+    return ""
