@@ -93,9 +93,7 @@ class Scheduler:
         self._unsent: list[Call] = []
         self._works: list[Workload] = []
         self._sleepers: list[_Sleeper] = []
-        self._background: dict[
-            Workload, list[Callable[[], object]]
-        ] = {}  # with what cancels each job
+        self._background: dict[Workload, list[Callable[[], object]]] = {}  # to cancel its jobs
         self._fatal: BaseException | None = None  # from the background; it ends the step
         self._polls = 0
         self._timers: list[tuple[float, int, Timer]] = []

@@ -75,7 +75,7 @@ _MEMBERS = {
     "os": """F_OK O_APPEND O_CREAT O_EXCL O_RDONLY O_RDWR O_TRUNC O_WRONLY PathLike R_OK SEEK_CUR
         SEEK_END SEEK_SET W_OK X_OK altsep chdir curdir devnull error extsep fdopen fsdecode
         fsencode fspath linesep link makedirs mkdir name pardir pathsep remove removedirs rename
-        renames replace rmdir sep stat_result strerror symlink truncate unlink walk""",
+        renames replace rmdir sep stat_result strerror symlink unlink walk""",
     "os.path": """abspath altsep basename commonpath commonprefix curdir dirname exists expanduser
         extsep getsize isabs isdir isfile islink ismount join lexists normcase normpath pardir
         pathsep realpath relpath samefile sep split splitdrive splitext splitroot""",

@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from legionpy_sandbox.guest.language.attributes import get_attribute
-from legionpy_sandbox.guest.language.names import words
+from legionpy_sandbox.guest.language.names import exact, is_harmless, words
 from legionpy_sandbox.guest.language.ownership import (
     STEP_PREFIX,
     dict_of,
@@ -168,7 +168,13 @@ def getmembers(object: Any, predicate: Any = None) -> list[tuple[str, Any]]:
     found = []
     for name in dir(object):
         with contextlib.suppress(AttributeError):
-            found.append((name, get_attribute(object, name)))
+            value = get_attribute(object, name)
+            if (
+                is_harmless(exact(name))
+                or type(value) is not FunctionType
+                or is_own_function(value)
+            ):
+                found.append((name, value))  # the others are the policy's checked versions
     return [pair for pair in found if predicate is None or predicate(pair[1])]
 
 

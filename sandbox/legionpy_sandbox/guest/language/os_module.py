@@ -21,6 +21,7 @@ def members() -> dict[str, object]:
         "environ": _environment,
         "getenv": lambda key, default=None: _environment.get(key, default),
         "urandom": lambda size, /: os.urandom(size),
+        "truncate": _truncate,
         "cpu_count": lambda: 1,  # one branch of a snippet computes at a time
     }
     for name in _GUARDED.split():
@@ -37,6 +38,15 @@ def _on_own_descriptor(function: Callable[..., Any]) -> Callable[..., Any]:
 
     checked.__name__ = checked.__qualname__ = function.__name__
     return checked
+
+
+def _truncate(path: Any, length: int) -> None:
+    """The jail lets only an open file be truncated."""
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.ftruncate(descriptor, length)
+    finally:
+        os.close(descriptor)
 
 
 def path_members() -> dict[str, object]:
