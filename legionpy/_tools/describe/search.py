@@ -127,9 +127,10 @@ class Index(Generic[T]):
         return found or dict.fromkeys(self._spelled_like(term), _SAME_ROOT)
 
     def _compounds(self, parts: Iterable[str]) -> list[str]:
-        """Such as "filesize" for "size"."""
-        ends = tuple(part for part in parts if len(part) >= 3)
-        return [word for word in self._in_names if word.startswith(ends) or word.endswith(ends)]
+        """Such as "filesize" for "size". The longer word's stem has lost its last e."""
+        starts = tuple(part for part in parts if len(part) >= 3)
+        ends = (*starts, *(part[:-1] for part in starts if len(part) > 3 and part[-1] == "e"))
+        return [word for word in self._in_names if word.startswith(starts) or word.endswith(ends)]
 
     def _abbreviations(self, term: str) -> list[str]:
         """Such as "dir" for "directory"."""
