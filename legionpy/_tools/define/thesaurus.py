@@ -15,7 +15,7 @@ SYNONYMS = """
     create make new add generate build start open register
     create write compose draft
     add append insert put attach include push
-    get read show fetch see view retrieve list display
+    get read show fetch see view retrieve list display describe
     get obtain load download receive pull
     check verify validate test confirm ensure
     describe info information detail status summary overview stat
@@ -30,7 +30,7 @@ SYNONYMS = """
     close finish complete resolve done
     pause suspend hold snooze mute silence
     resume continue
-    retry rerun repeat restart redo
+    retry rerun repeat restart redo reboot
     send post submit share publish broadcast
     send deliver dispatch forward transmit
     notify alert remind warn tell inform
@@ -67,7 +67,7 @@ SYNONYMS = """
     assign give allocate delegate
     approve accept agree
     reject deny decline refuse dismiss
-    block ban forbid prevent
+    block ban forbid prevent disable
     lock secure protect
     restore recover undo revert rollback
     subscribe follow watch monitor track
@@ -185,6 +185,8 @@ PHRASES = """
     login: log in, sign in, log on, log into
     logout: log out, sign out, log off
     register: sign up
+    subscribe: sign up, opt in
+    unsubscribe: opt out, stop getting, stop receiving
     create: set up, put together
     restore: bring back, put back, get back, roll back
     search: look up, look for, look through
@@ -201,6 +203,7 @@ PHRASES = """
     time: when
     location: where
     user: who
+    member: who
     list: which, what are
     get: what, who, when, where, how
     exist: is there, are there

@@ -15,17 +15,18 @@ from legionpy._tools.define.vocabulary import synonyms, terms, weighted_terms
 
 T = TypeVar("T")
 
-_FIELD_WEIGHTS = (4.0, 2.0, 1.5)  # name, headline, the rest
+_FIELD_WEIGHTS = (4.0, 3.0, 1.25)  # name, headline, the rest
 _SATURATION = 2.0
 _LENGTH_PENALTY = 0.7
 _NAME_BONUS = 1.0  # for a function whose whole name the query accounts for
+_VERBATIM_BONUS = 0.4  # more, if it does so in the same words
 
 # How surely a word of the query means another word.
 _SAME_ROOT = 0.7
 _SYNONYM = 0.55
 _PART = 0.5
-_FURTHER_VARIANT = 0.3  # what is left of that, where a surer one has matched too
 
+_MOST_INITIALS = 8  # each costs a pass over all the names
 _UNDOING = frozenset(terms("remove delete stop cancel undo restore"))
 
 
@@ -34,10 +35,12 @@ def searched_text(operation: Operation) -> tuple[str, str, str]:
     tool = operation.tool
     title = operation.imported.title if operation.imported else ""
     written = tool.written_description if isinstance(tool.written_description, str) else ""
+    # That of imported definitions lists some of their names, which would then match them all.
+    about = "" if operation.imported else first_sentence(tool.doc)
     return (
         tool.name if tool.is_function else operation.callee.path,
         f"{title} {first_sentence(operation.doc)}",
-        f"{tool.name} {first_sentence(tool.doc)} {operation.signature} {operation.doc} {written}",
+        f"{tool.name} {about} {operation.signature} {operation.doc} {written}",
     )
 
 
@@ -83,15 +86,15 @@ class Index(Generic[T]):
 
         def rank(row: int) -> tuple[float, int]:
             name = self._names[row]
-            covered = sum(term in meant for term in name) / max(len(name), 1)
-            return -totals[row] * self._standing[row] * (1 + _NAME_BONUS * covered), row
+            bonus = sum(_NAME_BONUS * (t in meant) + _VERBATIM_BONUS * (t in asked) for t in name)
+            return -totals[row] * self._standing[row] * (1 + bonus / max(len(name), 1)), row
 
         return [self._keys[row] for row in heapq.nsmallest(limit, totals, key=rank)]
 
     def _put_otherwise(self, query: str, asked: Mapping[str, float]) -> dict[str, float]:
         """Words of the names that say what the query says in more words, or in fewer."""
         found: list[str] = []
-        for initials in dict.fromkeys(re.findall(r"\b([A-Z]{2,3})s?\b", query)):
+        for initials in re.findall(r"\b([A-Z]{2,3})s?\b", query)[:_MOST_INITIALS]:
             found += self._spelled_out(initials.lower())
         for term in asked:
             if not _UNDOING.isdisjoint(asked) and f"un{term}" in self._in_names:
@@ -154,8 +157,7 @@ class Index(Generic[T]):
         shares: dict[int, float] = {}
         for variant, weight in variants.items():
             for row, count in self._postings[variant].items():
-                share, before = weight * count / (count + _SATURATION), shares.get(row, 0)
-                shares[row] = min(max(share, before) + _FURTHER_VARIANT * min(share, before), 1)
+                shares[row] = max(shares.get(row, 0), weight * count / (count + _SATURATION))
         # A passing mention makes a word less common than a place in a name does.
         spread = sum(shares.values())
         rarity = math.log(1 + (len(self._keys) - spread + 0.5) / (spread + 0.5))
