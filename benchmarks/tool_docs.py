@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from legionpy import Agent, Sandbox, ToolSet
+from legionpy import Agent, Sandbox, ToolSet, tool
 from legionpy.testing import ScriptedModel
 
 # The search was tuned on these, among others. Model-labelled.
@@ -204,13 +204,13 @@ def time_package(name: str) -> None:
         print(json.dumps([stage, time.process_time() - started]), flush=True)
         started = time.process_time()
 
-    with Sandbox([textwrap]) as box:  # legionpy's own imports are no cost of the package
+    with Sandbox([tool(textwrap)]) as box:  # legionpy's own imports are no cost of the package
         box.run("help('any words')")
     started = time.process_time()
     package = importlib.import_module(name)
     lap("import")
     large_class, request = PACKAGES[name]
-    with Sandbox([package]) as box:
+    with Sandbox([tool(package)]) as box:
         box.run("1")
         lap("register")
         for stage, topic in (
