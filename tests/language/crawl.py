@@ -1,17 +1,21 @@
 """Follows every permitted attribute from the builtins and stand-ins, and reports what is unsafe.
 
-A script, since an Interpreter takes over its process. It prints how many objects it saw.
+A script, since an Interpreter takes over its process. It works in the current folder, which
+must be empty, and prints how many objects it saw.
 """
 
 import builtins
 import collections
-import io
 import operator
+import os
 import string
 import sys
+import tempfile
 import types
 
-from legionpy_sandbox.guest.language import Interpreter
+from legionpy_sandbox import folder
+from legionpy_sandbox.guest import repl  # noqa: F401  it adds the modules that the worker writes
+from legionpy_sandbox.guest.language import Interpreter, importer
 from legionpy_sandbox.guest.language.attributes import get_attribute
 from legionpy_sandbox.modules import SAFE_MODULES
 
@@ -32,13 +36,39 @@ samples = [
     re.match("", ""), decimal.getcontext(), io.StringIO(), json.JSONDecoder(), uuid.uuid4(),
     typing.List["int"], list[int], int | str, memoryview(b""), collections.UserString(""),
 ]
+import xml.etree.ElementTree as ET
+logging.basicConfig(filename="log")
+with warnings.catch_warnings(record=True) as warned: warnings.warn("w")
+archive = tarfile.open("a.tgz", "w:gz"); archive.add("log")
+zipped = zipfile.ZipFile("a.zip", "w"); zipped.write("log")
+settings = configparser.ConfigParser(); settings["a"] = {}
+message = email.message_from_string("To: a@example.com\\n\\nhi", policy=email.policy.default)
+pool = concurrent.futures.ThreadPoolExecutor()
+made = [
+    open("log"), pathlib.Path("log"), pathlib.Path().glob("*"), os.scandir(), next(os.scandir()),
+    os.stat("log"), os.walk("."), tempfile.NamedTemporaryFile(), tempfile.TemporaryDirectory(),
+    tempfile.SpooledTemporaryFile(), gzip.open("a.gz", "w"), bz2.open("a.bz", "w"), archive,
+    lzma.open("a.xz", "w"), archive.getmembers()[0], zipped, zipped.open("log"), settings,
+    settings["a"], codecs.open("log", encoding="utf-8"), codecs.lookup("utf-16"), message,
+    message["to"], logging.getLogger("a"), logging.root.handlers[0], logging.makeLogRecord({}),
+    logging.root.handlers[0].formatter, warned[0], warnings.catch_warnings(), ast.parse("a"),
+    traceback.TracebackException.from_exception(error), traceback.extract_tb(error.__traceback__),
+    inspect.signature(Data), inspect.signature(json.dumps).parameters["cls"], ET.XML("<a/>"),
+    ET.XMLParser(), ET.iterparse("log"), hmac.new(b"", b"", "md5"), ipaddress.ip_network("::/0"),
+    shlex.shlex(""), zlib.compressobj(), sys.stdout, pool, concurrent.futures.Future(),
+    queue.Queue(), sqlite3.connect(":memory:").execute("select 1"),
+]
+globals().update({f"made{n}": each for n, each in enumerate(made)})
 """
 UNSAFE_NAMES = "eval exec compile open getattr setattr delattr vars globals locals __import__"
 UNSAFE = [
     *(getattr(builtins, name) for name in UNSAFE_NAMES.split()),
-    *(io.FileIO, operator.attrgetter, operator.methodcaller, string.Formatter, str.format),
+    *(operator.attrgetter, operator.methodcaller, string.Formatter, str.format),
     *(object.__getattribute__, object.__setattr__, type.__subclasses__, vars(builtins)),
     *sys.modules.values(),
+    # What tells of a file and raises no audit event, and what has nothing to do with files.
+    *(os.stat, os.lstat, os.access, os.readlink, os.open, os.read, os.write, os.close, os.fstat),
+    *(os.mkfifo, os.mknod, os.system, os.fork, os.kill, os.environ, sys._getframe, sys.modules),
 ]
 DEPTH = 4
 
@@ -63,7 +93,10 @@ def is_leaf(obj):
 
 def crawl():
     interpreter = Interpreter(seed=b"", write=print, sleep=print)
-    imports = "".join(f"import {name}\n" for name in SAFE_MODULES)
+    importer.NEEDS_THE_JAIL = frozenset()
+    modules = [*SAFE_MODULES, *importer.IMPORTER.everyday]
+    imports = "".join(f"import {name}\n" for name in modules)
+    imports += "".join(f"import {name} as module{n}\n" for n, name in enumerate(modules))
     interpreter.execute(interpreter.compile(imports + SAMPLES, 1))
     roots = {**interpreter.namespace["__builtins__"], **interpreter.variables()}
     del roots["__import__"], roots["__build_class__"]  # no snippet can name them
@@ -84,4 +117,7 @@ def crawl():
 
 
 if __name__ == "__main__":
+    folder.path, folder.writable = os.getcwd(), True
+    os.mkdir(folder.TEMP)
+    tempfile.tempdir = os.path.abspath(folder.TEMP)
     sys.exit(crawl())

@@ -70,8 +70,9 @@ def test_syntax_that_the_policy_does_not_know_is_refused():
 
 
 @pytest.mark.slow
-def test_no_chain_of_permitted_attributes_leads_out():
-    crawl = subprocess.run([sys.executable, HERE / "crawl.py"], capture_output=True, text=True)
+def test_no_chain_of_permitted_attributes_leads_out(tmp_path):
+    command = [sys.executable, HERE / "crawl.py"]
+    crawl = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert crawl.returncode == 0, crawl.stdout + crawl.stderr
     assert int(crawl.stdout) > 5000
 

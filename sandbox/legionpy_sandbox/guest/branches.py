@@ -165,6 +165,8 @@ class Scheduler:
                 return False
             if self._sleep_until(condition, deadline).is_stuck:
                 raise RuntimeError("deadlock: this waits for what no running job can bring about")
+        if self._fatal is not None:
+            raise self._fatal
         return True
 
     def poll(self) -> None:

@@ -329,6 +329,8 @@ def _readlink(path: Any, *, dir_fd: int | None = None) -> Any:
 
 
 def _getcwd() -> Any:
+    if NOW.has_first_rules and jail_stands():
+        return os.sep
     return _real.getcwd() if _is_exempt() else paths.as_seen(_real.getcwd())
 
 

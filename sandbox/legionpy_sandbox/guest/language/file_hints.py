@@ -1,4 +1,4 @@
-"""What to do about a file that is missing, refused or too large."""
+"""What to do about a file that is missing or refused."""
 
 import errno
 import os
@@ -9,18 +9,12 @@ from legionpy_sandbox.guest.language import paths
 from legionpy_sandbox.guest.language.situation import was_raised_by_a_library
 from legionpy_sandbox.spelling import first_few, near_miss
 
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _IN_MEMORY = "Keep the data in variables; io.StringIO and io.BytesIO stand in for files."
 _OF_THE_FILES_TOOL = {"entries", "find", "read", "read_bytes"}
 _MOST_NAMES = 12
 
 
 def hint_for_file(error: OSError, provided: Mapping[str, object]) -> str:
-    if error.errno in _FULL and folder.writable:
-        return (
-            f"The working folder has room for {folder.disk_mb} MB in "
-            f"{folder.most_files(folder.disk_mb):,} files. Delete some, or write less."
-        )
     # A tool's errors arrive without `filename`, and are about the tool's own files.
     if error.filename is None and not was_raised_by_a_library(error):
         return _IN_MEMORY if error.strerror == paths.why_nothing_is_writable() else ""

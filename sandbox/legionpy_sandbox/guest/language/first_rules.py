@@ -7,7 +7,7 @@ from types import ModuleType
 
 from legionpy_sandbox import folder
 from legionpy_sandbox.guest.language import file_guards
-from legionpy_sandbox.guest.language.situation import NOW
+from legionpy_sandbox.guest.language.situation import NOW, jail_stands
 
 _TEMPORARY_FOLDER_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 
@@ -30,7 +30,10 @@ def hide_folder() -> None:
     for name in _TEMPORARY_FOLDER_VARIABLES:
         if name in os.environ:
             _environment[name] = os.environ.pop(name)
-    _move_to(os.path.abspath(os.sep))
+    if folder.path is not None and NOW.libraries and jail_stands():
+        # Landlock refuses native code there. At the root, a read-only mount would answer first.
+        _move_to(os.path.dirname(folder.path))
+    _forget_temporary_folder()
 
 
 def show_folder() -> None:
@@ -38,10 +41,14 @@ def show_folder() -> None:
     _environment.clear()
     if folder.path is not None:
         _move_to(folder.path)
+    _forget_temporary_folder()
+
+
+def _forget_temporary_folder() -> None:
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None
 
 
 def _move_to(place: str) -> None:
-    if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["tempdir"] = None
     with contextlib.suppress(OSError), file_guards.suspended():
         os.chdir(place)
