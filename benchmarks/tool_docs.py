@@ -10,9 +10,9 @@ import argparse
 import importlib
 import json
 import re
+import shlex
 import subprocess
 import sys
-import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -131,14 +131,14 @@ UNSEEN = {
     ],
 }
 
-# For each package, a large class and a request.
+# For each package, a large class, a request, and what the search must show for it.
 PACKAGES = {
-    "sympy": ("Poly", "solve an equation"),
-    "sqlalchemy": ("Select", "create an engine"),
-    "stripe": ("Customer", "create a refund"),
-    "openai": ("OpenAI", "create a chat completion"),
-    "pandas": ("DataFrame", "read a csv file"),
-    "scipy": ("sparse.csr_array", "minimize a function"),
+    "sympy": ("Poly", "solve an equation", "solve("),
+    "sqlalchemy": ("Select", "create an engine", "create_engine("),
+    "stripe": ("Customer", "create a refund", "Refund.create("),
+    "openai": ("OpenAI", "create a chat completion", ".create("),
+    "pandas": ("DataFrame", "read a csv file", "read_csv("),
+    "scipy": ("sparse.csr_array", "minimize a function", "minimize("),
 }
 PATIENCE = 60  # seconds for one package
 
@@ -204,12 +204,12 @@ def time_package(name: str) -> None:
         print(json.dumps([stage, time.process_time() - started]), flush=True)
         started = time.process_time()
 
-    with Sandbox([tool(textwrap)]) as box:  # legionpy's own imports are no cost of the package
+    with Sandbox([tool(shlex, name="words")]) as box:  # so that legionpy has loaded itself
         box.run("help('any words')")
     started = time.process_time()
     package = importlib.import_module(name)
     lap("import")
-    large_class, request = PACKAGES[name]
+    large_class, request, right = PACKAGES[name]
     with Sandbox([tool(package)]) as box:
         box.run("1")
         lap("register")
@@ -220,7 +220,7 @@ def time_package(name: str) -> None:
         ):
             step = box.run(f"help({topic!r})")
             is_page = not step.stdout.startswith(("Best matches", "Nothing matches"))
-            is_answer = step.stdout.startswith("Best matches") if stage == "search" else is_page
+            is_answer = right in step.stdout if stage == "search" else is_page
             lap(stage if is_answer and not step.error else f"{stage} (NOT ANSWERED)")
 
 
