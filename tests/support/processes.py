@@ -56,10 +56,11 @@ def need(found, what):
     return found
 
 
-def bubblewrap():
+def bubblewrap(proc=True):
     """The recipe in docs/security.md."""
     need(shutil.which("bwrap"), "bubblewrap")
     launcher = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--dev", "/dev"]
+    launcher += ["--proc", "/proc"] if proc else []
     package = os.path.dirname(legionpy_sandbox.__file__)
     for path in ("/usr", "/lib", "/lib64", "/etc/localtime", sys.base_prefix, sys.prefix, package):
         launcher += ["--ro-bind-try", path, path]
