@@ -4,7 +4,7 @@
     python benchmarks/new_sandbox.py ../before
 
 Both run on this Python and take turns. Memory is the private memory of a live worker, and needs
-root. Processor time is that of the host, the template and the workers together.
+root. Processor time is that of the host and all its helpers together.
 """
 
 import argparse
@@ -33,10 +33,12 @@ def measure(libraries: list[str], count: int) -> list[float]:
 
     def processor_seconds() -> float:
         time.sleep(0.1)  # for the template to reap workers and replace spares
-        return time.process_time() + sum(template.cpu_times()[:4])
+        return time.process_time() + sum(sum(each.cpu_times()[:4]) for each in helpers)
 
     open_and_run().close()
     (template,) = psutil.Process().children()
+    twins = (p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == template.cmdline())
+    helpers = [p for p in twins if p.ppid() != template.pid]  # the template and its steward
     waits, before = [], processor_seconds()
     for _ in range(count):
         time.sleep(0.02)  # for a spare to be made ready

@@ -18,8 +18,8 @@ from legionpy._cli.options import Invocation, config_options, json_option, tool_
 _WALLS = {
     "process": "snippets run in a process of their own",
     "policy": "the language policy checks them",
-    "landlock": "the kernel lets them read only Python and the allowed libraries",
-    "seccomp": "the kernel refuses writing, sockets, processes and signals",
+    "landlock": "the kernel lets them use only Python, libraries, their folder and mounts",
+    "seccomp": "the kernel refuses sockets, processes and signals",
     "memory_limit": "their memory is capped",
 }
 _COLORS = {"yes": "green", "no": "yellow", "error": "red"}
@@ -68,13 +68,18 @@ def _sandbox(setup: Invocation) -> list[Check]:
     try:
         with Sandbox(**arguments) as sandbox:
             step, isolation = sandbox.run("6 * 7"), sandbox.isolation
+            wrote = sandbox.run("open('trial', 'w').close()").files
     except LegionError as error:
         return [Check("starts", "error", str(error))]
     if step.value != 42:
         return [Check("starts", "error", f"a trial snippet gave {step.error or step.text}")]
     walls = [Check(n, "yes" if getattr(isolation, n) else "no", what) for n, what in _WALLS.items()]
     verdict = "every wall stands" if isolation.full else " ".join(isolation.missing)
-    return [*walls, Check("full", "yes" if isolation.full else "no", verdict)]
+    if wrote:
+        files = Check("files", "yes", "they can write in a folder of their own")
+    else:
+        files = Check("files", "no", " ".join(isolation.missing) or "disk_mb is 0")
+    return [*walls, files, Check("full", "yes" if isolation.full else "no", verdict)]
 
 
 def _settings(setup: Invocation) -> list[Check]:

@@ -9,10 +9,12 @@ class Isolation:
 
     process: bool  # snippets run in a process of their own
     policy: bool  # the language policy checks them
-    landlock: bool  # the kernel lets them read only Python and the allowed libraries
-    seccomp: bool  # the kernel refuses writing, sockets, processes and signals
+    landlock: bool  # the kernel lets them use only Python, libraries, their folder and mounts
+    seccomp: bool  # the kernel refuses sockets, processes and signals
     memory_limit: bool
-    missing: tuple[str, ...] = ()  # a sentence for each wall that doesn't stand, with the reason
+    # An entry for each wall that doesn't stand, with the reason. It also says if the working
+    # folder can't be written or bounded, which alone lowers no wall.
+    missing: tuple[str, ...] = ()
 
     @property
     def full(self) -> bool:

@@ -1,5 +1,6 @@
 """The folder, mounts and the quota, held by the kernel with the language policy switched off."""
 
+import _json
 import contextlib
 import os
 import shutil
@@ -8,7 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import _json
 import psutil
 import pytest
 
@@ -18,6 +18,7 @@ from legionpy_sandbox.launch import LaunchError, start_worker
 from support import old_kernel, plain_guest
 from support.processes import (
     NOBODY,
+    alive,
     as_ordinary_user,
     bubblewrap,
     eventually,
@@ -305,13 +306,34 @@ def test_the_folders_go_when_the_host_is_killed_and_the_mount_stays(setting):
         assert state_of(host.top) == before
 
 
+def stewards_of(host):
+    root, family = str(host.folders[0].parent), psutil.Process(host.process.pid).children(True)
+    ours = (
+        p for p in psutil.process_iter(["cmdline"]) if root in " ".join(p.info["cmdline"] or ())
+    )
+    return [process for process in ours if process not in family]
+
+
+@slow
+def test_a_template_whose_steward_dies_is_replaced():
+    with host_in("namespaces") as host:
+        (steward,) = stewards_of(host)
+        (template,) = psutil.Process(host.process.pid).children()
+        steward.kill()
+        assert eventually(lambda: not alive(template))
+        host.start()
+        assert host.run("Path('a').write_text('x')", 1) == "ok"
+        assert not host.folders[0].exists()
+
+
 @slow
 def test_the_next_host_removes_what_killed_processes_left_and_nothing_in_use():
     with host_in("namespaces") as host:
         environment = os.environ | {"TMPDIR": f"{host.top}/temp"}
         with plain_guest.Host([sys.executable], env=environment) as killed:
             process = psutil.Process(killed.process.pid)
-            for each in (processes := [process, *process.children(recursive=True)]):
+            processes = [process, *process.children(recursive=True), *stewards_of(killed)]
+            for each in processes:
                 each.suspend()
             kill_all(processes)
         for root in (host.top / "temp").iterdir():
@@ -325,7 +347,8 @@ def test_the_next_host_removes_what_killed_processes_left_and_nothing_in_use():
     [
         (["landlock"], "EACCES", "write none: only Landlock"),
         (["landlock_restrict"], "EACCES", "write none: only Landlock"),
-        (["listener"], "EACCES", "write none: the system refused the seccomp listener"),
+        (["listener"], "EACCES", "write none: the system refused what the quota needs"),
+        (["pidfd"], "EACCES", "write none: the system refused what the quota needs"),
         (["seccomp"], "ok", "more than disk_mb"),
     ],
     ids=lambda value: str(value)[:20],
@@ -352,3 +375,11 @@ def test_with_no_quota_mounts_are_read_and_nothing_is_written():
 def test_a_mount_may_not_show_other_sandboxes_or_processes(path):
     with pytest.raises(LaunchError, match="would show"):
         start_worker(disk_mb=1, mounts={"all": path})
+
+
+def test_each_worker_has_a_folder_whose_name_no_other_could_work_out():
+    with contextlib.ExitStack() as stack:
+        workers = [start_worker(disk_mb=size) for size in (1, 1, 512)]
+        for worker in workers:
+            stack.callback(worker.close)
+        assert len({worker.folder.name for worker in workers}) == 3

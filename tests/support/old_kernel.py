@@ -17,6 +17,7 @@ _FEATURES = {
     "landlock_restrict": [(446, None, errno.EPERM)],
     "seccomp": [(167 if _ARM else 157, 22, errno.EINVAL), (277 if _ARM else 317, None, 38)],
     "listener": [(277 if _ARM else 317, None, errno.EBUSY)],
+    "pidfd": [(434, None, errno.ENOSYS)],
     "namespaces": [(97 if _ARM else 272, None, errno.EPERM)],
     "mount": [(40 if _ARM else 165, None, errno.EPERM)],
     "rlimits": [(261 if _ARM else 302, 0, errno.EPERM), (164 if _ARM else 160, None, errno.EPERM)],

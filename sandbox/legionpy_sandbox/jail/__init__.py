@@ -14,12 +14,14 @@ _WITHOUT = {
     "landlock": "Code that gets past the language policy could read your files",
     "seccomp": "Code that gets past the language policy could use the network or start processes",
     "memory_limit": "Memory is not capped",
+}
+_FOR_FILES = {
     "writing": "Snippets can read files but write none",
     "quota": "A step could write more than disk_mb before it ends",
 }
 
 if sys.platform == "linux":
-    from legionpy_sandbox.jail import landlock, limits, mounts, seccomp
+    from legionpy_sandbox.jail import landlock, libc, limits, mounts, seccomp
     from legionpy_sandbox.jail.imports import Importable
     from legionpy_sandbox.jail.readable import View
 
@@ -84,8 +86,8 @@ class Jail:
     ) -> Isolation:
         """Raises the walls around this process, which must have one thread, for good.
 
-        `folder` is this worker's own, in the disk's root. `to_warden` passes a descriptor to the
-        parent, which must give it to a `Warden`.
+        `folder` is this worker's own, in the disk's root. `to_warden` passes a descriptor out of
+        the process, to a `Warden`.
         """
         if sys.platform == "linux":
             megabytes = self._disk.megabytes if self._disk else 0
@@ -110,8 +112,15 @@ class Jail:
             landlock="landlock" not in down,
             seccomp="seccomp" not in down,
             memory_limit="memory_limit" not in down,
-            missing=tuple(f"{_WITHOUT[wall]}: {down[wall]}." for wall in _WITHOUT if wall in down),
+            missing=self._missing(),
         )
+
+    def _missing(self) -> tuple[str, ...]:
+        """One entry for each missing wall. What follows for the folder goes with the first."""
+        down = self._down
+        walls = [f"{words}: {down[wall]}." for wall, words in _WITHOUT.items() if wall in down]
+        notes = [f"{words}: {down[part]}." for part, words in _FOR_FILES.items() if part in down]
+        return tuple(filter(None, (" ".join([*walls[:1], *notes]), *walls[1:])))
 
     def _access(self) -> "seccomp.Access":
         return "writing" if self.can_write else "reading" if self._disk else "nothing"
@@ -127,9 +136,11 @@ class Jail:
             self._down["writing"] = "only Landlock could keep it inside the folder"
             return
         try:
+            os.close(libc.call("syscall", libc.PIDFD_OPEN, os.getpid(), 0))  # the warden's hold
+            limits.require_few_descriptors()
             listener = seccomp.watch()
         except OSError as error:
-            reason = f"the system refused the seccomp listener for its quota ({_because(error)})"
+            reason = f"the system refused what the quota needs ({_because(error)})"
             self._down["writing"] = reason
         else:
             to_warden(listener)

@@ -3,13 +3,15 @@
 import ctypes
 import os
 
+PIDFD_SEND_SIGNAL, PIDFD_OPEN = 424, 434  # some builds of Python lack their functions
+
 PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_SECCOMP = 22
 PR_SET_NO_NEW_PRIVS = 38
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_NAMES = ("syscall", "prctl", "capset", "unshare", "mount", "umount2")
+_NAMES = ("syscall", "prctl", "capset", "unshare", "mount")
 _functions = {name: getattr(_libc, name) for name in _NAMES}
 
 

@@ -62,6 +62,12 @@ def lower_fixed_limits(file_bytes: int) -> None:
             _lower(limit, value)
 
 
+def require_few_descriptors() -> None:
+    """A file with a higher number could be written without the warden's knowing."""
+    if not 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[1] <= MOST_DESCRIPTORS:
+        raise OSError(errno.EPERM, "RLIMIT_NOFILE could not be lowered")
+
+
 def cap_memory(size: int) -> None:
     _lower(resource.RLIMIT_AS, min(size, _LARGEST))
 

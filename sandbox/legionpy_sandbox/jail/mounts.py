@@ -10,8 +10,7 @@ from legionpy_sandbox.jail import libc
 
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x80000
-_DETACH = 2
-_STAGE = "/proc"  # where the new root is built: it exists, and holds nothing that we show
+STAGE = "/proc"  # where the new root is built: it exists, and holds nothing that we show
 
 
 def show_only(paths: Iterable[str]) -> None:
@@ -19,23 +18,18 @@ def show_only(paths: Iterable[str]) -> None:
     shown = _outermost(paths)
     _unshare()
     _mount(None, "/", None, _RECURSIVE | _SLAVE)  # from here on no mount reaches the host
-    _mount("tmpfs", _STAGE, "tmpfs", 0)
+    _mount("tmpfs", STAGE, "tmpfs", 0)
     # All mount points come first, so that none can be created in a folder of the host's.
     for path in shown:
         folder = path if os.path.isdir(path) else os.path.dirname(path)
-        os.makedirs(_STAGE + folder, exist_ok=True)
+        os.makedirs(STAGE + folder, exist_ok=True)
         if folder != path:
-            os.close(os.open(_STAGE + path, os.O_CREAT))
+            os.close(os.open(STAGE + path, os.O_CREAT))
     for path in shown:
-        _mount(path, _STAGE + path, None, _BIND | _RECURSIVE)
-    _mount(None, _STAGE, None, _REMOUNT | _BIND | _READ_ONLY)
-    os.chroot(_STAGE)
+        _mount(path, STAGE + path, None, _BIND | _RECURSIVE)
+    _mount(None, STAGE, None, _REMOUNT | _BIND | _READ_ONLY)
+    os.chroot(STAGE)
     os.chdir("/")
-
-
-def hide(path: str) -> None:
-    """Takes one of the paths away again. Until then nothing here can remove it."""
-    libc.call("umount2", os.fsencode(path), _DETACH)
 
 
 def _unshare() -> None:

@@ -1,8 +1,12 @@
 """How much of the disk a worker holds. It must be stopped meanwhile, or it could move things."""
 
+import contextlib
 import os
 import stat
+import time
 from typing import NamedTuple
+
+from legionpy_sandbox.jail.mounts import STAGE
 
 BLOCK = 4096
 
@@ -19,7 +23,7 @@ def measure(folder: str, proc: int | None, thread: int) -> Usage:
     sizes = _named(folder)
     if proc is not None:
         try:
-            sizes |= _deleted_but_open(folder, proc, thread)
+            sizes |= _deleted_but_open(folder, sizes, proc, thread)
             mappings = mappings_under((folder,), proc, thread)
         except OSError:
             pass
@@ -54,19 +58,48 @@ def _named(folder: str) -> dict[int, int]:
     return sizes
 
 
-def _deleted_but_open(folder: str, proc: int, thread: int) -> dict[int, int]:
+def _deleted_but_open(folder: str, named: dict[int, int], proc: int, thread: int) -> dict[int, int]:
     sizes = {}
-    descriptors = os.open(f"{thread}/fd", os.O_RDONLY, dir_fd=proc)
-    try:
-        for number in os.listdir(descriptors):
-            found = os.stat(number, dir_fd=descriptors)
-            if found.st_nlink == 0:
-                path = os.readlink(number, dir_fd=descriptors)
-                if path.startswith(f"{folder}/"):  # it also holds the folders that it was in
-                    sizes[found.st_ino] = _size(found) + BLOCK * path.count("/", len(folder) + 1)
-    finally:
-        os.close(descriptors)
+    for link in ("cwd", *(f"fd/{number}" for number in _names(f"{thread}/fd", proc))):
+        path = os.readlink(f"{thread}/{link}", dir_fd=proc)
+        if path.startswith(prefixes((folder,))):
+            found = os.stat(f"{thread}/{link}", dir_fd=proc)
+            if found.st_ino not in named:  # it also holds the folders that it was in
+                depth = path.partition(folder)[2].count("/") - 1
+                sizes[found.st_ino] = _size(found) + BLOCK * depth
     return sizes
+
+
+def prefixes(folders: tuple[str, ...]) -> tuple[str, ...]:
+    """How /proc begins the paths of their files, for a worker with a root of its own or without."""
+    return tuple(f"{root}{folder}/" for folder in folders for root in ("", STAGE))
+
+
+def await_stop(proc: int, pid: int, seconds: float) -> None:
+    """Returns once every thread has stopped or ended."""
+    deadline, pause = time.monotonic() + seconds, 2e-5
+    while time.monotonic() < deadline:
+        time.sleep(pause := min(2 * pause, 0.005))
+        threads = _names(f"{pid}/task", proc)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # one has just ended
+            states = (_read(f"{pid}/task/{thread}/stat", proc) for thread in threads)
+            are_still = all(state.rpartition(b") ")[2][:1] in (b"T", b"Z") for state in states)
+            if are_still and _names(f"{pid}/task", proc) == threads:
+                return
+    raise TimeoutError
+
+
+def _names(path: str, proc: int) -> list[str]:
+    descriptor = os.open(path, os.O_RDONLY, dir_fd=proc)
+    try:
+        return os.listdir(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _read(path: str, proc: int) -> bytes:
+    with open(os.open(path, os.O_RDONLY, dir_fd=proc), "rb") as file:
+        return file.read()
 
 
 class Mapping(NamedTuple):
@@ -78,13 +111,11 @@ class Mapping(NamedTuple):
 
 
 def mappings_under(folders: tuple[str, ...], proc: int, thread: int) -> list[Mapping]:
-    with open(os.open(f"{thread}/maps", os.O_RDONLY, dir_fd=proc), "rb") as file:
-        lines = file.read().split(b"\n")
-    if not lines[0]:
+    if not (maps := _read(f"{thread}/maps", proc)):
         raise ProcessLookupError
     found = []
-    for mark in (os.fsencode(f" {folder}/").replace(b"\n", b"\\012") for folder in folders):
-        for line in lines:
+    for mark in (os.fsencode(f" {p}").replace(b"\n", b"\\012") for p in prefixes(folders)):
+        for line in maps.split(b"\n") if mark in maps else ():
             if mark in line:
                 span, rights, offset, _, inode, _ = line.split(None, 5)
                 start, end = (int(address, 16) for address in span.split(b"-"))

@@ -1,4 +1,4 @@
-"""Keeps a worker within its quota. It runs in the worker's parent, outside the jail.
+"""Keeps a worker within its quota. It runs in another process, outside the jail.
 
 Without privileges Linux has no quota for a folder. So seccomp holds each call that could take disk
 space until the warden has answered it. The warden charges the most that the call could take, going
@@ -14,11 +14,10 @@ import os
 import signal
 import stat
 import struct
-import time
 from typing import NamedTuple
 
 from legionpy_sandbox.folder import most_files
-from legionpy_sandbox.jail import Disk, usage
+from legionpy_sandbox.jail import Disk, libc, usage
 from legionpy_sandbox.jail.syscalls import WATCHED
 from legionpy_sandbox.jail.usage import BLOCK
 
@@ -39,10 +38,12 @@ class _Cost(NamedTuple):
 
 
 class Warden:
-    def __init__(self, listener: int, pid: int, folder: str, disk: Disk, proc: int | None) -> None:
+    def __init__(
+        self, listener: int, pid: int, pidfd: int, folder: str, disk: Disk, proc: int | None
+    ) -> None:
         """`proc` is a descriptor of /proc, if there is one."""
         self._listener = listener
-        self.pid, self._folder, self._proc = pid, folder, proc
+        self._pid, self._pidfd, self._folder, self._proc = pid, pidfd, folder, proc
         self._data_folders = (folder, *disk.mounts)
         self._most_bytes, self._most_files = disk.megabytes << 20, most_files(disk.megabytes)
         self._bytes = self._files = 0  # never less than what the worker holds
@@ -60,7 +61,7 @@ class Warden:
             ticket, thread, number, *arguments = _REQUEST.unpack(request)
             error = self._decide(thread, _NAMES[number], arguments)
             if error == errno.EDQUOT:  # as the kernel does at RLIMIT_FSIZE; the guest explains it
-                os.kill(self.pid, signal.SIGXFSZ)
+                self._signal(signal.SIGXFSZ)
             if error is not None:
                 answer = _ANSWER.pack(ticket, 0, -error, 0 if error else _CONTINUE)
                 fcntl.ioctl(self._listener, _SEND, answer)
@@ -74,10 +75,9 @@ class Warden:
             return 0
         if thread in self._measured_for:
             self._measured_for.remove(thread)
-        elif not self._fits(cost) or self._current_stamp() != self._stamp:
-            self._measure(thread)
+        elif not (self._fits(cost) and self._is_current()) and self._measure(thread):
             self._measured_for.add(thread)
-            return None  # stopping a thread withdraws its call
+            return None
         if not self._fits(cost):
             return errno.ENOMEM if name == "mremap" else errno.EDQUOT  # realloc then copies
         self._bytes += cost.size + 2 * BLOCK  # it may begin and end in blocks of their own
@@ -110,7 +110,7 @@ class Warden:
         try:
             if name == "mmap":
                 path = os.readlink(f"{thread}/fd/{arguments[4] & _LOW_BITS}", dir_fd=self._proc)
-                return path.startswith(tuple(f"{folder}/" for folder in self._data_folders))
+                return path.startswith(usage.prefixes(self._data_folders))
             start, end = arguments[0], arguments[0] + arguments[1]
             mappings = usage.mappings_under(self._data_folders, self._proc, thread)
             return any(mapping.start < end and start < mapping.end for mapping in mappings)
@@ -156,6 +156,9 @@ class Warden:
         finally:
             os.close(info)
 
+    def _is_current(self) -> bool:
+        return self._current_stamp() == self._stamp
+
     def _current_stamp(self) -> int:
         """The host changes this before each step, since it may have put files in the folder."""
         try:
@@ -163,27 +166,25 @@ class Warden:
         except OSError:
             return -1
 
-    def _measure(self, thread: int) -> None:
-        os.kill(self.pid, signal.SIGSTOP)
+    def _measure(self, thread: int) -> bool:
+        """Returns whether it stopped the worker, which makes the waiting call start again."""
         try:
-            self._await_stop()
+            if self._proc is not None:  # without it the figures only rise, so a race gains nothing
+                self._signal(signal.SIGSTOP)
+                usage.await_stop(self._proc, self._pid, _STOP_SECONDS)
             used = usage.measure(self._folder, self._proc, thread)
         except OSError:
             self._bytes = max(self._bytes, self._most_bytes + 1)
-            return
-        finally:
-            os.kill(self.pid, signal.SIGCONT)
-        self._stamp = self._current_stamp()
-        if used.is_whole:
-            self._bytes, self._files = used.size, used.files
-            self._has_shared_mapping = used.has_shared_mapping
         else:
-            self._bytes, self._files = max(self._bytes, used.size), max(self._files, used.files)
+            self._stamp = self._current_stamp()
+            if used.is_whole:
+                self._bytes, self._files = used.size, used.files
+                self._has_shared_mapping = used.has_shared_mapping
+            else:
+                self._bytes, self._files = max(self._bytes, used.size), max(self._files, used.files)
+        if self._proc is not None:
+            self._signal(signal.SIGCONT)
+        return self._proc is not None
 
-    def _await_stop(self) -> None:
-        deadline, pause = time.monotonic() + _STOP_SECONDS, 1e-5
-        options = os.WSTOPPED | os.WEXITED | os.WNOWAIT | os.WNOHANG
-        while os.waitid(os.P_PID, self.pid, options) is None:
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            time.sleep(pause := min(2 * pause, 0.005))
+    def _signal(self, number: int) -> None:
+        libc.call("syscall", libc.PIDFD_SEND_SIGNAL, self._pidfd, number, 0, 0)

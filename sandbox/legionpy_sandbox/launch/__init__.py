@@ -2,8 +2,8 @@
 
 In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher) and `windows` start one,
 `handle` holds it, and `supervisor` talks to it under the time limit.
-In the processes that it starts: `child`, `template` and `keeper`. In both: `command`, `messages`,
-and `folders` and `removal` for the workers' folders.
+In the processes that it starts: `child`, `template`, `keeper`, and for workers' folders `tenancy`
+and `steward`. In both: `command`, `messages`, `folders` and `removal`.
 """
 
 import sys

@@ -15,12 +15,16 @@ from typing import Any, NoReturn
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.jail import Jail
 from legionpy_sandbox.launch import command
-from legionpy_sandbox.launch.estate import Estate
 from legionpy_sandbox.launch.folders import Mount, Plan
 from legionpy_sandbox.launch.messages import greeting
+from legionpy_sandbox.launch.removal import remove
+from legionpy_sandbox.launch.tenancy import Tenancy
 
 if sys.platform == "linux":
+    import fcntl
+
     from legionpy_sandbox.jail.limits import die_with
+    from legionpy_sandbox.jail.syscalls import MOST_DESCRIPTORS
 
 _SCANNED_DESCRIPTORS = 1024
 
@@ -34,11 +38,11 @@ def main(
         argv = command.command("spawned", path, tuple(libraries), plan, root)
         os.execve(argv[0], argv, command.environment())
     _reset_inheritance()
-    estate = Estate(plan, root)
+    tenancy = Tenancy(plan, root)
     if role == "template":
-        _run_template(tuple(libraries), estate)
+        _run_template(tuple(libraries), tenancy)
     else:
-        _run_spawned(tuple(libraries), estate)
+        _run_spawned(tuple(libraries), tenancy)
     os._exit(0)
 
 
@@ -55,55 +59,58 @@ def _reset_inheritance() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def _run_template(libraries: tuple[str, ...], estate: Estate) -> None:
+def _run_template(libraries: tuple[str, ...], tenancy: Tenancy) -> None:
     from legionpy_sandbox.launch.template import Template
 
     host, template = os.getppid(), os.getpid()
+    steward = tenancy.start_steward()
     control = socket.socket(fileno=os.dup(0))
     _silence(0)
-    work = _load(libraries, estate, control.fileno(), control.fileno(), is_shared=True)
+    work = _load(libraries, tenancy, control.fileno(), {control.fileno(), steward}, is_shared=True)
     control.send(greeting(None))
-    Template(control, host, estate, lambda serial, end: work(template, serial, end, end)).run()
+    Template(control, host, steward, lambda channel: work(template, channel, channel)).run()
 
 
-def _run_spawned(libraries: tuple[str, ...], estate: Estate) -> None:
+def _run_spawned(libraries: tuple[str, ...], tenancy: Tenancy) -> None:
+    steward = tenancy.start_steward()
     read_fd, write_fd = os.dup(0), os.dup(1)
     _silence(0, 1)  # a library that prints must not corrupt the protocol
     keeper = os.getpid()
     if sys.platform == "linux":
         # Forking last leaves behind any thread that a library started, which no wall would bind.
-        work = _load(libraries, estate, read_fd, write_fd)
-        _fork_under_keeper(read_fd, estate)
+        work = _load(libraries, tenancy, write_fd, {read_fd, steward})
+        _fork_under_keeper(read_fd, tenancy)
     else:
-        _fork_under_keeper(read_fd, estate)  # first, since macOS's frameworks don't survive a fork
-        work = _load(libraries, estate, read_fd, write_fd)
-    work(keeper, 0, read_fd, write_fd)
+        _fork_under_keeper(read_fd, tenancy)  # first, since macOS's frameworks don't survive a fork
+        work = _load(libraries, tenancy, write_fd, {read_fd})
+    work(keeper, read_fd, write_fd)
 
 
-def _fork_under_keeper(channel: int, estate: Estate) -> None:
+def _fork_under_keeper(channel: int, tenancy: Tenancy) -> None:
     if sys.platform != "win32":  # there a job object does this
         from legionpy_sandbox.launch.keeper import keep
 
         parent = os.getppid()
         if child := os.fork():
             _silence(2)
-            estate.expect(0, child)
-            code = keep(child, parent, channel, chores=estate.join)
-            estate.close()
+            code = keep(child, parent, channel)
+            if tenancy.disk:
+                remove(tenancy.disk.root)
             os._exit(code)
 
 
 def _load(
     libraries: tuple[str, ...],
-    estate: Estate,
-    read_fd: int,
+    tenancy: Tenancy,
     write_fd: int,
+    kept: set[int | None],
     *,
     is_shared: bool = False,
-) -> Callable[[int, int, int, int], NoReturn]:
+) -> Callable[[int, int, int], NoReturn]:
     """Imports all that workers need and prepares their jail, or tells the host why not.
 
-    Returns the function that turns a child of this process into a worker.
+    Returns the function that turns a child of this process into a worker. `kept` are further
+    descriptors to leave open.
     """
     before = set(sys.modules)  # what is imported from here on stays readable in the jail
     from legionpy_sandbox.guest import main as guest
@@ -120,23 +127,23 @@ def _load(
         if is_shared:
             guest.preload_parts(libraries)
         if sys.platform == "linux":  # Landlock doesn't govern files that are already open
-            _silence(*(set(_open_descriptors()) - {2, read_fd, write_fd}))
-        estate.open()
+            _silence(*(set(_open_descriptors()) - {2, write_fd} - kept))
 
     loaded = {"legionpy_sandbox", *(sys.modules.keys() - before)}
-    jail = Jail(loaded, libraries, estate.disk, finish_loading)
+    jail = Jail(loaded, libraries, tenancy.disk, finish_loading)
     greeting(Isolation(True, True, True, True, True))  # cached, so that no worker encodes it
     _silence(2)
     gc.collect()
     gc.freeze()  # or a worker's first collection would copy every page that holds an object
 
-    def work(parent: int, serial: int, read_fd: int, write_fd: int) -> NoReturn:
+    def work(parent: int, read_fd: int, write_fd: int) -> NoReturn:
         status = 1
         try:
             if sys.platform == "linux":
                 die_with(parent)
-            isolation, read_fd, write_fd = estate.enter(jail, serial, read_fd, write_fd)
-            os.write(write_fd, greeting(isolation))
+                if jail.can_write:
+                    read_fd, write_fd = _out_of_the_wardens_sight(read_fd, write_fd)
+            _enter(tenancy, jail, write_fd)
             guest.warm_up()
             channel = WorkerChannel(read_fd, write_fd)
             if isinstance(start := channel.receive(), Start):
@@ -148,6 +155,24 @@ def _load(
             os._exit(status)  # never unwind: above this on the stack is the template's loop
 
     return work
+
+
+def _out_of_the_wardens_sight(read_fd: int, write_fd: int) -> tuple[int, int]:
+    try:
+        moved = fcntl.fcntl(write_fd, fcntl.F_DUPFD_CLOEXEC, MOST_DESCRIPTORS)
+    except OSError:  # `ulimit -n` is very low. Each message then waits for the warden.
+        return read_fd, write_fd
+    os.close(write_fd)
+    return moved if read_fd == write_fd else read_fd, moved
+
+
+def _enter(tenancy: Tenancy, jail: Jail, write_fd: int) -> None:
+    try:
+        isolation, folder = tenancy.enter(jail)
+    except OSError as error:
+        os.write(write_fd, greeting(f"Could not make the sandbox's folder: {error}"))
+        raise
+    os.write(write_fd, greeting(isolation, folder))
 
 
 def _explain(error: Exception, libraries: tuple[str, ...]) -> str:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from legionpy_sandbox import folder
 from legionpy_sandbox.launch.messages import LaunchError
 from legionpy_sandbox.launch.removal import remove
 
@@ -41,6 +40,9 @@ class Plan(NamedTuple):
     @classmethod
     def checked(cls, disk_mb: int, mounts: Mounts) -> "Plan":
         return cls(disk_mb, tuple(_checked(name, mounts[name]) for name in sorted(mounts)))
+
+
+NO_DISK = Plan(0, ())
 
 
 def _checked(name: str, given: "str | os.PathLike[str]") -> Mount:
@@ -132,31 +134,3 @@ def _sweep(temp: str) -> None:
                 ):
                     os.close(_lock(path))
                     remove(path)
-
-
-def path_of(root: str, serial: int = 0) -> str:
-    return os.path.join(root, str(serial))
-
-
-def make(path: str, plan: Plan) -> None:
-    os.mkdir(path, 0o700)
-    if plan.disk_mb:
-        os.mkdir(os.path.join(path, folder.TEMP), 0o700)
-    for mount in plan.mounts:
-        if sys.platform == "win32":  # a symbolic link takes a privilege there
-            import _winapi
-
-            _winapi.CreateJunction(mount.path, os.path.join(path, mount.name))
-        else:
-            os.symlink(mount.path, os.path.join(path, mount.name))
-
-
-def settle_in(path: str, plan: Plan, *, writable: bool) -> None:
-    """Tells the guest and its libraries about the folder that this worker is in."""
-    folder.path, folder.writable, folder.disk_mb = path, writable, plan.disk_mb
-    folder.mounts = {mount.name: mount.path for mount in plan.mounts}
-    if writable:
-        temp = os.path.join(path, folder.TEMP)
-        os.environ["TMPDIR"] = os.environ["HOME"] = temp
-        if tempfile := sys.modules.get("tempfile"):
-            vars(tempfile)["tempdir"] = temp

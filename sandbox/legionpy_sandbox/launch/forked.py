@@ -38,7 +38,7 @@ class _TemplateGone(Exception):
 
 class _TemplateHandle:
     def __init__(self, libraries: tuple[str, ...], plan: Plan, root: folders.Root | None) -> None:
-        self._plan, self._root = plan, root
+        self._root = root
         path = command.search_path(libraries)
         argv = command.command("template", path, libraries, plan, root.path if root else None)
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -96,10 +96,7 @@ class _TemplateHandle:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         (descriptor,) = struct.unpack("i", rights[0][2])
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptor)
-        folder = (
-            folders.path_of(self._root.path, serial) if self._root and self._plan.disk_mb else None
-        )
-        return _ForkedWorker(connection, pid, folder, self, serial)
+        return _ForkedWorker(connection, pid, self._root.path if self._root else None, self, serial)
 
     def order(self, order: Order, serial: int) -> None:
         with contextlib.suppress(OSError):  # a dead template took its workers with it
@@ -150,13 +147,13 @@ class _ForkedWorker(Worker):
         self,
         connection: socket.socket,
         pid: int,
-        folder: str | None,
+        root: str | None,
         template: _TemplateHandle,
         serial: int,
     ) -> None:
         self._template = template
         self._serial = serial
-        super().__init__(connection, pid, folder)
+        super().__init__(connection, pid, root)
 
     def is_waiting(self) -> bool:
         """False for a spare that died after its greeting."""

@@ -24,9 +24,10 @@ class Worker(abc.ABC):
 
     isolation: Isolation
 
-    def __init__(self, connection: socket.socket, pid: int, folder: str | None) -> None:
+    def __init__(self, connection: socket.socket, pid: int, root: str | None) -> None:
         self.socket = connection
-        self._folder = folder
+        self._root_path = root
+        self._folder: str | None = None
         self.pid = pid  # of a spawned worker, the outermost of its processes
         self._closed = False
         self._lock = threading.RLock()  # re-entrant, for signal handlers
@@ -90,7 +91,10 @@ class Worker(abc.ABC):
         magic, length = GREETING.unpack(head)
         if magic != MAGIC:
             raise NoGreeting(head)
-        isolation = parse_greeting(self._receive(length))
+        news, _, name = self._receive(length).partition(b"\0")
+        isolation = parse_greeting(news)
+        if self._root_path and name.isalnum():
+            self._folder = f"{self._root_path}{os.sep}{name.decode()}"
         assert isolation is not None
         self.isolation = isolation
         self.socket.settimeout(None)

@@ -15,7 +15,6 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 _WATCH_MS = 250
 _GRACE_SECONDS = 0.4
@@ -27,17 +26,7 @@ def _kill(child: int) -> int:
     return os.waitpid(child, 0)[1]
 
 
-class Chores(Protocol):
-    def attend(self, descriptor: int, events: int) -> None: ...
-
-
-def keep(
-    child: int,
-    parent: int,
-    channel: int,
-    end: Callable[[int], int] = _kill,
-    chores: "Callable[[select.poll], Chores] | None" = None,
-) -> int:
+def keep(child: int, parent: int, channel: int, end: Callable[[int], int] = _kill) -> int:
     """Waits for the child, ending it if `channel` hangs up or `parent` dies. Returns its code."""
     wakeups, alarm = os.pipe()
     os.set_blocking(alarm, False)
@@ -47,7 +36,6 @@ def keep(
     poller = select.poll()
     poller.register(channel, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
     poller.register(wakeups, select.POLLIN)
-    helper = chores(poller) if chores else None
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         ready = dict(poller.poll(_WATCH_MS))
         if channel in ready or os.getppid() != parent:
@@ -55,9 +43,6 @@ def keep(
             break
         if wakeups in ready and signal.SIGUSR1 in os.read(wakeups, 256):
             os.kill(child, signal.SIGUSR1)
-        if helper:
-            for descriptor, events in ready.items():
-                helper.attend(descriptor, events)
     code = os.waitstatus_to_exitcode(ended[1])
     return code if code >= 0 else 128 - code  # as shells and launchers report a signal
 

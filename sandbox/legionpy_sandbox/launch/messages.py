@@ -39,17 +39,21 @@ ORDER = struct.Struct("=BQ")  # order, serial
 SPARE = struct.Struct("=Qi")  # serial, and pid or minus errno; comes with the worker's socket
 
 # A worker's first bytes, written before it has read any: so they can be trusted.
-GREETING = struct.Struct("<8sH")  # MAGIC, length of the JSON that follows
+GREETING = struct.Struct("<8sH")  # MAGIC, length of the rest: JSON, and NUL before a folder's name
 MAGIC = b"legionpy"
 
 
-@functools.cache
-def greeting(news: Isolation | str | None) -> bytes:
+def greeting(news: Isolation | str | None, folder: str = "") -> bytes:
     """A worker's walls, why it can't start, or None from a template that is ready."""
+    body = _as_json(news) + (folder and f"\0{folder}").encode()
+    return GREETING.pack(MAGIC, len(body)) + body
+
+
+@functools.cache
+def _as_json(news: Isolation | str | None) -> bytes:
     if isinstance(news, str):
         news = news[-4000:]
-    body = json.dumps(vars(news) if isinstance(news, Isolation) else news).encode()
-    return GREETING.pack(MAGIC, len(body)) + body
+    return json.dumps(vars(news) if isinstance(news, Isolation) else news).encode()
 
 
 @functools.lru_cache(maxsize=16)

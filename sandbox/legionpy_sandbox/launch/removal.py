@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from os import urandom  # the real one: the guest replaces it with a seeded one
 
 
 def remove(path: str) -> None:
@@ -34,7 +35,7 @@ def _remove_a_level(top: int) -> bool:
             inner = _open(name, top)
             try:
                 for deeper in _unlink_all_but_folders(inner):
-                    os.rename(deeper, os.urandom(8).hex(), src_dir_fd=inner, dst_dir_fd=top)
+                    os.rename(deeper, urandom(8).hex(), src_dir_fd=inner, dst_dir_fd=top)
             finally:
                 os.close(inner)
             os.rmdir(name, dir_fd=top)

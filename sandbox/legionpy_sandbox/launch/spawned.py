@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from legionpy_sandbox.launch import command, folders
-from legionpy_sandbox.launch.folders import Plan
+from legionpy_sandbox.launch.folders import NO_DISK, Plan
 from legionpy_sandbox.launch.handle import NoGreeting, Worker
 from legionpy_sandbox.launch.messages import START_SECONDS, LaunchError, describe_exit
 
@@ -20,7 +20,7 @@ Launcher = Sequence[str] | Callable[[list[str]], Sequence[str]]
 _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
 
 
-def start(libraries: tuple[str, ...], launcher: Launcher | None, plan: Plan) -> Worker:
+def start(libraries: tuple[str, ...], launcher: Launcher | None, plan: Plan = NO_DISK) -> Worker:
     role = "spawned" if launcher is None else "launched"
     with folders.root_for(plan) as root:
         own = command.command(
@@ -28,9 +28,8 @@ def start(libraries: tuple[str, ...], launcher: Launcher | None, plan: Plan) -> 
         )
         argv = own if launcher is None else _apply(launcher, own)
         if root:
-            folders.make(folders.path_of(root.path), plan)
             argv = _with_binds(argv, own, root.path, plan)
-        worker = _SpawnedWorker(argv, root, plan, launched=launcher is not None)
+        worker = _SpawnedWorker(argv, root, launched=launcher is not None)
     name = "The sandbox's process" if launcher is None else f"The launcher {argv[0]!r}"
     try:
         worker.await_greeting()
@@ -82,9 +81,7 @@ def _with_binds(argv: list[str], own: list[str], root: str, plan: Plan) -> list[
 
 
 class _SpawnedWorker(Worker):
-    def __init__(
-        self, argv: list[str], root: folders.Root | None, plan: Plan, *, launched: bool
-    ) -> None:
+    def __init__(self, argv: list[str], root: folders.Root | None, *, launched: bool) -> None:
         self._root = root
         self._launched = launched
         environment = None if launched else command.environment()  # docker needs DOCKER_HOST
@@ -114,8 +111,7 @@ class _SpawnedWorker(Worker):
             theirs.close()
             raise
         self.stderr = command.Stderr(self._process.stderr)
-        folder = folders.path_of(root.path) if root and plan.disk_mb else None
-        super().__init__(ours, self._process.pid, folder)
+        super().__init__(ours, self._process.pid, root.path if root else None)
 
     def _interrupt(self) -> None:
         if sys.platform != "win32" and not self._launched:  # SIGUSR1 would kill most launchers

@@ -9,7 +9,6 @@ import socket
 from collections.abc import Callable
 from typing import NoReturn
 
-from legionpy_sandbox.launch.estate import Estate
 from legionpy_sandbox.launch.messages import ORDER, SPARE, Order
 
 _SPARES = 3
@@ -23,12 +22,11 @@ class Template:
         self,
         control: socket.socket,
         host: int,
-        estate: Estate,
-        become_worker: Callable[[int, int], NoReturn],
+        steward: int | None,
+        become_worker: Callable[[int], NoReturn],
     ) -> None:
-        """`become_worker` takes a new worker's serial and its end of the channel."""
-        self._estate = estate
-        self._doomed: dict[int, int] = {}  # serials by pid: their folders go once they are reaped
+        """`steward` is a descriptor that hangs up when the folders' steward dies."""
+        self._steward = steward
         self._control = control
         self._host = host
         self._become_worker = become_worker
@@ -40,22 +38,22 @@ class Template:
         self._owed = _SPARES
 
     def run(self) -> None:
-        """Returns when the host has gone, and all workers with it."""
+        """Returns when the host or the steward has gone, and all workers with it."""
         poller = select.poll()
         poller.register(self._control, select.POLLIN)
-        self._estate.join(poller)
+        if self._steward is not None:
+            poller.register(self._steward, select.POLLHUP)
         try:
             while os.getppid() == self._host:
-                ready = dict(poller.poll(self._patience()))
-                for descriptor, events in ready.items():
-                    self._estate.attend(descriptor, events)
-                if self._control.fileno() in ready:
+                if ready := dict(poller.poll(self._patience())):
+                    if self._steward in ready:
+                        break
                     packet, descriptors, _, _ = socket.recv_fds(self._control, ORDER.size, 1)
                     if not packet:
                         break
                     order, serial = ORDER.unpack(packet)
                     self._obey(order, serial, descriptors)
-                elif self._owed:  # also while workers keep their wardens busy
+                elif self._owed:
                     self._fork()
                 self._reap()
         except ConnectionError:
@@ -65,7 +63,6 @@ class Template:
                 self._signal(serial, signal.SIGKILL)
             for pid in self._dying:
                 os.waitpid(pid, 0)
-            self._estate.close()
 
     def _patience(self) -> int:
         """How many milliseconds to wait for an order before doing chores."""
@@ -82,11 +79,7 @@ class Template:
             self._signal(serial, signal.SIGKILL)
         elif order == Order.RELEASE:
             self._signal(serial, signal.SIGKILL)
-            if pid := self._pids.pop(serial, 0):
-                del self._serial_of[pid]
-                self._doomed[pid] = serial
-            else:
-                self._estate.clear(serial)
+            self._serial_of.pop(self._pids.pop(serial, 0), None)
             self._exit_codes.pop(serial, None)
         elif order == Order.EXPLAIN:
             self._reap()
@@ -100,16 +93,14 @@ class Template:
         serial = next(self._serials)
         self._owed -= 1
         try:
-            self._estate.make(serial)
             hosts, workers = socket.socketpair()
             with hosts, workers:
                 pid = os.fork()
                 if pid == 0:
                     os.close(hosts.detach())
                     os.close(self._control.detach())
-                    self._become_worker(serial, workers.detach())
+                    self._become_worker(workers.detach())
                 self._pids[serial], self._serial_of[pid] = pid, serial
-                self._estate.expect(serial, pid)
                 socket.send_fds(self._control, [SPARE.pack(serial, pid)], [hosts.fileno()])
         except OSError as error:
             self._obey(Order.RELEASE, serial, [])
@@ -126,9 +117,6 @@ class Template:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, status = ended
                 self._dying.discard(pid)
-                self._estate.dismiss(pid)
-                if pid in self._doomed:
-                    self._estate.clear(self._doomed.pop(pid))
                 if serial := self._serial_of.pop(pid, None):
                     del self._pids[serial]
                     self._exit_codes[serial] = os.waitstatus_to_exitcode(status)
