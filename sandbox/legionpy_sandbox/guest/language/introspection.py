@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import linecache
+import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
@@ -19,7 +20,7 @@ from legionpy_sandbox.guest.language.ownership import (
     is_own_function,
     mro_of,
 )
-from legionpy_sandbox.guest.language.situation import is_library_at_work
+from legionpy_sandbox.guest.language.situation import NOW, is_library_at_work
 
 _PREDICATES = words("""
     isabstract isasyncgen isasyncgenfunction isawaitable isbuiltin isclass iscoroutine
@@ -54,7 +55,8 @@ def patch_signature() -> None:
     """Any signature leads to its class, and so to this way of making one."""
 
     def from_callable(cls: type, /, obj: Any, **options: Any) -> inspect.Signature:
-        if is_library_at_work():
+        by_the_real_function = sys._getframe(1).f_code is inspect.signature.__code__
+        if (by_the_real_function and not NOW.is_collecting) or is_library_at_work():
             return unchecked(cls, obj, **options)  # type: ignore[no-any-return]
         return signature(obj, follow_wrapped=options.get("follow_wrapped", True))
 
