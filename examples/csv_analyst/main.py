@@ -1,36 +1,45 @@
-"""An analyst that answers a question about a CSV file, with a chart.
+"""An analyst that takes your files, and gives back a workbook and a chart.
 
-    pip install pandas matplotlib
-    python examples/csv_analyst/main.py sales.csv "Chart the revenue by month." [MODEL]
+    pip install pandas openpyxl matplotlib
+    python examples/csv_analyst/make_data.py
+    python examples/csv_analyst/main.py "Compare revenue with the targets." sales.csv targets.xlsx
+    python examples/csv_analyst/main.py "Now chart the gap by region."
 
-The real pandas and matplotlib run inside the sandbox, where they can open no file and no socket.
+The second question needs no files: the conversation, its variables and its files are in analyst.db.
+The real pandas runs inside the sandbox, where it can open no socket and none of your other files.
 """
 
+import argparse
 import sys
-from pathlib import Path
-
-import pandas as pd
 
 from legionpy import Agent, LegionError
 
+INSTRUCTIONS = """You are a data analyst. Look at the files before you rely on their columns.
+Save tables as an Excel workbook and charts as PNG files, then say what they show."""
 
-def analyse(csv: str, question: str, model: str | None = None) -> None:
+
+def analyse(question: str, files: list[str], model: str | None) -> None:
     with Agent(
         model,
-        instructions="Use pandas. Draw one chart with matplotlib, then say what it shows.",
-        allow=["pandas", "matplotlib"],
+        name="analyst",
+        instructions=INSTRUCTIONS,
+        allow=["pandas", "openpyxl", "matplotlib"],
+        store="analyst.db",
     ) as agent:
-        result = agent.run(question, inputs={"df": pd.read_csv(csv)})
+        chat = agent.conversation("analysis")
+        chat.cancel()  # a question whose process was killed would hold up this one
+        result = chat.send(question, files=files)
+    for file in result.files.values():
+        print(f"Saved {file.save('reports/')}")
     print(result.output)
-    if figures := [image for step in result.steps for image in step.images]:
-        figures[-1].save(chart := Path(csv).with_suffix(".png"))
-        print(f"Saved {chart}")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("question")
+    parser.add_argument("files", nargs="*")
+    parser.add_argument("--model", help="such as openai:NAME")
     try:
-        analyse(*sys.argv[1:])
+        analyse(**vars(parser.parse_args()))
     except (LegionError, OSError) as error:
         sys.exit(str(error))

@@ -8,6 +8,7 @@ from legionpy._agent.replies.attempts import Callables, how_to_call
 from legionpy._agent.replies.markdown import read_reply
 from legionpy._agent.setup import Setup
 from legionpy._base.text import clip, one_line, storable
+from legionpy._engine.depots import RecordedFiles
 from legionpy._engine.endings import reset_variables
 from legionpy._engine.engine import Engine
 from legionpy._engine.repeats import repeated_step, without_plan
@@ -67,7 +68,7 @@ def _run_code(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord)
     text = describe_snippet(step, _output_limit(setup))
     if ran.finished:
         try:
-            with metered_answer(ran.value, setup.sandbox.limits):
+            with metered_answer(ran.value, setup.sandbox.limits), _files_of(turn):
                 given = engine.decoder(turn.offering)(ran.value)
                 value = setup.answer_type.from_value(given)
         except WrongAnswer as wrong:
@@ -125,11 +126,17 @@ def _take_text(setup: Setup, turn: RunningTurn, step: StepRecord) -> Verdict:
     if not text:
         return _failure("EmptyReply", notice("empty"), "The reply was empty.")
     try:
-        value = setup.answer_type.from_text(text)
+        with _files_of(turn):
+            value = setup.answer_type.from_text(text)
     except WrongAnswer as wrong:
         told = notice("needs_code" if by_code else "wrong_text", reason=wrong)
         return _failure("WrongAnswer", told, wrong)
     return Verdict(Observed(), Answer(value, wire.encode(text), is_text=True))
+
+
+def _files_of(turn: RunningTurn) -> RecordedFiles:
+    """For an answer whose type has a `File` in it."""
+    return RecordedFiles(lambda: turn.journal.files, turn.journal.contents)
 
 
 def _output_limit(setup: Setup) -> int:

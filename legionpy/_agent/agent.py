@@ -16,6 +16,7 @@ from legionpy._agent.subagents import delegate
 from legionpy._base.limits import Budget, Limits
 from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
 from legionpy._engine.events import Event
+from legionpy._engine.given_files import FileSources
 from legionpy._engine.hooks import Hook
 from legionpy._engine.results import Result
 from legionpy._engine.settings import Approver
@@ -159,8 +160,9 @@ class Agent:
         task: str,
         inputs: Mapping[str, Any] | None,
         conversation: str | None,
+        files: FileSources | None,
     ) -> Any:
-        return delegate(call, self._setup, task, inputs, conversation)
+        return delegate(call, self._setup, task, inputs, conversation, files)
 
     def _running(
         self, task: str, identity: str | None, options: Mapping[str, Any]

@@ -35,7 +35,8 @@ class Conversation:
     def pending(self) -> list[Pending]:
         """The calls that wait for a person."""
         with self._turns.stored.reading() as journal:
-            return [pending_of(hold) for hold in journal.turn.holds] if journal.turns else []
+            holds = journal.turn.holds if journal.turns else []
+            return [pending_of(hold, journal.contents) for hold in holds]
 
     def results(self) -> list[Result]:
         """Every turn so far, oldest first."""

@@ -87,7 +87,7 @@ class Runs:
         journal.load(documents)
         answers = [turn.ended.answer if turn.ended else b"" for turn in journal.turns]
         return [
-            result_of(id, turn, plain(answer) if answer else None, plain)
+            result_of(id, turn, plain(answer) if answer else None, plain, journal.contents)
             for turn, answer in zip(journal.turns, answers, strict=True)
         ]
 

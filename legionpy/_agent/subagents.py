@@ -11,6 +11,7 @@ from legionpy._agent.setup import Setup
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.text import one_line
+from legionpy._engine.given_files import FileSources
 from legionpy._engine.results import Result
 from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import CallHeld, ChildStarted, Spent
@@ -40,11 +41,12 @@ def delegate(
     task: str,
     inputs: Mapping[str, Any] | None,
     conversation: str | None,
+    files: FileSources | None,
 ) -> Any:
     parent = current.turn
     stored, children = parent.conversation.stored, parent.conversation.children
     key = f"{current.record.key}/{current.delegations}"
-    request = new_turn(task, {"inputs": inputs, "context": parent.context}, key)
+    request = new_turn(task, {"inputs": inputs, "files": files, "context": parent.context}, key)
     id = derive_id(key) if conversation is None else derive_id(stored.id, setup.name, conversation)
     child: _Child = children.setdefault(id, _Child(stored, setup, id))
     try:
@@ -59,6 +61,7 @@ def delegate(
     if conversation is None and (stored.store or not parent.can_pause):
         children.pop(id, None)
     if result.status == "done":
+        current.files += tuple(result.files.values())
         return result.output
     guess = "" if result.guess is None else f" Its last guess: {one_line(repr(result.guess), 500)}"
     effects = _effects(child.turns, key)
@@ -95,6 +98,9 @@ def _take_turn(current: RunningCall, child: Turns, request: TurnRequest) -> Resu
         raise CallersError(error) from None
     turn = _count(current, child, request.key)
     if result.status == "paused" and turn:
+        for call in turn.steps[-1].calls.values():  # so that a person can read what is to be sent
+            for file in call.made.files if call.holds else ():
+                parent.journal.contents.add(child.stored.journal.contents.get(file.hash, file.size))
         raise Waiting(tuple(turn.holds))
     return result
 

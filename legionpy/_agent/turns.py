@@ -5,6 +5,7 @@ Everything here blocks, and does the user's work on the `Runtime` that it is giv
 
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from legionpy._agent.actions import Answer
@@ -17,6 +18,7 @@ from legionpy._base.errors import BusyError, ConfigError, NotFoundError, key_tak
 from legionpy._base.runtime import Runtime, Stop, Stopped
 from legionpy._base.text import storable
 from legionpy._engine import events
+from legionpy._engine.depots import RecordedFiles
 from legionpy._engine.endings import abandon_step, reset_variables
 from legionpy._engine.engine import Engine
 from legionpy._engine.given_files import give, read_files
@@ -172,7 +174,7 @@ class Turns:
 
     def result(self, turn: TurnRecord, answer: Answer | None = None) -> Result:
         value = answer.value if answer else self._stored_answer(turn)
-        return result_of(self.stored.id, turn, value, self._decode)
+        return result_of(self.stored.id, turn, value, self._decode, self.stored.journal.contents)
 
     def close(self) -> None:
         """Gives up the worker. A later turn would rebuild it."""
@@ -333,10 +335,12 @@ class Turns:
         ended, output = turn.ended, self._setup.answer_type
         if ended is None or not ended.answer:
             return None
+        journal = self.stored.journal
         try:
-            if ended.is_text:
-                return output.from_text(plain(ended.answer))
-            return output.from_value(self._decode(ended.answer))
+            with RecordedFiles(partial(journal.files_after, turn), journal.contents):
+                if ended.is_text:
+                    return output.from_text(plain(ended.answer))
+                return output.from_value(self._decode(ended.answer))
         except Exception:  # the output type has changed since; the data is still of use
             return plain(ended.answer)
 

@@ -5,9 +5,10 @@ import os
 import posixpath
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, Self
 
 from legionpy._base.content import Content, InMemory
 from legionpy._base.errors import ConfigError
@@ -109,6 +110,61 @@ class File:
 
     def __repr__(self) -> str:
         return f"<File {self._name!r}, {size_text(self.size)}>"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> Any:
+        from pydantic_core import core_schema
+
+        as_name = core_schema.plain_serializer_function_ser_schema(
+            lambda file: file.name, when_used="json"
+        )
+        return core_schema.no_info_plain_validator_function(_file_from, serialization=as_name)
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, str]:
+        return {"type": "string", "description": "The path of a file in the working folder."}
+
+
+class SnippetPath:
+    """A snippet's `Path`. It is neither text nor a path, so nothing of the host's opens by it."""
+
+    is_read = False
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Depot:
+    """Within its `with`, it says what a path stands for, and what crosses in place of a file."""
+
+    minds_paths = False
+
+    def read(self, value: object) -> File:
+        """Raises ValueError, with a reason for the model."""
+        raise ValueError("it must be a legionpy.File")
+
+    def send(self, file: File) -> object:
+        raise NotImplementedError
+
+    def receive_path(self, text: str) -> object:
+        return text
+
+    def note_host_path(self, path: PurePath) -> None:
+        """Hears of each among a call's arguments, if it `minds_paths`."""
+
+    def __enter__(self) -> Self:
+        self._token = depot.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        depot.reset(self._token)
+
+
+depot = ContextVar[Depot | None]("legionpy_depot", default=None)
+
+
+def _file_from(value: object) -> File:
+    return value if isinstance(value, File) else (depot.get() or Depot()).read(value)
 
 
 def file_of(name: str, content: Content) -> File:

@@ -9,7 +9,7 @@ from legionpy._engine.settings import Approver
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import logger
 from legionpy._journal.entries import Decided, Hold
-from legionpy._journal.views import pending_of
+from legionpy._journal.views import Pending, pending_of
 
 
 def decide(turn: RunningTurn, hold: Hold) -> Decided | None:
@@ -19,7 +19,8 @@ def decide(turn: RunningTurn, hold: Hold) -> Decided | None:
     verdict = None
     if (approver := turn.approver) is not None:
         # The lock is taken on the caller's thread, whose own tool may be about to ask as well.
-        verdict = turn.runtime.on_caller(partial(_ask_approver, approver, hold, turn.runtime))
+        pending = pending_of(hold, turn.journal.contents)
+        verdict = turn.runtime.on_caller(partial(_ask_approver, approver, pending, turn.runtime))
     if verdict is None:
         if turn.can_pause:
             return None
@@ -33,14 +34,14 @@ def decide(turn: RunningTurn, hold: Hold) -> Decided | None:
     return decision
 
 
-def _ask_approver(approver: Approver, hold: Hold, runtime: Runtime) -> object:
+def _ask_approver(approver: Approver, pending: Pending, runtime: Runtime) -> object:
     with runtime.root.prompt_lock:
         runtime.stop.check()
         runtime.root.prompting = True
         try:
-            return runtime.call(approver, pending_of(hold))
+            return runtime.call(approver, pending)
         except Exception:
-            logger.exception("The approver raised, so %s is denied.", hold.name)
+            logger.exception("The approver raised, so %s is denied.", pending.name)
             return False
         except KeyboardInterrupt:
             runtime.stop.trip(reason="The turn was interrupted.")

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar, overload
 from legionpy._base.errors import ConfigError, LegionError
 from legionpy._base.text import storable
 from legionpy._engine.approvals import decide
+from legionpy._engine.given_files import FileSources
 from legionpy._engine.state import CallersError, RunningCall, Waiting
 from legionpy._journal.entries import Hold
 from legionpy._journal.records import hold_id
@@ -24,6 +25,7 @@ class Subagent(Protocol):
         task: str,
         inputs: Mapping[str, Any] | None,
         conversation: str | None,
+        files: FileSources | None,
     ) -> Any: ...
 
 
@@ -88,15 +90,17 @@ class CurrentCall:
         *,
         inputs: Mapping[str, Any] | None = None,
         conversation: str | None = None,
+        files: FileSources | None = None,
     ) -> Any:
         """Runs a sub-agent and returns its output. Calls that name one `conversation` continue it.
 
         It blocks, so call it from a sync tool. After a pause or a crash the tool starts again
-        from its top, and this re-enters the same sub-agent.
+        from its top, and this re-enters the same sub-agent. The files that it makes land in the
+        caller's working folder.
         """
         self._check_use("delegate")
         self._call.delegations += 1
-        return agent.__legionpy_delegate__(self._call, task, inputs, conversation)
+        return agent.__legionpy_delegate__(self._call, task, inputs, conversation, files)
 
     def _check_use(self, method: str) -> None:
         import asyncio  # here, to keep `import legionpy` light

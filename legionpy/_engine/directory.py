@@ -24,37 +24,37 @@ def is_plain_file(status: os.stat_result) -> bool:
 
 
 class Directory:
-    __slots__ = ("_descriptor", "_path")
+    __slots__ = ("_path", "descriptor")
 
     def __init__(self, path: str, descriptor: int | None = None) -> None:
         self._path = path
         is_root = descriptor is None and _BY_DESCRIPTOR
-        self._descriptor = os.open(path, _FOLDER) if is_root else descriptor
+        self.descriptor = os.open(path, _FOLDER) if is_root else descriptor
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
+        if self.descriptor is not None:
+            os.close(self.descriptor)
 
     def names(self) -> "os._ScandirIterator[str]":
-        return os.scandir(self._path if self._descriptor is None else self._descriptor)
+        return os.scandir(self._path if self.descriptor is None else self.descriptor)
 
     def status(self, name: str) -> os.stat_result:
-        return os.stat(self._at(name), dir_fd=self._descriptor, follow_symlinks=False)
+        return os.stat(self._at(name), dir_fd=self.descriptor, follow_symlinks=False)
 
     def clock(self) -> int:
         """The time that a change would be stamped with now, as coarse as this disk keeps it."""
-        where = self._path if self._descriptor is None else self._descriptor
+        where = self._path if self.descriptor is None else self.descriptor
         os.utime(where)
         return os.stat(where).st_mtime_ns
 
     def enter(self, name: str, *, create: bool = False) -> "Directory":
         if create:
             self._make_folder(name)
-        if self._descriptor is not None:
-            return Directory(name, os.open(name, _FOLDER | _CAREFUL, dir_fd=self._descriptor))
+        if self.descriptor is not None:
+            return Directory(name, os.open(name, _FOLDER | _CAREFUL, dir_fd=self.descriptor))
         if not is_folder(self.status(name)):
             raise NotADirectoryError(errno.ENOTDIR, "Not a folder")
         return Directory(self._at(name))
@@ -65,7 +65,7 @@ class Directory:
         # Looked at first, since merely opening a device can have an effect.
         if not flags & os.O_EXCL and not is_plain_file(self.status(name)):
             raise OSError(errno.EINVAL, "Not a regular file")
-        descriptor = os.open(self._at(name), flags | _CAREFUL, 0o600, dir_fd=self._descriptor)
+        descriptor = os.open(self._at(name), flags | _CAREFUL, 0o600, dir_fd=self.descriptor)
         try:
             if not is_plain_file(os.fstat(descriptor)):
                 raise OSError(errno.EINVAL, "Not a regular file")
@@ -77,20 +77,24 @@ class Directory:
         where = descriptor if os.utime in os.supports_fd else self._at(name)
         os.utime(where, ns=(nanoseconds, nanoseconds))
 
+    def rename(self, old: str, new: str) -> None:
+        here = self.descriptor
+        os.rename(self._at(old), self._at(new), src_dir_fd=here, dst_dir_fd=here)
+
     def remove(self, name: str) -> None:
         """Whatever has this name, if anything does."""
         with contextlib.suppress(FileNotFoundError):
             if is_folder(self.status(name)):
-                shutil.rmtree(self._at(name), dir_fd=self._descriptor)
+                shutil.rmtree(self._at(name), dir_fd=self.descriptor)
             else:
-                os.unlink(self._at(name), dir_fd=self._descriptor)
+                os.unlink(self._at(name), dir_fd=self.descriptor)
 
     def _make_folder(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             if is_folder(self.status(name)):
                 return
             self.remove(name)
-        os.mkdir(self._at(name), 0o700, dir_fd=self._descriptor)
+        os.mkdir(self._at(name), 0o700, dir_fd=self.descriptor)
 
     def _at(self, name: str) -> str:
-        return name if self._descriptor is not None else os.path.join(self._path, name)
+        return name if self.descriptor is not None else os.path.join(self._path, name)

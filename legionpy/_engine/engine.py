@@ -32,7 +32,6 @@ from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._prompts import notice
-from legionpy._prompts.files import point_to_tools
 from legionpy._tools import Crossing, Offering
 from legionpy_sandbox.launch.supervisor import Overrun
 from legionpy_sandbox.wire.protocol import RULES, Call, Problem
@@ -244,8 +243,6 @@ class Engine:
             done.problem, done.finished = _block_problem("block_left_open"), False
         self._end_blocks(turn, "The step ended inside the block.")
         endings.close_open_calls(journal, step)
-        if done.problem:
-            point_to_tools(done.problem, step, turn.offering)
         finished = entries.SnippetFinished(
             seconds=time.perf_counter() - started,
             stdout=done.stdout,
@@ -273,7 +270,7 @@ class Engine:
         # Without earlier turns, the earlier inputs were only in the history.
         has_lost_inputs = history.forgotten and step.replied is None
         kept = "The tools and the latest inputs" if has_lost_inputs else "Inputs and tools"
-        kept = f"The files, {kept[0].lower()}{kept[1:]}" if journal.files else kept
+        kept = f"All files, and the {kept.lower().removeprefix('the ')}," if journal.files else kept
         message, hint = notice("variables_lost", reason=reason), notice("start_over", kept=kept)
         history.variables = ()
         endings.roll_back(journal, step, Problem("VariablesLost", message, hint=hint))

@@ -7,15 +7,18 @@ copied before it is used.
 import contextlib
 import errno
 import os
+import posixpath
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
 from legionpy._base.content import PIECE, Content, copy_of
-from legionpy._base.files import MOST_LEVELS, fault_in
+from legionpy._base.files import MOST_LEVELS, fault_in, unused_name
 from legionpy._base.limits import MEGABYTE
 from legionpy._engine.directory import Directory, is_folder, is_plain_file
+from legionpy._engine.watch import Watch, mapped_files
 from legionpy._journal.contents import Contents
 from legionpy._journal.entries import FileVersion, SnippetFinished
 from legionpy_sandbox.folder import TEMP, most_files
@@ -24,6 +27,9 @@ _MOST_NOTES = 10
 _TICK_SECONDS = 0.02  # the longest tick of a disk's clock that is worth waiting for
 
 _Signature = tuple[int, int, int, int]
+_Place = contextlib.AbstractContextManager[
+    tuple[Directory, str]
+]  # an open folder, and a name in it
 
 
 class TooFull(Exception):
@@ -49,29 +55,46 @@ class Changes:
 
 
 class Folder:
-    def __init__(self, path: os.PathLike[str], mounts: Collection[str], disk_mb: int) -> None:
+    def __init__(
+        self, path: os.PathLike[str], pid: int, mounts: Mapping[str, str], disk_mb: int
+    ) -> None:
         self._path = os.fspath(path)
+        self._mounts = mounts
         self._not_ours = frozenset({TEMP, *mounts})
         self._disk_mb = disk_mb
         self._most_files = most_files(disk_mb)
+        self._pid = pid
+        self._watch = Watch()
+        self._mapped: set[int] = set()
         self._known: dict[str, _Known] = {}
         self._refused: set[str] = set()  # so that each is mentioned once
 
     def changes(self) -> Changes | None:
         """Since it was last asked, or None. Only files whose status has changed are read."""
+        self._watch.is_touched |= bool(self._mapped)
+        if not self._watch.was_touched():
+            return None
         found: dict[str, os.stat_result] = {}
         refused: dict[str, str] = {}
         with Directory(self._path) as root:
             self._walk(root, "", found, refused)
-        if not (found or refused or self._known):
+        if not (found or self._known):
+            self._refused, self._mapped = set(), set()
             return None
         suspects = []
+        mapped = self._mapped  # one that was let go in this step may first have been written
+        self._mapped = mapped_files(self._pid).intersection(each.st_ino for each in found.values())
+        mapped |= self._mapped
         size = kept = 0
         for name, status in found.items():
             if is_plain_file(status):
                 known = self._known.get(name)
                 size, kept = size + status.st_size, kept + (known is not None)
-                if known is None or known.signature != _signature(status):
+                if (
+                    known is None
+                    or known.signature != _signature(status)
+                    or status.st_ino in mapped
+                ):
                     suspects.append(name)
         if size > self._disk_mb * MEGABYTE:
             raise TooFull(f"more than its limit of {self._disk_mb:,} MB")
@@ -89,20 +112,44 @@ class Folder:
         return changes if changes.written or changes.removed or changes.not_kept else None
 
     def read(self, name: str) -> Content:
-        """A copy of a file as it is now. Raises OSError."""
-        with self._parent(name) as (parent, last), parent.open(last, os.O_RDONLY) as descriptor:
+        """A copy of a file as it is now, which may be temporary or mounted. Raises OSError."""
+        with self._reach(name) as (parent, last), parent.open(last, os.O_RDONLY) as descriptor:
             if (size := os.fstat(descriptor).st_size) > self._disk_mb * MEGABYTE:
                 raise OSError(errno.EFBIG, "File too large")
             return copy_of(pieces_of(descriptor, size))
 
-    def has(self, name: str) -> bool:
-        """Whether something is in the way of a new file of this name."""
-        try:
-            with self._parent(name) as (parent, last):
-                parent.status(last)
-        except OSError as error:
-            return error.errno != errno.ENOENT
+    def passes_for(self, path: PurePath) -> bool:
+        """Whether a path that the host would open names something else here."""
+        top, _, rest = (name := posixpath.normpath(path.as_posix())).partition("/")
+        if not self._status(name) or name == ".":
+            return False
+        if top in self._mounts:
+            return os.path.realpath(path) != os.path.realpath(f"{self._mounts[top]}/{rest}")
         return True
+
+    def holds_other(self, name: str, content: Content) -> bool:
+        """Whether anything but this content has the name."""
+        if (status := self._status(name)) is None:
+            return False
+        with contextlib.suppress(OSError):
+            return status.st_size != content.size or self.read(name).hash != content.hash
+        return True
+
+    def place_for(self, name: str) -> str:
+        """The name itself, unless a mount or a file is where it needs a folder."""
+        parts = name.split("/")
+        above = (self._status("/".join(parts[:count])) for count in range(1, len(parts)))
+        if parts[0] in self._not_ours or any(each and not is_folder(each) for each in above):
+            return unused_name(parts[-1], self._not_ours.__contains__)
+        return name
+
+    def make_way(self, files: dict[FileVersion, Content], replaceable: Collection[str]) -> None:
+        """Gives another name to what a call's files would replace, so that nothing is lost."""
+        for version, content in files.items():
+            if version.name not in replaceable and self.holds_other(version.name, content):
+                aside = unused_name(version.name, lambda name: self._status(name) is not None)
+                with self._parent(version.name) as (parent, last):
+                    parent.rename(last, posixpath.basename(aside))
 
     def put(self, files: dict[FileVersion, Content], *, is_news: bool = False) -> None:
         """Replaces whatever has their names. News counts among the next `changes`."""
@@ -110,8 +157,7 @@ class Folder:
             with self._parent(version.name, create=True) as (parent, last):
                 parent.remove(last)
                 self._write(parent, last, os.O_CREAT | os.O_EXCL, version, content)
-        if not is_news:
-            self._note(files)
+        self._note(() if is_news else files)
 
     def correct(self, ran: SnippetFinished, contents: Contents) -> None:
         """After a step's replay, makes the files what they were after the step itself.
@@ -154,6 +200,7 @@ class Folder:
         refused: dict[str, str],
     ) -> None:
         folders = []
+        self._watch.add(folder.descriptor)
         with folder.names() as entries:
             for entry in entries:
                 if (name := prefix + entry.name) in self._not_ours:
@@ -208,7 +255,7 @@ class Folder:
         for version in versions:
             with self._parent(version.name) as (parent, last):
                 written[version] = parent.status(last)
-        now = self._clock_after(written.values())
+        now = self._clock_after(written.values())  # which also has the quota counted anew
         for version, status in written.items():
             self._remember(version, status, now)
 
@@ -239,17 +286,43 @@ class Folder:
                     file.truncate()
             parent.set_time(name, descriptor, version.modified)
 
-    @contextlib.contextmanager
-    def _parent(self, name: str, *, create: bool = False) -> Iterator[tuple[Directory, str]]:
-        *folders, last = name.split("/")
-        # Checked here too, since a name may come from a store.
-        if fault_in(name) or name.partition("/")[0] in self._not_ours:
-            raise PermissionError(errno.EACCES, "It is not in the working folder")
-        with contextlib.ExitStack() as stack:
-            parent = stack.enter_context(Directory(self._path))
-            for folder in folders:
-                parent = stack.enter_context(parent.enter(folder, create=create))
-            yield parent, last
+    def _status(self, name: str) -> os.stat_result | None:
+        with contextlib.suppress(OSError):
+            if name in self._mounts:
+                return os.stat(self._mounts[name])
+            with self._reach(name) as (parent, last):
+                return parent.status(last)
+        return None
+
+    def _parent(self, name: str, *, create: bool = False) -> _Place:
+        if name.partition("/")[0] in self._not_ours:
+            raise _outside()
+        return _place(self._path, name, create)
+
+    def _reach(self, name: str) -> _Place:
+        """As `_parent`, for reading, which may also be done among mounts and temporary files."""
+        top, _, rest = name.partition("/")
+        if top in self._mounts and rest:
+            return _place(self._mounts[top], rest)
+        return _place(self._path, rest, under=TEMP) if top == TEMP else self._parent(name)
+
+
+@contextlib.contextmanager
+def _place(
+    root: str, name: str, create: bool = False, under: str = ""
+) -> Iterator[tuple[Directory, str]]:
+    if fault_in(name):  # checked here too, since a name may come from a store
+        raise _outside()
+    *folders, last = posixpath.join(under, name).split("/")
+    with contextlib.ExitStack() as stack:
+        parent = stack.enter_context(Directory(root))
+        for folder in folders:
+            parent = stack.enter_context(parent.enter(folder, create=create))
+        yield parent, last
+
+
+def _outside() -> OSError:
+    return PermissionError(errno.EACCES, "It is not a file in the working folder")
 
 
 _ITS_OWN_FAULT = (errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ELOOP, errno.ENOTDIR, errno.ENXIO)

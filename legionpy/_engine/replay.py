@@ -5,6 +5,7 @@ from time import monotonic
 
 import msgspec
 
+from legionpy._base.content import Content
 from legionpy._base.errors import SandboxError
 from legionpy._base.limits import MEGABYTE
 from legionpy._engine import weights
@@ -16,7 +17,7 @@ from legionpy._engine.state import RunningTurn
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
-from legionpy._journal.records import History, StepRecord
+from legionpy._journal.records import CallRecord, History, StepRecord
 from legionpy._prompts import notice
 from legionpy._tools import Offering, is_installed
 from legionpy_sandbox.isolation import Isolation
@@ -62,7 +63,9 @@ class Replica:
         )
         self._worker = Supervisor(worker, start, limits.seconds)
         path = worker.folder
-        self._folder = Folder(path, self._settings.mounts, limits.disk_mb) if path else None
+        self._folder = (
+            Folder(path, worker.pid, self._settings.mounts, limits.disk_mb) if path else None
+        )
         self._history, self._position, self._libraries = history, 0, frozenset(libraries)
         return worker.isolation
 
@@ -138,7 +141,8 @@ class Replica:
         if not all(contents.has(file.hash) for file in given.files):
             raise Diverged("a file that they were made from is no longer kept")
         try:
-            self._put(given.files, contents)
+            if self._folder:
+                self._folder.put(_with_contents(given.files, contents))
         except OSError as error:
             if self._position:  # a new history starts with a folder that holds nothing else
                 raise Diverged("the files did not fit in the working folder") from None
@@ -147,11 +151,12 @@ class Replica:
                 "Check Limits.disk_mb, mounts= and the space for temporary files."
             ) from None
 
-    def _put(
-        self, files: Collection[entries.FileVersion], contents: Contents, *, is_news: bool = False
-    ) -> None:
-        if self._folder:
-            self._folder.put({f: contents.get(f.hash, f.size) for f in files}, is_news=is_news)
+    def _deliver(self, call: CallRecord, contents: Contents) -> None:
+        """Just before its outcome, so that a replay finds them at the same moment."""
+        if self._folder and call.finished:
+            files = _with_contents(call.finished.files, contents)
+            self._folder.make_way(files, [given.name for given in call.made.files])
+            self._folder.put(files, is_news=True)
 
     def _changes(self, done: Done) -> Changes | None:
         try:
@@ -184,7 +189,7 @@ class Replica:
             outcome = calls.next_outcome(message.calls)
             if outcome.files:
                 try:
-                    self._put(outcome.files, journal.contents, is_news=True)
+                    self._deliver(step.calls[outcome.index], journal.contents)
                 except OSError as error:
                     why = f"A tool's file could not be saved: {error.strerror}."
                     raise Overrun(Problem("OSError", why, hint=notice("folder_full"))) from None
@@ -223,12 +228,18 @@ class Replica:
             if outcome.files:
                 if not all(contents.has(file.hash) for file in outcome.files):
                     raise Diverged(f"a file that step {step.number} got is no longer kept")
-                self._put(outcome.files, contents, is_news=True)
+                self._deliver(step.calls[outcome.index], contents)
             worker.outbox.append(Outcome(outcome.value, outcome.failure, False, outcome.changes))
         if message.fatal or made != len(step.calls) or message.digest != ran.digest:
             raise Diverged(f"step {step.number} gave other results when it was replayed")
         if self._folder:
             self._folder.correct(ran, contents)
+
+
+def _with_contents(
+    files: Collection[entries.FileVersion], contents: Contents
+) -> dict[entries.FileVersion, Content]:
+    return {file: contents.get(file.hash, file.size) for file in files}
 
 
 def _run_message(step: StepRecord, *, replaying: bool) -> Run:

@@ -9,6 +9,7 @@ from legionpy._base.errors import NoAnswerError
 from legionpy._base.files import File
 from legionpy._base.text import one_line
 from legionpy._journal import entries
+from legionpy._journal.contents import Contents
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._journal.values import plain
 from legionpy._journal.views import (
@@ -157,8 +158,10 @@ class Result:
         return self._answer if self.status == "limit" else None
 
 
-def result_of(conversation_id: str, turn: TurnRecord, answer: Any, decode: Decoder) -> Result:
-    pending = [pending_of(hold) for hold in turn.holds]
+def result_of(
+    conversation_id: str, turn: TurnRecord, answer: Any, decode: Decoder, contents: Contents
+) -> Result:
+    pending = [pending_of(hold, contents) for hold in turn.holds]
     if turn.ended:
         reason = turn.ended.reason
     elif pending:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from legionpy._base.files import File
 from legionpy._base.runtime import Runtime
 from legionpy._engine.budget import Account
 from legionpy._engine.folder import Folder
@@ -48,6 +49,7 @@ class RunningCall:
     questions = 0
     delegations = 0
     spent: Spent | None = None  # by its sub-agents
+    files: tuple[File, ...] = ()  # that its sub-agents made
 
     def __init__(self, turn: RunningTurn, record: CallRecord) -> None:
         self.turn = turn

@@ -15,7 +15,7 @@ class Contents:
 
     def __init__(self, store: Store | None = None, id: str = "") -> None:
         self._id = id
-        self._store = cast(ContentStore, store) if hasattr(store, "put_content") else None
+        self._store = cast(ContentStore, store) if hasattr(store, "put_contents") else None
         self._is_in_log = store is not None and self._store is None
         self._here: dict[str, Content] = {}  # oldest first
         self._unsaved: list[Content] = []
@@ -49,11 +49,10 @@ class Contents:
 
     def save(self) -> Iterator[ContentAdded]:
         """Stores what is new. Gives the entries to append in place of that, if there are any."""
-        while self._unsaved:
-            content = self._unsaved.pop()
-            if self._store:
-                self._store.put_content(self._id, content)
-                continue
+        new = [self._unsaved.pop() for _ in range(len(self._unsaved))]  # a tool may be adding one
+        if new and self._store:
+            self._store.put_contents(self._id, new)
+        for content in () if self._store else new:
             start = 0
             for piece in content.pieces() if content.size else [b""]:
                 yield ContentAdded(content.size, start, piece)

@@ -154,6 +154,7 @@ class CallMade(_Entry):
     read_only: bool = False
     idempotent: bool = False
     key: str = ""  # set where the call retries another and so shares its idempotency key
+    files: tuple[FileVersion, ...] = ()  # those among its arguments, by the paths that named them
 
 
 class CallReleased(_Entry):

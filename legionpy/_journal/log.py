@@ -53,6 +53,18 @@ class Journal:
         items = [*(self.history.items if self.history else ()), *self.turn.steps]
         return list(dict.fromkeys(item for item in items if isinstance(item, StepRecord)))
 
+    def files_after(self, last: TurnRecord) -> dict[str, entries.FileVersion]:
+        """The working folder as this turn left it."""
+        if not self.turns or last is self.turn:
+            return self.files
+        files: dict[str, entries.FileVersion | None] = {}
+        for turn in self.turns:
+            files.update((file.name, file) for file in turn.given)
+            files.update(item for step in turn.steps for item in step.files.items())
+            if turn is last:
+                break
+        return {name: version for name, version in files.items() if version}
+
     def sent_records(self) -> Iterator[tuple[bytes, bytes, bytes]]:
         """The origins of each message of records that a worker was sent, with its two parts."""
         turns = [item for turn in self.turns for item in (turn.started, *turn.steps)]
@@ -153,6 +165,10 @@ class Journal:
             self.history.size += len(entry.inputs)
 
     def _files_given(self, entry: entries.FilesGiven) -> None:
+        self.turn.given = entry.files
+        self._add_files(entry)
+
+    def _add_files(self, entry: entries.FilesGiven) -> None:
         self.files.update((file.name, file) for file in entry.files)
         if self.history:
             self.history.items.append(entry)
@@ -227,6 +243,8 @@ class Journal:
     def _call_made(self, entry: entries.CallMade) -> None:
         step = self._step
         step.calls[entry.index] = CallRecord(entry, step.id, step.number)
+        if entry.files:
+            step.calls[entry.index].contents = self.contents
         step.size += len(entry.raw) + len(entry.arguments) + 300
 
     def _call_released(self, entry: entries.CallReleased) -> None:
@@ -270,7 +288,7 @@ class Journal:
         self._step.size += len(entry.value) + len(entry.changes) + len(entry.origins)
         if entry.files and self._step.snippet is None:  # else they last only if the snippet does
             self._change_files(entry.files, ())
-            self._files_given(entries.FilesGiven(entry.files))
+            self._add_files(entries.FilesGiven(entry.files))
         if entry.spent:
             self._spend(call, entry.spent)
         if entry.how == "unknown" and not call.made.read_only:

@@ -32,6 +32,7 @@ class CallRecord:
     was_held = False
     spent: entries.Spent | None = None
     children: tuple[str, ...] = ()
+    contents: Contents | None = None  # if there are files among its arguments
 
     def __init__(self, made: entries.CallMade, step_id: str, step_number: int) -> None:
         self.made = made
@@ -71,6 +72,7 @@ class StepRecord:
     # By name, the files that it made or changed, and as None those that it removed.
     files: dict[str, entries.FileVersion | None] = field(default_factory=dict)
     contents: Contents | None = None  # of those files
+    claimed_names: dict[str, str] = field(default_factory=dict)  # by its calls, each for a hash
 
     @property
     def code(self) -> str | None:
@@ -126,6 +128,7 @@ class TurnRecord:
     last_request: entries.LastRequested | None = None
     steps_before_last_request: int = 0
     ended: entries.TurnEnded | None = None
+    given: tuple[entries.FileVersion, ...] = ()
 
     @property
     def open_step(self) -> StepRecord | None:

@@ -3,8 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+from legionpy._base.files import file_of
+from legionpy._journal.contents import Contents
 from legionpy_sandbox import wire
+from legionpy_sandbox.folder import FILE, FILE_KEY
 from legionpy_sandbox.wire import Carrier, Handle, Member, WireError
+
+_A_FILE = FILE_KEY, FILE
 
 
 def canonical(value: Any) -> Any:
@@ -30,12 +35,18 @@ class PlainRecord(dict[str, Any]):
         return hash(frozenset(self))
 
 
-def plain(data: bytes) -> Any:
-    """Decodes with no tools at hand, and runs no user code."""
+def plain(data: bytes, contents: Contents | None = None) -> Any:
+    """Decodes with no tools at hand, and runs no user code.
+
+    `contents` is for arguments that the host has encoded, whose files then come as `File`s.
+    """
 
     def revive(carrier: Carrier, record: Callable[[Any], Any]) -> Any:
         if isinstance(carrier, Handle):
             return f"<{carrier.key}>"
+        if contents and isinstance(carrier, Member) and (carrier.key, carrier.name) == _A_FILE:
+            about: Any = carrier.value
+            return file_of(about["name"], contents.get(about["sha256"], about["size"]))
         return carrier.value if isinstance(carrier, Member) else record(carrier.fields)
 
     try:

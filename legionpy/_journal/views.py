@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from legionpy._base.files import File, file_of
 from legionpy._journal import entries
+from legionpy._journal.contents import Contents
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._journal.values import plain
 from legionpy_sandbox.wire.protocol import Problem
@@ -65,16 +66,16 @@ def error_of(problem: Problem) -> StepError:
     return StepError(problem.type, problem.message, problem.line, problem.traceback, problem.hint)
 
 
-def pending_of(hold: entries.Hold) -> Pending:
-    arguments = plain(hold.arguments)
+def pending_of(hold: entries.Hold, contents: Contents | None = None) -> Pending:
+    arguments = plain(hold.arguments, contents)
     return Pending(hold.id, hold.kind, hold.name, arguments, hold.question, hold.conversation_id)
 
 
-def arguments_of(made: entries.CallMade) -> dict[str, Any]:
+def arguments_of(made: entries.CallMade, contents: Contents | None = None) -> dict[str, Any]:
     """By name, or as they were sent (by position too) if the call never passed validation."""
     try:
         if made.arguments:
-            return dict(plain(made.arguments))
+            return dict(plain(made.arguments, contents))
         args, kwargs = plain(made.raw)
         return {**{str(position): value for position, value in enumerate(args)}, **kwargs}
     except (TypeError, ValueError):
@@ -82,7 +83,9 @@ def arguments_of(made: entries.CallMade) -> dict[str, Any]:
 
 
 def call_of(record: CallRecord) -> ToolCall:
-    call = ToolCall(record.made.name, arguments_of(record.made), children=record.children)
+    call = ToolCall(
+        record.made.name, arguments_of(record.made, record.contents), children=record.children
+    )
     if finished := record.finished:
         call.outcome, call.seconds = finished.how, finished.seconds
         if finished.failure:

@@ -121,11 +121,11 @@ def _folder(offering: Offering, folder: FolderInfo) -> str:
     parts = [notice("folder" if folder.is_writable else "only_mounts")]
     if mounts := folder.mounts:
         parts.append(notice("mounts", names=", ".join(f"{name}/" for name in mounts)))
-    parts += [notice("other_folder", tool=name) for name in folder_tools(offering)]
+    parts += [notice("other_folder", tool=name) for name in _folder_tools(offering)]
     return " ".join(parts)
 
 
-def folder_tools(offering: Offering) -> list[str]:
+def _folder_tools(offering: Offering) -> list[str]:
     """The tools, such as `Files`, whose files a model could take for the working folder's."""
     marked = (
         each for each in offering.toolset if hasattr(type(each.target), "__legionpy_folder__")

@@ -4,15 +4,11 @@ from collections.abc import Collection, Iterable
 
 from legionpy._base.files import File, size_text
 from legionpy._journal.entries import FileVersion, SnippetFinished
-from legionpy._journal.records import StepRecord
 from legionpy._journal.views import is_litter
-from legionpy._prompts import folder_tools, notice
-from legionpy._tools import Offering
-from legionpy_sandbox.wire.protocol import Problem
+from legionpy._prompts import notice
 
 _MOST_GIVEN = 50
 _MOST_CHANGED = 20
-_MISSES = ("no such file", "no files found", "not found at")  # as libraries say
 
 
 def describe_given(files: Collection[File], *, by_code: bool) -> str:
@@ -31,17 +27,6 @@ def describe_changes(ran: SnippetFinished) -> list[str]:
         "files_not_kept": _listed(ran.not_kept),
     }
     return [notice(name, files=files) for name, files in lists.items() if files]
-
-
-def point_to_tools(problem: Problem, step: StepRecord, offering: Offering) -> None:
-    """A file that isn't in the working folder may be in a tool's."""
-    message = problem.message.lower()
-    if problem.type != "FileNotFoundError" and not any(words in message for words in _MISSES):
-        return
-    failures = (call.finished.failure for call in step.calls.values() if call.finished)
-    if not any(each and each.message in problem.message for each in failures):  # a tool's own miss
-        hints = (notice("look_in_tool", tool=name) for name in folder_tools(offering))
-        problem.hint = " ".join(filter(None, (problem.hint, *hints)))
 
 
 def _sized(file: File | FileVersion) -> str:

@@ -97,7 +97,9 @@ def _identity(call: CallRecord) -> object:
 
 
 def describe_call(call: CallRecord) -> str:
-    arguments = ", ".join(f"{k}={_brief(v)}" for k, v in arguments_of(call.made).items())
+    arguments = ", ".join(
+        f"{k}={_brief(v)}" for k, v in arguments_of(call.made, call.contents).items()
+    )
     how = call.finished.how if call.finished else "unknown"
     note = {"unknown": ": outcome unknown", "raised": ": it raised"}.get(how, "")
     return f"{call.made.name}({one_line(arguments, 200)}){note}"

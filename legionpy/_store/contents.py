@@ -1,11 +1,13 @@
 """Content by its hash: stored once, in pieces, for as long as any conversation holds it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import TypeVar
 
 from legionpy._base.content import PIECE, Content
 from legionpy._store.database import Cursor, Database
 
+T = TypeVar("T")
 LOCK = "delete"  # so that content can't gain a holder while it is deleted for having none
 _AT_ONCE = 16  # pieces; other writers get their turn in between
 
@@ -21,19 +23,26 @@ _READ = f"""
     ORDER BY position LIMIT {_AT_ONCE}"""
 
 
-def put(database: Database, id: str, content: Content) -> None:
-    """Held before it is written, so that what a crash leaves goes with the conversation."""
-    names = {"id": id, "hash": content.hash}
-    # The entry that names it is committed durably afterwards, and takes these commits with it.
-    with database.writing(lock=LOCK, durable=False) as cursor:
-        cursor.change(_HOLD, names)
-        if cursor.rows(_COUNT, names)[0][0] == -(-content.size // PIECE):
-            return
-    numbered = enumerate(content.pieces())
-    while batch := list(islice(numbered, _AT_ONCE)):
-        with database.writing(durable=False) as cursor:
-            for position, data in batch:
-                cursor.change(_INSERT, {**names, "position": position, "data": data})
+def put(database: Database, id: str, contents: Iterable[Content]) -> None:
+    """Each is held before it is written, so that what a crash leaves goes with the conversation."""
+    missing = []
+    # In one order everywhere, so that two transactions can't each wait for the other's rows.
+    for some in _batches(sorted(contents, key=lambda content: content.hash), 200):
+        # The entry that names them is committed durably afterwards, and takes these with it.
+        with database.writing(lock=LOCK, durable=False) as cursor:
+            for content in some:
+                cursor.change(_HOLD, names := {"id": id, "hash": content.hash})
+                if cursor.rows(_COUNT, names)[0][0] * PIECE < content.size:
+                    missing.append(content)
+    rows = (
+        {"hash": content.hash, "position": position, "data": data}
+        for content in missing
+        for position, data in enumerate(content.pieces())
+    )
+    for batch in _batches(rows, _AT_ONCE):
+        with database.writing(lock=f"content of {id}", durable=False) as cursor:
+            for row in batch:
+                cursor.change(_INSERT, row)
 
 
 def read(database: Database, hash: str) -> Iterator[bytes]:
@@ -56,3 +65,8 @@ def release(cursor: Cursor, conversations: str, parameters: dict[str, str]) -> N
     unshared = f"SELECT hash {theirs} AND NOT EXISTS ({others})"
     cursor.change(f"DELETE FROM legionpy_pieces WHERE hash IN ({unshared})", parameters)
     cursor.change(f"DELETE {theirs}", parameters)
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])

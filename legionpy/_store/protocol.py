@@ -1,6 +1,6 @@
 """What an agent needs from a store. Every method blocks, and is safe to call from any thread."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
@@ -119,8 +119,8 @@ class Store(Protocol):
 class ContentStore(Protocol):
     """What the built-in stores add: content by its hash, shared between conversations."""
 
-    def put_content(self, id: str, content: Content) -> None:
-        """Keeps it until this conversation, and every other that has put it, is deleted."""
+    def put_contents(self, id: str, new: Iterable[Content]) -> None:
+        """Keeps each until this conversation, and every other that has put it, is deleted."""
         ...
 
     def read_content(self, hash: str) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """The store, in SQL that both SQLite and PostgreSQL run."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import get_args
 
@@ -153,8 +153,8 @@ class SqlStore:
         rows.reverse()
         return [rows.pop()[0].encode() for _ in range(len(rows))]
 
-    def put_content(self, id: str, content: Content) -> None:
-        contents.put(self.database, id, content)
+    def put_contents(self, id: str, new: Iterable[Content]) -> None:
+        contents.put(self.database, id, new)
 
     def read_content(self, hash: str) -> Iterator[bytes]:
         try:

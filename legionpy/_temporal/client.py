@@ -216,8 +216,8 @@ class Turn:
         Runtime().wait(self._server.client())  # so that a wrong address leaves nothing behind
         # A turn that is under way needs only the signal, in case Temporal has lost its workflow.
         is_under_way = turn is not None and not turn.ended
-        for content in () if is_under_way else contents:
-            self._store.put_content(self.conversation_id, content)
+        if not is_under_way:
+            self._store.put_contents(self.conversation_id, contents)
         if not is_under_way and not self._inbox.add(MESSAGE, message):
             earlier = self._own_message()
             if earlier and earlier.task != message.task:

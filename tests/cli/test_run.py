@@ -136,3 +136,22 @@ def test_bad_input_gets_one_message_and_calls_no_model(cli, words, message):
     assert (ran.returncode, ran.stdout, ran.stderr.count("Error: ") > 0) == (2, "", True)
     assert message in ran.stderr
     assert cli.provider.requests == []
+
+
+@pytest.mark.slow
+def test_files_go_in_and_come_out_without_replacing_any_of_the_users(cli):
+    cli.write("in.txt", "one")
+    cli.script("open('bank.py', 'w').write(open('in.txt').read())\nfinal_answer(1)")
+    ran = cli("run", "Go.", "--file", "in.txt", "--out", ".", "--json", "--store", "s", "--id", "a")
+    assert json.loads(ran.stdout)["files"] == [{"name": "bank.py", "size": 3, "path": "bank-2.py"}]
+    assert (cli.folder / "bank-2.py").read_text() == "one"
+    assert "small bank" in (cli.folder / "bank.py").read_text()
+
+    assert "Not saved: bank.py. Give --out" in cli("runs", "show", "a", "--store", "s").stderr
+    cli("runs", "show", "a", "--store", "s", "--out", "later")
+    assert (cli.folder / "later/bank.py").read_text() == "one"
+
+    script = "open('n', 'w').write('1')\nopen('n', 'w').write(open('in.txt').read())"
+    assert cli("repl", "-f", "in.txt", "-o", "typed", stdin=script).returncode == 0
+    assert [path.read_text() for path in (cli.folder / "typed").iterdir()] == ["one"]
+    assert "missing.csv: No such file" in cli("chat", "-f", "missing.csv").stderr

@@ -342,3 +342,11 @@ def test_nothing_stays_in_the_inbox_after_a_turn(served):
     with psycopg.connect(served.url) as database:
         rows = database.execute("SELECT * FROM legionpy_inbox WHERE conversation = 'tidy'")
         assert (turn.poll().status, rows.fetchall()) == ("done", [])
+
+
+def test_files_reach_a_worker_and_come_back(served, tmp_path):
+    (tmp_path / "in.bin").write_bytes(data := bytes(range(256)) * 2000)
+    task = script("open('out', 'wb').write(open('in.bin', 'rb').read()[::-1])\nfinal_answer(0)")
+    turn = served.client.submit(task, files=[tmp_path / "in.bin"])
+    (tmp_path / "in.bin").unlink()
+    assert turn.result(PATIENCE).files["out"].data == data[::-1]

@@ -303,3 +303,14 @@ async def test_figures_come_back_as_images(serve):
     [image] = result.content[1:]
     assert image.mime_type == "image/png"
     assert base64.b64decode(image.data).startswith(b"\x89PNG")
+
+
+async def test_a_result_carries_the_files_that_its_step_saved(serve):
+    code = "for n, size in [('a b.csv', 2), ('c.pdf', 9), ('big', 5_000_000)]:\n"
+    async with http_client(serve(), "ann") as client:
+        result = await repl(client, code + "    open(n, 'w').write('x' * size)")
+    _, table, document, note = result.content
+    assert (str(table.resource.uri), table.resource.text) == ("legionpy:///a%20b.csv", "xx")
+    assert base64.b64decode(document.resource.blob) == b"x" * 9
+    assert document.resource.mime_type == "application/pdf"
+    assert "not attached" in note.text

@@ -64,17 +64,43 @@ def test_a_refund_waits_for_staff_across_a_restart_and_runs_as_the_customer(supp
         assert client.get("/messages", **as_user("ann")).json()[0]["answer"] == "refunded"
 
 
-def test_the_analyst_turns_a_csv_file_into_a_chart(tmp_path):
-    (tmp_path / "sales.csv").write_text("month,revenue\nJan,3\nFeb,5\nJan,4\n")
-    draw = "sums = df.groupby('month').revenue.sum()\nsums.plot.bar(title='Revenue')"
-    with Provider([py(draw), py("final_answer(f'{sums.idxmax()}: {sums.max()}')")]) as provider:
-        command = [EXAMPLES / "csv_analyst/main.py", tmp_path / "sales.csv", "Chart.", "openai:any"]
-        done = subprocess.run(
-            [sys.executable, *command],
-            env=os.environ | provider.env,
-            capture_output=True,
-            text=True,
-        )
-    assert done.stdout.startswith("Jan: 7\n"), done.stderr
-    assert "revenue (int64)" in provider.requests[0].text
-    assert Image.open(tmp_path / "sales.png").media_type == "image/png"
+def test_the_analyst_returns_a_workbook_and_a_chart_across_a_restart(tmp_path):
+    import pandas as pd
+
+    def run(script, *words, snippets=()):
+        with Provider([py(code) for code in snippets]) as provider:
+            done = subprocess.run(
+                [sys.executable, EXAMPLES / "csv_analyst" / script, *words],
+                cwd=tmp_path,
+                env=os.environ | provider.env,
+                capture_output=True,
+                text=True,
+            )
+        assert done.returncode == 0, done.stderr
+        return done.stdout, provider.requests
+
+    compare = """import pandas as pd
+sales = pd.read_csv('sales.csv', parse_dates=['date'])
+table = pd.read_excel('targets.xlsx', index_col='region')
+table['revenue'] = (sales.units * sales.price).groupby(sales.region).sum()
+table.to_excel('report.xlsx')
+final_answer(len(sales))"""
+    chart = """gap = table.revenue - table.target
+gap.plot.bar(title='Gap').figure.savefig('gap.png')
+with pd.ExcelWriter('report.xlsx', mode='a') as book:
+    gap.rename('gap').to_excel(book, sheet_name='Gap')
+final_answer(gap.idxmin())"""
+    run("make_data.py")
+    sales = pd.read_csv(tmp_path / "sales.csv")
+    given, model = ["sales.csv", "targets.xlsx"], "--model=openai:any"
+    printed, requests = run("main.py", "Compare.", *given, model, snippets=[compare])
+    assert printed.endswith("report.xlsx\n200000\n")
+    assert "'targets.xlsx' (" in requests[0].text
+    for name in given:
+        (tmp_path / name).unlink()
+
+    assert run("main.py", "Chart.", model, snippets=[chart])[0].endswith("\nSouth\n")
+    table, gap = pd.read_excel(tmp_path / "reports/report.xlsx", sheet_name=None).values()
+    assert table.revenue.sum() == (sales.units * sales.price).sum()
+    assert list(gap.gap) == list(table.revenue - table.target)
+    assert Image.open(tmp_path / "reports/gap.png").media_type == "image/png"
