@@ -1,6 +1,7 @@
-"""The standard modules that snippets get. Kept out of the policy, which a host needn't load."""
+"""The standard modules that only compute. Kept out of the policy, which a host needn't load."""
 
-# These only compute. No tool may take one's name, and `allow=` adds nothing to them.
+# No tool may take one's name, and `allow=` adds nothing to them. Snippets also get those in
+# guest/language/everyday.py, which give way to a tool or an allowed module of the same name.
 _NAMES = """
     abc array base64 binascii bisect calendar cmath collections collections.abc contextlib copy
     csv dataclasses datetime decimal difflib enum fractions functools hashlib heapq html
@@ -8,13 +9,3 @@ _NAMES = """
     string struct textwrap time typing unicodedata urllib.parse uuid zoneinfo
 """
 SAFE_MODULES = frozenset(_NAMES.split())
-
-# Narrow versions of these are built when a snippet first imports one. A tool of the same name
-# takes its place, and `allow=` gives the whole module instead.
-_EVERYDAY = """
-    ast bz2 codecs colorsys concurrent.futures configparser email errno fnmatch glob graphlib gzip
-    hmac inspect ipaddress logging lzma mimetypes os os.path pathlib queue secrets shlex shutil
-    sqlite3 stat sys tarfile tempfile tomllib traceback types warnings xml.etree.ElementTree
-    zipfile zlib
-"""
-EVERYDAY_MODULES = frozenset(_EVERYDAY.split())

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from legionpy import Sandbox
+from legionpy_sandbox.guest.language import everyday
 from legionpy_sandbox.guest.language.policy import Policy
 from legionpy_sandbox.modules import SAFE_MODULES
 from support.programs import programs
@@ -64,6 +65,13 @@ def test_every_humaneval_solution_passes_its_tests():
 
 def test_the_manual_lists_the_modules_that_can_be_imported(box):
     manual = (HERE.parents[1] / "docs" / "language.md").read_text("utf-8")
-    listed = re.findall(r"`(.+?)`", manual.split("always be imported:")[1].split("\n\n")[1])
-    assert set(listed) == {*SAFE_MODULES, "asyncio"}
-    assert box.run(f"import {', '.join(listed)}").error is None
+    computing = re.findall(r"`(.+?)`", manual.split("always be imported:")[1].split("\n\n")[1])
+    assert set(computing) == {*SAFE_MODULES, "asyncio"}
+    table = manual.split("| Module | What snippets get |")[1].split("\n\n")[0]
+    rest = [
+        name for row in table.splitlines()[2:] for name in re.findall(r"`(.+?)`", row.split("|")[1])
+    ]
+    roots = {path.partition(".")[0] for path in everyday.builders({})}
+    assert {name.partition(".")[0] for name in rest} == {*roots, "concurrent", "queue"}
+    usable = [name for name in (*computing, *rest) if name != "sqlite3" or box.isolation.full]
+    assert box.run(f"import {', '.join(usable)}").error is None

@@ -160,6 +160,12 @@ def test_a_file_that_is_left_open_is_flushed_when_the_step_ends(box):
     assert box.run("f = open('a.txt', 'w'); f.write('kept')").files["a.txt"].data == b"kept"
 
 
+def test_a_step_that_ends_in_a_removed_folder_strands_no_later_one(box):
+    box.run("import os, tempfile\nwith tempfile.TemporaryDirectory() as place: os.chdir(place)")
+    assert list(box.run("open('a', 'w').close()").files) == ["a"]
+
+
+@pytest.mark.slow
 def test_a_replay_in_a_new_folder_gives_the_same_steps():
     seen = []
 
@@ -168,13 +174,14 @@ def test_a_replay_in_a_new_folder_gives_the_same_steps():
         return len(seen)
 
     source = """
-import gzip, logging, os, pathlib, tempfile
+import gzip, hashlib, logging, os, pathlib, shutil, tempfile
 here, (_, temporary) = pathlib.Path.cwd(), tempfile.mkstemp()
 for name in "zebra", "ant", "mole": open(name, "w").close()
 logging.basicConfig(format="%(asctime)s %(created)f"); logging.error("")
 print(here, temporary, os.listdir(), os.path.getmtime("ant"), os.stat("ant").st_mtime_ns)
+print(hashlib.md5(open(shutil.make_archive("t", "gztar", ".", "ant"), "rb").read()).hexdigest())
 packed, count = gzip.compress(b"a"), note(path for path in here.glob("a*"))"""
-    with Sandbox(tools=[note], limits=Limits(seconds=0.5)) as box:
+    with Sandbox(tools=[note], limits=Limits(seconds=1)) as box:
         first = box.run(source)
         assert first.stdout.splitlines()[1].startswith(". ./.tmp/tmp")
         assert box.run("while True: pass").rolled_back

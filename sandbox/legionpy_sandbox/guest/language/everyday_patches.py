@@ -6,6 +6,7 @@ can choose. Libraries use the same modules, and get them as they were.
 """
 
 import errno
+import functools
 import importlib
 import os
 import random
@@ -69,6 +70,24 @@ def _record_time(module: ModuleType) -> None:
 
     recorded = {name: read(name) for name in ("time", "time_ns")}
     vars(module)["time"] = SimpleNamespace(**{**vars(time), **recorded})
+
+
+def _record_times_of_files(module: ModuleType) -> None:
+    """An archive holds its members' times, so even its size depends on them."""
+
+    def recording(name: str) -> Callable[[Any], os.stat_result]:
+        def look(path: Any) -> os.stat_result:
+            found: os.stat_result = getattr(os, name)(path)
+            if NOW.has_first_rules or is_library_at_work():
+                return found
+            moment = int(CLOCK.observed(found.st_mtime))
+            return os.stat_result((*found[:7], moment, moment, moment))
+
+        return look
+
+    looks = {name: recording(name) for name in ("stat", "lstat")}
+    vars(module)["os"] = SimpleNamespace(**{**vars(os), **looks})
+    _record_time(module)
 
 
 def _only_on_instances(cls: type, name: str) -> None:
@@ -209,11 +228,20 @@ def _shutil(module: Any) -> None:
     """The folder holds no links to be tricked by, and the policy refuses `dir_fd`."""
     module._use_fd_functions = False
     module._rmtree_impl = module._rmtree_unsafe
+    make_archive = module.make_archive
+
+    @functools.wraps(make_archive)
+    def with_recorded_times(*args: Any, **kwargs: Any) -> Any:
+        apply("zipfile")
+        apply("tarfile")
+        return make_archive(*args, **kwargs)
+
+    module.make_archive = with_recorded_times
 
 
 def _tarfile(module: Any) -> None:
     _check_attributes(module)
-    _record_time(module)
+    _record_times_of_files(module)
     _only_on_instances(module.TarFile, "addfile")
     module.pwd = module.grp = None  # the host's users
 
@@ -265,7 +293,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "tarfile": _tarfile,
     "tempfile": _tempfile,
     "traceback": _traceback,
-    "zipfile": _record_time,
+    "zipfile": _record_times_of_files,
 }
 _LEADS_TO = {
     "logging": ("traceback",),

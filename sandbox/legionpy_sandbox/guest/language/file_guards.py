@@ -78,6 +78,15 @@ def flush_open_files() -> None:
             raise
 
 
+def leave_a_removed_folder() -> None:
+    """A step that changed into a temporary folder must not strand all later ones there."""
+    if install.cache_info().currsize and folder.path is not None:
+        try:
+            _real.getcwd()
+        except FileNotFoundError:
+            os.chdir(folder.path)
+
+
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
     """For the worker's own work between steps, when no code of a snippet runs."""

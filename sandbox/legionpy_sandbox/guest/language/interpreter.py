@@ -195,6 +195,7 @@ class Interpreter:
     def tidy_up(self) -> None:
         """Does what the end of a script would. Raises OSError if a file can't be flushed."""
         sys_module.restore_streams()
+        file_guards.leave_a_removed_folder()
         self.flush_files()
 
     def flush_files(self) -> None:

@@ -26,12 +26,14 @@ def plain(path: Any) -> str | bytes:
 
 
 def is_within(path: str, root: str | None) -> bool:
-    return root is not None and f"{path}{os.sep}".startswith(os.path.join(root, ""))
+    if root is None or not path.startswith(root):
+        return False
+    return path[len(root) : len(root) + 1] in ("", os.sep) or root.endswith(os.sep)
 
 
 def mount_at(path: str) -> str | None:
     """The host's folder, if this is the very link that shows it in the working folder."""
-    parent, name = os.path.split(path)
+    parent, _, name = path.rpartition(os.sep)
     return folder.mounts.get(name) if parent == folder.path else None
 
 
@@ -78,7 +80,7 @@ def _roots() -> list[str]:
 
 
 def _is_inside(path: str) -> bool:
-    return any(is_within(path, root) for root in _roots())
+    return is_within(path, folder.path) or any(is_within(path, each) for each in _roots())
 
 
 def _resolve(path: str, follow: bool) -> str | None:
@@ -91,11 +93,13 @@ def _resolve(path: str, follow: bool) -> str | None:
         real = os.path.realpath(path)
         return real if _is_inside(real) else None
     here = "/" if path.startswith("/") else _getcwd()
+    if folder.path and path.startswith(f"{folder.path}/"):
+        here, path = folder.path, path[len(folder.path) :]
     parts, links = path.split("/")[::-1], 0
     while parts:
         part = parts.pop()
         if part not in ("", "."):
-            here = os.path.dirname(here) if part == ".." else os.path.join(here, part)
+            here = os.path.dirname(here) if part == ".." else f"{here.rstrip('/')}/{part}"
         if not _is_inside(here):
             if not any(is_within(root, here) for root in _roots()):
                 return None
@@ -103,7 +107,7 @@ def _resolve(path: str, follow: bool) -> str | None:
             here = source
         elif (parts or follow) and part not in ("", ".", "..") and _is_link(here):
             if (links := links + 1) > _MOST_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             if jail_stands() and ".." not in parts:
                 continue  # there links can't be read, and the kernel decides where one may lead
             target = _readlink(here)

@@ -54,7 +54,8 @@ def for_module(name: str, libraries: Collection[str], known: Collection[str]) ->
 def for_member(path: str, name: str) -> str:
     if name.startswith("_") or not hasattr(sys.modules.get(path), name):
         return f"module {path!r} has no attribute {name!r}"
-    advice = f". {_NO_PROCESSES}" if name.startswith(_STARTS_A_PROCESS) else ""
+    is_for_a_process = path in ("os", "shutil") and name.startswith(_STARTS_A_PROCESS)
+    advice = f". {_NO_PROCESSES}" if is_for_a_process else ""
     return f"{path}.{name} is not available in the sandbox{advice}"
 
 

@@ -5,6 +5,7 @@ import gc
 import os
 import socket
 import sys
+from _thread import get_ident
 from types import FrameType
 
 from legionpy_sandbox.guest.language.ownership import SNIPPET_FILES
@@ -18,10 +19,18 @@ class _Situation:
         # modules that compute, and no way into a library's objects.
         self.has_first_rules = False
         self.libraries: frozenset[str] = frozenset()  # the top-level names of those allowed
-        self.is_collecting = False
+        self._collecting_thread: int | None = None
+
+    @property
+    def is_collecting(self) -> bool:
+        """Whether this code is a finaliser that the garbage collector has called."""
+        return self._collecting_thread == get_ident()
 
     def watch_collector(self) -> None:
-        gc.callbacks.append(lambda phase, _: setattr(self, "is_collecting", phase == "start"))
+        def note(phase: str, _: object) -> None:
+            self._collecting_thread = get_ident() if phase == "start" else None
+
+        gc.callbacks.append(note)
 
 
 NOW = _Situation()
