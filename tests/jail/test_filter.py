@@ -7,28 +7,28 @@ import subprocess
 
 import pytest
 
-from legionpy_sandbox.jail.syscalls import ALLOWED, ARCHITECTURES
+from legionpy_sandbox.jail.syscalls import ALLOWED, ARCHITECTURES, WITH_FILES, WITH_WRITING
 from support.processes import linux_only, need
 
 pytestmark = [linux_only, pytest.mark.parametrize("machine", ARCHITECTURES)]
 
 PID = 4242
-ALLOW, KILL = 0x7FFF0000, 0x80000000
+ALLOW, KILL, ASK = 0x7FFF0000, 0x80000000, 0x7FC00000
 
 
 def fails(code):
     return 0x50000 | code
 
 
-def verdict(machine, number, *arguments, architecture=None):
+def verdict(machine, number, *arguments, architecture=None, access="nothing"):
     """Evaluates the filter as the kernel would."""
     from legionpy_sandbox.jail.seccomp import program
 
     if isinstance(number, str):
-        number = getattr(ALLOWED[number], machine)
+        number = getattr(WITH_WRITING[number], machine)
     padded = [*arguments, *[0] * (6 - len(arguments))]
     data = struct.pack("<IIQ6Q", number, architecture or ARCHITECTURES[machine], 0, *padded)
-    code = list(struct.iter_unpack("<HBBI", program(machine, PID)))
+    code = list(struct.iter_unpack("<HBBI", program(machine, PID, access)))
     at = value = 0
     while True:
         operation, if_true, if_false, operand = code[at]
@@ -66,9 +66,10 @@ def from_headers(machine, *expressions):
 
 @pytest.mark.slow
 def test_the_numbers_are_those_of_the_kernel_headers(machine):
-    expected = from_headers(machine, *(f"__NR_{name}" for name in ALLOWED))
-    ours = {name: getattr(syscall, machine) for name, syscall in ALLOWED.items()}
-    assert ours == dict(zip(ALLOWED, expected, strict=True))
+    expected = from_headers(machine, *(f"__NR_{name}" for name in WITH_WRITING))
+    ours = {name: getattr(syscall, machine) for name, syscall in WITH_WRITING.items()}
+    assert ours == dict(zip(WITH_WRITING, expected, strict=True))
+    assert from_headers(machine, "__NR_pidfd_send_signal", "__NR_pidfd_open") == [424, 434]
     landlock = (f"__NR_landlock_{name}" for name in ("create_ruleset", "add_rule", "restrict_self"))
     tag = f"AUDIT_ARCH_{machine.upper()}"
     assert from_headers(machine, *landlock, tag) == [444, 445, 446, ARCHITECTURES[machine]]
@@ -81,6 +82,31 @@ def test_every_call_off_the_list_is_refused(machine):
     for syscall in ALLOWED.values():
         if syscall.only is None and (number := getattr(syscall, machine)) is not None:
             assert verdict(machine, number) == ALLOW
+
+
+@pytest.mark.parametrize(("access", "table"), [("reading", WITH_FILES), ("writing", WITH_WRITING)])
+def test_with_a_folder_too_every_call_off_the_list_is_refused(machine, access, table):
+    for number in set(range(600)) - {getattr(syscall, machine) for syscall in table.values()}:
+        error = errno.EPERM if number < 424 else errno.ENOSYS
+        assert verdict(machine, number, access=access) == fails(error)
+
+
+def test_each_call_that_can_take_space_waits_for_the_warden(machine):
+    for expected, *call in [
+        (ASK, "write", 127),
+        (ASK, "write", 3 | 128 << 32),
+        (ALLOW, "write", 129),
+        (ASK, "openat", 0, 0, os.O_CREAT),
+        (ALLOW, "openat", 0, 0, os.O_RDWR),
+        (fails(errno.EACCES), "openat", 0, 0, os.O_CREAT | os.O_TRUNC),
+        (ASK, "mmap", 0, 0, 1, 0x01),
+        (ASK, "mmap", 0, 0, 5, 0x02),
+        (ALLOW, "mmap", 0, 0, 3, 0x22),
+        (fails(errno.EPERM), "mmap", 0, 0, 3, 0x21),
+        (fails(errno.EPERM), "sendmsg", 129),
+        *((ASK, name) for name in ("pwrite64", "ftruncate", "mkdirat", "renameat2", "mremap")),
+    ]:
+        assert verdict(machine, *call, access="writing") == expected, call
 
 
 def test_other_architectures_and_x32_are_fatal(machine):

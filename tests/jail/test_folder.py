@@ -347,8 +347,8 @@ def test_the_next_host_removes_what_killed_processes_left_and_nothing_in_use():
     [
         (["landlock"], "EACCES", "write none: only Landlock"),
         (["landlock_restrict"], "EACCES", "write none: only Landlock"),
-        (["listener"], "EACCES", "write none: the system refused what the quota needs"),
-        (["pidfd"], "EACCES", "write none: the system refused what the quota needs"),
+        (["listener"], "EACCES", "write none: the quota can't be kept"),
+        (["pidfd"], "EACCES", "write none: the quota can't be kept"),
         (["seccomp"], "ok", "more than disk_mb"),
     ],
     ids=lambda value: str(value)[:20],

@@ -63,7 +63,7 @@ def test_an_installed_library_that_was_not_allowed_looks_absent_to_one_that_was(
 def test_the_real_os_module_shows_nothing_of_the_host(monkeypatch, canary):
     monkeypatch.setenv("API_KEY", "swordfish")
     monkeypatch.chdir(canary.parent)
-    with Sandbox(allow=["os"]) as box:
+    with Sandbox(allow=["os"], limits=Limits(disk_mb=0)) as box:
         environment, folder = box.run("import os; dict(os.environ), os.getcwd()").value
         assert ("swordfish" in environment.values(), folder) == (False, "/")
         for call in ("os.fork()", "os.listdir('.')", f"os.remove({str(canary)!r})"):

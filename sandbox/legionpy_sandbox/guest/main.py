@@ -13,7 +13,7 @@ from types import FrameType
 from msgspec import msgpack
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest import figures, language
+from legionpy_sandbox.guest import figures, language, quota
 from legionpy_sandbox.guest.adapted import AdaptedRepl
 from legionpy_sandbox.guest.libraries import load_parts
 from legionpy_sandbox.guest.output import Stream
@@ -34,13 +34,16 @@ _LAZY_MODULES = {
         "pandas.io.formats.string",
     ),
 }
+_libraries: list[str] = []
 
 
 def preload(libraries: Sequence[str]) -> None:
     """Work for all workers to share, before the walls are up. Raises what an import raises."""
     for name in libraries:
         import_module(name)
+    _libraries.extend(libraries)
     figures.prepare()
+    quota.listen()
     for name in {name.partition(".")[0] for name in libraries}:
         for lazy in _LAZY_MODULES.get(name, ()):
             with contextlib.suppress(ImportError):  # they move between versions
@@ -67,7 +70,7 @@ def warm_up() -> None:
 
 def serve(channel: WorkerChannel, start: Start) -> None:
     """Serves one sandbox until a step is fatal. Raises EOFError once the host has gone."""
-    repl = AdaptedRepl(channel, start)
+    repl = AdaptedRepl(channel, start, has_libraries=bool(_libraries))
     _take_over_process(repl, channel)
     while True:
         try:
@@ -90,7 +93,8 @@ def serve(channel: WorkerChannel, start: Start) -> None:
 
 
 def _rehearse() -> None:
-    repl = Repl(WorkerChannel(-1, -1), Start(bytes(32), 512, 1000, 2**20, 1))
+    start = Start(bytes(32), 512, 1000, 2**20, 1)
+    repl = AdaptedRepl(WorkerChannel(-1, -1), start, has_libraries=False)
     repl.defer(Offer(msgpack.encode(Manifest())))
     frame(repl.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True)))
     repl.close()

@@ -21,7 +21,7 @@ _FOR_FILES = {
 }
 
 if sys.platform == "linux":
-    from legionpy_sandbox.jail import landlock, libc, limits, mounts, seccomp
+    from legionpy_sandbox.jail import landlock, limits, mounts, seccomp
     from legionpy_sandbox.jail.imports import Importable
     from legionpy_sandbox.jail.readable import View
 
@@ -32,6 +32,7 @@ class Disk(NamedTuple):
     root: str  # holds their folders
     megabytes: int  # for each of them
     mounts: tuple[str, ...]
+    no_warden: str = ""  # why there can be none
 
 
 class Jail:
@@ -82,12 +83,12 @@ class Jail:
             self._down["memory_limit"] = _because(error)
 
     def enter(
-        self, folder: str | None = None, to_warden: Callable[[int], object] | None = None
+        self, folder: str | None = None, report: Callable[[int | None], None] = lambda _: None
     ) -> Isolation:
         """Raises the walls around this process, which must have one thread, for good.
 
-        `folder` is this worker's own, in the disk's root. `to_warden` passes a descriptor out of
-        the process, to a `Warden`.
+        `folder` is this worker's own, in the disk's root. `report` is called once, while it can
+        still send on TO_STEWARD, and with the descriptor for a `Warden` if there is to be one.
         """
         if sys.platform == "linux":
             megabytes = self._disk.megabytes if self._disk else 0
@@ -97,14 +98,12 @@ class Jail:
             if folder:
                 self._attempt("landlock", lambda: self._narrow_to(folder))
             self._attempt("landlock", lambda: landlock.restrict(self._ruleset))
-            if self.can_write:
-                assert to_warden is not None
-                self._submit(to_warden)
-            if not self.can_write:  # a warden has to see which files a worker has open
-                limits.hide_from_peers()
-            self._attempt("seccomp", lambda: seccomp.install(self._access()))
-            if megabytes and not self.can_write:
-                self._weigh_up_writing()
+            if self.can_write and (listener := self._filter_with_writing()) is not None:
+                report(listener)
+                os.close(listener)
+            else:
+                report(None)
+                self._filter_without_writing()
         down = self._down
         return Isolation(
             process=True,
@@ -129,27 +128,25 @@ class Jail:
         reading, writing = ([], [folder]) if self.can_write else ([folder], [])
         landlock.restrict(landlock.ruleset([*self._elsewhere, *reading], [], writing))
 
-    def _submit(self, to_warden: Callable[[int], object]) -> None:
-        """Writing stays refused unless it can be both confined and counted."""
-        self.can_write = False
+    def _filter_with_writing(self) -> int | None:
+        """Only if writing can be both confined and counted. Else it notes why not."""
         if "landlock" in self._down:
             self._down["writing"] = "only Landlock could keep it inside the folder"
-            return
-        try:
-            os.close(libc.call("syscall", libc.PIDFD_OPEN, os.getpid(), 0))  # the warden's hold
-            limits.require_few_descriptors()
-            listener = seccomp.watch()
-        except OSError as error:
-            reason = f"the system refused what the quota needs ({_because(error)})"
-            self._down["writing"] = reason
+        elif self._disk and self._disk.no_warden:
+            self._down["writing"] = self._disk.no_warden
         else:
-            to_warden(listener)
-            os.close(listener)
-            self.can_write = True
+            try:
+                limits.require_few_descriptors()
+                return seccomp.install("writing")
+            except OSError as error:
+                self._down["writing"] = f"the quota can't be kept, since {_because(error)}"
+        return None
 
-    def _weigh_up_writing(self) -> None:
-        """Without seccomp nothing refuses it after all, and so snippets may as well have it."""
-        if "seccomp" in self._down:
+    def _filter_without_writing(self) -> None:
+        limits.hide_from_peers()  # not otherwise: a warden has to see which files are open
+        was_to_write, self.can_write = self.can_write, False
+        self._attempt("seccomp", lambda: seccomp.install(self._access()))
+        if was_to_write and "seccomp" in self._down:  # then nothing refuses it after all
             del self._down["writing"]
             self._down["quota"] = "the quota needs seccomp"
             self.can_write = True
@@ -162,7 +159,7 @@ class Jail:
             except BaseException:
                 os._exit(WALL_FAILED)
 
-    def _attempt(self, wall: str, action: Callable[[], None]) -> None:
+    def _attempt(self, wall: str, action: Callable[[], object]) -> None:
         if wall not in self._down:
             try:
                 action()

@@ -20,6 +20,7 @@ from legionpy_sandbox.jail.syscalls import (
     WATCHED,
     WITH_FILES,
     WITH_WRITING,
+    Alternatives,
     Only,
 )
 
@@ -39,30 +40,22 @@ _TABLES = {"nothing": ALLOWED, "reading": WITH_FILES, "writing": WITH_WRITING}
 def prepare(access: Access) -> None:
     """Does the compiling, so that forked workers share it."""
     _compile(_machine(), access)
-    watch_program(_machine())
 
 
-def install(access: Access) -> None:
-    """Binds the calling thread and those it starts."""
+def install(access: Access) -> int:
+    """Binds the calling thread and those it starts.
+
+    With "writing", the watched calls wait for whoever holds the descriptor that this returns.
+    """
     try:
-        load(program(_machine(), os.getpid(), access))
+        code = program(_machine(), os.getpid(), access)
+        libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+        if access != "writing":
+            libc.prctl(libc.PR_SET_SECCOMP, _MODE_FILTER, _header(code))
+            return -1
+        return libc.call("syscall", _SECCOMP[_machine()], _SET_FILTER, _NEW_LISTENER, _header(code))
     except OSError as error:
         raise OSError(error.errno, f"the system refused seccomp ({error.strerror})") from None
-
-
-def watch() -> int:
-    """Makes the watched calls wait for whoever holds the descriptor that this returns.
-
-    A call that `install` refuses never gets that far.
-    """
-    code = watch_program(_machine())
-    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    return libc.call("syscall", _SECCOMP[_machine()], _SET_FILTER, _NEW_LISTENER, _header(code))
-
-
-def load(code: bytes) -> None:
-    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    libc.prctl(libc.PR_SET_SECCOMP, _MODE_FILTER, _header(code))
 
 
 def _header(code: bytes) -> bytes:
@@ -88,6 +81,9 @@ def _machine() -> str:
 
 
 _Instruction = tuple[int, int, int, int]  # operation, skip if true, skip if false, operand
+_ALLOWED: _Instruction = (_RETURN, 0, 0, _ALLOW)
+_REFUSED: _Instruction = (_RETURN, 0, 0, _FAIL | errno.EPERM)
+_GROUP = 12
 
 
 @functools.cache
@@ -101,29 +97,46 @@ def _compile(machine: str, access: Access) -> tuple[bytes, tuple[int, ...]]:
         (_JUMP_IF_AT_LEAST, 0, 1, _X32),
         (_RETURN, 0, 0, _KILL),
     ]
-    for syscall in _TABLES[access].values():
-        number = getattr(syscall, machine)
-        if number is not None:
-            verdict = _verdict(syscall.only)
-            code += [(_JUMP_IF_EQUAL, 0, len(verdict), number), *verdict]
-    code += [
-        (_JUMP_IF_AT_LEAST, 0, 1, FIRST_RECENT),
-        (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
-        (_RETURN, 0, 0, _FAIL | errno.EPERM),
+    verdicts = {
+        number: _verdict(syscall.only, WATCHED.get(name, ()) if access == "writing" else ())
+        for name, syscall in _TABLES[access].items()
+        if (number := getattr(syscall, machine)) is not None
+    }
+    code += [(_JUMP_IF_AT_LEAST, 0, 1, FIRST_RECENT), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
+    numbers = sorted(verdicts)
+    # Installing runs the filter once for each call that the kernel has, so it skips whole groups.
+    for first in range(0, len(numbers), _GROUP):
+        group = numbers[first : first + _GROUP]
+        body = _dispatch({number: verdicts[number] for number in group})
+        code += [(_JUMP_IF_AT_LEAST, len(body), 0, group[-1] + 1), *body]
+    code.append(_REFUSED)
+    packed = b"".join(struct.pack("<HBBI", *head, operand % 2**32) for *head, operand in code)
+    return packed, tuple(8 * i + 4 for i, (*_, operand) in enumerate(code) if operand == OWN_PID)
+
+
+def _dispatch(verdicts: dict[int, list[_Instruction]]) -> list[_Instruction]:
+    code = [_REFUSED, _ALLOWED]
+    for number, verdict in verdicts.items():
+        if verdict == [_ALLOWED]:
+            code.insert(0, (_JUMP_IF_EQUAL, len(code) - 1, 0, number))
+        else:
+            code[:0] = [(_JUMP_IF_EQUAL, 0, len(verdict), number), *verdict]
+    return code
+
+
+def _verdict(only: Only | None, watched_if: Alternatives) -> list[_Instruction]:
+    passed = [step for conditions in watched_if for step in _ask_if(conditions)]
+    passed += [] if () in watched_if else [_ALLOWED]
+    if only is None:
+        return passed
+    if not (count := len(only.values)):
+        return [(_RETURN, 0, 0, _FAIL | only.error)]
+    return [
+        *_fetch(only),
+        *((_JUMP_IF_EQUAL, count - i, 0, value) for i, value in enumerate(only.values)),
+        (_RETURN, 0, 0, _FAIL | only.error),
+        *passed,
     ]
-    pid_offsets = tuple(8 * i + 4 for i, (*_, operand) in enumerate(code) if operand == OWN_PID)
-    return _pack(code), pid_offsets
-
-
-@functools.cache
-def watch_program(machine: str) -> bytes:
-    """It goes with the other filter, which has checked the architecture."""
-    code: list[_Instruction] = [(_LOAD, 0, 0, _NUMBER)]
-    for syscall in WATCHED.values():
-        if (number := getattr(syscall, machine)) is not None:
-            body = [step for conditions in syscall.when for step in _ask_if(conditions)]
-            code += [(_JUMP_IF_EQUAL, 0, len(body) + 1, number), *body, (_RETURN, 0, 0, _ALLOW)]
-    return _pack([*code, (_RETURN, 0, 0, _ALLOW)])
 
 
 def _ask_if(conditions: tuple[Only, ...]) -> list[_Instruction]:
@@ -134,22 +147,6 @@ def _ask_if(conditions: tuple[Only, ...]) -> list[_Instruction]:
     return code
 
 
-def _pack(code: list[_Instruction]) -> bytes:
-    return b"".join(struct.pack("<HBBI", *head, operand % 2**32) for *head, operand in code)
-
-
 def _fetch(only: Only) -> list[_Instruction]:
-    return [(_LOAD, 0, 0, _ARGUMENTS + 8 * only.argument), (_AND, 0, 0, only.mask)]
-
-
-def _verdict(only: Only | None) -> list[_Instruction]:
-    if only is None:
-        return [(_RETURN, 0, 0, _ALLOW)]
-    if not (count := len(only.values)):
-        return [(_RETURN, 0, 0, _FAIL | only.error)]
-    return [
-        *_fetch(only),
-        *((_JUMP_IF_EQUAL, count - i, 0, value) for i, value in enumerate(only.values)),
-        (_RETURN, 0, 0, _FAIL | only.error),
-        (_RETURN, 0, 0, _ALLOW),
-    ]
+    masking = [] if only.mask == 0xFFFFFFFF else [(_AND, 0, 0, only.mask)]
+    return [(_LOAD, 0, 0, _ARGUMENTS + 8 * only.argument), *masking]

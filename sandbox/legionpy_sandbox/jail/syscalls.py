@@ -146,6 +146,8 @@ _WRITE_ONLY, _READ_WRITE, _CREATE, _TRUNCATE = 0o1, 0o2, 0o100, 0o1000
 _OPEN_MASK = 0o3 | _TRUNCATE | 0o20000000 | 0o10000000
 _OPEN_MODES = (0, _WRITE_ONLY, _READ_WRITE, _WRITE_ONLY | _TRUNCATE, _READ_WRITE | _TRUNCATE)
 _SIGCONT = 18
+# The channel and the steward's socket sit above these, where no file can take their numbers.
+MOST_DESCRIPTORS = TO_STEWARD = 128
 
 # Only with Landlock, which confines these to the folder, and a warden, which keeps the quota.
 # Left out: links, devices, chmod, chown, times and attributes, which Landlock doesn't govern, and
@@ -153,6 +155,7 @@ _SIGCONT = 18
 WITH_WRITING = WITH_FILES | {
     "open": Syscall(2, None, Only(1, _OPEN_MODES, _OPEN_MASK, errno.EACCES)),
     "openat": Syscall(257, 56, Only(2, _OPEN_MODES, _OPEN_MASK, errno.EACCES)),
+    "sendmsg": Syscall(46, 211, Only(0, (TO_STEWARD,))),  # once, to pass the listener; then closed
     "pwrite64": Syscall(18, 68),
     "writev": Syscall(20, 66, Only(0, (), error=errno.ENOSYS)),
     "ftruncate": Syscall(77, 46),
@@ -171,16 +174,7 @@ WITH_WRITING = WITH_FILES | {
     "msync": Syscall(26, 227, Only(0, (), error=0)),
 }
 
-MOST_DESCRIPTORS = 128  # the channel sits above these, where no file can take its number
 _PROT_WRITE, _PROT_EXEC = 0x2, 0x4
-
-
-class Watched(NamedTuple):
-    """A call that waits for the warden if it meets all the conditions of any one of `when`."""
-
-    x86_64: int
-    aarch64: int | None
-    when: tuple[tuple[Only, ...], ...] = ((),)
 
 
 def _has(argument: int, bits: int) -> Only:
@@ -190,21 +184,17 @@ def _has(argument: int, bits: int) -> Only:
 _TO_A_FILE = ((Only(0, (0,), _ALL_BITS & -MOST_DESCRIPTORS),),)
 _OF_A_FILE = Only(3, (0,), _MAP_ANONYMOUS)
 
-WATCHED = {
-    "write": Watched(1, 64, _TO_A_FILE),
-    "pwrite64": Watched(18, 68),
-    "ftruncate": Watched(77, 46),
-    "open": Watched(2, None, ((_has(1, _CREATE),),)),
-    "openat": Watched(257, 56, ((_has(2, _CREATE),),)),
-    "mkdir": Watched(83, None),
-    "mkdirat": Watched(258, 34),
-    "rename": Watched(82, None),
-    "renameat": Watched(264, 38),
-    "renameat2": Watched(316, 276),
-    "mmap": Watched(9, 222, ((_has(3, _MAP_SHARED),), (_OF_A_FILE, _has(2, _PROT_EXEC)))),
-    "mprotect": Watched(10, 226, ((_has(2, _PROT_WRITE),), (_has(2, _PROT_EXEC),))),
-    "mremap": Watched(25, 216),
-    "tgkill": Watched(234, 131, ((Only(2, (_SIGCONT,)),),)),  # it would undo the warden's stop
+# Of the calls above, these wait for the warden if they meet all the conditions of an alternative.
+Alternatives = tuple[tuple[Only, ...], ...]
+WATCHED: dict[str, Alternatives] = {
+    "write": _TO_A_FILE,
+    "open": ((_has(1, _CREATE),),),
+    "openat": ((_has(2, _CREATE),),),
+    "mmap": ((_has(3, _MAP_SHARED),), (_OF_A_FILE, _has(2, _PROT_EXEC))),
+    "mprotect": ((_has(2, _PROT_WRITE),), (_has(2, _PROT_EXEC),)),
+    "tgkill": ((Only(2, (_SIGCONT,)),),),  # it would undo the warden's stop
+    **dict.fromkeys(("pwrite64", "ftruncate", "mkdir", "mkdirat", "mremap"), ((),)),
+    **dict.fromkeys(("rename", "renameat", "renameat2"), ((),)),
 }
 
 # Calls from this number on are recent: C libraries try them (clone3), and on ENOSYS use older ones.

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from legionpy_sandbox.folder import most_files
 from legionpy_sandbox.jail import Disk, libc, usage
-from legionpy_sandbox.jail.syscalls import WATCHED
+from legionpy_sandbox.jail.syscalls import WITH_WRITING
 from legionpy_sandbox.jail.usage import BLOCK
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104  # SECCOMP_IOCTL_NOTIF_*
@@ -28,7 +28,7 @@ _CONTINUE = _SAME_CORE = 1
 _STOP_SECONDS = 2
 _SLACK = 16 * BLOCK  # so that threads can still wake each other when the folder is full
 _LOW_BITS = 0xFFFFFFFF
-_NAMES = {getattr(call, os.uname().machine, None): name for name, call in WATCHED.items()}
+_NAMES = {getattr(call, os.uname().machine, None): name for name, call in WITH_WRITING.items()}
 
 
 class _Cost(NamedTuple):

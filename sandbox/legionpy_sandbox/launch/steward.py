@@ -12,29 +12,30 @@ import socket
 import struct
 from dataclasses import dataclass
 
+from legionpy_sandbox.folder import TEMP
 from legionpy_sandbox.jail import Disk
 from legionpy_sandbox.jail.warden import Warden
 from legionpy_sandbox.launch.removal import remove
 
-# From a new worker: its pid and its folder's name, with a pidfd where the system has them. Then
-# 0 and that name, with its seccomp listener.
+# From a new worker: its pid and its folder's name, with a pidfd where the system has them, and
+# then its seccomp listener if it may write.
 NEWS = struct.Struct("=i32s")
 _WATCH_SECONDS = 0.25
 
 
-@dataclass
+@dataclass(eq=False)
 class _Tenant:
     pid: int
     folder: str
-    pidfd: int | None
-    listener: int | None = None
+    descriptors: list[int]
 
 
 class Steward:
     def __init__(self, inbox: socket.socket, disk: Disk) -> None:
         self._inbox, self._disk = inbox, disk
-        self._tenants: dict[bytes, _Tenant] = {}  # by the folder's name
-        self._names: dict[int, bytes] = {}  # by pidfd
+        self._tenants: set[_Tenant] = set()
+        self._unwatched: set[_Tenant] = set()  # those without a pidfd
+        self._holders: dict[int, _Tenant] = {}  # by each of their descriptors
         self._wardens: dict[int, Warden] = {}  # by listener
         self._poller = select.epoll()
         self._proc: int | None = None
@@ -48,63 +49,57 @@ class Steward:
     def run(self) -> None:
         self._poller.register(self._inbox, select.EPOLLIN)
         while self._inbox.fileno() >= 0 or self._tenants:
-            is_blind = len(self._names) < len(self._tenants)
+            patience = _WATCH_SECONDS if self._unwatched else -1
             # One at a time, since dealing with it may close another's descriptor.
-            for descriptor, events in self._poller.poll(_WATCH_SECONDS if is_blind else -1, 1):
+            for descriptor, events in self._poller.poll(patience, 1):
                 self._attend(descriptor, events)
-            if is_blind:
-                self._look_for_the_dead()
+            self._look_for_the_dead()
         remove(self._disk.root)
 
     def _attend(self, descriptor: int, events: int) -> None:
-        if descriptor in self._names:
-            self._evict(self._names[descriptor])
-        elif descriptor not in self._wardens:
+        if descriptor not in self._holders:
             self._read_news()
-        elif events & select.EPOLLIN:
+        elif descriptor in self._wardens and events & select.EPOLLIN:
             self._wardens[descriptor].answer()
-        else:
-            self._poller.modify(descriptor, select.EPOLLONESHOT)  # its worker is ending
+        else:  # both descriptors tell when the worker has ended
+            self._evict(self._holders[descriptor])
 
     def _read_news(self) -> None:
-        packet, descriptors, _, _ = socket.recv_fds(self._inbox, NEWS.size, 1)
+        packet, descriptors, _, _ = socket.recv_fds(self._inbox, NEWS.size, 2)
         if not packet:
             self._poller.unregister(self._inbox)
             self._inbox.close()
             return
         pid, name = NEWS.unpack(packet)
-        descriptor = descriptors[0] if descriptors else None
-        if pid:
-            folder = os.path.join(self._disk.root, name.decode())
-            self._tenants[name] = _Tenant(pid, folder, descriptor)
-            if descriptor is not None:
-                self._names[descriptor] = name
-                self._poller.register(descriptor, select.EPOLLIN)
-        elif descriptor is not None:
-            self._appoint_warden(self._tenants.get(name), descriptor)
-
-    def _appoint_warden(self, tenant: _Tenant | None, listener: int) -> None:
-        if tenant is None or tenant.pidfd is None:
-            os.close(listener)  # which makes every watched call fail
-            return
-        tenant.listener = listener
-        self._wardens[listener] = Warden(
-            listener, tenant.pid, tenant.pidfd, tenant.folder, self._disk, self._proc
-        )
-        self._poller.register(listener, select.EPOLLIN)
+        tenant = _Tenant(pid, os.path.join(self._disk.root, name.decode()), descriptors)
+        self._tenants.add(tenant)
+        if len(descriptors) == 2:
+            pidfd, listener = descriptors
+            warden = Warden(listener, pid, pidfd, tenant.folder, self._disk, self._proc)
+            self._wardens[listener] = warden
+        for descriptor in descriptors:
+            self._holders[descriptor] = tenant
+            self._poller.register(descriptor, select.EPOLLIN)
+        if not descriptors:
+            self._unwatched.add(tenant)
 
     def _look_for_the_dead(self) -> None:
-        for name, tenant in list(self._tenants.items()):
+        for tenant in list(self._unwatched):
             try:
                 os.kill(tenant.pid, 0)
             except OSError:
-                self._evict(name)
+                self._evict(tenant)
 
-    def _evict(self, name: bytes) -> None:
-        tenant = self._tenants.pop(name)
-        for descriptor, table in ((tenant.pidfd, self._names), (tenant.listener, self._wardens)):
-            if descriptor is not None:
-                del table[descriptor]
-                self._poller.unregister(descriptor)
-                os.close(descriptor)
-        remove(tenant.folder)
+    def _evict(self, tenant: _Tenant) -> None:
+        self._tenants.remove(tenant)
+        self._unwatched.discard(tenant)
+        for descriptor in tenant.descriptors:
+            del self._holders[descriptor]
+            self._wardens.pop(descriptor, None)
+            self._poller.unregister(descriptor)
+            os.close(descriptor)
+        try:  # most are as they were made
+            os.rmdir(f"{tenant.folder}/{TEMP}")
+            os.rmdir(tenant.folder)
+        except OSError:
+            remove(tenant.folder)

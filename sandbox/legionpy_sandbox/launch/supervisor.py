@@ -31,6 +31,7 @@ class Supervisor:
         self._channel = HostChannel(worker.socket, start.message_bytes + _ENVELOPE_BYTES)
         self._most_chars = start.output_chars + 2000
         self._step_seconds = step_seconds
+        self._has_run = False
 
     def is_usable(self) -> bool:
         """An idle worker says nothing, so anything to read means that it has died."""
@@ -42,7 +43,9 @@ class Supervisor:
             if seconds <= 0:
                 raise TimeoutError
             if self.outbox and type(self.outbox[-1]) is Run:
-                self._worker.note_new_step()
+                if self._has_run:  # the first write of all is counted from scratch
+                    self._worker.note_new_step()
+                self._has_run = True
             self._channel.send(*self.outbox, timeout=seconds)
             message = self._channel.receive(seconds)
         except TimeoutError:

@@ -1,6 +1,5 @@
 """How a new worker comes by its folder, and by a steward to look after it."""
 
-import contextlib
 import os
 import socket
 import sys
@@ -13,6 +12,7 @@ from legionpy_sandbox.launch.folders import Plan
 
 if sys.platform == "linux":
     from legionpy_sandbox.jail import libc
+    from legionpy_sandbox.jail.syscalls import TO_STEWARD
     from legionpy_sandbox.launch.steward import NEWS, Steward
 
 
@@ -24,6 +24,7 @@ class Tenancy:
         self._unseen = [path for path, right in rights if not os.access(path, right)]
         self.disk = Disk(root, plan.disk_mb, mounts) if root and not self._unseen else None
         self._to_steward: socket.socket | None = None
+        self._pidfd: int | None = None
 
     def start_steward(self) -> int | None:
         """Returns a descriptor that must stay open, and that hangs up if the steward dies."""
@@ -41,7 +42,22 @@ class Tenancy:
                 finally:
                     os._exit(0)
         os.waitpid(middle, 0)
+        self.disk = self.disk._replace(no_warden=self._prepare_for_wardens())
         return self._to_steward.fileno()
+
+    def _prepare_for_wardens(self) -> str:
+        """Returns why there can be none, if so."""
+        assert self._to_steward is not None
+        if (pidfd := _own_pidfd()) is None:
+            return "the quota can't be kept, since the system refused pidfd_open"
+        os.close(pidfd)
+        try:
+            moved = os.dup2(self._to_steward.fileno(), TO_STEWARD, inheritable=False)
+        except OSError:
+            return f"the quota can't be kept, since `ulimit -n` is not above {TO_STEWARD}"
+        self._to_steward.close()
+        self._to_steward = socket.socket(fileno=moved)
+        return ""
 
     def enter(self, jail: Jail) -> tuple[Isolation, str]:
         """In a new worker: makes its folder and raises the walls. Gives the folder's name too."""
@@ -50,26 +66,19 @@ class Tenancy:
         # Landlock doesn't govern stat, so the name is one that no other worker can guess.
         name = urandom(16).hex()
         path = os.path.join(self.disk.root, name)
-        self._announce(name)
         self._make(path)
-        isolation = jail.enter(path, lambda listener: self._tell(0, name, [listener]))
-        if self._to_steward:
-            self._to_steward.close()
+        self._pidfd = _own_pidfd() if self._to_steward else None
+        isolation = jail.enter(path, lambda listener: self._report(name, listener))
         self._settle_in(path, writable=jail.can_write)
         return isolation, name if self._plan.disk_mb else ""
 
-    def _announce(self, name: str) -> None:
-        pidfds = []
-        if sys.platform == "linux":
-            with contextlib.suppress(OSError):
-                pidfds.append(libc.call("syscall", libc.PIDFD_OPEN, os.getpid(), 0))
-            self._tell(os.getpid(), name, pidfds)
-        for pidfd in pidfds:
-            os.close(pidfd)
-
-    def _tell(self, pid: int, name: str, descriptors: list[int]) -> None:
+    def _report(self, name: str, listener: int | None) -> None:
         assert self._to_steward is not None
-        socket.send_fds(self._to_steward, [NEWS.pack(pid, name.encode())], descriptors)
+        descriptors = [each for each in (self._pidfd, listener) if each is not None]
+        with self._to_steward as steward:
+            socket.send_fds(steward, [NEWS.pack(os.getpid(), name.encode())], descriptors)
+        if self._pidfd is not None:
+            os.close(self._pidfd)
 
     def _make(self, path: str) -> None:
         os.umask(0o077)
@@ -100,3 +109,10 @@ class Tenancy:
             return isolation
         sentence = f"Snippets have no files: the launcher keeps them from {self._unseen[0]}."
         return Isolation(**{**vars(isolation), "missing": (*isolation.missing, sentence)})
+
+
+def _own_pidfd() -> int | None:
+    try:
+        return libc.call("syscall", libc.PIDFD_OPEN, os.getpid(), 0)
+    except OSError:
+        return None
