@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from legionpy._journal.views import Pending, ToolCall
     from legionpy._models.protocol import Image, Usage
     from legionpy._store.protocol import RateLimit
-    from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, override, tool
+    from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, from_context, override, tool
 
 __all__ = [
     "Agent",
@@ -69,6 +69,7 @@ __all__ = [
     "ToolSet",
     "Usage",
     "current_call",
+    "from_context",
     "override",
     "tool",
 ]
@@ -89,7 +90,7 @@ _HOMES = {
     "_agent.runs": ("Runs",),
     "_engine.sandbox": ("Sandbox",),
     "_store.protocol": ("RateLimit",),
-    "_tools": ("Component", "SandboxInfo", "Tool", "ToolSet", "override", "tool"),
+    "_tools": ("Component", "SandboxInfo", "Tool", "ToolSet", "from_context", "override", "tool"),
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name for valid

@@ -24,8 +24,10 @@ from legionpy._config.sources import (
     reference,
     split_command,
 )
-from legionpy._tools import Tool, tool
+from legionpy._tools import Tool, from_context, tool
 from legionpy_sandbox import spelling
+
+_BUILT_IN = {kind.__name__: kind for kind in (str, int, float, list, dict, repr, vars)}
 
 
 class Catalog:
@@ -171,7 +173,16 @@ def _wrap(target: Any, name: str, options: dict[str, Any], place: Place) -> Any:
         options["needs_approval"] = reference(approval[0], at)
     if "handles" in options:
         options["handles"] = [reference(each, place / "handles") for each in options["handles"]]
+    if "convert" in options:
+        options["convert"] = {
+            reference(cls, place / "convert"): _BUILT_IN.get(how)
+            or reference(how, place / "convert" / cls)
+            for cls, how in options["convert"].items()
+        }
     with place.blamed():
+        for key, value in options.get("bind", {}).items():
+            if isinstance(value, dict) and value.keys() == {"from_context"}:
+                options["bind"] = {**options["bind"], key: from_context(value["from_context"])}
         return tool(target, **{"name": identifier(name), **options})
 
 

@@ -142,6 +142,7 @@ _TOOL_OPTIONS = _keys(
     name=word,
     needs_approval=by_type(_all_or_names, dict=table_of(by_type(word, bool=flag))),
     handles=_names,
+    convert=table_of(word),
 )
 TOOL = _TOOL_OPTIONS | {"source": word, "arguments": table_of(anything)}
 CONNECTION: dict[str, Kind] = {

@@ -53,7 +53,8 @@ class OpenCalls:
     def excess(self, new: int) -> Problem | None:
         """Why the step must be stopped rather than make this many more calls."""
         limits = self._limits
-        if self.made + new > limits.tool_calls + _SPARE_CALLS:
+        over = self.made + new - limits.tool_calls - _SPARE_CALLS
+        if over > 0 and over > self._gate.free_calls():
             message = f"The step went on past its limit of {limits.tool_calls:,} tool calls."
             hint = "Fetch more in each call, or spread the work over several steps."
             return Problem("RuntimeError", message, hint=hint)

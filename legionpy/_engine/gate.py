@@ -2,17 +2,17 @@
 
 import json
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
-from legionpy._base.errors import NotFoundError
+from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._base.runtime import run_context
 from legionpy._engine import events
 from legionpy._engine.approvals import decide
-from legionpy._engine.current import running_call
 from legionpy._engine.endings import failure_of, unknown_outcome
 from legionpy._engine.hooks import run_hooks
 from legionpy._engine.perform import HELD, Admitted, Held, Settled
+from legionpy._engine.questions import answering
 from legionpy._engine.repeats import Protected, Repeats
 from legionpy._engine.state import Paused, RunningTurn
 from legionpy._journal.entries import CallFinished, CallHeld, CallMade, CallReleased, Hold
@@ -20,11 +20,13 @@ from legionpy._journal.records import CallRecord, StepRecord, hold_id
 from legionpy._journal.values import canonical
 from legionpy._journal.views import ToolCall, call_of
 from legionpy._prompts import notice
-from legionpy._tools import Exchange, Imprint, Operation, tool
+from legionpy._tools import Exchange, Imprint, Operation
 from legionpy_sandbox import wire
-from legionpy_sandbox.wire.protocol import HELP, Call
+from legionpy_sandbox.wire.protocol import QUESTIONS, Call
+from legionpy_sandbox.wire.special import CALLING
 
 NAME_CHARS = 300
+_MOST_FREE_CALLS = 1_000
 Ruling = Admitted | Settled | Held
 
 
@@ -56,7 +58,7 @@ class Gate:
         self.turn.runtime.stop.check()
         entrant = Entrant(self, index, call, record)
         try:
-            for stage in _HELP_STAGES if entrant.is_help else _STAGES:
+            for stage in _QUESTION_STAGES if entrant.is_question else _STAGES:
                 if outcome := stage(self, entrant):
                     return outcome
         except Refusal as refusal:
@@ -85,6 +87,11 @@ class Gate:
         if HELD in [self.pass_through(made.index, Call(made.name, made.raw)) for made in recorded]:
             raise Paused
 
+    def free_calls(self) -> int:
+        """A snippet's questions about the tools don't count against its limit, up to a point."""
+        asked = sum(each.made.name in QUESTIONS for each in list(self.step.calls.values()))
+        return min(asked, _MOST_FREE_CALLS)
+
     def is_decided(self, record: CallRecord) -> bool:
         return any(hold.id in self.turn.journal.turn.decisions for hold in record.holds)
 
@@ -95,7 +102,7 @@ class Gate:
             turn.journal.stage(finished)
         else:
             turn.journal.stage(made, finished)  # as one: another thread may store between two
-        if turn.tracing.is_on and made.name != HELP:
+        if turn.tracing.is_on and made.name not in QUESTIONS:
             turn.tracing.emit(events.CallFinished, call_of(self.step.calls[made.index]))
         return Settled(finished)
 
@@ -111,8 +118,10 @@ class Entrant:
         self.record = record  # if it has been here before: it was held, or its process died
         self.name, self.data = call.name[:NAME_CHARS], call.arguments
         self.made = record.made if record else CallMade(index, self.name, self.data)
-        self.is_help = self.name == HELP and gate.step.snippet is not None
-        self.exchange = Exchange(gate.turn.conversation.crossing, gate.turn.offering)
+        self.is_question = self.name in QUESTIONS and gate.step.snippet is not None
+        self.exchange = Exchange(
+            gate.turn.conversation.crossing, gate.turn.offering, gate.turn.context
+        )
 
 
 # A stage gives an outcome or raises `Refusal` to stop a call, and gives None to pass it on.
@@ -120,7 +129,7 @@ class Entrant:
 
 def _within_step_limit(gate: Gate, call: Entrant) -> None:
     made, most = call.made, gate.settings.limits.tool_calls
-    if made.index >= most:
+    if made.index >= most and made.index >= most + gate.free_calls():
         earlier = (each.made for each in gate.step.calls.values())
         is_looping = sum((each.name, each.raw) == (made.name, made.raw) for each in earlier) > 1
         advice = notice("same_call", name=made.name) if is_looping else notice("call_less")
@@ -141,14 +150,26 @@ def _offered_and_valid(gate: Gate, call: Entrant) -> None:
             if call.record is None:
                 call.made.name = call.operation.name  # not the spelling that a provider required
             return
-        call.operation = _help_operation() if call.is_help else offering.operation(call.name)
-        args, kwargs = call.exchange.decode(call.data)
+        args, kwargs = call.exchange.decode(call.data, call.name)
         if type(args) not in (list, tuple) or type(kwargs) is not dict:
             raise TypeError("The arguments of the call are malformed.")
+        if call.is_question:
+            call.operation = answering(call.name)
+        else:
+            is_call = kwargs.pop(CALLING, False) is True
+            call.operation = offering.operation(call.name, args, is_call=is_call)
         call.exchange.positional = len(args)
         call.arguments = call.operation.validate(args, kwargs)
     except Exception as error:
         raise _refusal_for(error) from None
+
+
+def _context_is_there(gate: Gate, call: Entrant) -> None:
+    try:
+        if call.operation.callee.bound:
+            call.operation.require_context(gate.turn.context)
+    except ConfigError as error:
+        raise Refusal("RuntimeError", str(error)) from None
 
 
 def _not_in_flight(gate: Gate, call: Entrant) -> Settled | None:
@@ -190,7 +211,7 @@ def _as_recorded(gate: Gate, call: Entrant) -> None:
         return
     if not call.exchange.holds_originals():  # on a copy, the call would miss its object
         try:
-            stored = call.exchange.decode(made.arguments, trusted=True)
+            stored = call.exchange.decode(made.arguments, made.name, trusted=True)
             call.arguments = operation.validate_named(stored, again=True)
         except Exception as error:
             raise _refusal_for(error) from None
@@ -268,6 +289,7 @@ _STAGES: tuple[_Stage, ...] = (
     _within_step_limit,
     _tools_are_open,
     _offered_and_valid,
+    _context_is_there,
     _not_in_flight,
     _past_hooks,
     _as_recorded,
@@ -275,16 +297,8 @@ _STAGES: tuple[_Stage, ...] = (
     _approved,
     _within_budget_and_stored,
 )
-# Reading the manual has no effect and no cost, so no limit, hook or person has a say in it.
-_HELP_STAGES: tuple[_Stage, ...] = (_offered_and_valid, _noted)
-
-
-@cache
-def _help_operation() -> Operation:
-    def help(topic: str | None = None) -> str:
-        return running_call.get().turn.offering.help(topic and topic[:NAME_CHARS])
-
-    return tool(help, read_only=True, threads=False).operations[HELP]
+# Asking about the tools has no effect and no cost, so no limit, hook or person has a say in it.
+_QUESTION_STAGES: tuple[_Stage, ...] = (_offered_and_valid, _noted)
 
 
 def _json_arguments(data: bytes) -> dict[str, Any]:
@@ -322,7 +336,8 @@ def _crossable(turn: RunningTurn, value: object) -> object:
 def _refusal_for(error: Exception) -> Refusal:
     if isinstance(error, NotFoundError):
         return Refusal("NameError", str(error))
-    kinds = (kind for kind in (TypeError, LookupError, ValueError) if isinstance(error, kind))
+    known = (TypeError, LookupError, ValueError, AttributeError)
+    kinds = (kind for kind in known if isinstance(error, kind))
     if kind := next(kinds, None):
         return Refusal(kind.__name__, str(error))
     # A validator of the user's failed, and its message wasn't written for the model.

@@ -1,6 +1,7 @@
 """Runs a call whose intent is stored, and stores its outcome."""
 
 import inspect
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -15,8 +16,9 @@ from legionpy._engine.state import RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import CallFinished, CallHeld
 from legionpy._journal.records import CallRecord
 from legionpy._journal.views import ToolCall, call_of
-from legionpy._tools import SELF, Exchange, NotCarriedBack, Operation
-from legionpy_sandbox.wire.protocol import HELP
+from legionpy._tools import SELF, Exchange, Invocation, NotCarriedBack, Operation
+from legionpy_sandbox.wire.protocol import QUESTIONS
+from legionpy_sandbox.wire.special import ENTERS
 
 _DATA = frozenset({type(None), bool, int, float, str, list, dict})  # quick to tell from awaitables
 
@@ -58,7 +60,7 @@ class Admitted:
 
     def perform(self, on_pool: bool = False) -> Settled | Held:
         tracing = self._turn.tracing
-        if not tracing.is_on or self.operation.name == HELP:
+        if not tracing.is_on or self.operation.name in QUESTIONS:
             return self._perform(on_pool)
         name, record = self.operation.name, self._record
         attributes = {"tool.name": name, "tool.type": "function", "tool.call.id": record.key}
@@ -84,12 +86,15 @@ class Admitted:
             try:
                 self._invoke(on_pool, result)
             except Exception as error:
-                finished.how, finished.failure = "raised", self.operation.failure(error)
+                finished.how, finished.failure = (
+                    "raised",
+                    self._exchange.failure(self.operation, error),
+                )
                 finished.failure.message = storable(finished.failure.message)
                 if self._turn.conversation.crossing.contexts.open:
                     self._turn.conversation.crossing.contexts.last_error = error
             finished.seconds = perf_counter() - started
-            if turn.conversation.settings.hooks and self.operation.name != HELP:
+            if turn.conversation.settings.hooks and self.operation.name not in QUESTIONS:
                 is_withheld = not self._after_hooks(finished, result)
         except Waiting as waiting:
             if self._record.finished is None:
@@ -101,8 +106,10 @@ class Admitted:
             running_call.reset(call_token)
         if is_withheld:
             self._exchange.withhold()
-        else:
+        elif on_pool or self.operation.is_async or not turn.runtime.hands_over:
             self._encode(finished, result)
+        else:  # reading a result may run a query, on a connection that is tied to that thread
+            turn.runtime.on_caller(partial(self._encode, finished, result))
         finished.spent = current.spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
         if self._record.finished is None:
@@ -111,10 +118,14 @@ class Admitted:
 
     def _invoke(self, on_pool: bool, result: list[Any]) -> None:
         runtime, operation = self._turn.runtime, self.operation
+        positional = self._exchange.positional
+        # A hook that sees results has to see all of one.
+        in_batches = positional is not None and not self._turn.conversation.settings.sees_results
+        how = Invocation(self._turn.context, -1 if positional is None else positional, in_batches)
 
         def invoke() -> None:
             self._arguments = self._exchange.begin(operation, self._arguments)
-            result.append(operation.invoke(self._arguments))
+            result.append(operation.invoke(self._arguments, how))
 
         async def finish() -> None:
             result.append(await result.pop())
@@ -125,8 +136,9 @@ class Admitted:
             runtime.on_caller(invoke)
         if type(result[0]) not in _DATA and inspect.isawaitable(result[0]):
             runtime.wait(finish(), finish_if_suspended=True)
-        if operation.member == "__enter__":
-            self._turn.conversation.crossing.contexts.enter(self._arguments[SELF])
+        if operation.member in ENTERS:
+            loop = runtime.loop if operation.member == "__aenter__" else None
+            self._turn.conversation.crossing.contexts.enter(self._arguments[SELF], loop)
 
     def _after_hooks(self, finished: CallFinished, result: list[Any]) -> bool:
         """False if they withhold the outcome."""
@@ -161,7 +173,7 @@ class Admitted:
             )
             return
         except Exception as error:
-            reason = self.operation.failure(error).message
+            reason = self.operation.failure(error, self._turn.context).message
             message = f"{name} ran, but its result can't be used. {reason}"
             finished.failure = finished.failure or failure_of("TypeError", message)
             return

@@ -93,12 +93,12 @@ class Protected:
 def _effects(step: StepRecord) -> Iterator[tuple[CallRecord, bool]]:
     """Each with whether its record can answer a retry: a `with` may have undone it."""
     calls = list(step.calls.values())
-    entered = [call.made.raw for call in calls if call.made.name.endswith(".__enter__")]
+    entered = [call.made.raw for call in calls if call.enters]
     blocks: list[list[CallRecord]] = [[]]
     for call in calls:
-        if call.made.name.endswith(".__enter__"):
+        if call.enters:
             blocks += [[]] * call.had_effect
-        elif call.made.name.endswith(".__exit__"):
+        elif call.exits:
             inside = blocks.pop() if len(blocks) > 1 else []
             sent: Any = wire.decode(call.made.raw)
             if call.had_effect and not any(sent[0][1:]):  # it was given no exception

@@ -26,7 +26,7 @@ from legionpy._models.protocol import Image, Usage
 from legionpy._prompts.observation import describe_snippet
 from legionpy._store.protocol import Status
 from legionpy_sandbox.wire import WireError
-from legionpy_sandbox.wire.protocol import HELP
+from legionpy_sandbox.wire.protocol import QUESTIONS
 
 Decoder = Callable[[bytes], Any]
 _NOTHING = entries.SnippetFinished()
@@ -93,7 +93,7 @@ class Step:
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
         calls = sorted(self._record.calls.items())
-        return [call_of(call) for _, call in calls if call.made.name != HELP]
+        return [call_of(call) for _, call in calls if call.made.name not in QUESTIONS]
 
     @property
     def variables(self) -> list[Variable]:

@@ -70,6 +70,10 @@ class Settings:
             keeps_earlier_inputs=options.get("variables", "conversation") == "conversation",
         )
 
+    @property
+    def sees_results(self) -> bool:
+        return any(type(hook).after_call is not Hook.after_call for hook in self.hooks)
+
     def info(self, *, json_calls: bool = False) -> SandboxInfo:
         if json_calls:
             return SandboxInfo(allowed_modules=(), calls="json")

@@ -10,6 +10,7 @@ from legionpy._journal.contents import Contents
 from legionpy._models.protocol import Message, Usage
 from legionpy._store.protocol import Status
 from legionpy_sandbox.wire.protocol import Problem, Variable
+from legionpy_sandbox.wire.special import ENTERS, EXITS
 
 
 def random_id() -> str:
@@ -43,6 +44,14 @@ class CallRecord:
     @cached_property
     def key(self) -> str:
         return self.made.key or derive_id(self._step_id, self.made.index)
+
+    @property
+    def enters(self) -> bool:
+        return self.made.name.rpartition(".")[2] in ENTERS
+
+    @property
+    def exits(self) -> bool:
+        return self.made.name.rpartition(".")[2] in EXITS
 
     @property
     def had_effect(self) -> bool:
@@ -106,9 +115,9 @@ class StepRecord:
         """The calls that entered a `with` which no call has left."""
         entered = []
         for call in self.calls.values():
-            if call.made.name.endswith(".__enter__") and call.finished:
+            if call.enters and call.finished:
                 entered += [call] * (call.finished.how == "returned")
-            elif call.made.name.endswith(".__exit__") and call.started:
+            elif call.exits and call.started:
                 del entered[-1:]
         return entered
 

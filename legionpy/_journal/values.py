@@ -8,12 +8,15 @@ from legionpy._journal.contents import Contents
 from legionpy_sandbox import wire
 from legionpy_sandbox.folder import FILE, FILE_KEY
 from legionpy_sandbox.wire import Carrier, Handle, Member, WireError
+from legionpy_sandbox.wire.special import SPECIAL
 
 _A_FILE = FILE_KEY, FILE
 
 
 def canonical(value: Any) -> Any:
     """A hashable form in which the order of a dict or a set doesn't count."""
+    if isinstance(value, Member) and value.key == SPECIAL:
+        value = value.value
     if isinstance(value, wire.Record):
         value = value.fields
     if isinstance(value, dict):

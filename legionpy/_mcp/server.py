@@ -92,8 +92,7 @@ class ReplService:
     def _definitions(self) -> list[types.Tool]:
         offering = self.setup.offering
         handle = {} if self._only else {"handle": texts.HANDLE}
-        operations = [each for tool in offering.tools for each in tool.operations.values()]
-        only_reads = all(each.read_only or each.is_passive for each in operations)
+        only_reads = offering.only_reads
         inline = self.setup.tool_docs == "inline"
         return [
             types.Tool(

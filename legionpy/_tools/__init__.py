@@ -5,11 +5,12 @@ from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.exchange import Exchange, NotCarriedBack
 from legionpy._tools.call.imprint import Imprint
 from legionpy._tools.call.metering import LIGHT, Meter, TooCostly, Validator
-from legionpy._tools.call.operation import SELF, Operation
+from legionpy._tools.call.operation import SELF, Invocation, Operation
 from legionpy._tools.call.validation import supported
+from legionpy._tools.define.binding import from_context
 from legionpy._tools.define.names import is_legal, python_names
 from legionpy._tools.define.provenance import is_installed
-from legionpy._tools.describe.manual import HOW_TO_READ
+from legionpy._tools.describe.manual import HOW_TO_READ, TOPIC_CHARS
 from legionpy._tools.describe.schemas import parameters_schema
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.offering import RESERVED_NAMES, Offering
@@ -20,10 +21,12 @@ __all__ = [
     "LIGHT",
     "RESERVED_NAMES",
     "SELF",
+    "TOPIC_CHARS",
     "Component",
     "Crossing",
     "Exchange",
     "Imprint",
+    "Invocation",
     "Meter",
     "NotCarriedBack",
     "Offering",
@@ -34,6 +37,7 @@ __all__ = [
     "ToolDefinition",
     "ToolSet",
     "Validator",
+    "from_context",
     "is_installed",
     "is_legal",
     "override",

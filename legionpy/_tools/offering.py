@@ -1,25 +1,33 @@
 """The tools on offer for one turn, and what the model is told about them."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any, NoReturn
 
+from msgspec import msgpack
+
 from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._models.protocol import ToolSchema
+from legionpy._tools.call.handles import Handles
+from legionpy._tools.call.instances import BadRecord
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define import rules
 from legionpy._tools.define.provenance import is_installed, is_library
+from legionpy._tools.define.records import runs_own_code
+from legionpy._tools.define.routes import Absent
 from legionpy._tools.define.surface import Surface
+from legionpy._tools.describe.lookups import look_up, misfit
 from legionpy._tools.describe.manual import Manual
 from legionpy._tools.describe.schemas import json_operations, tool_schemas
 from legionpy._tools.describe.specs import tool_spec
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.tools import ToolSet, tool, under_shared_rules
 from legionpy_sandbox.spelling import suggestion
-from legionpy_sandbox.wire.manifest import ToolSpec
+from legionpy_sandbox.wire.manifest import Answer, ToolSpec
 
 RESERVED_NAMES = ("final_answer", "help", "parallel")
 
@@ -35,12 +43,7 @@ class Offering:
         self.info = replace(info, allowed_modules=allowed)
         for each in self.tools:
             _check_name(each.name, allowed)
-        self.classes = {
-            each.key(offered): cls
-            for each in self.tools
-            for cls, offered in each.surface.classes.items()
-            if offered.kind != "handle"
-        }
+        self._by_name = {each.name: each for each in self.tools}
         self._operations = {
             name: operation for each in self.tools for name, operation in each.operations.items()
         }
@@ -49,10 +52,66 @@ class Offering:
 
     @cached_property
     def specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(tool_spec(_with_stubs(each)) for each in self.tools)
+        return tuple(map(tool_spec, self.tools))
 
-    def operation(self, name: str) -> Operation:
-        return self._operations.get(name) or _not_offered(name, self._operations)
+    @property
+    def only_reads(self) -> bool:
+        """Whether nothing on offer can have an effect."""
+        surfaces = [each.surface for each in self.tools if each.surface.home.is_library]
+        is_all_known = all(each.is_closed and not each.objects for each in surfaces)
+        return is_all_known and all(e.read_only or e.is_passive for e in self._operations.values())
+
+    def operation(self, name: str, args: Sequence[Any] = (), *, is_call: bool = False) -> Operation:
+        """`is_call` is for a method that the instance has, though its class doesn't."""
+        known = self._operations.get(name)
+        if known and not (known.takes_instance or known.callee.holders):
+            return known
+        head, _, path = name.partition(".")
+        reason = ""
+        try:
+            if head in self._by_name and path:
+                return self._by_name[head].operation_at(path, args, is_call=is_call)
+        except Absent as absent:
+            reason = str(absent)
+            if len(args) == 1 and not is_call and (missing := self._missing(head, path, args[0])):
+                raise AttributeError(f"{missing} {reason}".strip()) from None
+        return _not_offered(name, self._operations, reason)
+
+    def _missing(self, tool: str, path: str, instance: Any) -> str:
+        """What Python would say, if this was the reading of an attribute."""
+        offered, name = self._by_name[tool].reach.offered(type(instance)), path.rpartition(".")[2]
+        is_read = offered and path == f"{offered.name}.{name}" and not name.startswith("_")
+        return f"{type(instance).__name__} has no attribute {name[:100]!r}." if is_read else ""
+
+    def class_at(self, key: str) -> type | None:
+        """The record, enum or exception that values on the wire name so."""
+        head, _, path = key.partition(".")
+        reach = self._by_name[head].reach if head in self._by_name else None
+        cls = reach.class_at(path) if reach and path else None
+        if reach is None or cls is None or (offered := reach.offered(cls)) is None:
+            return None
+        # Unless it was sent, a snippet could have a library's record made that a rule keeps out.
+        acts = offered.kind == "record" and reach.home.is_library and reach.surface.is_guarded
+        return None if offered.kind == "handle" or (acts and runs_own_code(cls)) else cls
+
+    def passable(self, kind: str, name: str, receiver: str) -> Any:
+        """A function, a class or a sub-client as an argument of `receiver`. Raises ValueError."""
+        head, _, path = name.partition(".")
+        if head not in self._by_name or (kind == "function" and head != receiver.partition(".")[0]):
+            raise BadRecord(f"{name[:100]} can be an argument only of its own tool's functions.")
+        return self._by_name[head].passable(kind, path)
+
+    def look_up(self, name: str, path: str, how: str, handles: Handles) -> bytes:
+        tool = self._by_name.get(name)
+        return msgpack.encode(look_up(tool, path, how, handles) if tool else Answer())
+
+    def first_misfit(self, calls: Sequence[tuple[str, dict[str, Any]]]) -> tuple[int, str] | None:
+        """Which of these calls validation is sure to refuse for its literals, and why."""
+        for at, (name, literals) in enumerate(calls):
+            with suppress(NotFoundError):
+                if reason := misfit(self.operation(name), literals):
+                    return at, reason
+        return None
 
     @cached_property
     def json_operations(self) -> dict[str, Operation]:
@@ -69,25 +128,8 @@ class Offering:
         return self.json_operations.get(name) or _not_offered(name, self.json_operations)
 
 
-def _with_stubs(each: ToolDefinition) -> ToolDefinition:
-    """Tells the worker of some methods that were cut, so that the gate gets to refuse them.
-
-    In a snippet a record is a dict or a tuple, whose own `update` or `+` would answer in silence.
-    """
-    surface = each.surface
-    records = {cls for cls, offered in surface.classes.items() if offered.kind == "record"}
-    stubs = {
-        callee.path: replace(callee, function=lambda *args, **kwargs: None)
-        for callee in surface.cut
-        if (cls := callee.owner) in records
-        if hasattr(tuple if issubclass(cls, tuple) else dict, callee.name)
-    }
-    callees = {**surface.callees, **stubs}
-    return each.with_surface(replace(surface, callees=callees)) if stubs else each
-
-
-def _not_offered(name: str, choices: Iterable[str]) -> NoReturn:
-    raise NotFoundError(f"{name[:100]!r} is not on offer. {suggestion(name, choices)}")
+def _not_offered(name: str, choices: Iterable[str], reason: str = "") -> NoReturn:
+    raise NotFoundError(f"{name[:100]!r} is not on offer. {reason or suggestion(name, choices)}")
 
 
 def _check_name(name: str, allowed_modules: Iterable[str]) -> None:

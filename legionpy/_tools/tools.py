@@ -41,11 +41,14 @@ def tool(
     threads: bool | None = None,
     handles: Iterable[type] | None = None,
     show: Literal["source", "signatures"] | None = None,
+    submodules: Names | bool | None = None,
+    convert: Mapping[type, Callable[[Any], Any]] | None = None,
 ) -> ToolDefinition:
     """Makes a tool of a module, a function, a Tool subclass or any object with methods.
 
     Given a tool that is already wrapped, it returns a narrower one. Options name functions as
-    "refund" and methods as "Cart.add"; a name that matches nothing is an error.
+    "refund", methods as "Cart.add", and what is in a submodule or a sub-client by its dotted path,
+    as in "customers.list". A name that matches nothing is an error.
 
     Args:
         name: What snippets call it.
@@ -53,7 +56,8 @@ def tool(
         summary: Its line in a list of tools.
         only: Offer these and nothing else.
         exclude: Offer everything but these.
-        bind: Values for parameters that the model neither sees nor sets.
+        bind: Values for parameters that the model neither sees nor sets. `from_context("user")`
+            stands for a value of each run's context.
         needs_approval: Names, True for all, a predicate `(name, arguments)`, or a dict from
             names to predicates `(arguments)`.
         read_only: What changes nothing: names, or True for all functions.
@@ -64,6 +68,9 @@ def tool(
         handles: Further classes whose instances stay in the host. Under `only`, `exclude` or an
             approval rule their methods must be listed, as any others must.
         show: "signatures" shows signatures and docstrings instead of the source.
+        submodules: For a package of your own, the submodules to offer besides those in its
+            `__all__`: names, or True for all. An installed package offers all of its own.
+        convert: How objects that can't cross are to, such as `{Money: str}`.
     """
     options = {key: value for key, value in locals().items() if key in OPTIONS}
     target = _stood_for(target)
@@ -128,7 +135,7 @@ class ToolSet:
         return tuple(
             name
             for each in under_shared_rules(self)
-            for name, operation in each.operations.items()
+            for name, operation in (each.whole() or each).operations.items()
             if not operation.is_passive
         )
 
@@ -193,10 +200,11 @@ class ToolSet:
         if name in self._tools:
             return [(name, None)]
         head, _, rest = name.partition(".")
-        if head in self._tools and (path := paths_of(self._tools[head].surface).get(rest)):
-            return [(head, path)]
+        if head in self._tools and rest and self._tools[head].knows(rest):
+            return [(head, paths_of(self._tools[head].surface).get(rest, rest))]
         paths = ((each.name, paths_of(each.surface).get(name)) for each in self)
-        return [(owner, path) for owner, path in paths if path]
+        known: list[_Choice] = [(owner, path) for owner, path in paths if path]
+        return known or [(each.name, name) for each in self if each.knows(name)]
 
     def _find(self, name: str) -> _Choice:
         matches = self._matches(name)
@@ -212,8 +220,7 @@ class ToolSet:
         kept = []
         for name, paths in _by_tool(choices).items():
             if each := self._tools.get(name):  # a subset may name what was filtered out since
-                left = paths_of(each.surface)
-                kept.append(each if paths is None else tool(each, only=left.keys() & paths))
+                kept.append(each if paths is None else tool(each, only=filter(each.knows, paths)))
         return self._derive(kept)
 
     def _derive(self, tools: Iterable[ToolDefinition], off: Collection[str] = ()) -> "ToolSet":
@@ -273,6 +280,8 @@ def under_shared_rules(tools: ToolSet) -> list[ToolDefinition]:
 
 
 def _is_emptied(surface: Surface) -> bool:
+    if surface.home.is_library and not surface.is_closed:
+        return False  # more may be found on demand
     return surface.is_filtered and all(callee.is_passive for callee in surface.callees.values())
 
 

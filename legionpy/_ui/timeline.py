@@ -16,7 +16,7 @@ from legionpy._ui.highlight import highlighted
 from legionpy._ui.rendering import link, render
 from legionpy._ui.shelf import LoadedJournal
 from legionpy._ui.values import Excerpt, excerpt, too_large
-from legionpy_sandbox.wire.protocol import HELP
+from legionpy_sandbox.wire.protocol import QUESTIONS
 
 ROWS = 25  # a row is a task or a step
 _MOST_ROWS = 100  # what a page that is left open grows to
@@ -169,7 +169,7 @@ class Timeline:
 
 
 def calls_of(step: StepRecord) -> list[CallRecord]:
-    return [call for _, call in sorted(step.calls.items()) if call.made.name != HELP]
+    return [call for _, call in sorted(step.calls.items()) if call.made.name not in QUESTIONS]
 
 
 def _state(turn: TurnRecord, call: CallRecord) -> str:

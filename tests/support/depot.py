@@ -1,8 +1,8 @@
 """A parts depot, e.g. for v1.2 bikes. It has one of everything that a tool can offer."""
 
 import asyncio
-import io
 import os
+import threading
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -71,7 +71,7 @@ class Cart:
         return "paid"
 
     def log(self):
-        return io.StringIO()
+        return threading.Event()
 
 
 def parts(limit: int = 2) -> list[Part]:

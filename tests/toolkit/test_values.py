@@ -127,8 +127,9 @@ def test_objects_and_records_keep_their_operators_and_print_no_credential(load, 
 
 def test_any_other_object_is_an_error_that_names_it_and_the_fix(box):
     error = box.error("depot.new_cart().log()")
-    assert "StringIO" in error
-    assert "handles=[StringIO]" in error
+    assert "depot.Cart.log ran, but its result can't be used. It holds a threading.Event" in error
+    assert "convert={Event: str}" in error
+    assert "handles=[Event]" in error
 
 
 def test_a_listed_class_crosses_as_a_handle_and_inherited_members_are_hidden(load, sandbox):

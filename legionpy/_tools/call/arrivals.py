@@ -1,13 +1,14 @@
 """A record that a snippet sends becomes the object that left, or else a faithful copy of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 from legionpy._journal.values import canonical
 from legionpy._tools.call.credentials import MASKED
-from legionpy._tools.call.instances import BadRecord, Layout, layout
+from legionpy._tools.call.instances import BadRecord, Layout
+from legionpy._tools.call.layouts import WHEREABOUTS, RowLayout, layout
 from legionpy._tools.call.originals import Batch, Original, Originals
 from legionpy._tools.define import records
 from legionpy_sandbox import wire
@@ -30,8 +31,16 @@ class Arrivals:
     """The records in one message."""
 
     def __init__(
-        self, originals: Originals, as_sent: Callable[[Any], Any], *, copies: bool, trusted: bool
+        self,
+        originals: Originals,
+        as_sent: Callable[[Any], Any],
+        holders: Callable[[], Iterable[Any]],
+        *,
+        copies: bool,
+        trusted: bool,
     ) -> None:
+        self.streams: list[int] = []
+        self._holders = holders
         self.by_id: dict[int, Arrival] = {}
         self.has_strangers = False  # values whose class isn't known here, and which came as data
         self._originals = originals
@@ -83,6 +92,8 @@ class Arrivals:
             raise _gone(shape, "the object behind it")
         held = batch.held.get(ref)
         edits = self._edits(shape, sent, record)
+        if held is None and isinstance(shape, RowLayout):
+            held = batch.held[ref] = self._reloaded(shape, batch, sent, record, edits)
         if held and "=" in record.unset:
             edits |= self._assigned_again(shape, batch, record, held)
         for name, value in edits.items():
@@ -107,20 +118,43 @@ class Arrivals:
         state |= _extras(shape, batch, ref, state, edits)
         if held and not is_copy and not shape.is_managed:
             state |= self._news(shape.state(held.value), sent, edits)
+        if held and isinstance(shape, RowLayout):
+            state = dict(vars(held.value))
         if not edits:
             value = shape.build(state, sent.unset)
+        elif shape.could_leak_a_secret(state, edits):
+            raise BadRecord(
+                f"This {title} holds a secret, so it can be passed back only as it came. "
+                "Have a tool change it."
+            )
         else:
-            # Otherwise a snippet could pair a secret with an address of its own.
-            for name in state.keys() - edits.keys():
-                if shape.is_secret(name, state[name]):
-                    raise BadRecord(
-                        f"This {title} holds a secret, so it can be passed back only as it came. "
-                        "Have a tool change it."
-                    )
             value = shape.edited(state, edits, sent.unset)
         if is_copy:
             return Arrival(record.slot, value, sent, edits)
         return Arrival(record.slot, value, sent, edits, held, ref in batch.shared)
+
+    def _reloaded(
+        self, shape: RowLayout, batch: Batch, sent: Tracked, record: Tracked, edits: dict[str, Any]
+    ) -> Original:
+        """A row that an earlier process sent, if the database still has it as it was then."""
+        stored = batch.origins.extras.get(sent.ref, {}).get(WHEREABOUTS)
+        whereabouts = wire.decode(stored) if isinstance(stored, bytes) else None
+        if self._copies or not isinstance(whereabouts, str) or (edits and not whereabouts):
+            raise _gone(shape, "the row")
+        row = (
+            shape.reload(sent.fields, whereabouts, self._holders())
+            if whereabouts
+            else shape.detached(record.fields)
+        )
+        if row is None:
+            raise BadRecord(
+                f"This {shape.cls.__name__} came from a process that has ended, and can't be "
+                "found as it was: it may have changed. Nothing was done. Get it again."
+            )
+        # Equal values may be spelt otherwise, and an annotation isn't in the table at all.
+        relations = {*shape.table.to_one, *shape.table.to_many, *edits}
+        vars(row).update({k: v for k, v in record.fields.items() if k not in relations})
+        return self._originals.hold(row, sent.ref)
 
     def _edits(self, shape: Layout, sent: Tracked, record: Tracked) -> dict[str, Any]:
         old, new = sent.fields, record.fields

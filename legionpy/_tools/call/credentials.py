@@ -1,6 +1,7 @@
-"""Keeps in the host a credential that a tool has put into a value that it was given.
+"""Keeps in the host the credentials that a tool never chose to hand over.
 
-A tool chooses what it returns. Signing the caller's headers in place is no such choice.
+The user's tool chooses what it returns. Signing the caller's headers in place is no such choice,
+and nor is it one that a library's client shows its settings to whoever asks.
 """
 
 import re
@@ -8,13 +9,15 @@ import sys
 from collections import deque
 from collections.abc import Iterable
 from copy import copy
+from operator import is_
 from typing import Any
 
 from msgspec.structs import replace
 
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define.masking import holds_secret, is_secret_name, secret_attributes
-from legionpy_sandbox.wire import Record
+from legionpy_sandbox import wire
+from legionpy_sandbox.wire import Member, Record
 
 MASKED = "**********"  # as pydantic prints a secret
 _SEQUENCES = (list, tuple, deque, set, frozenset)
@@ -25,6 +28,7 @@ _NAME = re.compile(
     r"|(api|private|secret)[_-]?key|(access|refresh|auth|api|session|bearer)[_-]?token)$"
 )
 _SHAPE = re.compile(r"^Bearer \S{8,}$|://[^\s/:@]{0,200}:[^\s/@]{1,200}@")
+_MAY_HOLD_ONE = re.compile(rb"(?i)pass|secret|credential|auth|cookie|key|token|Bearer |://")
 _SHORTEST = 8  # of a secret that is looked for inside other text
 
 
@@ -95,6 +99,76 @@ class Sieve:
             (key, self.sift(item, around if is_named else key)) for key, item in entries.items()
         )
         return {key: item for key, item in pairs if item is not entries[key]}
+
+
+class Veil:
+    """Masks a client's credentials in what a library returns, and any in an attribute."""
+
+    def __init__(self, secrets: list[str], *, by_name: bool) -> None:
+        self.fields: list[tuple[Any, str]] = []  # as a sieve's
+        self._secrets = sorted((s for s in secrets if len(s) >= _SHORTEST), key=len, reverse=True)
+        self._by_name = by_name
+
+    @classmethod
+    def of(cls, operation: Operation) -> "Veil | None":
+        is_read = operation.kind in ("property", "attribute")
+        if not operation.tool.surface.home.is_library:
+            return None
+        return cls(operation.tool.secrets, by_name=is_read)
+
+    def over(self, data: bytes) -> bytes:
+        is_suspect = any(each.encode(errors="ignore") in data for each in self._secrets)
+        may_be_named = self._by_name or data[:1] == wire.TAGGED  # as a record's field is
+        if not (is_suspect or (may_be_named and _MAY_HOLD_ONE.search(data))):
+            return data
+        value = wire.decode(data)
+        covered = self.cover(value)
+        return data if covered is value else wire.encode(covered)
+
+    def cover(self, value: Any, name: object = "") -> Any:
+        """Gives the value itself if there is nothing to mask."""
+        if type(value) is bytes:
+            text = value.decode("latin-1")
+            return value if (masked := self.cover(text, name)) is text else masked.encode("latin-1")
+        if type(value) is str:
+            return self._text(value, name)
+        if isinstance(value, Record):
+            changed = self._entries(value.fields, "")
+            if any(_is_named(k) and type(v) is str and v for k, v in value.fields.items()):
+                named = (k for k, v in value.fields.items() if type(v) is str and is_secret_name(k))
+                changed |= dict.fromkeys(named, MASKED)
+            self.fields += [(value, field) for field in changed]
+            return replace(value, fields=value.fields | changed) if changed else value
+        if isinstance(value, Member):
+            covered = self.cover(value.value, name)
+            return value if covered is value.value else replace(value, value=covered)
+        if isinstance(value, dict) and (changed := self._entries(value, name)):
+            value = copy(value)
+            value.update(changed)
+        elif type(value) in _SEQUENCES:
+            is_pair = type(value) is tuple and len(value) == 2 and type(value[0]) in (str, bytes)
+            names = ["", _as_text(value[0])] if is_pair else [name] * len(value)
+            items = list(map(self.cover, value, names))
+            return value if all(map(is_, items, value)) else type(value)(items)
+        return value
+
+    def _text(self, text: str, name: object) -> str:
+        masked = MASKED if self._by_name and text and _is_named(name) else text
+        for secret in self._secrets:
+            masked = masked.replace(secret, MASKED)
+        if self._by_name and len(masked) < 2000:
+            masked = re.sub(
+                r"(^Bearer |://[^\s/:@]{0,200}:(?=[^\s/@]+@))[^\s@]+", rf"\1{MASKED}", masked
+            )
+        return text if masked == text else masked
+
+    def _entries(self, entries: dict[Any, Any], around: object) -> dict[Any, Any]:
+        pairs = ((k, self.cover(v, around if _is_named(around) else k)) for k, v in entries.items())
+        return {key: item for key, item in pairs if item is not entries[key]}
+
+
+def _as_text(name: str | bytes) -> str:
+    return name if isinstance(name, str) else name.decode("latin-1")
 
 
 def _is_named(name: object) -> bool:

@@ -1,37 +1,26 @@
 """The host's objects as values on the wire, and back."""
 
-import os
 import sys
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any
 
-from legionpy._journal.values import PlainRecord
+from legionpy._tools.call import queries
 from legionpy._tools.call.arrivals import Arrivals
 from legionpy._tools.call.contexts import Contexts
-from legionpy._tools.call.credentials import MASKED
-from legionpy._tools.call.instances import AS_TEXT, COPIES, BadRecord, enum_traits, layout
-from legionpy._tools.call.operation import Operation, drain, is_plain_iterator
+from legionpy._tools.call.handles import PLACED, Handles
+from legionpy._tools.call.instances import BadRecord
+from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.originals import Originals, Parcel
+from legionpy._tools.call.sending import Offered, Sender
+from legionpy._tools.call.streams import Streams
 from legionpy._tools.define import records
-from legionpy._tools.define.definition import DefinedTool
-from legionpy._tools.define.masking import is_secret_object
+from legionpy._tools.define.provenance import imported_by
 from legionpy_sandbox import wire
-from legionpy_sandbox.wire import Carrier, Handle, Member, Record, Tracked, WireError
-
-_UNKNOWN = 1  # the ref of a record that nobody keeps, and whose fields aren't the whole of it
-
-
-class Offered(Protocol):
-    """The tools on offer, and by key those of their classes that cross as data."""
-
-    @property
-    def tools(self) -> Sequence[DefinedTool]: ...
-    @property
-    def classes(self) -> Mapping[str, type]: ...
+from legionpy_sandbox.wire import Carrier, Handle, Member, Record, WireError, special
 
 
 class _DeadHandle(LookupError):
@@ -45,15 +34,13 @@ class Crossing:
         """`most_bytes` of records are remembered, beyond those that the journal has."""
         self.originals = Originals(most_bytes)
         self.contexts = Contexts()
-        self._lock = threading.Lock()
-        self._objects: dict[str, object] = {}
-        self._handles: dict[int, Handle] = {}  # by id(), which is safe while _objects holds them
-        self._classes: dict[str, type | None] = {}  # of records and enums that no tool offers
+        self.handles = Handles()
+        self.streams = Streams()
 
     @property
     def holds_objects(self) -> bool:
         """Whether it has what the journal can't bring back."""
-        return bool(self._objects or self._classes or self.originals.has_batches)
+        return bool(self.handles.objects or self.handles.classes or self.originals.has_batches)
 
     def encode(
         self,
@@ -63,13 +50,12 @@ class Crossing:
         parcel: Parcel | None = None,
     ) -> bytes:
         """Raises TypeError for a value that can't cross. Its records go on the `parcel`."""
-        converters: dict[type, Callable[[Any], Any]] = {}
+        sender: Sender | None = None
 
         def convert(item: Any) -> Any:
-            kind = type(item)
-            if kind not in converters:
-                converters[kind] = self._converter(item, offering, operation, parcel)
-            return converters[kind](item)
+            nonlocal sender  # most messages are plain data, and need none
+            sender = sender or Sender(self.handles, offering, operation, parcel)
+            return sender.convert(item)
 
         try:
             return wire.encode(value, convert)
@@ -82,157 +68,111 @@ class Crossing:
         data = self.encode(inputs, offering, None, parcel)
         return data, self.originals.seal(parcel, self.originals.lend(parcel), [], data, b"")
 
-    def _converter(
-        self, item: Any, offering: Offered, operation: Operation | None, parcel: Parcel | None
-    ) -> Callable[[Any], Any]:
-        cls = type(item)
-        if is_secret_object(item):
-            return lambda _: MASKED
-        if cls is PlainRecord:
-            return dict
-        tools = [operation.tool] if operation else list(offering.tools)
-        key, kind = _classify(cls, tools)
-        if key and kind == "handle":
-            # A library's own kind of dict, such as HTTP headers, is of more use as a dict.
-            is_data = isinstance(item, Mapping) and tools[0].surface.home.is_library and operation
-            return _as_dict if is_data else partial(self._handle, key)
-        if kind in ("record", "enum"):
-            # Another tool's methods would get around the rules of this one.
-            is_guarded = kind == "record" and operation and operation.tool.surface.is_guarded
-            if key is None and not is_guarded:
-                key = _classify(cls, offering.tools)[0]
-            name = key or f"{cls.__module__}:{cls.__qualname__}"
-            if key is None and kind == "enum":
-                name = f"{','.join(enum_traits(cls))}|{name}"
-            if key is None or offering.classes.get(key) is not cls:
-                self._classes[name] = self._classes.get(name) or cls
-                if parcel:
-                    parcel.classes.append(name)
-            if kind == "enum":
-                return lambda member: Member(name, member.name or "", records.enum_value(member))
-            return partial(_row if records.is_named_tuple(cls) else _record, name, parcel)
-        for kinds, copy in COPIES:
-            if isinstance(item, kinds):
-                return copy
-        if isinstance(item, Mapping) and item is not os.environ:
-            return _as_dict
-        if is_plain_iterator(item):
-            return drain
-        if cls.__module__ in AS_TEXT and not isinstance(item, BaseException):
-            return str
-        return lambda each: self._foreign(each, operation)
-
-    def _foreign(self, item: Any, operation: Operation | None) -> Handle:
-        if operation is None and (handle := self._handles.get(id(item))):
-            return handle
-        cls = type(item)
-        name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
-        if operation is None:
-            raise TypeError(
-                f"A value of type {name} can't enter the sandbox. Pass plain data, a dataclass "
-                "or a pydantic model instead, or offer the object as a tool."
-            )
-        raise TypeError(
-            f"{operation.name} ran, but its result holds a {name}, which can't enter the sandbox. "
-            "It has to return plain data, a dataclass or a pydantic model, or the class has to "
-            f"be listed: tool({operation.tool.name}, handles=[{cls.__name__}]). That offers all "
-            "its public methods, or under rules such as only=[...] the ones that they list."
-        )
-
-    def _handle(self, key: str, item: object) -> Handle:
-        with self._lock:
-            if (handle := self._handles.get(id(item))) is None:
-                handle = self._handles[id(item)] = Handle(key, os.urandom(12).hex())
-                self._objects[handle.id] = item
-        return handle
-
     def decode(self, data: bytes, offering: Offered) -> Any:
         """For the caller, who gets copies. Raises as `receive` does."""
-        return self.receive(data, offering, copies=True)[0]
+        return self.receive(data, offering)[0]
 
     def receive(
-        self, data: bytes, offering: Offered, *, copies: bool = False, trusted: bool = False
+        self,
+        data: bytes,
+        offering: Offered,
+        receiver: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        *,
+        trusted: bool = False,
     ) -> tuple[Any, Arrivals | None]:
-        """Raises LookupError for a dead handle, and ValueError for a bad record or no value."""
+        """The arguments of a call of `receiver`, or without one a value for the caller.
+
+        Raises LookupError for a dead handle, and ValueError for a bad record or no value.
+        """
         if data[:1] != wire.TAGGED:
             return wire.decode(data), None
 
         def as_sent(value: Any) -> Any:
             return wire.decode(self.encode(value, offering))
 
-        arrivals = Arrivals(self.originals, as_sent, copies=copies, trusted=trusted)
+        holders = partial(_holders, offering, context or {})
+        arrivals = Arrivals(self.originals, as_sent, holders, copies=not receiver, trusted=trusted)
         try:
-            return wire.decode(data, partial(self._revive, offering, arrivals)), arrivals
+            return wire.decode(data, partial(self._revive, offering, arrivals, receiver)), arrivals
         except WireError as error:
             if isinstance(error.__cause__, _DeadHandle | BadRecord):
                 raise error.__cause__ from None
             raise
 
-    def _revive(self, offering: Offered, arrivals: Arrivals, carrier: Carrier) -> Any:
+    def _revive(
+        self, offering: Offered, arrivals: Arrivals, receiver: str | None, carrier: Carrier
+    ) -> Any:
         if isinstance(carrier, Handle):
-            if carrier.id not in self._objects:
-                raise _DeadHandle(
-                    f"This {carrier.key[:100]} no longer exists: it lived in a process that has "
-                    "ended. Nothing was done. Get a new one from the tool."
-                )
-            return self._objects[carrier.id]
-        cls = offering.classes.get(carrier.key) or self._unoffered_class(carrier.key)
+            return self._object(offering, carrier)
+        if isinstance(carrier, Member) and carrier.key == special.SPECIAL:
+            return self._special(offering, arrivals, receiver, carrier)
+        cls = self._class(offering, carrier.key)
         arrivals.has_strangers |= cls is None
         if isinstance(carrier, Member):
             return _member(cls, carrier)
-        if cls is None or records.kind_of(cls) != "record":
-            return _record_as_data(carrier)
-        return arrivals.revive(cls, carrier)
+        if cls is not None and records.kind_of(cls) == "record":
+            return arrivals.revive(cls, carrier)
+        row = queries.row_from(carrier) if receiver else None
+        return _record_as_data(carrier) if row is None else row
 
-    def _unoffered_class(self, key: str) -> type | None:
-        """One that this conversation was sent, by this process or an earlier one."""
-        if key not in self._classes and ":" in key and self.originals.has_sent_class(key):
+    def _object(self, offering: Offered, handle: Handle) -> Any:
+        if handle.id not in self.handles.objects and handle.id.startswith(PLACED):
+            path = handle.id.removeprefix(PLACED)
+            with suppress(BadRecord):
+                found = offering.passable("object", path, path)
+                return self.handles.objects[self.handles.add(handle.key, found, path).id]
+        if handle.id not in self.handles.objects:
+            raise _DeadHandle(
+                f"This {handle.key[:100]} no longer exists: it lived in a process that has "
+                "ended. Nothing was done. Get a new one from the tool."
+            )
+        return self.handles.objects[handle.id]
+
+    def _special(
+        self, offering: Offered, arrivals: Arrivals, receiver: str | None, carrier: Member
+    ) -> Any:
+        kind, value = carrier.name, carrier.value
+        if kind == special.ELLIPSIS:
+            return ...
+        if kind == special.SLICE and type(value) is list:
+            return slice(*value)
+        if kind == special.BAG and type(value) is dict:
+            return SimpleNamespace(**value)
+        if kind == special.STREAM and type(value) is list:
+            arrivals.streams.append(value[0])
+            return (self.streams if receiver else Streams()).receive(*value)
+        if kind not in (special.FUNCTION, special.CLASS) or type(value) is not str:
+            return value
+        if kind == special.CLASS and value in special.STANDARD_CLASSES:
+            return special.STANDARD_CLASSES[value]
+        passed = offering.passable(kind, value, receiver or value)
+        self.handles.passed[id(passed)] = value, passed
+        return passed
+
+    def _class(self, offering: Offered, key: str) -> type | None:
+        """One that a tool offers, or that this conversation was sent, by any process."""
+        known = self.handles.classes
+        if cls := known.get(key) or offering.class_at(key):
+            return cls
+        if key not in known and ":" in key and self.originals.has_sent_class(key):
             module, _, path = key.rpartition("|")[2].partition(":")
-            self._classes[key] = None
-            with suppress(KeyError, AttributeError):
-                found = reduce(getattr, path.split("."), sys.modules[module])
-                self._classes[key] = found if isinstance(found, type) else None
-        return self._classes.get(key)
+            known[key] = None
+            for name in (module, module.partition(".")[2]):  # a tool's name may come first
+                with suppress(KeyError, AttributeError):
+                    found = reduce(getattr, path.split("."), sys.modules[name])
+                    known[key] = known[key] or (found if isinstance(found, type) else None)
+        return known.get(key)
 
 
-def _classify(cls: type, tools: Iterable[DefinedTool]) -> tuple[str | None, str]:
-    """The key under which one of these tools offers a class, and how its instances cross."""
-    kind = records.kind_of(cls)
-    for tool in tools:
-        offered = tool.surface.nearest(cls)
-        if offered and (offered.cls is cls or offered.kind == kind == "handle"):
-            return tool.key(offered), offered.kind
-    for tool in tools if kind == "handle" else ():
-        is_container = issubclass(cls, str | int | float | bytes | tuple | list | dict | set)
-        if tool.surface.home.owns(cls) and not is_container and cls.__module__ != "builtins":
-            return f"{tool.name}.{cls.__qualname__}", kind  # it can be held and handed back
-    return None, kind
-
-
-def _record(key: str, parcel: Parcel | None, item: Any) -> Tracked:
-    shape = layout(type(item))
-    fields = shape.fields(item)
-    extras = shape.extras(item, fields)
-    ref = parcel.add(item, extras) if parcel else _UNKNOWN * bool(extras.keys() - fields.keys())
-    return Tracked(key, fields, False, ref, shape.unset(item))
-
-
-def _row(key: str, _: Parcel | None, item: Any) -> Record:
-    return Record(key, dict(zip(item._fields, item, strict=True)), True)
-
-
-def _as_dict(mapping: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Asks the mapping how it finds its keys, since many libraries have a class for headers."""
-    plain = dict(mapping)
-
-    def finds(spell: Callable[[str], str]) -> bool:
-        others = (spell(key) for key in plain if isinstance(key, str))
-        other = next((key for key in others if key not in plain), None)
-        return other is not None and other in mapping
-
-    if finds(str.swapcase):
-        return wire.CaselessDict(plain, joins=finds(lambda key: key.replace("-", "_")))
-    return plain
+def _holders(offering: Offered, context: Mapping[str, Any]) -> Iterator[Any]:
+    """Whatever the tools keep or are given, among which may be an ORM's session."""
+    yield from context.values()
+    for tool in offering.tools:
+        yield from tool.surface.bound_values
+        modules = map(sys.modules.get, imported_by(tool.surface.home.module))
+        for owner in (tool.target, getattr(tool.target, "__self__", None), *modules):
+            yield from list(getattr(owner, "__dict__", {}).values())
 
 
 def _member(cls: type | None, carrier: Member) -> Any:

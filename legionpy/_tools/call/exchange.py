@@ -1,19 +1,23 @@
 """The values of one tool call: its arguments in, and its result and what it changed out."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import msgpack
 
 from legionpy._tools.call.arrivals import Arrival, Arrivals
-from legionpy._tools.call.credentials import Sieve, texts_in
-from legionpy._tools.call.crossing import Crossing, Offered
+from legionpy._tools.call.credentials import Sieve, Veil, texts_in
+from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.imprint import Imprint
-from legionpy._tools.call.instances import FLAT, BadRecord, layout
+from legionpy._tools.call.instances import FLAT, BadRecord
+from legionpy._tools.call.layouts import layout
 from legionpy._tools.call.operation import SELF, Operation
 from legionpy._tools.call.originals import Original, Parcel, other_references
+from legionpy._tools.call.sending import Offered, Sender
 from legionpy_sandbox import wire
-from legionpy_sandbox.wire.protocol import Changes
+from legionpy_sandbox.wire.protocol import Changes, Failure
 from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Snapshot, View, is_changeable
+from legionpy_sandbox.wire.special import EXITS
 
 
 class NotCarriedBack(Exception):
@@ -31,13 +35,22 @@ class Exchange:
     _places: tuple[View, Imprint] | None = None
     _given: list[tuple[Arrival, Snapshot, int]] | None = None
 
-    def __init__(self, crossing: Crossing, offering: Offered) -> None:
+    _streams: list[int] = []  # noqa: RUF012 (replaced, never changed)
+
+    def __init__(
+        self, crossing: Crossing, offering: Offered, context: Mapping[str, Any] | None
+    ) -> None:
         self._crossing = crossing
         self._offering = offering
+        self._context = context
 
-    def decode(self, data: bytes, *, trusted: bool = False) -> Any:
+    def decode(self, data: bytes, receiver: str, *, trusted: bool = False) -> Any:
         self._received = data
-        value, self.arrivals = self._crossing.receive(data, self._offering, trusted=trusted)
+        value, self.arrivals = self._crossing.receive(
+            data, self._offering, receiver, self._context, trusted=trusted
+        )
+        if self.arrivals:
+            self._streams = self.arrivals.streams
         return value
 
     def holds_originals(self) -> bool:
@@ -45,7 +58,7 @@ class Exchange:
 
     def begin(self, operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
         """Gives the arguments for the tool, and notes how they are before it runs."""
-        if operation.member == "__exit__":
+        if operation.member in EXITS:
             return self._leaving(arguments)
         if FLAT.issuperset(map(type, arguments.values())):
             return arguments
@@ -67,7 +80,7 @@ class Exchange:
         told = next((each for each in flat if type(each) is dict), None)
         return {
             SELF: arguments[SELF],
-            "error": told and contexts.error(told, self._offering.classes),
+            "error": told and contexts.error(told, self._offering.class_at),
         }
 
     def _put_originals(
@@ -96,7 +109,8 @@ class Exchange:
             draft, original = arrival.value, arrival.held.value
             for name, value in arrival.edits.items():
                 # A class that validates assignments is about to, so it gets the value as written.
-                value = value if layout(type(draft)).checks_assignment else getattr(draft, name)
+                shape = layout(type(draft))
+                value = value if shape.checks_assignment else shape.assigned(draft, name)
                 setattr(original, name, _swapped(value, swaps))
             swaps[id(draft)] = original
         arguments.update(_swapped(arguments, swaps) if swaps else {})
@@ -110,6 +124,12 @@ class Exchange:
             arrival.edits = dict.fromkeys(arrival.edits)
         self._given = list(zip(given, snapshots, map(_references, given), strict=True))
         self.arrivals = None
+
+    def failure(self, operation: Operation, error: Exception) -> Failure:
+        failure = operation.failure(error, self._context)
+        sender = Sender(self._crossing.handles, self._offering, operation, None)
+        failure.attributes = sender.carried_by(error, failure.attributes)
+        return failure
 
     def withhold(self) -> None:
         """What a call changed must not follow with a later one, when a hook has kept it back."""
@@ -126,10 +146,12 @@ class Exchange:
         """
         crossing, originals = self._crossing, self._crossing.originals
         may_have_changed = originals.watched and not operation.read_only
-        if not (self._given or self._places or may_have_changed) and (
+        veil = Veil.of(operation)
+        if not (self._given or self._places or may_have_changed or crossing.streams.open) and (
             not result or type(result[0]) in FLAT
         ):
-            return crossing.encode(result[0], self._offering) if result else b"", b"", b""
+            value = crossing.encode(result[0], self._offering) if result else b""
+            return veil.over(value) if veil else value, b"", b""
         parcel, changes = originals.parcel(), Changes()
         with originals.lock:
             changed = self._changed_records(operation, parcel, changes)
@@ -137,6 +159,9 @@ class Exchange:
             stale = self._outdated() if may_have_changed else []
         self._arguments = self._places = self._given = self.arrivals = None
         value = crossing.encode(result[0], self._offering, operation, parcel) if result else b""
+        if veil:
+            value = veil.over(value)
+            _hide(parcel, veil.fields)
         made = id(result[0]) if result and operation.kind == "constructor" else 0
         with originals.lock:
             for at in parcel.refs:
@@ -149,6 +174,7 @@ class Exchange:
             del changed, arguments
             if changes.values:
                 self._keep_credentials(operation, parcel, changes, value)
+            changes.streams = crossing.streams.changes(self._streams)
             kept, shared = originals.sort_out(parcel, made if operation.is_passive else 0)
             self._keep_current(parcel, changes, kept, shared)
             data = msgpack.encode(changes) if changes != _NOTHING else b""
@@ -252,6 +278,9 @@ class Exchange:
     ) -> None:
         values: Any = wire.decode(changes.values)
         changed, arguments, attributes = values
+        if attributes and any(tool.surface.home.is_library for tool in self._offering.tools):
+            attributes = Veil([], by_name=True).cover(attributes)
+            changes.values = wire.encode([changed, arguments, attributes])
         if not (new := texts_in([changed, arguments])):
             return
         originals = self._crossing.originals
@@ -265,10 +294,7 @@ class Exchange:
         changes.values = wire.encode([*sifted, attributes])
         for moves in changes.moves.values() if sieve.has_shifted else ():
             moves[:] = [move for move in moves if len(move[0]) == 1]
-        objects = {ref: parcel.objects[at] for at, ref in parcel.refs.items()}
-        for record, name in sieve.fields:
-            if type(record) is wire.Tracked:
-                parcel.hide(objects[record.ref], name)
+        _hide(parcel, sieve.fields)
 
     def _keep_current(
         self, parcel: Parcel, changes: Changes, kept: dict[int, Original], shared: list[int]
@@ -292,6 +318,13 @@ class Exchange:
 
 _NOTHING = Changes()
 _MOST_RELOADED = 20
+
+
+def _hide(parcel: Parcel, fields: list[tuple[Any, str]]) -> None:
+    objects = {ref: parcel.objects[at] for at, ref in parcel.refs.items()} if fields else {}
+    for record, name in fields:
+        if type(record) is wire.Tracked:
+            parcel.hide(objects[record.ref], name)
 
 
 def _is_expired(held: Original) -> bool:

@@ -4,13 +4,16 @@ import dataclasses
 import inspect
 import os
 import re
+import sys
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Collection, Mapping, MappingView, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, MappingView, Set
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
+from fractions import Fraction
 from functools import cached_property, lru_cache
+from numbers import Number
 from types import MemberDescriptorType
 from typing import Annotated, Any
 
@@ -47,12 +50,12 @@ class BadRecord(ValueError):
     """A record can't be given to a tool. The message is for the model."""
 
 
-def _holds(value: Any, test: Callable[[Any], bool]) -> bool:
+def holds(value: Any, test: Callable[[Any], bool]) -> bool:
     kind = type(value)
     if kind not in _CONTAINERS:
         return kind not in FLAT and test(value)
     items = [*value, *value.values()] if isinstance(value, dict) else value
-    return not FLAT.issuperset(map(type, items)) and any(_holds(item, test) for item in items)
+    return not FLAT.issuperset(map(type, items)) and any(holds(item, test) for item in items)
 
 
 def _holds_credential(name: str, value: Any) -> bool:
@@ -64,19 +67,22 @@ def _holds_credential(name: str, value: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _changes_type(cls: type) -> bool:
-    if records.kind_of(cls) != "handle" or cls.__module__.startswith(("numpy", "pandas")):
+    is_native = cls in (complex, Fraction) or str(cls.__module__).startswith(("numpy", "pandas"))
+    if is_native or records.kind_of(cls) != "handle":
         return False
-    kinds = (Mapping, *(kind for kind, _ in COPIES))
+    kinds = (Mapping, Iterator, Number, *(kind for kind, _ in COPIES))
+    if str(cls.__module__).partition(".")[0] in ("django", "sqlalchemy", "sqlite3"):
+        return True  # a query, or one of its rows
     return issubclass(cls, kinds) or cls.__module__ in AS_TEXT or hasattr(cls, "get_secret_value")
 
 
 def is_lossy(value: Any) -> bool:
     """Whether it comes back from the sandbox as another type, as a path comes back as text."""
-    return _holds(value, lambda item: _changes_type(type(item)))  # type: ignore[arg-type]
+    return holds(value, lambda item: _changes_type(type(item)))  # type: ignore[arg-type]
 
 
 class Layout:
-    """Where the instances of one class keep their state. Get one from `layout`."""
+    """Where the instances of one class keep their state. Get one from `layouts`."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = cls
@@ -124,6 +130,17 @@ class Layout:
             fields |= instance.__pydantic_extra__ or {}
         return fields
 
+    def recorded_fields(self, instance: Any) -> dict[str, Any]:
+        """What stands for it among a call's arguments, which a person may have to approve."""
+        return self.fields(instance)
+
+    def assigned(self, draft: Any, name: str) -> Any:
+        return getattr(draft, name)
+
+    def could_leak_a_secret(self, state: dict[str, Any], edits: dict[str, Any]) -> str | None:
+        """The name of a secret that these edits might pair with an address of the snippet's."""
+        return next((n for n in state if n not in edits and self.is_secret(n, state[n])), None)
+
     def unset(self, instance: Any) -> str:
         if not self.is_model:
             return ""
@@ -141,10 +158,10 @@ class Layout:
 
     def is_secret(self, name: str, value: Any) -> bool:
         if name in self.shown or (type(value) in FLAT and not value):
-            return _holds(value, is_secret_object)
+            return holds(value, is_secret_object)
         # A hidden `_key` is judged as the constant `KEY` would be.
         is_named = is_secret_name(name.upper()) or "cookie" in name.lower()
-        return is_named or _holds_credential(name, value) or _holds(value, is_secret_object)
+        return is_named or _holds_credential(name, value) or holds(value, is_secret_object)
 
     def is_excluded(self, name: str, value: Any) -> bool:
         """Whether the class keeps this value out of whatever it is written to."""
@@ -171,8 +188,7 @@ class Layout:
 
     @cached_property
     def _declared(self) -> dict[str, Any]:
-        cls = self.cls
-        return cls.model_fields if self.is_model else {f.name: f for f in dataclasses.fields(cls)}
+        return records.declared_fields(self.cls)
 
     def _fill_model(self, instance: Any, state: dict[str, Any], unset: str) -> dict[str, Any]:
         """Sets what pydantic keeps beside `__dict__`, and returns the rest."""
@@ -237,6 +253,8 @@ class Layout:
                 validator.validate_assignment(scratch, name, edits[name])
             elif not self.is_managed:
                 object.__setattr__(scratch, name, self.coerced(name, edits[name], validators=True))
+        if hasattr(self.cls, "__attrs_attrs__"):
+            sys.modules["attr"].validate(scratch)
         check = getattr(scratch, "__post_init__", None)
         if self.is_frozen and check and check.__code__.co_argcount == 1:
             check()  # nothing else could have made one that breaks its rules
@@ -285,9 +303,6 @@ def _default(field: Any) -> Any:
     if field.is_required():
         return dataclasses.MISSING
     return field.get_default(call_default_factory=True)
-
-
-layout: Callable[[type], Layout] = lru_cache(maxsize=1024)(Layout)
 
 
 def enum_traits(cls: type[Enum]) -> Collection[str]:

@@ -1,29 +1,45 @@
 """One thing that can be called at the gate: how its arguments are checked, and how it runs."""
 
 import builtins
-import contextvars
 import inspect
 import logging
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
+from copy import copy
+from functools import cached_property, partial
 from inspect import Parameter
-from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
+from legionpy._base.errors import ConfigError
+from legionpy._tools.call.iteration import Rest, is_plain_iterator
 from legionpy._tools.call.metering import construct
 from legionpy._tools.call.validation import EXACT, Mismatch, checker
 from legionpy._tools.define.adoption import ITSELF
+from legionpy._tools.define.binding import bound_in
 from legionpy._tools.define.callee import EMPTY, VARIADIC, Callee, is_field, is_required
 from legionpy._tools.define.definition import DefinedTool
-from legionpy._tools.define.masking import is_secret_name
-from legionpy._tools.define.surface import OPERATORS
+from legionpy._tools.define.masking import is_secret_name, mask_fields
+from legionpy._tools.define.names import is_legal
+from legionpy._tools.define.provenance import is_library
+from legionpy._tools.define.reach import takes_anything
+from legionpy._tools.define.routes import is_routine
 from legionpy_sandbox import wire
 from legionpy_sandbox.spelling import nearest
 from legionpy_sandbox.wire.protocol import Failure
+from legionpy_sandbox.wire.special import EXITS, METHOD, OPERATORS, SPECIAL
 
-MAX_YIELDED = 1_000_000
 SELF = "self"  # the argument that holds a method's instance
 _DATA = frozenset({type(None), bool, int, float, str, bytes, list, dict, tuple})
+_ITERATING = ("__iter__", "__aiter__", "__reversed__")
+_PRINTING = ("__str__", "__repr__", "__format__")
+
+
+class Invocation(NamedTuple):
+    """How one call was made."""
+
+    context: Mapping[str, Any] | None = None
+    positional: int = -1  # how many arguments came by position; less than none for a JSON call
+    in_batches: bool = False  # whether an iterator may give the rest of its items later
 
 
 class _Shape:
@@ -59,7 +75,7 @@ class _Shape:
             and function is callee.inner
             and not any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in everything)
         )
-        has_more = callee.bound or self.fields or operation.takes_instance
+        has_more = callee.bound or self.fields or operation.takes_instance or callee.refind
         self.is_direct = self.by_keyword and not has_more
 
 
@@ -82,7 +98,7 @@ class Operation:
         self.tool = tool
         self.callee = callee
         is_bare = callee.kind == "function" and (tool.is_function or callee.path == ITSELF)
-        self.name = tool.name if is_bare else f"{tool.name}.{callee.path}"
+        self.name = tool.name if is_bare else f"{tool.name}.{callee.route or callee.path}"
         self.short_name = tool.name if is_bare else callee.name
         self.member = callee.name
         self.kind = callee.kind
@@ -93,12 +109,26 @@ class Operation:
         self.pooled = tool.threads
         self.is_async = callee.is_async
         self.takes_instance = callee.takes_instance
-        self.reads_attribute = callee.kind == "property" or callee.name == "__getitem__"
+        self.reads_attribute = (
+            self.kind in ("property", "attribute") or self.member == "__getitem__"
+        )
         self.imported = callee.imported
         self._renamed = self.imported.parameters if self.imported else {}
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
+
+    @cached_property
+    def _is_librarys(self) -> bool:
+        owner = self.callee.owner
+        return is_library(str(owner.__module__)) if owner else self.tool.surface.home.is_library
+
+    @cached_property
+    def reading(self) -> "Operation":
+        """The same, as far as what it gives is an attribute of something."""
+        other = copy(self)
+        other.reads_attribute = True
+        return other
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -135,27 +165,32 @@ class Operation:
         is_pydantic = hasattr(callee.owner, "__pydantic_validator__")
         checks_itself = self.kind == "constructor" and is_pydantic
         # Anything may be compared, whatever the annotation says, and any error may end a block.
-        if (checks_itself and callee.is_passive) or callee.name in ("__eq__", "__exit__"):
+        takes_any = callee.name in ("__eq__", "__ne__", *EXITS)
+        is_special = self._is_librarys and callee.name.startswith("__")
+        if (checks_itself and callee.is_passive) or takes_any or is_special:
             return checker(Any)
-        surface = self.tool.surface
         check = checker(
             self.hint(parameter),
-            surface.never_from_data,
-            keep_ints=surface.home.is_library,
+            self.tool.reach.never_from_data,
+            is_librarys=self.tool.surface.home.is_library,
             validators=validators and not checks_itself,
         )
+        if callee.name in OPERATORS or callee.name == "__contains__":
+            return partial(_as_given_unless_valid, check)  # sum() begins with 0 + Money(...)
         if parameter.default is None:  # `limit: int = None` is common, and means what it says
             return lambda value: None if value is None else check(value)
         return check
 
     def check_instance(self, instance: Any) -> Any:
-        surface, owner = self.tool.surface, self.callee.owner
+        reach, owner = self.tool.reach, self.callee.owner
         assert owner is not None
-        makers = (each for each in surface.members(owner) if each.kind == "constructor")
-        if isinstance(instance, dict) and any(each.is_passive for each in makers):
+        if owner in (Rest, object):  # it was found by its instance
+            return instance
+        makers = (each for each in self.tool.surface.members(owner) if each.kind == "constructor")
+        if type(instance) is dict and any(each.is_passive for each in makers):
             instance = checker(owner)(instance)
         # Not isinstance: a subclass may have had this very method excluded.
-        offered = surface.nearest(type(instance))
+        offered = reach.offered(type(instance))
         if offered is None or offered.cls is not owner:
             raise Mismatch([("", f"it isn't offered for a {type(instance).__name__}")])
         return instance
@@ -189,6 +224,11 @@ class Operation:
         named = {self._renamed.get(name, name): arguments[name] for name in arguments}
         return self._check(named, self._second_shape if again else self._shape)
 
+    def check_some(self, arguments: Mapping[str, Any]) -> None:
+        """Raises TypeError as `validate` would, without running any of the user's validators."""
+        shape = self._second_shape
+        self._check({n: v for n, v in arguments.items() if n in shape.checks}, shape, is_all=False)
+
     def places(
         self, positional: int, arguments: Mapping[str, Any], without: Collection[str]
     ) -> dict[int | str, Any]:
@@ -198,14 +238,16 @@ class Operation:
         places: dict[Any, Any] = {at: named.pop(name) for at, name in by_position if name in named}
         return places | dict(enumerate(named.pop(shape.rest or "", ()), len(by_position))) | named
 
-    def _check(self, arguments: dict[str, Any], shape: _Shape) -> dict[str, Any]:
+    def _check(
+        self, arguments: dict[str, Any], shape: _Shape, is_all: bool = True
+    ) -> dict[str, Any]:
         for name, value in arguments.items():
             try:
                 arguments[name] = (shape.checks.get(name) or self._extra_check(name, shape))(value)
             except Mismatch as mismatch:
                 reasons = (f"{name}{path}: {reason}" for path, reason in mismatch.problems)
                 raise self._wrong("; ".join(reasons)) from None
-        if not arguments.keys() >= shape.required:
+        if is_all and not arguments.keys() >= shape.required:
             missing = [name for name in shape.checks if name in shape.required - arguments.keys()]
             raise self._wrong(f"it is missing {', '.join(map(repr, missing))}")
         return arguments
@@ -220,6 +262,9 @@ class Operation:
     def _wrong(self, reason: str) -> TypeError:
         reason = self.tool.scrub(reason) + ("" if reason.endswith((".", "?")) else ".")
         return TypeError(f"Wrong call of {self.name}: {reason} Its signature is {self.signature}")
+
+    def require_context(self, context: Mapping[str, Any] | None) -> None:
+        bound_in(self.callee, context)
 
     def identity(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The same for calls that differ only in their order, or in spelling out a default."""
@@ -249,22 +294,28 @@ class Operation:
                 arguments[name] = field.get_default(call_default_factory=True)
         return arguments
 
-    def invoke(self, arguments: Mapping[str, Any]) -> Any:
-        """Runs it with the bound values. Returns a coroutine if `is_async`."""
+    def invoke(self, arguments: Mapping[str, Any], how: Invocation) -> Any:
+        """Runs it with the bound values. What it returns may have to be awaited."""
         if self.is_async:
-            return self._invoke_async(arguments)
-        result = self._call(arguments)
+            return self._awaited(partial(self._call, arguments, how), how)
+        result = self._call(arguments, how)
         if type(result) in _DATA:
             return result
-        if inspect.iscoroutine(result) or inspect.isasyncgen(result):
-            return _finish_elsewhere(self._awaited(result))
-        return self._drained(result)
+        if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+            return self._awaited(lambda: result, how)
+        rest = self._iterating(result, arguments.get(SELF), how)
+        return rest.take() if rest else result
 
-    async def _invoke_async(self, arguments: Mapping[str, Any]) -> Any:
+    async def _awaited(self, call: Callable[[], Any], how: Invocation) -> Any:
         import asyncio
 
         try:
-            return await self._awaited(self._call(arguments))
+            result = call()
+            if inspect.isawaitable(result):
+                result = await result
+            if rest := self._iterating(result, None, how):
+                return await rest.take_async() if isinstance(result, AsyncIterator) else rest.take()
+            return result
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task is None or task.cancelling():
@@ -272,77 +323,114 @@ class Operation:
             # Passed on, it would read as a request to cancel the whole turn.
             raise RuntimeError("Something that the tool waited for was cancelled.") from None
 
-    async def _awaited(self, result: Any) -> Any:
-        if inspect.isawaitable(result):
-            result = await result
-        if not isinstance(result, AsyncIterator) or self.tool.surface.nearest(type(result)):
-            return self._drained(result)
-        items = []
-        async for item in result:
-            items.append(item)
-            if len(items) > MAX_YIELDED:
-                raise _endless()
-        return items
+    def _iterating(self, result: Any, instance: Any, how: Invocation) -> Rest | None:
+        is_iteration = self.member in _ITERATING and isinstance(result, Iterator | AsyncIterator)
+        is_stream = isinstance(result, AsyncIterator) and not self.tool.reach.offered(type(result))
+        if not (is_iteration or is_stream or is_plain_iterator(result)):
+            return None
+        if not how.in_batches:
+            return Rest(result, "all")
+        if result is instance:
+            return Rest(result, "close")
+        may_fetch = self.tool.surface.home.is_library and not isinstance(instance, Sized)
+        return Rest(result, "timed" if may_fetch and not self.callee.approval_rules else "ahead")
 
-    def _drained(self, result: Any) -> Any:
-        is_iteration = self.member == "__iter__" and isinstance(result, Iterator)
-        return drain(result) if is_iteration or is_plain_iterator(result) else result
-
-    def _call(self, arguments: Mapping[str, Any]) -> Any:
+    def _call(self, arguments: Mapping[str, Any], how: Invocation) -> Any:
         callee, shape = self.callee, self._shape
         if shape.is_direct:
             return callee.function(**arguments)
-        kwargs = {**arguments, **callee.bound}
+        kwargs = {**arguments, **bound_in(callee, how.context)}
         if shape.fields:
             self._with_field_defaults(kwargs)
-        function = callee.function
         if self.takes_instance:
-            return self._call_member(kwargs.pop(SELF), kwargs)
+            return self._call_member(kwargs.pop(SELF), kwargs, how.positional - 1)
+        function = callee.refind() if callee.refind else callee.function
+        if self.kind == "attribute":
+            return self._read(function)
         if shape.by_keyword:
             return function(**kwargs)
+        args = self._take_positional(kwargs, how.positional)
         if callee.kind == "constructor":
-            return construct(function, *self._take_positional(kwargs), **kwargs)
-        return function(*self._take_positional(kwargs), **kwargs)
+            return construct(function, *args, **kwargs)
+        return function(*args, **kwargs)
 
-    def _call_member(self, instance: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_member(self, instance: Any, kwargs: dict[str, Any], positional: int) -> Any:
         name = self.member
-        member = getattr(instance, name)
+        if name == "__setattr__":
+            return self._assign(instance, **kwargs)
+        # Python looks for these on the class, which matters where the instance is a class too.
+        is_special = name.startswith("__") and not isinstance(instance, type)
+        member = instance if name == "__call__" and not is_special else getattr(instance, name)
         if self.kind == "property":
-            return member
-        if name == "__exit__":
+            return self._read(member, instance)
+        if self.callee.function is takes_anything and not self._may_call(instance, member):
+            raise AttributeError(f"{self.name} is not a method that the tool offers")
+        if name in EXITS:
             error = kwargs["error"]
             return member(None if error is None else type(error), error, None)
-        result = member(*self._take_positional(kwargs), **kwargs)
-        if name == "__str__":  # an object may print what it was made with, credentials included
-            return self.tool.error_scrubber(instance, numbers=False)(result)
-        if result is NotImplemented and name in OPERATORS:
-            if name == "__eq__":
-                return False
-            raise TypeError(f"{type(instance).__name__}.{name} doesn't support that operand")
+        result = member(*self._take_positional(kwargs, positional), **kwargs)
+        if name in _PRINTING:  # an object may print what it was made with, credentials included
+            return mask_fields(self.tool.error_scrubber(instance, numbers=False)(result))
         return result
 
-    def _take_positional(self, kwargs: dict[str, Any]) -> list[Any]:
-        rest = kwargs.pop(self._shape.rest, []) if self._shape.rest else []
+    def _may_call(self, instance: Any, member: Any) -> bool:
+        return is_routine(member, self.member) and self.tool.reach.may_call(
+            instance, self.member, member
+        )
+
+    def _read(self, value: Any, instance: Any = None) -> Any:
+        if instance is not None and is_routine(value, self.member):
+            if self._may_call(instance, value):
+                return wire.Member(SPECIAL, METHOD, f"<method {self.name}>")
+            raise AttributeError(f"{self.name} is a function that the tool doesn't offer")
+        if self.callee.is_probe or (instance is not None and is_secret_name(self.member)):
+            why = "needs approval" if self.callee.is_probe else "is named like a credential"
+            raise AttributeError(f"{self.name} {why}, so it can't be read")
+        return value
+
+    def _assign(self, instance: Any, name: Any, value: Any) -> None:
+        if type(name) is not str or not is_legal(name) or name in self.callee.reserved:
+            raise AttributeError(f"{str(name)[:80]!r} can't be set")
+        self.tool.reach.require_settable(instance, name)
+        setattr(instance, name, value)
+
+    def _take_positional(self, kwargs: dict[str, Any], given: int) -> list[Any]:
+        """By position go those that have to, and those that the snippet gave so."""
+        shape = self._shape
+        rest = kwargs.pop(shape.rest, []) if shape.rest else []
+        by_position = shape.positional[self.takes_instance :][: max(given, 0)]
         parameters = self.callee.signature.parameters.values()
         leading = [each for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         needed = [
             at
             for at, each in enumerate(leading, 1)
             if rest
-            or is_required(each)
-            or (each.kind is each.POSITIONAL_ONLY and each.name in kwargs)
+            or (
+                is_required(each)
+                and not (self._is_librarys and given >= 0 and each.name not in self.callee.bound)
+            )
+            or (
+                each.name in kwargs
+                and (each.kind is each.POSITIONAL_ONLY or each.name in by_position)
+            )
         ]
         taken = leading[: max(needed, default=0)]
         return [*(kwargs.pop(each.name, each.default) for each in taken), *rest]
 
-    def failure(self, error: BaseException) -> Failure:
+    def failure(self, error: BaseException, context: Mapping[str, Any] | None = None) -> Failure:
         """What the snippet is told of an exception."""
-        scrub = self.tool.error_scrubber(self.callee.function)
-        classes = self.tool.surface.classes
+        bound: Mapping[str, Any] = {}
+        with suppress(ConfigError):
+            bound = bound_in(self.callee, context)
+        # A number from the context, such as a user's id, would be masked wherever it stood.
+        values = [value for value in bound.values() if not isinstance(value, int | float)]
+        scrub = self.tool.error_scrubber(self.callee.function, values=values)
+        ancestry = ((base, self.tool.reach.offered(base)) for base in type(error).__mro__[:-1])
         bases = tuple(
-            self.tool.key(classes[base]) if base in classes else base.__name__
-            for base in type(error).__mro__[:-1]
-            if base in classes or getattr(builtins, base.__name__, None) is base
+            self.tool.key(offered) if offered else base.__name__
+            for base, offered in ancestry
+            if (offered and offered.kind == "exception")
+            or getattr(builtins, base.__name__, None) is base
         )
         try:
             message = str(error)
@@ -359,20 +447,12 @@ class Operation:
         return Failure(type(error).__name__, message, bases, wire.encode(data) if data else b"")
 
 
-class CallableTool(DefinedTool):
-    @cached_property
-    def operations(self) -> dict[str, Operation]:
-        """By their names at the gate."""
-        operations = (Operation(self, callee) for callee in self.surface.callees.values())
-        return {operation.name: operation for operation in operations}
-
-    def operations_of(self, owner: type | None) -> list[Operation]:
-        """The members of a class, or for None the tool's functions."""
-        return [self.by_path[callee.path] for callee in self.surface.members(owner)]
-
-    @cached_property
-    def by_path(self) -> dict[str, Operation]:
-        return {each.callee.path: each for each in self.operations.values()}
+def _as_given_unless_valid(check: Callable[[Any], Any], value: Any) -> Any:
+    """Python hands an operator any operand, and it may answer NotImplemented."""
+    try:
+        return check(value) if type(value) is dict else value
+    except Mismatch:
+        return value
 
 
 def _is_clean(value: object, scrub: Callable[[str], str]) -> bool:
@@ -381,28 +461,3 @@ def _is_clean(value: object, scrub: Callable[[str], str]) -> bool:
         return len(wire.encode(value)) < 100_000 and scrub(repr(value)) == repr(value)
     except ValueError:
         return False
-
-
-def is_plain_iterator(value: object) -> bool:
-    """A generator, a map or the like. A file or a cursor is an iterator too, but more than one."""
-    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
-
-
-def drain(iterator: Iterator[Any]) -> list[Any]:
-    items = list(islice(iterator, MAX_YIELDED + 1))
-    if len(items) > MAX_YIELDED:
-        raise _endless()
-    return items
-
-
-def _endless() -> ValueError:
-    return ValueError(f"it yields more than {MAX_YIELDED:,} items; ask for fewer")
-
-
-def _finish_elsewhere(coroutine: Any) -> Any:
-    """Finishes what a plain function turned out to return. This thread may have a loop running."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()

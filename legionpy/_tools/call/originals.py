@@ -17,7 +17,8 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from legionpy._tools.call.instances import is_lossy, layout
+from legionpy._tools.call.instances import is_lossy
+from legionpy._tools.call.layouts import layout
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import REFS_IN_BATCH, Changes
 from legionpy_sandbox.wire.snapshot import MAX_WATCHED, Snapshot, View, is_changeable

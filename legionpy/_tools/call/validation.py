@@ -3,7 +3,8 @@
 import operator
 import typing
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Container
+from contextlib import suppress
 from functools import reduce
 from types import GenericAlias
 from typing import Any
@@ -25,20 +26,25 @@ class Mismatch(Exception):
         self.problems = problems
 
 
+def exact_types(hint: Any) -> frozenset[type]:
+    choices = typing.get_args(hint) if is_union(hint) else (hint,)
+    return frozenset(kind for kind in EXACT if any(kind is choice for choice in choices))
+
+
 def checker(
-    hint: Any, opaque: Collection[type] = (), *, keep_ints: bool = False, validators: bool = True
+    hint: Any, opaque: Container[type] = (), *, is_librarys: bool = False, validators: bool = True
 ) -> Callable[[Any], Any]:
     """A function that returns its argument coerced to `hint`, or raises Mismatch.
 
     Instances of the `opaque` classes are accepted as they are, and never made from data.
-    `keep_ints` is for libraries, which write `float` for any number and may tell 5 from 5.0.
+    A library is given what fits as it is: it writes `float` for any number, and `Iterable` or a
+    `TypedDict` for what it expects to be a list or the caller's own dict.
     Without `validators`, the user's own are left out, for a value that meets them elsewhere.
     """
     if hint is Any or hint is object:
         return lambda value: value
-    choices = typing.get_args(hint) if is_union(hint) else (hint,)
-    exact = frozenset(kind for kind in EXACT if any(kind is choice for choice in choices))
-    if keep_ints and float in exact:
+    exact = exact_types(hint)
+    if is_librarys and float in exact:
         exact |= {int}
     validate: Callable[..., Any] | None = None
 
@@ -49,8 +55,14 @@ def checker(
         if validate is None:
             built = adapter(hint, opaque, validators)
             validate = Validator(built.core_schema, built.validator).validate_python
+        if is_librarys:
+            with suppress(Exception):
+                validate((value,), by_name=True, strict=True)
+                return value
         try:
-            (value,) = validate((value,), by_name=True)
+            given, (value,) = value, validate((value,), by_name=True)
+            if type(given) is int and type(value) is float and value != given:
+                return given  # too large for a float to hold every digit
             # An Iterable is validated lazily, which would let the tool start on bad input.
             return list(value) if type(value).__name__ == "ValidatorIterator" else value
         except Exception as error:  # a user's validator may raise anything
@@ -59,7 +71,7 @@ def checker(
     return check
 
 
-def adapter(hint: Any, opaque: Collection[type] = (), validators: bool = True) -> Any:
+def adapter(hint: Any, opaque: Container[type] = (), validators: bool = True) -> Any:
     """A TypeAdapter for `tuple[hint]`, since one for a bare model would refuse our config."""
     from pydantic import ConfigDict, TypeAdapter
 
@@ -75,7 +87,7 @@ def adapter(hint: Any, opaque: Collection[type] = (), validators: bool = True) -
 
 
 def supported(
-    hint: Any, opaque: Collection[type] = (), validators: bool = True, within: tuple[type, ...] = ()
+    hint: Any, opaque: Container[type] = (), validators: bool = True, within: tuple[type, ...] = ()
 ) -> Any:
     """Rewrites the parts of an annotation that pydantic would refuse or mistake."""
     from pydantic import InstanceOf

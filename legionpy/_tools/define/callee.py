@@ -5,6 +5,7 @@ import builtins
 import copy
 import functools
 import inspect
+import os
 import re
 import sys
 import typing
@@ -19,12 +20,14 @@ from typing import Any, Literal
 
 from legionpy._tools.define import syntax
 from legionpy._tools.define.masking import holds_secret, mask_credentials
+from legionpy._tools.define.provenance import is_library
+from legionpy_sandbox.wire.special import ENTERS, EXITS
 
 ApprovalRule = Callable[[dict[str, Any]], object]
 
 EMPTY: Any = Parameter.empty
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_PARTNERS = {"__enter__": "__exit__", "__exit__": "__enter__"}
+_PARTNERS = dict(zip((*ENTERS, *EXITS), (*EXITS, *ENTERS), strict=True))
 _ANYTHING = Signature(
     [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
 )
@@ -82,13 +85,19 @@ class Callee:
     Inspection is put off until it is needed, since a package may offer thousands.
     """
 
-    path: str  # "orders", "Cart" or "Cart.add"
-    kind: Literal["function", "constructor", "method", "static", "property"]
+    path: str  # "orders", "Cart", "Cart.add" or "chat.completions.create"
+    # An attribute is a value of a module or a client, and a property one of an instance.
+    kind: Literal["function", "attribute", "constructor", "method", "static", "property"]
     function: Any
     owner: type | None = None
     written_as: str = ""  # the name to look for beneath its decorators, if not its own
     # Other paths to the same code. A rule on any of them holds for this one too.
     aliases: frozenset[str] = frozenset()
+    synonyms: frozenset[str] = frozenset()  # other names for this very member, which list it too
+    route: str = ""  # what snippets call it, if not its path
+    holders: tuple[Any, ...] = ()  # the modules and objects along its path, when it was found
+    # Finds it again for each call, since a client may have replaced one of those.
+    refind: Callable[[], Any] | None = None
     bound: Mapping[str, Any] = field(default_factory=dict)
     reserved: frozenset[str] = frozenset()  # bound somewhere in the tool, so never the model's
     approval_rules: tuple[ApprovalRule, ...] = ()
@@ -98,11 +107,17 @@ class Callee:
     is_passive: bool = False  # it only builds or reads data, so no filter needs to list it
     is_listed: bool = False  # an option names it, or its class
     is_named: bool = False  # an option names this very member
+    needs_listing: bool = False  # a function that a rule treats as it does a method
+    is_probe: bool = False  # a read that may tell of a method, and of nothing else
     is_excluded: bool = False
 
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]
+
+    @property
+    def names(self) -> set[str]:
+        return {self.path, *self.synonyms}
 
     @property
     def defined_as(self) -> str:
@@ -220,6 +235,8 @@ class Callee:
         }
 
     def _is_literal(self, name: str, value: object) -> bool:
+        if is_library(getattr(self.inner, "__module__", None) or "__main__"):
+            return is_plain_constant(value)  # to parse a large package would take seconds
         if self._written_defaults is None:
             # With no source, text may have come from the environment, unless this is C.
             is_fixed = not inspect.isfunction(self.written) or hasattr(self.inner, "__signature__")
@@ -272,6 +289,17 @@ class Callee:
             return _Text(f"{type(value).__name__}.{value.name}" if value.name else "...")
         is_long = not isinstance(value, set) and len(repr(value)) > 80
         return _Text("..." if value is ... or is_long else syntax.literal_text(value))
+
+
+def is_plain_constant(value: object, depth: int = 3) -> bool:
+    """Whether a library's value could be a literal, and hasn't come from the environment."""
+    if type(value) is str:
+        return len(value) < 6 or value not in os.environ.values()
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        is_small = type(value).__module__ == "builtins" and len(value) <= 200 and depth > 0
+        return is_small and all(is_plain_constant(item, depth - 1) for item in items)
+    return value is None or type(value) in (bool, int, float, bytes)
 
 
 def _signature(function: Any) -> Signature:

@@ -1,33 +1,43 @@
-"""Finding what a module, an object or a function offers."""
+"""Finding what a module, an object or a function offers when it is made a tool.
+
+That is all of the user's own code. Of a library it is the top level, and `reach` finds the rest.
+"""
 
 import ast
-import dis
+import importlib
 import inspect
 import sys
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from importlib.util import resolve_name
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
-from legionpy._tools.define import adoption, frameworks, records, syntax
-from legionpy._tools.define.callee import EMPTY, Callee, closure, innermost
+from legionpy._base.errors import ConfigError
+from legionpy._tools.define import adoption, classes, orms, records, routes, syntax
+from legionpy._tools.define.callee import Callee, innermost, is_plain_constant
 from legionpy._tools.define.hooks import ComponentBase, ToolBase, is_built_in, is_method
-from legionpy._tools.define.masking import holds_secret, is_secret_name
+from legionpy._tools.define.links import linked, scopes
+from legionpy._tools.define.masking import holds_secret
 from legionpy._tools.define.names import distinct, is_legal
-from legionpy._tools.define.prose import words
-from legionpy._tools.define.provenance import Home, is_library, is_shell_like, reachable
-from legionpy._tools.define.surface import COMPARISONS, OPERATORS, OfferedClass, Surface
+from legionpy._tools.define.provenance import Home, is_library, is_shell_like
+from legionpy._tools.define.surface import OfferedClass, Surface
+from legionpy_sandbox.spelling import suggestion
 
-_READERS = COMPARISONS | words(
-    "__len__ __iter__ __getitem__ __contains__ __bool__ __str__ __hash__"
-)
-# The special methods that each kind of class offers. A record is printed and compared as data.
-_SPECIAL = {
-    "handle": _READERS | OPERATORS | words("__enter__ __exit__ __call__ __setitem__ __delitem__"),
-    "record": (OPERATORS | _READERS) - words("__eq__ __str__ __hash__"),
-}
+_FEW_LAZY_NAMES = 100  # more of them are left to load when they are used
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What a tool's first options ask for, beyond what it offers of itself."""
+
+    handles: Collection[type] = ()
+    submodules: Collection[str] | bool = ()
+    named: Collection[str] = ()  # in any option
+    restricted: Collection[str] = ()  # in `exclude` or `needs_approval`
 
 
 def is_function(target: object) -> bool:
@@ -42,64 +52,43 @@ def is_function(target: object) -> bool:
     return inspect.isroutine(target) or hasattr(target, "__wrapped__") or not has_methods
 
 
-def discover(
-    target: Any, name: str, handles: Collection[type] = (), hidden: Collection[str] = ()
-) -> Surface:
+def discover(target: Any, name: str, asked: Asked, hidden: Collection[str] = ()) -> Surface:
     """`hidden` names the attributes of an object that are the framework's, not the tool's."""
     if isinstance(target, ModuleType):
         home = Home.of(target.__name__)
         members = _module_members(target, home)
-        constants = _module_constants(target, home)
+        constants = module_constants(target, home)
     elif is_function(target):
         inner = innermost(target, getattr(target, "__name__", name))
         home = Home.of(getattr(inner, "__module__", None) or "builtins")
         members, constants = {name: target}, {}
     else:
-        home = Home.of(type(target).__module__)
+        home = Home.of_class(type(target))
         members = _object_members(target, home, hidden)
+        written = classes.class_constants(type(target), "handle", own_bases(target, home))
         constants = {
             key: value
-            for key, value in _class_constants(type(target), own_bases(target, home)).items()
+            for key, value in written.items()
             if key not in hidden and syntax.is_same(value, getattr(target, key))
         }
-    finder = _Finder(home, handles, type(target))
-    for key, value in adoption.members(target, members).items():
-        if isinstance(value, type):
-            finder.add_class(value, key)
-        else:
-            finder.add(Callee(key, "function", value, written_as=getattr(value, "__name__", key)))
-    for key, callee in finder.callees.items():  # look beneath decorators that changed the name
-        if callee.kind == "function" and callee.inner is callee.function:
-            finder.callees[key] = Callee(key, "function", callee.function)
-    finder.add_reachable()
-    for callee in acting_constructors(finder.callees.values()):
-        finder.callees[callee.path] = callee.ruled(is_passive=False, read_only=False)
-    callees = _with_aliases(finder.callees)
-    return Surface(home, callees, finder.classes, constants, frozenset(handles))
-
-
-def acting_constructors(callees: Collection[Callee]) -> list[Callee]:
-    """A record that runs code when it is made, and is no function's argument, is an action."""
-    suspects = [
-        callee
-        for callee in callees
-        if callee.owner and callee.kind == "constructor" and callee.is_passive
-        if records.runs_own_code(callee.owner)
-    ]
-    arguments = _argument_classes(callees) if suspects else set()
-    return [callee for callee in suspects if callee.owner not in arguments]
-
-
-def _argument_classes(callees: Collection[Callee]) -> set[type]:
-    taken = (
-        cls
-        for callee in callees
-        if not callee.is_passive
-        for parameter in callee.signature.parameters.values()
-        for cls in classes_in(callee.hint(parameter.annotation))
+    finder = _Finder(home, asked, type(target))
+    finder.add_members(adoption.members(target, members))
+    submodules = _submodules(target, home, asked.submodules)
+    for path, module in submodules.items():
+        members = adoption.members(module, _module_members(module, Home.of(module.__name__)))
+        finder.add_members({f"{path}.{key}": value for key, value in members.items()})
+        constants |= {f"{path}.{k}": v for k, v in module_constants(module, home).items()}
+    objects = {} if is_function(target) else finder.add_sub_clients(target, submodules)
+    return Surface(
+        home,
+        finder.settled(),
+        finder.classes,
+        constants,
+        frozenset(asked.handles),
+        submodules=submodules,
+        names=finder.names,
+        objects=objects,
     )
-    offered = {callee.owner for callee in callees}
-    return reachable(taken, lambda cls: field_classes(cls) if cls in offered else ())
 
 
 def _exported(module: ModuleType) -> list[str] | None:
@@ -109,10 +98,16 @@ def _exported(module: ModuleType) -> list[str] | None:
 
 def _module_members(module: ModuleType, home: Home) -> dict[str, Any]:
     exported = _exported(module)
+    names = list(vars(module)) if exported is None else exported
+    if lazy := home.is_library and set(names) - vars(module).keys():
+        left = lazy if len(lazy) > _FEW_LAZY_NAMES else set(routes.submodule_names(module))
+        names = [name for name in names if name not in left or name in vars(module)]
     members = {}
-    for name in filter(is_legal, list(vars(module)) if exported is None else exported):
+    for name in filter(is_legal, names):
         value = getattr(module, name, None)
         if not callable(value) or typing.get_origin(value) or isinstance(value, typing.NewType):
+            continue
+        if home.is_library and not routes.is_routine(value, name) and not is_function(value):
             continue
         inner = innermost(value, name)
         if not isinstance(value, type) and not inspect.isroutine(inner) and exported is None:
@@ -127,11 +122,15 @@ def _module_members(module: ModuleType, home: Home) -> dict[str, Any]:
     return members
 
 
-def _module_constants(module: ModuleType, home: Home) -> dict[str, Any]:
+def module_constants(module: ModuleType, home: Home) -> dict[str, Any]:
     exported = _exported(module)
+    if home.is_library:
+        literals = {k: v for k, v in vars(module).items() if k.isupper() and is_plain_constant(v)}
+    else:
+        literals = _literals(module, 3)
     return {
         name: value
-        for name, value in _literals(module, home, 3).items()
+        for name, value in literals.items()
         if is_legal(name)
         and (exported is None or name in exported)
         and syntax.is_same(value, vars(module).get(name, ...))
@@ -139,21 +138,63 @@ def _module_constants(module: ModuleType, home: Home) -> dict[str, Any]:
     }
 
 
-def _literals(module: ModuleType, home: Home, depth: int) -> dict[str, Any]:
+def _literals(module: ModuleType, depth: int) -> dict[str, Any]:
     """A module's literal constants, and those that it takes from its own submodules."""
     source = syntax.module_source(module)
     if source is None:
-        numbers = {name: item for name, item in vars(module).items() if type(item) in (int, float)}
-        return numbers if home.is_library else {}
+        return {}
     found = {}
     for node in syntax.statements(source.tree) if depth else ():
         if isinstance(node, ast.ImportFrom) and (module.__package__ or not node.level):
             path = resolve_name("." * node.level + (node.module or ""), module.__package__)
             if path.startswith(f"{module.__name__}.") and path in sys.modules:
-                theirs = _literals(sys.modules[path], home, depth - 1)
+                theirs = _literals(sys.modules[path], depth - 1)
                 wanted = {alias.name for alias in node.names}
                 found.update({key: theirs[key] for key in theirs if wanted & {key, "*"}})
     return {**found, **syntax.literal_assignments(source.tree)}
+
+
+def _submodules(target: Any, home: Home, asked: Collection[str] | bool) -> dict[str, ModuleType]:
+    """Those that a package of the user's own offers, by their paths in it."""
+    is_package = isinstance(target, ModuleType) and "__path__" in vars(target)
+    if asked and not is_package:
+        raise ConfigError("`submodules` is for a package, and this tool is none. Leave it out.")
+    if home.is_library and isinstance(asked, Collection) and asked:
+        raise ConfigError("An installed package offers all its submodules. Choose with `only`.")
+    if home.is_library or not is_package or asked is False:
+        return {}
+    found: dict[str, ModuleType] = {}
+    pending = [*_listed_submodules(target, "", asked is True), *(() if asked is True else asked)]
+    for path in pending:
+        found[path] = _import_submodule(target, path)
+        pending += _listed_submodules(found[path], f"{path}.", asked is True)
+    return dict(sorted(found.items()))
+
+
+def _listed_submodules(package: ModuleType, prefix: str, everything: bool) -> list[str]:
+    exported = _exported(package) or ()
+    return [
+        prefix + name
+        for name in routes.submodule_names(package)
+        if everything or name in exported
+        if isinstance(vars(package).get(name, package), ModuleType)  # not hidden by its function
+    ]
+
+
+def _import_submodule(package: ModuleType, path: str) -> ModuleType:
+    name = f"{package.__name__}.{path}"
+    try:
+        if not all(map(is_legal, path.split("."))):
+            raise ModuleNotFoundError(name=name)
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            hint = suggestion(path, routes.submodule_names(package))
+            raise ConfigError(f"{package.__name__} has no submodule {path!r}. {hint}") from None
+        raise ConfigError(
+            f"{name} failed to import: {type(error).__name__}: {error}. Mend it, or name the "
+            "submodules to offer: submodules=[...]."
+        ) from error
 
 
 def own_bases(target: object, home: Home) -> list[type]:
@@ -166,214 +207,197 @@ def own_bases(target: object, home: Home) -> list[type]:
     ]
 
 
-def _attributes(cls: type, bases: Collection[type]) -> dict[str, Any]:
-    """What `bases` define, less what a class outside them overrides."""
-    found: dict[str, tuple[type, Any]] = {}
-    for base in reversed(cls.__mro__):
-        found.update({name: (base, value) for name, value in vars(base).items()})
-    attributes = {name: value for name, (base, value) in found.items() if base in bases}
-    if not frameworks.framework_of(cls):
-        return attributes
-    # A framework may also plant methods in the user's subclass, as pydantic does.
-    return {
-        name: value
-        for name, value in attributes.items()
-        if not frameworks.is_framework(found[name][0].__module__) and name != "model_post_init"
-    }
-
-
-def _is_property(attribute: object) -> bool:
-    return inspect.isdatadescriptor(attribute) or isinstance(attribute, cached_property)
-
-
-def _object_members(target: object, home: Home, hidden: Collection[str]) -> dict[str, Any]:
-    return {
+def _object_members(target: object, home: Home, hidden: Collection[str] = ()) -> dict[str, Any]:
+    bases = own_bases(target, home)
+    members = {
         name: getattr(target, name)
-        for name, value in _attributes(type(target), own_bases(target, home)).items()
-        if is_legal(name)
-        and name not in hidden
-        and not _is_property(value)
-        and (inspect.isroutine(value) or (isinstance(value, type) and home.owns(value)))
-        and callable(getattr(target, name))
+        for name, (base, value) in classes.defined_attributes(type(target)).items()
+        if base in bases and is_legal(name) and name not in hidden
+        if not classes.is_property(value)
+        if inspect.isroutine(value) or (isinstance(value, type) and home.owns(value))
     }
-
-
-def _class_constants(cls: type, bases: Iterable[type]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for base in reversed(list(bases)):
-        if place := syntax.locate(base):
-            found.update(syntax.literal_assignments(place[1]))
-    return {
-        name: value
-        for name, value in found.items()
-        if is_legal(name)
-        and syntax.is_same(value, inspect.getattr_static(cls, name, ...))
-        and not holds_secret(name, value)
-    }
+    if home.is_library and not is_shell_like(home.module):
+        return {
+            name: value
+            for name, value in members.items()
+            if routes.is_routine(value, name) and routes.is_inside(value, name, target, home)
+        }
+    return {name: value for name, value in members.items() if callable(value)}
 
 
 class _Finder:
-    def __init__(self, home: Home, handles: Collection[type], tool_class: type) -> None:
-        self.home, self.handles, self.tool_class = home, handles, tool_class
+    def __init__(self, home: Home, asked: Asked, tool_class: type) -> None:
+        self.home, self.asked, self.tool_class = home, asked, tool_class
         self.callees: dict[str, Callee] = {}
         self.classes: dict[type, OfferedClass] = {}
-        self.unvisited: list[type] = list(handles)
+        self.names: dict[str, str] = {}
+        # Each with whether a signature or a field has it, and not only a function's body.
+        self._unvisited: list[tuple[type, bool]] = [(cls, True) for cls in asked.handles]
+        self._related: set[type] = set()  # rows that only another's relation leads to
 
-    def add(self, callee: Callee) -> None:
-        self.callees[callee.path] = callee
-        self.unvisited += mentioned_classes(callee)
+    def add_members(self, members: Mapping[str, Any]) -> None:
+        for path, value in members.items():
+            if not isinstance(value, type):
+                self._add_function(path, value)
+            elif not self.home.is_library:
+                self._add_class(value, path)
+        while self._unvisited:
+            self._visit(*self._unvisited.pop(0))
 
-    def add_reachable(self) -> None:
-        """Adds the tool's other classes, where what it offers takes, returns or raises them."""
-        while self.unvisited:
-            cls = self.unvisited.pop(0)
-            is_ours = self.home.owns(cls) and cls not in self.tool_class.__mro__
-            if is_ours or cls in self.handles:
-                self.add_class(cls, None)
+    def add_sub_clients(self, target: Any, submodules: Collection[str]) -> dict[str, Any]:
+        """The objects that options name paths through, such as `orders` in "orders.list"."""
+        objects: dict[str, Any] = {}
+        for path in sorted(self.asked.named):
+            is_class = any(each.name == path for each in self.classes.values())
+            if path not in self.callees and path not in self.names and not is_class:
+                with suppress(AttributeError, routes.Absent):  # the option will say so
+                    objects |= self._follow(target, path, submodules)
+        self.add_members({})
+        return objects
 
-    def add_class(self, cls: Any, exported_as: str | None) -> None:
-        if cls in self.classes or issubclass(cls, ToolBase | ComponentBase) or _is_only_a_type(cls):
-            return
-        if frameworks.is_frameworks_own(cls):
-            return
-        taken = {*self.callees, *(offered.name for offered in self.classes.values())}
-        name = exported_as or distinct(cls.__name__.lstrip("_").partition("[")[0], taken)
-        kind = "handle" if cls in self.handles else records.kind_of(cls)
-        home = Home.of(cls.__module__)  # differs from the tool's for a class that was listed
-        bases = [
-            base
-            for base in cls.__mro__[:-1]
-            if home.owns(base) or self.home.owns(base) or base in self.handles
-        ]
-        if kind == "enum":
-            constants = {key: records.enum_value(each) for key, each in cls.__members__.items()}
+    def _follow(self, target: Any, path: str, submodules: Collection[str]) -> dict[str, Any]:
+        if self.home.is_library:
+            place = routes.Place(
+                "", "module" if isinstance(target, ModuleType) else "object", target
+            )
+            found: dict[str, Any] = {}
+            through = scopes(path)[1:]
+            for name in path.split("."):
+                place = routes.step(place, name, self.home, through)
+                found |= {place.path: place.value} if place.kind == "object" else {}
+            return found
+        objects: dict[str, Any] = {}
+        value, parts = target, path.split(".")
+        by_name = {each.name: cls for cls, each in self.classes.items()}
+        for at, scope in enumerate(reversed(scopes(path))):
+            holder = value
+            value = by_name.get(scope) or getattr(holder, parts[at] if is_legal(parts[at]) else "")
+            is_open = scope in submodules or scope in by_name
+            if not is_open and (
+                isinstance(value, ModuleType | type) or is_shell_like(_origin(value))
+            ):
+                raise routes.Absent
+            objects |= {} if is_open or routes.is_routine(value, parts[at]) else {scope: value}
+        if not objects:
+            return {}
+        if path in objects:
+            self._add_methods(
+                target, path, value, _object_members(value, Home.of_class(type(value)))
+            )
         else:
-            constants = _class_constants(cls, bases)
-        members = {} if kind == "exception" else dict(_class_members(cls, kind, bases))
-        fields = records.field_hints(cls) if kind == "record" else {}
-        constants = {key: constants[key] for key in constants if key not in {*members, *fields}}
-        self.classes[cls] = OfferedClass(name, cls, kind, constants, exported_as is not None)
-        self.unvisited += field_classes(cls) if fields else ()
+            scope, home = path.rpartition(".")[0], Home.of_class(type(holder))
+            # To restrict one of its methods is to take the others for offered.
+            is_opened = path in self.asked.restricted and not home.is_library
+            self._add_methods(
+                target,
+                scope,
+                holder,
+                _object_members(holder, home) if is_opened else {parts[-1]: value},
+            )
+        return objects
+
+    def _add_methods(
+        self, target: Any, scope: str, holder: Any, members: Mapping[str, Any]
+    ) -> None:
+        head, *rest = scope.split(".")
+        start = next((cls for cls, each in self.classes.items() if each.name == head), None)
+        for name, function in members.items():
+            if not isinstance(function, type):
+                steps = [*rest, name] if start else [head, *rest, name]
+                refind = partial(reduce, getattr, steps, start or target)
+                holders = (target, *[None] * len(rest), holder)
+                self._add_function(f"{scope}.{name}", function, refind=refind, holders=holders)
+
+    def settled(self) -> dict[str, Callee]:
+        for callee in classes.acting_constructors(self.callees.values()):
+            assert callee.owner
+            if self.classes[callee.owner].is_sibling and callee.path not in self.asked.named:
+                del self.callees[callee.path]
+            else:
+                self.callees[callee.path] = callee.ruled(is_passive=False, read_only=False)
+        return linked(self.callees)
+
+    def _add_function(self, path: str, function: Any, **notes: Any) -> None:
+        name = getattr(function, "__name__", path)
+        callee = Callee(path, "function", function, written_as=name, **notes)
+        if callee.inner is function:  # look beneath decorators that changed the name
+            callee = Callee(path, "function", function, **notes)
+        self._add(callee)
+
+    def _add(self, callee: Callee, *, in_body: bool = True) -> None:
+        self.callees[callee.path] = callee
+        if not self.home.is_library:
+            self._unvisited += ((c, True) for c in classes.mentioned_classes(callee, in_body=False))
+            self._unvisited += ((c, False) for c in classes.mentioned_classes(callee) if in_body)
+
+    def _visit(self, cls: type, is_declared: bool) -> None:
+        """Adds a class that the tool takes, returns or raises."""
+        if cls in self.classes or (
+            cls in self.tool_class.__mro__ and cls not in self.asked.handles
+        ):
+            return
+        if self.home.owns(cls) or cls in self.asked.handles:
+            self._add_class(cls, None)
+        elif _is_sibling(cls, is_declared):
+            self._add_class(cls, None, is_sibling=True)
+
+    def _add_class(self, cls: type, path: str | None, *, is_sibling: bool = False) -> None:
+        if not classes.can_be_offered(cls):
+            return
+        if cls not in self.classes:
+            is_nested = "." in (path or "")
+            taken = {*self.callees, *(offered.name for offered in self.classes.values())}
+            name = None if is_nested else path
+            name = name or distinct(cls.__name__.lstrip("_").partition("[")[0], taken)
+            kind = classes.kind_for(cls, name, self.asked.handles, self.asked.named)
+            self._offer(OfferedClass(name, cls, kind, {}, path is not None, is_sibling))
+        elif path and not (offered := self.classes[cls]).is_exported:  # met before, in a result
+            self._offer(replace(offered, is_exported=True, is_sibling=False))
+        name = self.classes[cls].name
+        if path and path != name:
+            members = (each.path for each in self.callees.values() if each.owner is cls)
+            self.names |= {path + member[len(name) :]: member for member in (name, *members)}
+
+    def _offer(self, offered: OfferedClass) -> None:
+        cls, kind, named = offered.cls, offered.kind, self.asked.named
+        bases = classes.lending_bases(cls, kind, self.home, self.asked.handles)
+        is_closed = offered.is_sibling and offered.name not in named
+        callees = classes.callees_of(offered, [] if is_closed else bases, named)
+        taken = {callee.name for callee in callees if callee.kind != "constructor"}
+        taken |= records.field_hints(cls).keys() if kind == "record" else set()
+        constants = classes.class_constants(cls, kind, bases)
+        constants = {name: value for name, value in constants.items() if name not in taken}
+        self.classes[cls] = replace(offered, constants=constants)
+        if kind == "record":
+            self._unvisited += ((each, True) for each in self._field_classes(cls))
         if kind == "exception":
-            self.unvisited += bases
-        is_data = kind == "record" and not records.has_private_defaults(cls)
-        if is_data or (kind == "handle" and exported_as and not inspect.isabstract(cls)):
-            self.add(Callee(name, "constructor", cls, cls, is_passive=is_data, read_only=is_data))
-        for key, (role, function) in members.items():
-            reads = role == "property" or key in _READERS
-            path = f"{name}.{key}"
-            self.add(Callee(path, role, function, cls, is_passive=reads, read_only=reads))
+            self._unvisited += ((base, True) for base in cls.__mro__[1:])
+        for callee in callees:
+            self._add(callee, in_body=not (offered.is_sibling and callee.is_passive))
+        for name, inner in vars(cls).items() if classes.is_users(cls) else ():
+            if is_legal(name) and isinstance(inner, type) and records.kind_of(inner) == "enum":
+                self._unvisited.append((inner, True))
+
+    def _field_classes(self, cls: type) -> Iterable[type]:
+        """Relations are followed once, or one row would bring the whole schema into the prompt."""
+        found = records.field_classes(cls)
+        if not orms.is_row_class(cls):
+            return found
+        if cls in self._related:
+            return [each for each in found if not orms.is_row_class(each)]
+        self._related |= set(found) - {each for each, _ in self._unvisited}
+        return found
 
 
-def _is_only_a_type(cls: type) -> bool:
-    is_typed_dict = issubclass(cls, dict) and hasattr(cls, "__total__")
-    return is_typed_dict or bool(getattr(cls, "_is_protocol", False))
+def _origin(value: Any) -> str:
+    holder = value if callable(value) and hasattr(value, "__name__") else type(value)
+    return str(getattr(holder, "__module__", None) or "")
 
 
-def _class_members(cls: type, kind: str, bases: list[type]) -> Iterator[tuple[str, Any]]:
-    fields = {*sum(records.field_names(cls), ())} if kind == "record" else set()
-    attributes = _attributes(cls, bases)
-    for name, value in attributes.items():
-        if name in fields or not (is_legal(name) or name in _SPECIAL.get(kind, ())):
-            continue
-        if _is_property(value):
-            if not is_secret_name(name):
-                getter = getattr(value, "fget", None) or getattr(value, "func", None)
-                yield name, ("property", getter or _reader(EMPTY))
-        elif inspect.isroutine(value) and not _is_validator(cls, name):
-            function = getattr(cls, name, None)
-            is_static = isinstance(value, staticmethod) or hasattr(function, "__self__")
-            if callable(function):
-                yield name, ("static" if is_static else "method", function)
-    for name, hint in _instance_attributes(bases).items() if kind == "handle" else ():
-        is_taken = inspect.isroutine(attributes.get(name)) or _is_property(attributes.get(name))
-        if is_legal(name) and not is_taken and not is_secret_name(name):
-            yield name, ("property", _reader(hint))
-
-
-def _is_validator(cls: type, name: str) -> bool:
-    decorators = getattr(cls, "__pydantic_decorators__", None)
-    groups = ("field_validators", "model_validators", "field_serializers", "model_serializers")
-    return name == "model_post_init" or any(name in getattr(decorators, g, ()) for g in groups)
-
-
-def _reader(hint: Any) -> Any:
-    """Stands for a plain attribute, to carry its type."""
-
-    def read(self: object) -> None: ...
-
-    read.__annotations__ = {} if hint is EMPTY else {"return": hint}
-    return read
-
-
-def _instance_attributes(bases: list[type]) -> dict[str, Any]:
-    """The attributes that are annotated or set on `self`. Bytecode is there when source isn't."""
-    found: dict[str, Any] = {}
-    for base in reversed(bases):
-        for function in filter(inspect.isfunction, vars(base).values()):
-            code = getattr(inspect.unwrap(function), "__code__", function.__code__)
-            if not code.co_argcount or dis.opmap["STORE_ATTR"] not in code.co_code[::2]:
-                continue
-            loaded = None
-            for step in dis.get_instructions(code):
-                if step.opname == "STORE_ATTR" and loaded == code.co_varnames[0]:
-                    found.setdefault(step.argval, EMPTY)
-                if step.opname != "EXTENDED_ARG":
-                    names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-                    loaded = names[-1] if names and "LOAD_" in step.opname else None
-        for name, annotation in records.annotations(base).items():
-            if "ClassVar" not in str(annotation):
-                found[name] = records.field_hints(base)[name]
-    return found
-
-
-def classes_in(hint: Any) -> Iterator[type]:
-    parts = hint if isinstance(hint, list) else [typing.get_origin(hint) or hint]
-    yield from (part for part in parts if isinstance(part, type))
-    for argument in typing.get_args(hint):
-        yield from classes_in(argument)
-
-
-def field_classes(record: type) -> list[type]:
-    return [cls for hint in records.field_hints(record).values() for cls in classes_in(hint)]
-
-
-def returned_classes(callee: Callee) -> list[type]:
-    return list(classes_in(callee.hint(callee.signature.return_annotation)))
-
-
-def mentioned_classes(callee: Callee, *, in_body: bool = True) -> list[type]:
-    """The classes that a function names in its annotations, and in its body."""
-    signature = callee.signature
-    written = [signature.return_annotation, *(p.annotation for p in signature.parameters.values())]
-    found = [cls for each in written if each is not EMPTY for cls in classes_in(callee.hint(each))]
-    if in_body and inspect.isfunction(callee.written):
-        scope = callee.written.__globals__
-        used = [scope.get(name) for name in _global_names(callee.written.__code__)]
-        used += closure(callee.written).values()
-        found += [value for value in used if isinstance(value, type)]
-    return found
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _global_names(constant)
-
-
-def _with_aliases(callees: Mapping[str, Callee]) -> dict[str, Callee]:
-    """Links `pay_back = refund`, and a method to the one that it inherits or overrides."""
-    same_code: dict[int, set[str]] = {}
-    by_owner = {(callee.owner, callee.name): path for path, callee in callees.items()}
-    for path, callee in callees.items():
-        same_code.setdefault(id(callee.inner), set()).add(path)
-    linked = {}
-    for path, callee in callees.items():
-        bases = callee.owner.__mro__ if callee.owner else ()
-        inherited = {by_owner[key] for base in bases if (key := (base, callee.name)) in by_owner}
-        # A function may be an object's method: `pay_back = Service().refund`.
-        owners = {callee.owner, *type(getattr(callee.function, "__self__", None)).__mro__}
-        twins = {p for p in same_code[id(callee.inner)] if callees[p].owner in owners}
-        linked[path] = callee.ruled(aliases=frozenset(twins | inherited))
-    return linked
+def _is_sibling(cls: type, is_declared: bool) -> bool:
+    """Whether a class from elsewhere is one that a snippet has to read, compare or catch."""
+    kind = records.kind_of(cls)
+    if classes.is_users(cls) or orms.is_row_class(cls):
+        return is_declared or kind != "handle"
+    is_standard = cls.__module__.partition(".")[0] in {*sys.stdlib_module_names, "legionpy"}
+    return kind in ("enum", "exception") and not is_standard

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cached_property, lru_cache
+from logging import Logger
 from numbers import Number
+from types import FunctionType, ModuleType, NoneType
 
 from legionpy._tools.define.prose import words
 
@@ -46,6 +48,23 @@ _CREDENTIALS = (
     r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,})",
     r"()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
 )
+_CLIENT_DEPTH, _CLIENT_WIDTH = 5, 100
+_SHORTEST_SECRET = 6
+_HOLD_NO_SECRETS = (
+    NoneType,
+    int,
+    float,
+    bytes,
+    list,
+    tuple,
+    type,
+    FunctionType,
+    ModuleType,
+    Logger,
+)
+_FIELD = re.compile(
+    r"""\b(\w{3,60})(=b?|['"]: ?b?)('[^'\n]{1,500}'|"[^"\n]{1,500}"|[^\s,;'"(){}\[\]<>]{1,500})"""
+)
 _LONG_TOKEN = r"[A-Za-z0-9+/_-]{32,}={0,2}"
 
 
@@ -81,6 +100,17 @@ def mask_credentials(text: str, *, random_looking: bool = False) -> str:
     if random_looking:
         text = re.sub(_LONG_TOKEN, lambda run: MASK if _is_random(run[0]) else run[0], text)
     return text
+
+
+def mask_fields(text: str) -> str:
+    """Masks `password='...'` and `'api_key': '...'` in what an object prints."""
+
+    def masked(field: re.Match[str]) -> str:
+        quote = field[3][0] if field[3][0] in "'\"" else ""
+        is_secret = is_secret_name(field[1]) and field[3] not in ("None", "True", "False")
+        return f"{field[1]}{field[2]}{quote}{MASK}{quote}" if is_secret else field[0]
+
+    return _FIELD.sub(masked, text)
 
 
 def _is_random(run: str) -> bool:
@@ -175,3 +205,33 @@ def secret_attributes(owner: object) -> list[object]:
         if is_secret_object(value)
         or (isinstance(value, str | bytes) and len(value) >= 4 and holds_secret(name, value))
     ]
+
+
+def held_secrets(owner: object) -> list[str]:
+    """The credentials in a client, which tends to keep them some objects down."""
+    found: dict[str, None] = {}
+    level, seen = [owner], {id(owner)}
+    for _ in range(1 if isinstance(owner, ModuleType) else _CLIENT_DEPTH):
+        holders, level = level[:_CLIENT_WIDTH], []
+        for name, value in (pair for each in holders for pair in _contents(each)):
+            if type(value) is str:
+                if len(value) >= _SHORTEST_SECRET and is_named_secret(name, value):
+                    found[value.removeprefix("Bearer ")] = None
+            elif id(value) not in seen and not isinstance(value, _HOLD_NO_SECRETS):
+                seen.add(id(value))
+                level.append(value)
+    return list(found)
+
+
+def _contents(holder: object) -> list[tuple[str, object]]:
+    kind = type(holder)
+    entries = (
+        holder
+        if issubclass(kind, dict)
+        else getattr(holder, "__dict__", None)
+        if kind.__dictoffset__
+        else None
+    )
+    if not isinstance(entries, dict) or (len(entries) > 500 and not issubclass(kind, ModuleType)):
+        return []
+    return [(name, value) for name, value in list(dict.items(entries)) if type(name) is str]

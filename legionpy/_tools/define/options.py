@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._tools.define import rules
-from legionpy._tools.define.callee import VARIADIC, ApprovalRule, Callee
-from legionpy._tools.define.masking import Scrubber
+from legionpy._tools.define.binding import binding
+from legionpy._tools.define.callee import ApprovalRule, Callee
+from legionpy._tools.define.links import scopes
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.surface import Surface
 from legionpy_sandbox.spelling import suggestion
@@ -29,7 +31,10 @@ OPTIONS: dict[str, tuple[tuple[Any, ...], str]] = {
     "threads": ((bool,), "True or False"),
     "handles": (_NAMES[1:], "a list of classes"),
     "show": ((str,), '"source" or "signatures"'),
+    "submodules": ((*_NAMES, bool), "a list of names, or True"),
+    "convert": ((Mapping,), "a dict from classes to functions"),
 }
+_NAMING = ("only", "exclude", "needs_approval", "read_only", "idempotent")
 
 
 def checked(options: Mapping[str, Any], label: str) -> dict[str, Any]:
@@ -44,6 +49,8 @@ def checked(options: Mapping[str, Any], label: str) -> dict[str, Any]:
             is_valid = value in ("source", "signatures")
         elif is_valid and key == "handles":
             is_valid = all(isinstance(each, type) for each in value)
+        elif is_valid and key == "convert":
+            is_valid = all(isinstance(k, type) and callable(v) for k, v in value.items())
         if not is_valid:
             raise ConfigError(
                 f"{label}: `{key}` is an option of tools, and must be {expected}. "
@@ -60,32 +67,32 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (*_NAMES, Mapping)) else []
 
 
+def names_in(options: Mapping[str, Any], keys: Iterable[str] = _NAMING) -> list[str]:
+    return [name for key in keys for name in listed(options.get(key)) if isinstance(name, str)]
+
+
 def paths_of(surface: Surface) -> dict[str, str]:
     """Every name that an option may use, and the path that it stands for."""
     paths = [*surface.callees, *(each.name for each in surface.classes.values())]
     originals = {e.imported.definition["name"]: e.path for e in surface.functions if e.imported}
-    return originals | {path: path for path in (*paths, *surface.constants)}
+    paths += (*surface.constants, *surface.objects)
+    paths += (scope for path in surface.submodules for scope in scopes(path))
+    gone = {callee.path for callee in surface.cut} | surface.excluded
+    others = {name: path for name, path in surface.names.items() if path not in gone}
+    return originals | {path: path for path in paths} | others
 
 
 def narrow(surface: Surface, options: Mapping[str, Any], label: str) -> Surface:
     """Applies the options that filter, bind or mark. None of them can add to a surface."""
-    given = _Options(surface, options, label)
-    excluded = given.names["exclude"]
-    gone = {cls for cls, offered in surface.classes.items() if offered.name in excluded}
-    marked = replace(
-        surface,
-        callees={path: given.mark(callee) for path, callee in surface.callees.items()},
-        classes={cls: offered for cls, offered in surface.classes.items() if cls not in gone},
-        constants={name: each for name, each in surface.constants.items() if name not in excluded},
-        is_filtered=surface.is_filtered or "only" in options,
-        excluded=surface.excluded | excluded,
-        is_guarded=surface.is_guarded or "only" in options or bool(excluded or given.approval),
-        excluded_classes=surface.excluded_classes | gone,
-    )
-    narrowed = rules.keeping(marked, given.keeps)
-    if excluded or given.approval:
-        narrowed = rules.within(narrowed)
-    return _bind(narrowed, surface, options["bind"], label) if options.get("bind") else narrowed
+    before = surface
+    if any(key in options for key in _NAMING):
+        given = _Options(surface, options, label)
+        surface = surface.narrowed(given.apply)
+        if given.names["exclude"] or given.approval:
+            surface = surface.narrowed(rules.within(surface))
+    if options.get("bind"):
+        surface = surface.narrowed(binding(surface, before, options["bind"], label))
+    return surface
 
 
 class _Options:
@@ -97,7 +104,7 @@ class _Options:
         self.paths = paths_of(surface)
         self.names = {
             key: {self._path(name, key, label) for name in listed(options.get(key))}
-            for key in ("only", "exclude", "needs_approval", "read_only", "idempotent")
+            for key in _NAMING
         }
         self.approval = options.get("needs_approval", False)
         if isinstance(self.approval, Mapping):
@@ -107,6 +114,26 @@ class _Options:
                     f"{label}: `needs_approval` must map each name to True or to a function "
                     "of the call's arguments."
                 )
+
+    def apply(self, part: Surface) -> Surface:
+        excluded, has_only = self.names["exclude"], "only" in self.options
+
+        def is_gone(*paths: str) -> bool:
+            return any(not excluded.isdisjoint(scopes(path)) for path in paths)
+
+        gone = {cls for cls, each in part.classes.items() if is_gone(each.name, each.route)}
+        marked = replace(
+            part,
+            callees={path: self.mark(callee) for path, callee in part.callees.items()},
+            classes={cls: offered for cls, offered in part.classes.items() if cls not in gone},
+            constants={name: each for name, each in part.constants.items() if not is_gone(name)},
+            is_filtered=part.is_filtered or has_only,
+            is_closed=part.is_closed or has_only,
+            excluded=part.excluded | excluded,
+            is_guarded=part.is_guarded or has_only or bool(excluded or self.approval),
+            excluded_classes=part.excluded_classes | gone,
+        )
+        return rules.keeping(marked, self.keeps)
 
     def _path(self, name: object, option: str, label: str) -> str:
         if not isinstance(name, str):
@@ -127,26 +154,29 @@ class _Options:
 
     def _names(self, option: str, callee: Callee) -> bool:
         """Whether an option names this callee, or its class without singling out any member."""
-        names, owner = self.names[option], callee.path.partition(".")[0]
-        if callee.path in names:
+        names = self.names[option]
+        if not names.isdisjoint(callee.names):
             return True
-        return owner in names and not any(name.startswith(f"{owner}.") for name in names)
+        owners = names.intersection(scope for path in callee.names for scope in scopes(path))
+        return any(not any(name.startswith(f"{owner}.") for name in names) for owner in owners)
 
     def _restricts(self, option: str, callee: Callee) -> set[str]:
         """The names by which an option reaches this callee: also those of what it inherits."""
-        paths = {callee.path, *callee.aliases}
-        is_apart = callee.is_passive or callee.owner is None
-        owners = {path.partition(".")[0] for path in ([callee.path] if is_apart else paths)}
-        return self.names[option] & (paths | owners)
+        paths = callee.names | callee.aliases
+        # To exclude a class isn't to exclude a function that is one of its objects' methods.
+        is_apart = callee.is_passive and callee.kind != "attribute"
+        is_apart = is_apart or not (callee.owner or self.surface.home.is_library or callee.holders)
+        owners = (scope for path in (callee.names if is_apart else paths) for scope in scopes(path))
+        return self.names[option] & paths.union(owners)
 
     def _lists(self, callee: Callee) -> bool:
-        paths = {callee.path, *callee.aliases, callee.path.partition(".")[0]}
+        paths = callee.aliases.union(*map(scopes, callee.names))
         is_listed = any(self._names(key, callee) for key in ("only", "read_only", "idempotent"))
         return is_listed or bool(paths & self.names["needs_approval"]) or self._singles_out(callee)
 
     def _singles_out(self, callee: Callee) -> bool:
         keys = ("only", "read_only", "idempotent", "needs_approval")
-        paths = (callee.path, callee.partner) if callee.owner else ()
+        paths = {*callee.names, *_partners(callee)} if callee.owner else ()
         return any(path in self.names[key] for key in keys for path in paths)
 
     def _demands_listing(self, callee: Callee) -> bool:
@@ -154,19 +184,35 @@ class _Options:
             return True
         excluded, cls = self.names["exclude"], callee.owner
         if not excluded or cls is None:
-            return False
+            return bool(excluded)
         # exclude=["Cart.clear"] alone means the rest of Cart. Not so for a library's class in
         # `handles`, where excluding delete() would leave adelete() and update().
-        prefix = f"{callee.path.partition('.')[0]}."
-        is_trimmed = any(name.startswith(prefix) for name in excluded | self.surface.excluded)
+        prefixes = tuple(f"{path.rpartition('.')[0] or path}." for path in callee.names)
+        if callee.kind == "constructor":
+            prefixes = tuple(f"{path}." for path in callee.names)
+        is_trimmed = any(name.startswith(prefixes) for name in excluded | self.surface.excluded)
         is_known = self.surface.home.owns(cls) or not is_library(cls.__module__)
-        return not (is_trimmed and is_known and all("." in name for name in excluded))
+        return not (is_trimmed and is_known and self._excludes_only_members)
+
+    @cached_property
+    def _excludes_only_members(self) -> bool:
+        members = (each for each in self.surface.known if each.owner and each.kind != "constructor")
+        named = {name for each in members for name in each.names}
+        functions = {*self.surface.callees, *self.surface.submodules, *self.surface.objects}
+        return all(
+            name in named or ("." in name and name not in functions)
+            for name in self.names["exclude"]
+        )
 
     def keeps(self, callee: Callee) -> bool:
         if "only" in self.options and not callee.is_passive:
-            is_chosen = self._names("only", callee) or callee.partner in self.names["only"]
+            is_chosen = self._names("only", callee) or not self.names["only"].isdisjoint(
+                _partners(callee)
+            )
             return is_chosen and not callee.is_excluded
-        is_open = callee.kind == "function" or callee.is_passive or callee.is_listed
+        # Options that name a path through a sub-client were written with sub-clients in mind.
+        is_function = not callee.owner and not (callee.needs_listing and not self.surface.objects)
+        is_open = is_function or callee.is_passive or callee.is_listed
         return not callee.is_excluded and (is_open or not self._demands_listing(callee))
 
     def mark(self, callee: Callee) -> Callee:
@@ -190,7 +236,7 @@ class _Options:
 
     def _approval_rules(self, callee: Callee) -> list[ApprovalRule]:
         names = self._restricts("needs_approval", callee)
-        if callee.is_passive and (callee.path not in names):
+        if (callee.is_passive or callee.kind == "attribute") and names.isdisjoint(callee.names):
             return []
         if isinstance(self.approval, Mapping):
             return [_on_arguments(self.approval[name]) for name in sorted(names)]
@@ -207,59 +253,15 @@ class _Options:
         return [_always] if any(self.approval[name] for name in names) else []
 
 
+def _partners(callee: Callee) -> set[str]:
+    """The names of the other half of a `with`."""
+    half = callee.partner and callee.partner.rpartition(".")[2]
+    return {f"{path.rpartition('.')[0]}.{half}" for path in callee.names if half}
+
+
 def _always(arguments: Mapping[str, Any]) -> bool:
     return True
 
 
 def _on_arguments(rule: Any) -> ApprovalRule:
     return rule if callable(rule) else lambda arguments: rule
-
-
-def _bind(surface: Surface, before: Surface, values: Mapping[str, Any], label: str) -> Surface:
-    active = [callee for callee in surface.callees.values() if not callee.is_passive]
-    added: dict[str, dict[str, Any]] = {}
-    for name, value in values.items():
-        if any(name in callee.reserved for callee in active):
-            raise ConfigError(f"{label}: {name!r} is bound already, and can't be bound again.")
-        takers = [callee for callee in active if _declares(callee, name)]
-        # Through **kwargs only where every function takes it, or a misspelt name would pass.
-        functions = surface.functions
-        if all(_declares(callee, name) or _takes_any(callee) for callee in functions):
-            takers += functions
-        if not takers and not any(_declares(callee, name) for callee in before.functions):
-            known = (key for callee in active for key in callee.signature.parameters)
-            raise ConfigError(
-                f"{label}: `bind` names {name!r}, which no function takes. "
-                + suggestion(str(name), known)
-            )
-        for callee in takers:
-            added.setdefault(callee.path, {})[name] = value
-    callees = {
-        path: callee.ruled(
-            bound={**callee.bound, **added.get(path, {})},
-            reserved=callee.reserved if callee.is_passive else callee.reserved.union(values),
-        )
-        for path, callee in surface.callees.items()
-        # An object often keeps what it was made with under the same name.
-        if not (callee.kind == "property" and callee.name in values)
-    }
-    scrub = Scrubber(values.values(), numbers=False)
-
-    def readable(constants: Mapping[str, Any]) -> dict[str, Any]:
-        """Without those that the shown source has masked."""
-        return {name: each for name, each in constants.items() if scrub(repr(each)) == repr(each)}
-
-    classes = {
-        cls: each if each.kind == "enum" else replace(each, constants=readable(each.constants))
-        for cls, each in surface.classes.items()
-    }
-    return replace(surface, callees=callees, classes=classes, constants=readable(surface.constants))
-
-
-def _declares(callee: Callee, name: str) -> bool:
-    parameter = callee.signature.parameters.get(name)
-    return parameter is not None and parameter.kind not in VARIADIC
-
-
-def _takes_any(callee: Callee) -> bool:
-    return any(each.kind is each.VAR_KEYWORD for each in callee.signature.parameters.values())

@@ -1,9 +1,11 @@
 """Whose code something is: the user's, a library's, or a way to run anything at all."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib.util import find_spec
 from types import FunctionType, ModuleType
 from typing import TypeVar
@@ -31,6 +33,14 @@ def is_shell_like(module_name: str) -> bool:
     return _root(module_name).lstrip("_") in _SHELL_LIKE and is_library(module_name)
 
 
+def lends_methods(base: type) -> bool:
+    """Whether a library's class may offer what it inherits from this one."""
+    module = _root(base.__module__).lstrip("_")
+    if module == "builtins":
+        return base is not object and not issubclass(base, type | ModuleType)
+    return module == "io" or not is_shell_like(module)
+
+
 def is_library(module_name: str) -> bool:
     """Whether a module is installed or standard, rather than the user's own. Imports nothing."""
     root = _root(module_name)
@@ -48,6 +58,19 @@ def is_library(module_name: str) -> bool:
 def is_installed(module_name: str) -> bool:
     root = _root(module_name)
     return root in sys.modules or (root.isidentifier() and find_spec(root) is not None)
+
+
+@cache
+def requirements_of(package: str) -> frozenset[str]:
+    """The packages that an installed one can't do without, where their names are the modules'."""
+    from importlib import metadata
+
+    try:
+        lines = [line for line in metadata.requires(package) or () if "extra" not in line]
+    except (metadata.PackageNotFoundError, ValueError):
+        return frozenset()
+    names = (re.split(r"[^\w.-]", line)[0].lower().replace("-", "_") for line in lines)
+    return frozenset(name for name in names if not is_shell_like(name))
 
 
 def imported_by(module_name: str) -> set[str]:
@@ -97,16 +120,26 @@ class Home:
 
     module: str
     is_library: bool
+    kin: frozenset[str] = frozenset()  # other packages, from which a client's class derives
 
     @classmethod
     def of(cls, module_name: str) -> "Home":
         library = is_library(module_name)
         return cls(_root(module_name) if library else module_name, library)
 
+    @classmethod
+    def of_class(cls, kind: type) -> "Home":
+        home = cls.of(kind.__module__)
+        roots = {_root(base.__module__) for base in kind.__mro__ if home.is_library}
+        kin = (root for root in roots - sys.stdlib_module_names if not is_shell_like(root))
+        return replace(home, kin=frozenset(filter(is_library, kin)) - {home.module})
+
     def owns(self, thing: object) -> bool:
         module = getattr(thing, "__module__", None)
-        if not isinstance(module, str):
-            return False
+        return isinstance(module, str) and self.has_module(module)
+
+    def has_module(self, module: str) -> bool:
         if self.is_library:  # a C extension often sits beside its package: _csv, _sqlite3
-            return _root(module).lstrip("_") == self.module.lstrip("_")
+            root = _root(module)
+            return root.lstrip("_") == self.module.lstrip("_") or root in self.kin
         return module == self.module or module.startswith(f"{self.module}.")

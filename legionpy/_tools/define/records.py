@@ -1,29 +1,94 @@
-"""Dataclasses, pydantic models and named tuples, as classes: their fields and their types."""
+"""The classes whose instances cross as data: their fields, and the types of those."""
 
 import ast
 import dataclasses
 import inspect
 import os
 import sys
+from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any, Literal, get_args, get_origin
 
-from legionpy._tools.define import syntax
+from legionpy._tools.define import orms, syntax
 from legionpy._tools.define.callee import resolve
 from legionpy._tools.define.masking import holds_secret, is_secret_name
+from legionpy._tools.define.prose import words
+from legionpy._tools.define.provenance import is_library
 from legionpy_sandbox import wire
 
 ClassKind = Literal["record", "handle", "enum", "exception"]
+_DATA_MODULES = words("builtins collections datetime decimal pathlib types typing uuid")
 
 
-def kind_of(cls: type) -> ClassKind:
+def _kind_of(cls: type) -> ClassKind:
     if issubclass(cls, Enum):
         return "enum"
     if issubclass(cls, BaseException):
         return "exception"
     is_record = dataclasses.is_dataclass(cls) or is_model(cls) or is_named_tuple(cls)
+    is_record = is_record or cls is SimpleNamespace or orms.is_row_class(cls) or _is_attrs_data(cls)
     return "record" if is_record else "handle"
+
+
+kind_of: Callable[[type], ClassKind] = lru_cache(maxsize=4096)(_kind_of)
+
+
+def _is_attrs_data(cls: Any) -> bool:
+    """attrs also makes services, such as most of those in libraries, and those hold objects."""
+    if not hasattr(cls, "__attrs_attrs__") or is_library(cls.__module__):
+        return False
+    hints = field_hints(cls)
+    held = (each for name in field_names(cls)[0] for each in classes_in(hints.get(name)))
+    return all(
+        each.__module__.partition(".")[0] in _DATA_MODULES
+        or hasattr(each, "__attrs_attrs__")
+        or kind_of(each) != "handle"
+        for each in held
+    )
+
+
+def is_plain_type(cls: type) -> bool:
+    """Whether validating a value as one of these runs none of the user's code."""
+    if kind_of(cls) == "record":
+        decorators = getattr(cls, "__pydantic_decorators__", None)
+        groups = ("validators", "field_validators", "root_validators", "model_validators")
+        has_validators = any(getattr(decorators, group, None) for group in groups)
+        notes = (getattr(hint, "__metadata__", ()) for hint in field_hints(cls).values())
+        has_validators = has_validators or any(hasattr(n, "func") for each in notes for n in each)
+        return not (has_validators or runs_own_code(cls))
+    is_standard = cls.__module__.partition(".")[0] in _DATA_MODULES - {"pathlib"}
+    return is_standard or kind_of(cls) == "enum" or hasattr(cls, "__total__")
+
+
+def classes_in(hint: Any) -> Iterator[type]:
+    parts = hint if isinstance(hint, list) else [get_origin(hint) or hint]
+    yield from (part for part in parts if isinstance(part, type))
+    for argument in get_args(hint):
+        yield from classes_in(argument)
+
+
+def field_classes(record: type) -> list[type]:
+    return [cls for hint in field_hints(record).values() for cls in classes_in(hint)]
+
+
+def declared_fields(cls: Any) -> dict[str, Any]:
+    """Each as its library describes it, with `default` and `default_factory`."""
+    if is_model(cls):
+        return dict(cls.model_fields)
+    if dataclasses.is_dataclass(cls):
+        return {field.name: field for field in dataclasses.fields(cls)}
+    return {each.name: _as_field(each) for each in getattr(cls, "__attrs_attrs__", ())}
+
+
+def _as_field(attribute: Any) -> Any:
+    default = attribute.default
+    if hasattr(default, "factory") and not default.takes_self:
+        return dataclasses.field(default_factory=default.factory, repr=bool(attribute.repr))
+    if hasattr(default, "factory") or type(default).__name__ == "_Nothing":
+        default = dataclasses.MISSING
+    return dataclasses.field(default=default, repr=bool(attribute.repr))
 
 
 def is_model(cls: type) -> bool:
@@ -41,11 +106,17 @@ def runs_own_code(cls: type) -> bool:
         vars(base).get(name)
         for base in cls.__mro__
         if not base.__module__.startswith("pydantic")
-        for name in ("__init__", "__post_init__", "model_post_init")
+        for name in ("__init__", "__post_init__", "model_post_init", "__attrs_post_init__")
     )
-    # dataclasses compiles the __init__ that it generates from a string.
-    written = (m for m in methods if inspect.isfunction(m) and m.__code__.co_filename != "<string>")
-    return any(not method.__module__.startswith("pydantic") for method in written)
+    return any(map(is_written, methods))
+
+
+def is_written(method: object) -> bool:
+    """Whether a person wrote it for its class. What is generated is compiled from a string."""
+    if not inspect.isfunction(method) or method.__code__.co_filename == "<string>":
+        return False
+    is_generated = method.__code__.co_filename.startswith("<attrs")
+    return not (is_generated or str(method.__module__).startswith("pydantic"))
 
 
 def has_private_defaults(cls: Any) -> bool:
@@ -54,11 +125,11 @@ def has_private_defaults(cls: Any) -> bool:
         return True
     if is_named_tuple(cls):
         return any(_is_private(cls, name, item) for name, item in cls._field_defaults.items())
-    fields = cls.model_fields if is_model(cls) else cls.__dataclass_fields__
+    fields = declared_fields(cls)
     return any(
         _is_private(cls, name, fields[name].default)
         or _makes_private(name, fields[name].default_factory)
-        for name in field_names(cls)[0]
+        for name in fields.keys() & field_names(cls)[0]
     )
 
 
@@ -88,10 +159,14 @@ def field_names(cls: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
         }
     else:
         fields = {
-            field.name: field.name.startswith("_")
-            or (not field.repr and is_secret_name(field.name))
-            for field in dataclasses.fields(cls)
+            name: name.startswith("_")
+            or (is_secret_name(name) and not (field.repr and dataclasses.is_dataclass(cls)))
+            for name, field in declared_fields(cls).items()
         }
+    if orms.is_row_class(cls):
+        table = orms.table_of(cls)
+        names = (name for name in (*fields, *table.columns) if name not in table.two_way)
+        fields = {n: fields.get(n) or n.startswith("_") or is_secret_name(n) for n in names}
     shown = tuple(name for name, is_withheld in fields.items() if not is_withheld)
     return shown, tuple(name for name in fields if name not in shown)
 
@@ -103,7 +178,13 @@ def field_hints(cls: type) -> dict[str, Any]:
         scope = {**getattr(sys.modules.get(base.__module__), "__dict__", {}), base.__name__: base}
         if not base.__module__.startswith("pydantic"):
             hints.update({name: resolve(each, scope) for name, each in annotations(base).items()})
-    return {name: _unmapped(hint) for name, hint in hints.items()}
+    hints = {name: _unmapped(hint) for name, hint in hints.items()}
+    if orms.is_row_class(cls):
+        table = orms.table_of(cls)
+        lists = {name: list[kind] for name, kind in table.to_many.items()}  # type: ignore[valid-type]
+        columns = {name: hint for name, hint in table.columns.items() if name not in hints}
+        return {**columns, **hints, **table.to_one, **lists}
+    return hints
 
 
 def _unmapped(hint: Any) -> Any:
@@ -125,7 +206,9 @@ def annotations(cls: type) -> dict[str, Any]:
 def is_frozen(cls: Any) -> bool:
     if is_model(cls):
         return bool(cls.model_config.get("frozen"))
-    return not dataclasses.is_dataclass(cls) or cls.__dataclass_params__.frozen  # type: ignore[union-attr]
+    if dataclasses.is_dataclass(cls):
+        return bool(cls.__dataclass_params__.frozen)  # type: ignore[union-attr]
+    return is_named_tuple(cls) or cls.__setattr__.__name__ == "_frozen_setattrs"  # as attrs has it
 
 
 def enum_value(member: Any) -> Any:

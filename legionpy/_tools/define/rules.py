@@ -10,14 +10,11 @@ from functools import cached_property
 
 from legionpy._tools.define import records
 from legionpy._tools.define.callee import EMPTY, ApprovalRule, Callee
-from legionpy._tools.define.discovery import (
-    acting_constructors,
-    field_classes,
-    mentioned_classes,
-    returned_classes,
-)
+from legionpy._tools.define.classes import acting_constructors, mentioned_classes, returned_classes
 from legionpy._tools.define.provenance import imported_by, reachable
-from legionpy._tools.define.surface import Surface
+from legionpy._tools.define.records import field_classes
+from legionpy._tools.define.surface import Narrowing, Surface
+from legionpy_sandbox.wire.special import EXITS
 
 
 def keeping(surface: Surface, is_kept: Callable[[Callee], bool]) -> Surface:
@@ -32,15 +29,21 @@ def keeping(surface: Surface, is_kept: Callable[[Callee], bool]) -> Surface:
     for path, callee in surface.callees.items():
         if callee.partner in surface.callees and callee.partner not in kept:
             kept.pop(path, None)
+    # An object prints what it holds, so that would get round a rule about reading it.
+    hidden = {e.owner for e in surface.callees.values() if e.is_passive and e.is_excluded}
+    kept = {p: e for p, e in kept.items() if not (e.name == "__repr__" and e.owner in hidden)}
     cut = [callee for path, callee in surface.callees.items() if path not in kept]
     return replace(surface, callees=kept, cut=(*surface.cut, *cut), is_filtered=True)
 
 
 def read_only(surface: Surface) -> Surface:
-    def is_kept(callee: Callee) -> bool:
-        return callee.read_only or (callee.name == "__exit__" and callee.partner in surface.callees)
+    def narrow(part: Surface) -> Surface:
+        def is_kept(callee: Callee) -> bool:
+            return callee.read_only or (callee.name in EXITS and callee.partner in part.callees)
 
-    return replace(keeping(surface, is_kept), is_filtered=True, is_guarded=True)
+        return replace(keeping(part, is_kept), is_filtered=True, is_guarded=True, is_closed=True)
+
+    return surface.narrowed(narrow)
 
 
 def switched_off(surface: Surface) -> Surface:
@@ -55,10 +58,10 @@ def withdrawn(surface: Surface) -> Surface:
     return replace(keeping(surface, lambda callee: callee.is_passive), is_guarded=True)
 
 
-def within(surface: Surface) -> Surface:
+def within(surface: Surface) -> Narrowing:
     """Extends a tool's rules about its functions to the methods that stand for them."""
     guard = Guard(surface)
-    return _bound_by(surface, lambda callee: guard.namesakes(callee) if callee.owner else ())
+    return _bound_by(lambda callee: guard.namesakes(callee) if callee.owner else ())
 
 
 def beside(surface: Surface, guards: Collection["Guard"]) -> Surface:
@@ -67,20 +70,22 @@ def beside(surface: Surface, guards: Collection["Guard"]) -> Surface:
     Its functions are left alone: whoever passed it as a tool chose to offer those.
     """
     others = [guard for guard in guards if guard.surface is not surface]
-    return _bound_by(
-        surface,
-        lambda callee: (v for each in others if callee.owner for v in each.verdicts(callee)),
-    )
+
+    def verdicts(callee: Callee) -> Iterator[Verdict]:
+        # A function that was found on demand is no such choice.
+        is_chosen = not callee.owner and not callee.holders
+        return (verdict for each in others if not is_chosen for verdict in each.verdicts(callee))
+
+    return surface.narrowed(_bound_by(verdicts)) if others else surface
 
 
 def as_extra(surface: Surface, guards: Collection["Guard"], owners: Collection[Surface]) -> Surface:
     """An extra module has no rules of its own. It has those of the tools that bring it."""
-    bound = _bound_by(
-        surface,
-        lambda callee: (
-            v for each in guards for v in each.verdicts(callee, each.surface in owners)
-        ),
-    )
+
+    def verdicts(callee: Callee) -> Iterator[Verdict]:
+        return (v for each in guards for v in each.verdicts(callee, each.surface in owners))
+
+    bound = surface.narrowed(_bound_by(verdicts))
     return replace(bound, is_guarded=True) if any(each.is_guarded for each in owners) else bound
 
 
@@ -91,19 +96,22 @@ def guards_of(surfaces: Iterable[Surface]) -> list["Guard"]:
 Verdict = ApprovalRule | None  # a further rule for a callee, or None if it can't be called
 
 
-def _bound_by(surface: Surface, verdicts: Callable[[Callee], Iterable[Verdict]]) -> Surface:
-    changed, refused = {}, set()
-    for path, callee in surface.callees.items():
-        found = [] if callee.is_named else list(verdicts(callee))
-        rules = tuple(dict.fromkeys((*callee.approval_rules, *filter(None, found))))
-        if None in found:
-            refused.add(path)
-        elif rules != callee.approval_rules:
-            changed[path] = callee.ruled(approval_rules=rules)
-    if not (changed or refused):
-        return surface
-    surface = replace(surface, callees={**surface.callees, **changed}, is_guarded=True)
-    return keeping(surface, lambda callee: callee.path not in refused)
+def _bound_by(verdicts: Callable[[Callee], Iterable[Verdict]]) -> Narrowing:
+    def narrow(surface: Surface) -> Surface:
+        changed, refused = {}, set()
+        for path, callee in surface.callees.items():
+            found = [] if callee.is_named else list(verdicts(callee))
+            rules = tuple(dict.fromkeys((*callee.approval_rules, *filter(None, found))))
+            if None in found:
+                refused.add(path)
+            elif rules != callee.approval_rules:
+                changed[path] = callee.ruled(approval_rules=rules)
+        if not (changed or refused):
+            return surface
+        surface = replace(surface, callees={**surface.callees, **changed}, is_guarded=True)
+        return keeping(surface, lambda callee: callee.path not in refused)
+
+    return narrow
 
 
 class Guard:
@@ -128,7 +136,7 @@ class Guard:
             yield from twin.approval_rules if twin.is_listed else ()
         if callee.is_passive:
             return
-        is_reached = is_its_extra or cls is None or any(_related(cls, c) for c in self._handed_out)
+        is_reached = is_its_extra or cls is None or self._hands_out(cls)
         if is_reached or any(twin.kind == "function" or twin.is_excluded for twin in twins):
             kept = [twin for twin in twins if self.surface.callees.get(twin.path) is twin]
             yield from (rule for twin in kept for rule in twin.approval_rules)
@@ -156,6 +164,14 @@ class Guard:
         twins = [other for other in same_code if cls is None or other.owner is None]
         same_name = self._by_name.get(callee.defined_as, ())
         return twins + [e for e in same_name if cls and e.owner and _related(cls, e.owner)]
+
+    def _hands_out(self, cls: type) -> bool:
+        home = self.surface.home
+        if home.is_library:  # which of its classes a snippet will meet can't be known
+            return any(map(home.owns, cls.__mro__[:-1])) or any(
+                _related(cls, c) for c in self.surface.handles
+            )
+        return any(_related(cls, each) for each in self._handed_out)
 
     @cached_property
     def _handed_out(self) -> set[type]:

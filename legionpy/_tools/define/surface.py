@@ -1,16 +1,16 @@
 """What a tool offers, as data. Discovery makes one, and each set of options narrows it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.provenance import Home
-from legionpy._tools.define.records import ClassKind, runs_own_code
+from legionpy._tools.define.records import ClassKind
 
-COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
-OPERATORS = COMPARISONS | {"__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__truediv__"}
+Narrowing = Callable[["Surface"], "Surface"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,10 +20,21 @@ class OfferedClass:
     kind: ClassKind
     constants: Mapping[str, Any]
     is_exported: bool  # false for one that is only ever reached through a result
+    is_sibling: bool = False  # from another module of the user's, so it can only be read
+    is_found: bool = False  # on demand, so its name may not be its alone
+    route: str = ""  # the path by which snippets reach the class itself, if it has one
+
+    @property
+    def identity(self) -> str:
+        return f"{self.cls.__module__}:{self.cls.__qualname__}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Surface:
+    """All of a user's own tool. Of a library, only its top level and what the options name: the
+    rest is found when it is used, each part as a surface that goes through the same `narrowings`.
+    """
+
     home: Home
     callees: Mapping[str, Callee]
     classes: Mapping[type, OfferedClass]
@@ -34,28 +45,31 @@ class Surface:
     is_guarded: bool = False  # by `only`, `exclude`, an approval rule or a read-only set
     cut: tuple[Callee, ...] = ()  # what the rules took out of `callees`
     excluded_classes: frozenset[type] = frozenset()
+    is_closed: bool = False  # by `only` or a read-only set, so that nothing unnamed can be called
+    submodules: Mapping[str, ModuleType] = field(default_factory=dict)  # of the user's own
+    names: Mapping[str, str] = field(default_factory=dict)  # other spellings of paths
+    objects: Mapping[str, Any] = field(default_factory=dict)  # the sub-clients that options name
+    reserved: frozenset[str] = frozenset()  # the names that are bound
+    bound_values: tuple[Any, ...] = ()
+    narrowings: tuple[Narrowing, ...] = ()
+
+    def narrowed(self, narrowing: Narrowing) -> "Surface":
+        return replace(narrowing(self), narrowings=(*self.narrowings, narrowing))
+
+    @cached_property
+    def known(self) -> tuple[Callee, ...]:
+        return (*self.callees.values(), *self.cut)
+
+    @cached_property
+    def by_code(self) -> dict[int, list[Callee]]:
+        found: dict[int, list[Callee]] = {}
+        for callee in self.known:
+            found.setdefault(id(callee.inner), []).append(callee)
+        return found
 
     @cached_property
     def functions(self) -> list[Callee]:
         return [callee for callee in self.callees.values() if callee.kind == "function"]
-
-    @cached_property
-    def handle_classes(self) -> frozenset[type]:
-        return frozenset(cls for cls, offered in self.classes.items() if offered.kind == "handle")
-
-    @cached_property
-    def never_from_data(self) -> frozenset[type]:
-        """What validation must not build: handles, and records that act under a rule."""
-        makers = (
-            each for each in (*self.callees.values(), *self.cut) if each.kind == "constructor"
-        )
-        ruled = {each.owner for each in makers if each.is_excluded or each.approval_rules}
-        return self.handle_classes | {cls for cls in ruled if cls and runs_own_code(cls)}
-
-    @cached_property
-    def bound_values(self) -> list[Any]:
-        values = (value for callee in self.callees.values() for value in callee.bound.values())
-        return list({id(value): value for value in values}.values())
 
     @cached_property
     def _members(self) -> dict[type | None, list[Callee]]:

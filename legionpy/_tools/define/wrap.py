@@ -1,22 +1,25 @@
 """Turning whatever a user passes as a tool into a DefinedTool."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, TypeVar
 
 from legionpy._base.errors import ConfigError
-from legionpy._tools.define import adoption, frameworks
+from legionpy._tools.define import adoption, frameworks, orms
+from legionpy._tools.define.binding import declares
 from legionpy._tools.define.definition import DefinedTool
-from legionpy._tools.define.discovery import discover, is_function
+from legionpy._tools.define.discovery import Asked, discover, is_function
 from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.names import is_legal
-from legionpy._tools.define.options import OPTIONS, checked, listed, narrow
+from legionpy._tools.define.options import OPTIONS, checked, listed, names_in, narrow
 from legionpy._tools.define.provenance import is_shell_like
+from legionpy._tools.define.reach import merged, with_named
 from legionpy._tools.define.syntax import locate
 
 T = TypeVar("T", bound=DefinedTool)
+_WIDENING = ("handles", "extra_allowed_modules", "submodules", "convert")
 _ACCEPTED = "a module, a function, a Tool subclass or an object with methods"
 
 
@@ -34,13 +37,29 @@ def wrap(kind: type[T], target: Any, options: Mapping[str, Any]) -> T:
     handles = (*own.get("handles", ()), *options.get("handles", ()))
     for cls in filter(frameworks.is_frameworks_own, handles):
         raise frameworks.refusal(cls)
-    surface = adoption.ruled(target, discover(target, name, handles, hidden))
-    if not (surface.callees or surface.classes or surface.constants):
+    both = (own, options)
+    submodules = options.get("submodules", own.get("submodules", ()))
+    asked = Asked(
+        handles,
+        submodules if isinstance(submodules, bool) else listed(submodules),
+        {name for each in both for name in names_in(each)},
+        {name for each in both for name in names_in(each, ("exclude", "needs_approval"))},
+    )
+    surface = adoption.ruled(target, discover(target, name, asked, hidden))
+    if not (surface.callees or surface.classes or surface.constants or surface.home.is_library):
         raise ConfigError(
             f"{default_name} offers nothing. A tool offers the public functions or methods that "
             "are defined in it; to offer one that a module imports, list it in its __all__."
         )
-    definition = kind(name, target, surface, hidden=frozenset(hidden))
+    conversions = {**own.get("convert", {}), **options.get("convert", {})}
+    definition = kind(
+        name,
+        target,
+        surface,
+        hidden=frozenset(hidden),
+        conversions=conversions,
+        threads=not _shares_a_session(target, both),
+    )
     definition = _refine(_refine(definition, own | {"name": name}), options)
     _require_something_to_read(definition, insists=(own | options).get("show") == "source")
     return definition
@@ -49,7 +68,7 @@ def wrap(kind: type[T], target: Any, options: Mapping[str, Any]) -> T:
 def rewrap(wrapped: T, options: Mapping[str, Any]) -> T:
     """A narrower form of a tool."""
     options = checked(options, f"tool({wrapped.name})")
-    widening = [key for key in ("handles", "extra_allowed_modules") if options.get(key)]
+    widening = [key for key in _WIDENING if options.get(key)]
     widening += [key for key in ("mcp", "threads") if options.get(key, 0) > getattr(wrapped, key)]
     if options.get("show") == "source" and wrapped.show != "source":
         widening.append("show")
@@ -64,7 +83,7 @@ def rewrap(wrapped: T, options: Mapping[str, Any]) -> T:
 def has_methods(component: ComponentBase) -> bool:
     """A component may be there for its prompt alone."""
     _, hidden = _own_options(component)
-    return bool(discover(component, type(component).__name__, hidden=hidden).callees)
+    return bool(discover(component, type(component).__name__, Asked(), hidden).callees)
 
 
 def instance_of(target: Any) -> Any:
@@ -93,6 +112,13 @@ def instance_of(target: Any) -> Any:
     return target()
 
 
+def _shares_a_session(target: Any, options: Iterable[Mapping[str, Any]]) -> bool:
+    """One of SQLAlchemy's sessions must not be used by two threads at once."""
+    held = [*getattr(target, "__globals__", getattr(target, "__dict__", {})).values()]
+    held += (value for each in options for value in each.get("bind", {}).values())
+    return any(issubclass(type(each), orms.loaded("sqlalchemy.orm", "Session")) for each in held)
+
+
 def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
     """The options that a Tool sets on itself, and the attributes that are thereby taken."""
     hidden = {"prompt", "tools"} if isinstance(target, ComponentBase) else set()
@@ -102,6 +128,8 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
         attribute = inspect.getattr_static(target, key, None)
         if attribute is None or any(attribute is each.get(key) for each in defaults):
             continue
+        if key in ("submodules", "convert") and not _is_option(key, attribute):
+            continue  # the name was free for a tool's own use before it was an option
         if is_method(attribute) and key not in HOOKS:
             continue  # a method such as show() is the tool's own
         hidden.add(key)
@@ -109,6 +137,11 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
         is_called_now = is_method(attribute) and key in ("mcp", "extra_allowed_modules")
         options[key] = value() if is_called_now else value
     return options, hidden
+
+
+def _is_option(key: str, value: Any) -> bool:
+    is_table = isinstance(value, Mapping) and value and all(isinstance(k, type) for k in value)
+    return key == "convert" and bool(is_table)
 
 
 def _require_something_to_read(definition: DefinedTool, *, insists: bool) -> None:
@@ -130,8 +163,8 @@ def _require_something_to_read(definition: DefinedTool, *, insists: bool) -> Non
 
 
 def _refuse_decorated(module: ModuleType) -> None:
-    for name, value in vars(module).items():
-        is_wrapped = isinstance(value, DefinedTool) and value.is_function
+    for name, value in list(vars(module).items()):
+        is_wrapped = issubclass(type(value), DefinedTool) and value.is_function
         is_own = is_wrapped and getattr(value.target, "__globals__", None) is vars(module)
         if is_own and value.target.__name__ == name:
             raise ConfigError(
@@ -167,10 +200,16 @@ def _refine(definition: T, options: Mapping[str, Any]) -> T:
         )
     extras = listed(options.get("extra_allowed_modules"))
     modules = [each if isinstance(each, ModuleType) else str(each) for each in extras]
+    surface = with_named(definition.reach, names_in(options))
+    if any(
+        not any(declares(each, key) for each in surface.functions)
+        for key in options.get("bind", ())
+    ):
+        surface = merged(surface, definition.reach.top_classes())  # a constructor may take it
     return replace(
         definition,
         name=name,
-        surface=narrow(definition.surface, options, f"tool({name})"),
+        surface=narrow(surface, options, f"tool({name})"),
         written_description=options.get("description", definition.written_description),
         written_summary=options.get("summary", definition.written_summary),
         extra_modules=(*definition.extra_modules, *modules),

@@ -1,17 +1,23 @@
 """What the model reads: the prompt's section on tools, and the answers of help()."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Literal
 
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define.options import paths_of
-from legionpy._tools.define.prose import fenced, first_sentence
+from legionpy._tools.define.prose import fenced, first_sentence, shorten
+from legionpy._tools.define.routes import Absent
 from legionpy._tools.describe import stubs
+from legionpy._tools.describe.exploring import Lead, follow, leads
 from legionpy._tools.describe.search import Index, searched_text
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 
+TOPIC_CHARS = 2_000
 _MATCHES = 5
+_FEW = 25
+_SIGNATURE_CHARS = 1_000
 HOW_TO_READ = (
     'Before you use a tool, read about it: help("name") shows a tool, help("name.function") one '
     'function, and help("any other words") searches them all.'
@@ -57,61 +63,116 @@ class Manual:
         return self._pages[tool.name]
 
     def help(self, topic: str | None) -> str:
-        topic = (topic or "").strip()[:500].removesuffix("()")
+        topic = (topic or "").strip()[:TOPIC_CHARS].removesuffix("()")
         if not topic:
             return self._list
-        if found := self._named(topic):
-            tool, path = found
-            if path is None:
+        for tool, path in self._meanings(topic):
+            if not path:
                 return self._page(tool)
-            return f"### {tool.name}.{path}\n{fenced(tool.reference_to(path))}"
+            with suppress(Absent):
+                return f"### {tool.name}.{path}\n{fenced(tool.reference_to(path))}"
         return self._search(topic)
 
-    def _named(self, topic: str) -> tuple[ToolDefinition, str | None] | None:
-        found = []
+    def _meanings(self, topic: str) -> Iterator[tuple[ToolDefinition, str]]:
+        """The tools that a topic may name, each with the path in it."""
+        if topic in self._tools:
+            yield self._tools[topic], ""
+        if " " in topic:
+            return
         for tool in self._tools.values():
-            paths = paths_of(tool.surface)
-            for prefix in (tool.name, tool.origin.partition(":")[0] if tool.is_module else ""):
-                if topic == prefix and (prefix == tool.name or topic not in self._tools):
-                    return tool, None
-                if topic.startswith(f"{prefix}.") and topic[len(prefix) + 1 :] in paths:
-                    return tool, paths[topic[len(prefix) + 1 :]]
-            if topic in paths:
-                found.append((tool, paths[topic]))
-        return found[0] if len(found) == 1 and topic not in self._tools else None
+            for prefix in (tool.name, tool.target.__name__ if tool.is_module else tool.name):
+                if f"{topic}.".startswith(f"{prefix}."):
+                    path = topic[len(prefix) + 1 :]
+                    yield tool, paths_of(tool.surface).get(path, path)
+        paths = ((each, paths_of(each.surface).get(topic, "")) for each in self._tools.values())
+        known = [pair for pair in paths if pair[1]]
+        if len(known) == 1:
+            yield known[0]
+        elif not known and (topic[0].isupper() or "." in topic):
+            yield from ((t, topic) for t in self._tools.values() if t.surface.home.is_library)
 
     @cached_property
-    def _index(self) -> Index[Operation]:
+    def _documents(self) -> dict[Operation | Lead, tuple[str, str, str]]:
         operations: list[Operation] = []
         for tool in self._tools.values():
+            if tool.surface.home.is_library:  # its source is searched, which takes no inspection
+                is_outlined = (
+                    tool.is_module and len(tool.operations) > _FEW and not tool.surface.is_closed
+                )
+                operations += () if is_outlined else filter(_is_public, tool.operations.values())
+                continue
             # A filter leaves the attributes of every class, though few can still be met.
             owners = {None, *(offered.cls for offered in stubs.shown_classes(tool))}
             operations += (
                 each
-                for each in tool.operations.values()
-                if not each.member.startswith("_")
-                and (each.callee.owner in owners or not each.is_passive)
+                for each in filter(_is_public, tool.operations.values())
+                if each.callee.owner in owners or not each.is_passive
             )
-        return Index({each: searched_text(each) for each in operations})
+        is_many = len(operations) > 4 * _FEW
+        return {
+            each: _brief(each)
+            if is_many and each.tool.surface.home.is_library
+            else searched_text(each)
+            for each in operations
+        }
+
+    @cached_property
+    def _index(self) -> Index[Operation | Lead]:
+        return Index(self._documents)
+
+    def _matches(self, query: str) -> list[Operation]:
+        found: dict[Operation | Lead, tuple[str, str, str]] = {}
+        for tool in self._tools.values():
+            found.update(leads(tool, query).items())
+        standing: dict[Operation | Lead, float] = {
+            e: e.definition.standing for e in found if isinstance(e, Lead) and e.definition
+        }
+        index = Index(self._documents | found, standing) if found else self._index
+        matches: dict[object, Operation] = {}
+        for match in index.search(query, _MATCHES * 8):
+            operation = follow(match) if isinstance(match, Lead) else match
+            if operation and len(matches) < _MATCHES:
+                # One function may be met at the top of its package and where it is defined.
+                is_librarys = (
+                    operation.tool.surface.home.is_library and operation.kind != "constructor"
+                )
+                matches.setdefault(
+                    id(operation.callee.inner) if is_librarys else operation, operation
+                )
+            if len(matches) == _MATCHES:
+                break
+        return list(matches.values())
 
     def _search(self, query: str) -> str:
-        matches = self._index.search(query, _MATCHES)
+        matches = self._matches(query)
         if not matches:
             return f"Nothing matches {query!r}.\n{self._list}"
-        lines = [
-            f"{each.name}{each.signature.removeprefix(each.short_name)}\n"
-            f"    {first_sentence(each.doc)}".rstrip()
-            for each in matches
-        ]
+        lines = map(_entry, matches)
         closing = f'For more on one: help("{matches[0].name}"). If none fits, try other words.'
-        return "\n".join([f"Best matches for {query!r}:", *lines, closing])
+        return "\n".join([f"Best matches for {shorten(query, 200)!r}:", *lines, closing])
+
+
+def _entry(operation: Operation) -> str:
+    parameters = shorten(operation.signature.removeprefix(operation.short_name), _SIGNATURE_CHARS)
+    return f"{operation.name}{parameters}\n    {first_sentence(operation.doc)}".rstrip()
+
+
+def _is_public(operation: Operation) -> bool:
+    return not operation.member.startswith("_")
+
+
+def _brief(operation: Operation) -> tuple[str, str, str]:
+    """For a client with hundreds of methods, whose docstrings may be made as they are read."""
+    doc = operation.callee.inner.__doc__
+    opening = doc[:300] if type(doc) is str else ""
+    return operation.callee.path, first_sentence(opening), opening
 
 
 def _usage(tool: ToolDefinition) -> str:
     """Says how to call it where its source would suggest otherwise."""
     if tool.is_module or tool.is_function:
         return ""
-    first = next((each.name for each in tool.surface.functions if not each.imported), None)
+    first = next((each.path for each in tool.surface.functions if not each.imported), None)
     return f"Call its methods directly, as in {tool.name}.{first}(...)." if first else ""
 
 

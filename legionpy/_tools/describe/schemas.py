@@ -116,7 +116,7 @@ def _parameter_schemas(operation: Operation) -> tuple[list[dict[str, Any]], dict
         def field_title_should_be_set(self, schema: Any) -> bool:
             return False
 
-    opaque = operation.tool.surface.handle_classes
+    opaque = operation.tool.reach.never_from_data
     inputs: Any = [
         (at, "validation", adapter(operation.hint(each), opaque))
         for at, each in enumerate(operation.parameters)

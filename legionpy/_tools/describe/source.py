@@ -3,11 +3,14 @@
 import ast
 import inspect
 import re
+import sys
 from collections.abc import Collection, Mapping
+from types import ModuleType
 
-from legionpy._tools.call.operation import CallableTool, Operation
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.call.toolbox import CallableTool
 from legionpy._tools.define import adoption, syntax
-from legionpy._tools.define.callee import Callee
+from legionpy._tools.define.callee import Callee, docstring
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import own_bases
 from legionpy._tools.define.masking import mask_credentials
@@ -21,7 +24,7 @@ def tool_source(tool: CallableTool) -> str | None:
     """None if there is no source to show."""
     functions, classes = tool.operations_of(None), stubs.shown_classes(tool)
     if tool.is_module:
-        parts = _module_parts(tool, functions, classes)
+        parts = _package_parts(tool, functions, classes)
     elif tool.is_function:
         parts = [*(class_source(tool, each) for each in classes), *map(function_source, functions)]
     else:
@@ -29,31 +32,67 @@ def tool_source(tool: CallableTool) -> str | None:
     return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n" if parts else None
 
 
-def _module_parts(
+def _package_parts(
     tool: CallableTool, functions: list[Operation], classes: list[OfferedClass]
 ) -> list[str]:
-    source = syntax.module_source(tool.target)
+    """The module, then each of its submodules that still offers something."""
+    parts: list[str] = []
+    for path, module in {"": tool.target, **tool.surface.submodules}.items():
+        prefix = f"{path}.".lstrip(".")
+        own = [each for each in functions if each.callee.path.rpartition(".")[0] == path]
+        defined = [each for each in classes if each.cls.__module__ == module.__name__]
+        if path and not (own or defined):
+            continue
+        found = _module_parts(tool, module, prefix, own, defined)
+        if found is None:
+            return []
+        parts += [f"# The submodule {tool.name}.{path}\n{found[0]}", *found[1:]] if path else found
+        functions = [each for each in functions if each not in own]
+        classes = [each for each in classes if each not in defined]
+    return [
+        *parts,
+        *(class_source(tool, each) for each in classes),
+        *map(function_source, functions),
+    ]
+
+
+def _module_parts(
+    tool: CallableTool,
+    module: ModuleType,
+    prefix: str,
+    functions: list[Operation],
+    classes: list[OfferedClass],
+) -> list[str] | None:
+    source = syntax.module_source(module)
     if source is None:
-        return []
+        return [""] if tool.surface.submodules else None
     written = {n.name for n in syntax.statements(source.tree) if isinstance(n, syntax.Definition)}
+    inside = (
+        (name.removeprefix(prefix), each)
+        for name, each in tool.surface.constants.items()
+        if name.startswith(prefix)
+    )
+    constants = [(name, each) for name, each in inside if "." not in name]
     if tool.surface.home.is_library or not written:
         # A library's imports and private helpers are of no use to the model, and nor is a facade.
-        written = set()
-        doc = as_docstring(tool.doc) if tool.doc else ""
-        parts = [doc, stubs.constants_text(tool.surface.constants.items())]
+        written, doc = set(), tool.scrub(docstring(module))
+        parts = [as_docstring(doc) if doc else "", stubs.constants_text(constants)]
     else:
         view = _View(tool, source)
-        view.trim(source.tree, {e.name: e for e in tool.surface.functions}, _unreadable(tool))
+        hidden = {
+            name.removeprefix(prefix) for name in _unreadable(tool) if name.startswith(prefix)
+        }
+        view.trim(source.tree, {each.member: each.callee for each in functions}, hidden)
         assigned = syntax.literal_assignments(source.tree)
-        elsewhere = [pair for pair in tool.surface.constants.items() if pair[0] not in assigned]
+        elsewhere = [pair for pair in constants if pair[0] not in assigned]
         parts = [view.render(source.tree), stubs.constants_text(elsewhere)]
-    parts += (
-        class_source(tool, each)
-        for each in classes
-        if each.cls.__name__ not in written or each.cls.__module__ != tool.target.__name__
-    )
+    outermost = (each for each in classes if each.cls.__qualname__.partition(".")[0] not in written)
     unwritten = (each for each in functions if each.imported or each.short_name not in written)
-    return [*parts, *map(function_source, unwritten)]
+    return [
+        *parts,
+        *(class_source(tool, each) for each in outermost),
+        *map(function_source, unwritten),
+    ]
 
 
 def _unreadable(tool: CallableTool) -> set[str]:
@@ -73,12 +112,13 @@ def _object_parts(tool: CallableTool, classes: list[OfferedClass]) -> list[str]:
     for source, node in filter(None, places):
         view = _View(tool, source)
         view.trim(
-            node, {callee.name: callee for callee in tool.surface.functions}, _unreadable(tool)
+            node, {callee.path: callee for callee in tool.surface.functions}, _unreadable(tool)
         )
         parts.append(view.render(node))
     if tool.name != type(tool.target).__name__:
         parts.append(f"{tool.name} = {type(tool.target).__name__}(...)")
-    return parts + [function_source(each) for each in tool.operations_of(None) if each.imported]
+    apart = (each for each in tool.operations_of(None) if each.imported or each.callee.holders)
+    return [*parts, *map(function_source, apart)]
 
 
 def function_source(operation: Operation) -> str:
@@ -89,6 +129,7 @@ def function_source(operation: Operation) -> str:
         place is not None
         and place[1].name == operation.short_name
         and operation.imported is None
+        and not callee.refind
         # A partial or a bound method is called with fewer arguments than its source has.
         and not (is_bare and inspect.ismethod(callee.function))
         and not hasattr(callee.function, "keywords")
@@ -97,7 +138,8 @@ def function_source(operation: Operation) -> str:
         return stubs.function_stub(operation, str)
     view = _View(operation.tool, place[0])
     view.editor.hide_parameters(place[1], callee.bound)
-    return view.render(place[1])
+    place_note = f"# {operation.name}\n" if "." in callee.path and not callee.owner else ""
+    return place_note + view.render(place[1])
 
 
 def class_source(tool: CallableTool, offered: OfferedClass) -> str:
@@ -117,7 +159,11 @@ class _View:
     def __init__(self, tool: DefinedTool, source: syntax.SourceFile) -> None:
         self.tool = tool
         self.editor = Editor(source)
-        self.classes = {each.cls.__name__: each for each in tool.surface.classes.values()}
+        self.classes = {
+            each.cls.__name__: each
+            for each in tool.surface.classes.values()
+            if syntax.module_source(sys.modules.get(each.cls.__module__)) is source
+        }
         self.cut: set[ast.stmt] = set()
 
     def trim(self, scope: ast.AST, callees: Mapping[str, Callee], hidden: Collection[str]) -> None:
@@ -145,7 +191,7 @@ class _View:
         """A TypedDict or a base class isn't offered, but explains what is."""
         if not isinstance(node, ast.ClassDef) or node.name in self.tool.surface.excluded:
             return False
-        bases = {base.__name__ for each in self.classes.values() for base in each.cls.__mro__}
+        bases = {base.__name__ for cls in self.tool.surface.classes for base in cls.__mro__}
         has_methods = any(isinstance(each, syntax.FunctionNode) for each in node.body)
         return not has_methods or node.name in bases
 

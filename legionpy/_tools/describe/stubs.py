@@ -3,14 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from textwrap import indent
 
-from legionpy._tools.call.operation import CallableTool, Operation
-from legionpy._tools.define import records
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.call.toolbox import CallableTool
+from legionpy._tools.define import orms, records
 from legionpy._tools.define.callee import Callee, docstring, is_required, type_text
-from legionpy._tools.define.discovery import field_classes, mentioned_classes, returned_classes
+from legionpy._tools.define.classes import mentioned_classes, returned_classes
+from legionpy._tools.define.masking import is_secret_name
+from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.prose import as_docstring, first_sentence, printable, shorten
-from legionpy._tools.define.provenance import reachable
+from legionpy._tools.define.provenance import is_library, reachable
+from legionpy._tools.define.records import field_classes
 from legionpy._tools.define.surface import OfferedClass
 from legionpy._tools.define.syntax import literal_text
+
+_GO_WITHOUT_SAYING = ("__repr__", "__str__", "__format__", "__hash__", "__ne__", "__setattr__")
 
 
 def shown_classes(tool: CallableTool) -> list[OfferedClass]:
@@ -26,13 +32,14 @@ def shown_classes(tool: CallableTool) -> list[OfferedClass]:
             return mentioned
         # An object that is only ever an argument can't be had, and a mapping arrives as a dict.
         returned = [cls for cls in returned_classes(callee) if not issubclass(cls, Mapping)]
-        return [cls for cls in mentioned if cls in returned or cls not in surface.handle_classes]
+        return [cls for cls in mentioned if cls in returned or records.kind_of(cls) != "handle"]
 
     def leads_to(cls: type) -> Iterator[type]:
         for callee in surface.members(cls):
             yield from met_in(callee, in_body=False)
         if surface.classes[cls].kind == "record":
             yield from field_classes(cls)
+        yield from (each for each in vars(cls).values() if isinstance(each, type))
 
     for callee in surface.functions:
         start += met_in(callee, in_body=not surface.home.is_library)
@@ -70,6 +77,7 @@ def function_stub(operation: Operation, cut: Callable[[str], str]) -> str:
         head = f"def {callee.name}{callee.render(with_self=True)}"
     else:
         head = ("@staticmethod\n" if callee.kind == "static" else "") + f"def {operation.signature}"
+        head = f"# {operation.name}\n{head}" if "." in callee.path and not callee.owner else head
     return f"{head}:\n{indent(as_docstring(doc), '    ')}" if doc else f"{head}: ..."
 
 
@@ -79,17 +87,17 @@ def class_stub(tool: CallableTool, offered: OfferedClass, cut: Callable[[str], s
     body = [as_docstring(doc) if doc else "", constants_text(offered.constants.items())]
     if offered.kind == "record":
         hints = records.field_hints(cls)
-        body += (
-            f"{name}: {type_text(hints.get(name, 'Any'))}" for name in records.field_names(cls)[0]
-        )
+        body += (f"{name}: {type_text(hints.get(name, 'Any'))}" for name in _shown_fields(cls))
     members = sorted(tool.operations_of(cls), key=lambda each: each.kind != "property")
+    is_standard = offered.is_sibling or is_library(str(cls.__module__))  # as Python's protocols go
     body += (
         function_stub(each, cut)
         for each in members
         if not (offered.kind == "record" and each.kind == "constructor")
+        if not (is_standard and each.member in _GO_WITHOUT_SAYING)
     )
-    head = f"class {offered.name}"
-    if offered.kind == "record":
+    head = f"class {offered.name.rpartition('.')[2]}"
+    if offered.kind == "record" and not orms.is_row_class(cls):
         head = f"@dataclass\n{head}"
     elif offered.kind == "enum":
         head += "(Enum)"
@@ -100,6 +108,13 @@ def class_stub(tool: CallableTool, offered: OfferedClass, cut: Callable[[str], s
     return f"{head}:\n{indent(text, '    ')}" if text else f"{head}: ..."
 
 
+def _shown_fields(cls: type) -> list[str]:
+    table = orms.table_of(cls) if orms.is_row_class(cls) else None
+    relations = (*table.to_one, *table.to_many) if table else ()
+    names = (*records.field_names(cls)[0], *(n for n in relations if not is_secret_name(n)))
+    return [name for name in dict.fromkeys(names) if is_legal(name)]
+
+
 def index(tool: CallableTool, width: int) -> str:
     """A line for each function and class, with only the parameters that it requires."""
     lines = []
@@ -107,7 +122,8 @@ def index(tool: CallableTool, width: int) -> str:
         required = [each.name for each in operation.parameters if is_required(each)]
         names = required + ["..."] * (len(required) < len(operation.parameters))
         about = shorten(first_sentence(operation.doc), width) if width else ""
-        lines.append(f"{operation.short_name}({', '.join(names)}){_comment(about)}")
+        name = operation.callee.path if "." in operation.callee.path else operation.short_name
+        lines.append(f"{name}({', '.join(names)}){_comment(about)}")
     for offered in shown_classes(tool):
         about = shorten(first_sentence(tool.scrub(docstring(offered.cls))), width) if width else ""
         lines.append(f"class {offered.name}: ...{_comment(about)}")

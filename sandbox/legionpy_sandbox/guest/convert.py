@@ -17,17 +17,24 @@ from collections.abc import (
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from io import BytesIO, IOBase, StringIO
 from itertools import islice
-from types import CoroutineType, SimpleNamespace
+from types import CoroutineType, FunctionType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox import wire
+from legionpy_sandbox.guest import streams
 from legionpy_sandbox.guest.language.attributes import get_attribute
+from legionpy_sandbox.guest.language.ownership import is_own_class
 from legionpy_sandbox.guest.namespace import hinted
 from legionpy_sandbox.guest.records import Fields, Remote, Row, origin_of
+from legionpy_sandbox.guest.results import Items
 from legionpy_sandbox.guest.tasks import Future
+from legionpy_sandbox.wire import special
+from legionpy_sandbox.wire.special import SPECIAL
 
 _MAX_ITEMS = 5_000_000  # from one iterator, which may well be endless
+_MOST_SHOWN = 100_000  # of a tool's iterator, as a step's value
 _COLLECTIONS = (Iterator, Sequence, Set, Mapping, MappingView)
 
 # Subclasses cross as their base. The order matters: datetime is a date, and Counter a dict.
@@ -69,6 +76,8 @@ def convert_data(value: Any) -> object:
         return wire.Record(kind._legionpy_key, value._asdict(), True)
     if issubclass(kind, Remote):
         return wire.Handle(kind._legionpy_key, value._id)
+    if kind is Items and value._fill(_MOST_SHOWN) is not None and not value._more:
+        return list(value._ready)
     if issubclass(kind, enum.Enum):
         key = vars(kind).get("_legionpy_key")
         return value.value if key is None else wire.Member(key, value.name or "", value.value)
@@ -97,6 +106,8 @@ class Outgoing:
         kind = type(value)
         if issubclass(kind, Fields):
             return self._record(value)
+        if value is ... and self._rules > 1:
+            return wire.Member(SPECIAL, special.ELLIPSIS, "...")
         model: Any = getattr(sys.modules.get("pydantic.main"), "BaseModel", ())
         if self._rules < 2 or not issubclass(kind, model):
             return convert_data(value)
@@ -106,6 +117,8 @@ class Outgoing:
 
     def argument(self, value: Any) -> object:
         """A tool may as well be given the items of whatever can be iterated."""
+        if self._rules > 1 and (found := _special(value)):
+            return found
         return self._convert(value, Iterable)
 
     def answer(self, value: Any) -> object:
@@ -113,9 +126,11 @@ class Outgoing:
         return self._convert(value, Iterable if self._rules < 2 else _COLLECTIONS)
 
     def _convert(self, value: Any, collections: Any) -> object:
+        if type(value) is Items:
+            return drain(value)
         try:
             return self.data(value)
-        except _Refusal:
+        except Refusal:
             if isinstance(value, type) or not isinstance(value, collections):
                 raise
         if isinstance(value, Mapping):
@@ -135,6 +150,28 @@ class Outgoing:
         return wire.Tracked(key, fields, False, ref, unset, self._slots[id(record)])
 
 
+def _special(value: Any) -> wire.Member | None:
+    """What can be an argument, though it is no data."""
+    kind = type(value)
+    if kind is slice:
+        return wire.Member(SPECIAL, special.SLICE, [value.start, value.stop, value.step])
+    if kind is SimpleNamespace:
+        return wire.Member(SPECIAL, special.BAG, dict(vars(value)))
+    if kind is BytesIO or kind is StringIO:
+        return wire.Member(SPECIAL, special.STREAM, streams.parts_of(value))
+    if issubclass(kind, IOBase):
+        error = Refusal("an open file can't leave the sandbox: pass its contents")
+        raise hinted(error, "Where a file object is needed, pass an io.BytesIO or io.StringIO.")
+    if kind is FunctionType and "_spec" in vars(value):
+        return wire.Member(SPECIAL, special.FUNCTION, vars(value)["_spec"].call)
+    if not issubclass(kind, type):
+        return None
+    key = vars(value).get("_legionpy_key")
+    if key is None and special.STANDARD_CLASSES.get(value.__name__) in value.__mro__[:2]:
+        key = None if is_own_class(value) else value.__name__
+    return wire.Member(SPECIAL, special.CLASS, key) if type(key) is str else None
+
+
 def drain(iterator: Iterator[Any]) -> list[Any]:
     items = list(islice(iterator, _MAX_ITEMS + 1))
     if len(items) > _MAX_ITEMS:
@@ -142,11 +179,26 @@ def drain(iterator: Iterator[Any]) -> list[Any]:
     return items
 
 
-class _Refusal(TypeError):
-    pass
+class Refusal(TypeError):
+    """A value can't leave the sandbox."""
+
+    is_code = False
+
+    def about_code(self, call: str, library: str | None) -> None:
+        """Says why a function can't be an argument of `call`, and what can be done."""
+        message = (
+            f"{call} runs outside the sandbox, so a function or a class of yours, such as a "
+            "lambda, can't be its argument. Do that part of the work in your own code, or pass "
+            "one of the tool's functions or classes"
+        )
+        if library:
+            root = library.partition(".")[0]
+            message += f'. If {root} only computes, allow=["{root}"] lets the user run it in here'
+        self.args = (message,)
+        hinted(self, "")
 
 
-_Refusal.__name__ = _Refusal.__qualname__ = "TypeError"
+Refusal.__name__ = Refusal.__qualname__ = "TypeError"
 
 
 def _refusal(value: object) -> TypeError:
@@ -163,5 +215,6 @@ def _refusal(value: object) -> TypeError:
         fix = "call it, and pass its result"
     else:
         fix = "pass plain data (str, numbers, list, dict) or make its class a dataclass"
-    error = _Refusal(f"a value of type {name} can't leave the sandbox: {fix}")
+    error = Refusal(f"a value of type {name} can't leave the sandbox: {fix}")
+    error.is_code = callable(value)
     return hinted(error, "Only data crosses to tools and to final_answer(), by copy.")

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.msgpack import Decoder
 
 from legionpy_sandbox import wire
+from legionpy_sandbox.guest import streams
 from legionpy_sandbox.guest.namespace import hinted
 from legionpy_sandbox.guest.records import Fields, origin_of, set_origin
 from legionpy_sandbox.wire.protocol import REFS_IN_BATCH, Changes, Outcome
@@ -41,6 +42,7 @@ class Mirror:
     def receive(self, outcome: Outcome, name: str, arguments: View, records: list[Fields]) -> Any:
         """Applies what a call changed, and gives its result."""
         changes = _read_changes(outcome.changes)
+        streams.update(changes.streams)
         seen: dict[int, Fields] = {}
 
         def adopt(record: Fields, carrier: wire.Tracked) -> Fields:

@@ -38,7 +38,14 @@ class Namespace:
         fill(self, name, members)
 
     def __getattr__(self, name: str) -> Any:
-        raise no_member(self.__name__, name, self.__all__)
+        contents = vars(self)
+        if "_find" not in contents:
+            raise no_member(self.__name__, name, self.__all__)
+        if name == "__all__":
+            return [*listed_in(self), *contents["_list"](to_import=True)]
+        if name.startswith("_") and name != "__version__":
+            raise AttributeError(name)
+        return contents["_find"](name)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"{self.__name__}.{name} can't be changed; use a variable of your own")
@@ -46,7 +53,8 @@ class Namespace:
     __delattr__ = __setattr__
 
     def __dir__(self) -> list[str]:
-        return list(self.__all__)
+        more = vars(self)["_list"](to_import=False) if "_list" in vars(self) else ()
+        return list({*listed_in(self), *more})
 
     def __repr__(self) -> str:
         return f"<module {self.__name__!r}>"
@@ -64,6 +72,19 @@ class ToolInstance(Namespace):
         if args or kwargs:
             raise TypeError(f"{self.__name__} is already set up: call its methods directly")
         return self
+
+
+def listed_in(namespace: Namespace) -> list[str]:
+    """The members that the manifest lists."""
+    return [name for name in vars(namespace) if not name.startswith("_")]
+
+
+def member_at_rest(namespace: Namespace, name: str) -> Any:
+    """A member that takes no call to get, or else None. Raises AttributeError."""
+    contents = vars(namespace)
+    if name in contents or "_find" not in contents:
+        return getattr(namespace, name)
+    return contents["_find"](name, only_at_rest=True)
 
 
 def fill(namespace: Namespace, name: str, members: dict[str, object]) -> None:

@@ -7,15 +7,19 @@ Wherever there is doubt, it says nothing and leaves the error to the run.
 import ast
 import builtins
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from legionpy_sandbox.guest.language import Program
-from legionpy_sandbox.guest.namespace import Namespace, suggest
+from legionpy_sandbox.guest.literals import Doubt, doubt_about
+from legionpy_sandbox.guest.namespace import Namespace, listed_in, member_at_rest, suggest
+from legionpy_sandbox.guest.records import Placed
 from legionpy_sandbox.guest.standins import is_tool, spec_of
 from legionpy_sandbox.spelling import closest, did_you_mean
 from legionpy_sandbox.wire.manifest import FunctionSpec
-from legionpy_sandbox.wire.protocol import Problem
+from legionpy_sandbox.wire.protocol import CHECK, Problem
 
 # A snippet that mentions one of these may test for a member, or bind a name out of sight.
 _REFLECTIVE = frozenset({"hasattr", "getattr", "dir", "vars", "globals", "locals", "eval", "exec"})
@@ -34,11 +38,12 @@ class _Mistake(Exception):
 
 
 class Precheck:
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
+    def __init__(self, namespace: Mapping[str, Any], call: Callable[..., Any]) -> None:
         self._namespace = namespace
+        self._call = call
         self.shared: set[str] = set()  # names that functions of any step may rebind
         self._sees_all_names = True  # no step so far could have bound one out of sight
-        self.tools: Mapping[str, object] = {}
+        self.tools: Mapping[str, Any] = {}
         self.modules: Mapping[str, object] = {}
         self._roots: set[str] = set()
 
@@ -60,12 +65,20 @@ class Precheck:
         if not (known or words & self._roots) or words & _REFLECTIVE:
             return None
         try:
-            _Walker(self, program.tree, known, words).block(program.tree.body)
+            walker = _Walker(self, program.tree, known, words)
+            walker.block(program.tree.body)
+            self._check_literals(walker.doubts)
         except _Mistake as mistake:
             return mistake.problem
         except RecursionError:
             pass
         return None
+
+    def _check_literals(self, doubts: list[Doubt]) -> None:
+        """Only the host can validate, so it is asked, once, about the literals that may not fit."""
+        calls = [(each.call, each.literals) for each in doubts]
+        if calls and (misfit := self._call(CHECK, (calls,), {})):
+            raise _Mistake("TypeError", misfit[1], doubts[misfit[0]].line)
 
     def may_be_bound(self, name: str) -> bool:
         return name in self._namespace or not self._sees_all_names
@@ -78,7 +91,7 @@ class Precheck:
             member: f"{tool}.{member}"
             for tool, value in self.tools.items()
             if issubclass(type(value), Namespace)
-            for member in vars(value)["__all__"]
+            for member in listed_in(value)
         } | {tool: tool for tool in self.tools}
         if close := closest(name, spellings, cutoff=0.75):
             message = f"name {name!r} is not defined. {did_you_mean(spellings[close])}"
@@ -109,6 +122,8 @@ class _Walker:
             else {name: value for name, value in known.items() if not self.bindings[name]}
         )
         self.functions: dict[str, Function] = {}
+        self.doubts: list[Doubt] = []
+        self.first = _first_call(tree)
         self.follows_coroutines = words.isdisjoint(
             {"try", "with", "return_exceptions", "create_task", "ensure_future", "wait"}
         )
@@ -200,7 +215,7 @@ class _Walker:
         for alias in node.names:
             name, value = _imported(node, alias, self.scope.modules)
             if isinstance(node, ast.ImportFrom) and alias.name != "*" and value is None:
-                module = self.scope.modules.get(node.module or "")
+                module = _module(self.scope.modules, node.module or "")
                 _require_member(module, alias.name, node.lineno, "ImportError")
             if is_tool(value) and self.bindings[name] == 1 and not self.bindings["*"]:
                 self.known[name] = value
@@ -214,6 +229,8 @@ class _Walker:
             if reason := _mismatch(spec, call):
                 message = f"{spec.call}() {reason}"
                 raise _Mistake("TypeError", message, call.lineno, f"Call it as {spec.signature}.")
+            if call is not self.first and (doubt := doubt_about(spec, call)):
+                self.doubts.append(doubt)
         elif isinstance(call.func, ast.Name) and (
             function := self.functions.pop(call.func.id, None)
         ):
@@ -233,7 +250,7 @@ class _Walker:
                 return self.known.get(name)
             case ast.Attribute(value, name):
                 owner = self.resolve(value)
-                return vars(owner).get(name) if issubclass(type(owner), Namespace) else None
+                return _member(owner, name)
         return None
 
 
@@ -279,8 +296,7 @@ def _imported(
     if isinstance(node, ast.Import):
         name = alias.asname or alias.name.partition(".")[0]
         return name, modules.get(alias.name if alias.asname else name)
-    module = modules.get(node.module or "")
-    member = vars(module).get(alias.name) if issubclass(type(module), Namespace) else None
+    member = _member(_module(modules, node.module or ""), alias.name)
     return alias.asname or alias.name, modules.get(f"{node.module}.{alias.name}", member)
 
 
@@ -301,8 +317,46 @@ def _names_bound_by(
     return [bound] if isinstance(bound, str) and not isinstance(node, ast.alias) else []
 
 
+def _module(modules: Mapping[str, object], path: str) -> object:
+    if path in modules:
+        return modules[path]
+    for known, module in modules.items():
+        if path.startswith(f"{known}.") and (
+            below := getattr(module, "__dict__", {}).get("_below")
+        ):
+            with suppress(ImportError):
+                return below(path[len(known) + 1 :])
+    return None
+
+
+def _member(owner: Any, name: str) -> object:
+    owner = owner._members if issubclass(type(owner), Placed) else owner
+    if issubclass(type(owner), Namespace) and name.isidentifier() and name[0] != "_":
+        with suppress(AttributeError):
+            return member_at_rest(owner, name)
+    return None
+
+
+def _first_call(tree: Any) -> ast.Call | None:
+    """One that nothing runs before, so that the gate's own refusal comes soon enough."""
+    statement = next(iter(tree.body), None)
+    node = (
+        getattr(statement, "value", None) if isinstance(statement, ast.Expr | ast.Assign) else None
+    )
+    inner = [each for each in ast.walk(node) if isinstance(each, ast.Call)] if node else []
+    is_a_chain = all(b in ast.walk(a) for a, b in pairwise(inner)) and len(inner) < 5
+    return inner[-1] if inner and is_a_chain else None
+
+
 def _require_member(owner: Any, name: str, line: int, kind: str) -> None:
-    if issubclass(type(owner), Namespace) and name not in vars(owner) and name[0] != "_":
+    owner = owner._members if issubclass(type(owner), Placed) else owner
+    if issubclass(type(owner), Namespace) and "_find" in vars(owner):
+        try:
+            if name[0] != "_":
+                member_at_rest(owner, name)
+        except AttributeError as error:
+            raise _Mistake(kind, str(error), line) from None
+    elif issubclass(type(owner), Namespace) and name not in vars(owner) and name[0] != "_":
         message = f"{owner.__name__} has no attribute {name!r}. {suggest(name, owner.__all__)}"
         raise _Mistake(kind, message, line, _what_it_offers(owner))
 

@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Callable, Container, Iterable
 from contextvars import copy_context
 from functools import partial
-from types import CoroutineType, MethodType
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
 from legionpy_sandbox.guest import tasks
 from legionpy_sandbox.guest.branches import Scheduler, Workload
 from legionpy_sandbox.guest.namespace import Namespace
 from legionpy_sandbox.guest.output import shorten
+from legionpy_sandbox.guest.records import Placed
 from legionpy_sandbox.guest.standins import spec_of
 
 FINISHER = "_ending_the_turn"
@@ -87,12 +88,17 @@ def make_help(ask: Callable[..., object], tools: Container[str]) -> Callable[...
 
 
 def _tool_topic(topic: Any, tools: Container[str]) -> str | None:
+    if isinstance(topic, Placed):
+        topic = topic._members
+    if isinstance(topic, Namespace | FunctionType) and "_help" in vars(topic):
+        return str(vars(topic)["_help"])
     if isinstance(topic, Namespace):
         return topic.__name__ if topic.__name__ in tools else None
     if spec := spec_of(topic.__func__ if type(topic) is MethodType else topic):
         return spec.call
     key = getattr(topic if isinstance(topic, type) else type(topic), "_legionpy_key", None)
-    return key if isinstance(key, str) and key.partition(".")[0] in tools else None
+    is_a_tools = isinstance(key, str) and key.partition(".")[0] in tools and ".?" not in key
+    return key if is_a_tools else None
 
 
 def _local_help(topic: Any) -> str:

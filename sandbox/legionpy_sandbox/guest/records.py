@@ -15,18 +15,24 @@ from reprlib import recursive_repr
 from types import MethodType
 from typing import Any, ClassVar, NoReturn, Self
 
+from legionpy_sandbox.guest.language.names import words
 from legionpy_sandbox.guest.language.ownership import MAIN
-from legionpy_sandbox.guest.namespace import no_member, suggest
+from legionpy_sandbox.guest.namespace import Namespace, no_member, suggest
 
 
 class StandInClass(type):
     """The class of a class that lives in the host."""
 
     _legionpy_key: str
-    _ancestors: frozenset[str] = frozenset()  # keys, its own included
+    _ancestors: frozenset[str] = frozenset()  # keys and identities, its own included
+    _identity = ""
     _constructor: Any = None
+    _complete: Any = None  # looks up the rest, while it is only a sketch
+    _find: Any = None  # looks up a member of the class itself
 
     def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        if cls._complete:
+            cls._complete()
         if cls._constructor is None:
             raise TypeError(f"{cls.__name__} can't be created here; get one from the tool")
         return cls._constructor(*args, **kwargs)
@@ -34,14 +40,18 @@ class StandInClass(type):
     def __subclasscheck__(cls, other: type) -> bool:
         if type.__subclasscheck__(cls, other):
             return True
-        return (
-            isinstance(other, StandInClass) and vars(cls).get("_legionpy_key") in other._ancestors
-        )
+        names = {vars(cls).get("_legionpy_key"), cls._identity}
+        return isinstance(other, StandInClass) and not names.isdisjoint(other._ancestors)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return cls.__subclasscheck__(type(instance))
 
     def __getattr__(cls, name: str) -> Any:
+        if cls._complete and not name.startswith("_"):
+            cls._complete()
+            return getattr(cls, name)
+        if cls._find and not name.startswith("_"):
+            return cls._find(name)
         raise no_member(cls.__name__, name, vars(cls))
 
 
@@ -95,6 +105,8 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     _known: ClassVar[set[str]]
     _computed: ClassVar[set[str]]  # the fields that are properties too
     _frozen: ClassVar[bool] = False
+    _primary_key: ClassVar[tuple[str, ...]] = ()
+    _read: ClassVar[Any] = None  # asks the host for what the record didn't bring
     __dataclass_fields__ = _DataclassFields()
 
     def __missing__(self, name: object) -> NoReturn:
@@ -104,6 +116,10 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     def __getattr__(self, name: str) -> Any:
         if name in self and not name.startswith("__"):
             return self[name]
+        if name == "pk" and len(self._primary_key) == 1 and self._primary_key[0] in self:
+            return self[self._primary_key[0]]
+        if self._read and not name.startswith("_") and _is_for_a_snippet():
+            return self._read(self, name)
         raise no_member(type(self).__name__, name, dict.fromkeys([*self, *vars(type(self))]))
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -126,14 +142,20 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         return f"{type(self).__name__}({fields})"
 
     def __eq__(self, other: object) -> bool:
-        if issubclass(type(other), Fields) and type(other) is not type(self):
-            return False
+        kind: Any = type(other)
+        if issubclass(kind, Fields):
+            if kind is not type(self) and not "" != kind._identity == type(self)._identity:
+                return False
+            if key := _saved_key(self):
+                return key == _saved_key(other)  # type: ignore[arg-type]
         return dict.__eq__(self, other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __hash__(self) -> int:  # type: ignore[override]
+        if key := _saved_key(self):
+            return hash(key)
         # None hashes by its address before Python 3.12, which would reorder sets in a replay.
         return hash(frozenset(pair for pair in dict.items(self) if pair[1] is not None))
 
@@ -196,6 +218,19 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
 set_origin = vars(Fields)["_origin"].__set__
 
 
+def _saved_key(record: Fields) -> tuple[Any, ...]:
+    key = tuple(dict.get(record, name) for name in record._primary_key)
+    return () if None in key else key
+
+
+def _is_for_a_snippet() -> bool:
+    """Libraries probe for attributes, and would make a call for each record of a table."""
+    asker = sys._getframe(2)
+    while asker.f_back and str(asker.f_globals.get("__name__")).startswith(_GO_BETWEENS):
+        asker = asker.f_back
+    return asker.f_globals.get("__name__") == MAIN
+
+
 def origin_of(record: Fields) -> tuple[int, str]:
     return getattr(record, "_origin", (0, ""))
 
@@ -245,14 +280,16 @@ class _ShadowingField:
         return MethodType(self._method, record)
 
 
-_CONTAINER_METHODS = ("__bool__", "__len__", "__iter__", "__getitem__", "__contains__")
+_CONTAINER_METHODS = words(
+    "__bool__ __len__ __iter__ __getitem__ __contains__ __setitem__ __delitem__"
+)
 _WANT_A_DICT = ("legionpy_sandbox", "pandas", "pprint", "json", "copy")
 _SPEAK_FOR_SNIPPETS = (*_GO_BETWEENS, "legionpy_sandbox.guest.provided")
 
 
 def take_container_methods(members: dict[str, Any]) -> dict[str, Any]:
     """A record's own `__len__` and the like, with those that Python derives from them."""
-    own = {name: members.pop(name) for name in _CONTAINER_METHODS if name in members}
+    own = {name: members.pop(name) for name in sorted(_CONTAINER_METHODS) if name in members}
     if item := own.get("__getitem__"):
         own.setdefault("__iter__", partial(_by_index, item))
     if items := own.get("__iter__"):
@@ -269,12 +306,16 @@ def _by_index(item: Callable[..., Any], record: Fields) -> Iterator[Any]:
 
 def _container_method(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
     """What takes the record for a dict still gets a dict."""
-    as_dict = vars(dict).get(name, lambda record: True)
+    as_dict = getattr(Fields, name) if name in vars(dict) else lambda record: True
 
     def method(record: Fields, *key: Any) -> Any:
         caller = str(sys._getframe(1).f_globals.get("__name__"))
         wants_dict = caller.startswith(_WANT_A_DICT) and not caller.startswith(_SPEAK_FOR_SNIPPETS)
-        is_field = name == "__getitem__" and type(key[0]) is str and key[0] in record._known
+        is_field = (
+            name in ("__getitem__", "__setitem__")
+            and type(key[0]) is str
+            and key[0] in record._known
+        )
         is_from_format_1 = not origin_of(record)[0]  # whose steps must replay without the call
         return (as_dict if wants_dict or is_field or is_from_format_1 else own)(record, *key)
 
@@ -361,10 +402,13 @@ def learn_positions(cls: Any, names: tuple[str, ...]) -> None:
 class Remote(_Final, metaclass=StandInClass):
     """An object that stays in the host."""
 
-    __slots__ = ("_id",)
+    __slots__ = ("_id", "_pending")
     _id: str
+    _read: ClassVar[Any] = None  # asks the host for what the class doesn't show
 
     def __getattr__(self, name: str) -> Any:
+        if self._read and not name.startswith("_"):
+            return self._read(self, name)
         raise no_member(type(self).__name__, name, vars(type(self)))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -377,7 +421,29 @@ class Remote(_Final, metaclass=StandInClass):
         return hash(self._id)
 
     def __repr__(self) -> str:
-        return f"<{type(self)._legionpy_key} object>"
+        key = type(self)._legionpy_key
+        if ":" in key or ".?" in key:
+            key = key.partition(".")[2].lstrip("?").replace(":", ".")
+        return f"<{key} object>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} lives in the host and can't be copied")
+
+
+set_pending = vars(Remote)["_pending"].__set__
+
+
+class Placed(Remote):
+    """An object at a path in a tool, such as a sub-client. Its members go by that path."""
+
+    __slots__ = ("_call", "_members")
+    _call: Any
+    _members: Namespace
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._members, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._members)

@@ -17,7 +17,7 @@ from msgspec.msgpack import Decoder
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import asyncio, provided, queues, state, tasks, threads
 from legionpy_sandbox.guest.branches import ENVELOPE_BYTES, Scheduler
-from legionpy_sandbox.guest.convert import Outgoing, drain
+from legionpy_sandbox.guest.convert import Outgoing, Refusal, drain
 from legionpy_sandbox.guest.figures import Gallery
 from legionpy_sandbox.guest.handover import Handovers
 from legionpy_sandbox.guest.language import Halt, Interpreter, Program, add_modules, is_module
@@ -30,7 +30,9 @@ from legionpy_sandbox.guest.text import describe
 from legionpy_sandbox.wire.channel import WorkerChannel
 from legionpy_sandbox.wire.manifest import Manifest
 from legionpy_sandbox.wire.protocol import (
+    CHECK,
     HELP,
+    LOOKUP,
     RULES,
     Assign,
     Call,
@@ -42,6 +44,7 @@ from legionpy_sandbox.wire.protocol import (
     Run,
     Start,
 )
+from legionpy_sandbox.wire.special import EXITS
 
 _read_manifest = Decoder(Manifest).decode
 _WORD = re.compile(r"\w+")
@@ -65,7 +68,7 @@ class Repl:
         self._mirror = Mirror(self._stand_ins.decode)
         self._rules = RULES
         self._exit_error: Exception | None = None  # from a block that ended after the answer
-        self._precheck = Precheck(self._interpreter.namespace)
+        self._precheck = Precheck(self._interpreter.namespace, self._call)
         self._handovers = Handovers()
         self._gallery = Gallery()
         self._context = copy_context()  # holds such state as the decimal precision across steps
@@ -86,6 +89,7 @@ class Repl:
     def run(self, run: Run) -> Done:
         done = self._done = Done()
         self._is_replaying, self._rules = run.replaying, run.rules
+        self._stand_ins.begin_step(run.rules)
         self._interpreter.clock.begin(run.readings)
         words = set(_WORD.findall(run.code))
         self.is_running = True
@@ -286,7 +290,7 @@ class Repl:
             self._interpreter.assign(variables)
 
     def _offer(self, manifest: Manifest) -> None:
-        tools, modules = self._stand_ins.offer(manifest)
+        tools, modules, classes = self._stand_ins.offer(manifest)
         self._precheck.offer(tools, modules)
         self._is_offered = True
         names = {
@@ -297,6 +301,7 @@ class Repl:
         }
         modules = modules | {"asyncio": asyncio.MODULE}
         self._interpreter.provide(names, modules, manifest.libraries, manifest.bound_libraries)
+        self._interpreter.provide_if_free(classes)
 
     def _finish(self, value: object) -> NoReturn:
         done = self._done
@@ -319,7 +324,9 @@ class Repl:
         # One frame up is the tool's stand-in.
         if self._handovers.sites and self._handovers.covers(sys._getframe(2), name):
             return asyncio.to_thread(self._call, name, args, kwargs)
-        if self._rules > 1 and name.endswith(".__exit__") and len(args) == 4:
+        if name in (LOOKUP, CHECK):  # also while a result is read, after the answer
+            return self._send(name, args, kwargs, is_exit=True)
+        if self._rules > 1 and name.rpartition(".")[2] in EXITS and len(args) == 4:
             return self._exit(name, args[0], args[2])
         self._mirror.require_no_edits(of_records=False)
         return self._send(name, args, kwargs)
@@ -347,7 +354,12 @@ class Repl:
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], is_exit: bool = False
     ) -> object:
         outgoing = Outgoing(self._rules)
-        arguments = self._encode([list(args), kwargs], outgoing.argument)
+        try:
+            arguments = self._encode([list(args), kwargs], outgoing.argument)
+        except Refusal as refusal:
+            if refusal.is_code and self._rules > 1:
+                refusal.about_code(name, self._stand_ins.libraries.get(name.partition(".")[0]))
+            raise
         self._require_step(name, even_if_answered=is_exit)
         if len(arguments) + ENVELOPE_BYTES > self._limits.message_bytes:
             raise self._too_large(f"the call of {name}", len(arguments))

@@ -22,6 +22,7 @@ from uuid import UUID
 from legionpy_sandbox.guest.language.ownership import dict_of, is_own_class, mro_of, name_of
 from legionpy_sandbox.guest.output import clean
 from legionpy_sandbox.guest.records import Fields
+from legionpy_sandbox.guest.results import Rows
 from legionpy_sandbox.wire.protocol import Variable
 
 _MAX_SUMMARIES = 200
@@ -30,7 +31,7 @@ _VALUES_PER_STEP = 512
 _VALUES_PER_VARIABLE = 64
 _ENDS = 4  # items sampled at each end of a container
 
-_CONTAINERS = (list, tuple, set, frozenset, deque, dict, Counter, OrderedDict, defaultdict)
+_CONTAINERS = (list, Rows, tuple, set, frozenset, deque, dict, Counter, OrderedDict, defaultdict)
 _UNITS = {id(kind): "item" for kind in _CONTAINERS}
 _UNITS |= {id(str): "character", id(bytes): "byte", id(bytearray): "byte"}
 

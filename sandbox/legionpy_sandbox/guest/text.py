@@ -7,9 +7,11 @@ from typing import Any
 
 from legionpy_sandbox.guest.output import clean, join_ends, shorten
 from legionpy_sandbox.guest.records import Fields
+from legionpy_sandbox.guest.results import Rows
 
 _BRACKETS: dict[type, tuple[str, str]] = {
     list: ("[", "]"),
+    Rows: ("[", "]"),
     tuple: ("(", ")"),
     set: ("{", "}"),
     frozenset: ("frozenset({", "})"),

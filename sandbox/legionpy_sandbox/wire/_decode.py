@@ -190,6 +190,8 @@ def _holds_decimal(keys: list[Any]) -> bool:
 
 def _build_moment(kind: type[datetime] | type[time], text: str, zone: Any, fold: int) -> object:
     moment = kind.fromisoformat(text)
+    if type(zone) is Handle:  # a tool's zone, read with no tools at hand
+        zone = None
     return moment if zone is None and not fold else moment.replace(tzinfo=zone, fold=fold)
 
 

@@ -28,6 +28,7 @@ from legionpy_sandbox.wire._format import (
     Tracked,
     WireError,
 )
+from legionpy_sandbox.wire.zones import standard_zone
 
 _pack = Encoder().encode
 _SCALARS = frozenset({type(None), bool, int, float, str})
@@ -287,13 +288,9 @@ def _split_set(items: Collection[Any]) -> tuple[list[Any]]:
 
 
 def _split_moment(moment: datetime | time) -> tuple[str, tzinfo | None, int]:
-    zone = moment.tzinfo
-    if zone is None:
+    if moment.tzinfo is None:
         return moment.isoformat(), None, moment.fold
-    if type(zone) is not timezone and not (type(zone) is ZoneInfo and zone.key):
-        offset = moment.utcoffset()  # all that can be known of another library's zone
-        zone = None if offset is None else timezone(offset)
-    return moment.replace(tzinfo=None).isoformat(), zone, moment.fold
+    return moment.replace(tzinfo=None).isoformat(), standard_zone(moment), moment.fold
 
 
 def _split_timezone(zone: timezone) -> tuple[int, str | None]:

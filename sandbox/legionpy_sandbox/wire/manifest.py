@@ -12,6 +12,8 @@ class Parameter(Struct, frozen=True, array_like=True):
     name: str
     kind: Literal["positional", "either", "args", "keyword", "kwargs"]
     required: bool
+    # The literals that are sure to fit, as names of types and reprs of values. None for all.
+    fitting: tuple[str, ...] | None = None
 
 
 class FunctionSpec(Struct, frozen=True, omit_defaults=True):
@@ -33,6 +35,13 @@ class ClassSpec(Struct, frozen=True, omit_defaults=True):
     properties: tuple[FunctionSpec, ...] = ()  # read by a call with the instance alone
     constants: bytes = b""  # a wire-encoded dict: an enum's members, else literal attributes
     frozen: bool = False  # a record whose fields can't be assigned
+    # Its own, as "module:name", then its bases'. Two tools may offer one class under two keys.
+    identities: tuple[str, ...] = ()
+    route: str = ""  # its path in the tool, if a lookup may find more there
+    dynamic: str = ""  # what opens the gate's names for attributes that only an instance has
+    is_sketch: bool = False  # the rest has to be looked up
+    primary_key: tuple[str, ...] = ()  # of an ORM's row, which is compared by it
+    module: str = ""  # where the tool's source imports it from, so that snippets can too
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +52,23 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     constants: bytes = b""  # a wire-encoded dict
     aliases: tuple[str, ...] = ()  # other paths that import it, such as "app.shop"
     is_class: bool = False  # a Tool subclass: `Weather()` gives the tool itself
+    # Changes with the tool's rules, so that what was looked up is forgotten. 0 allows no lookup.
+    rules: int = 0
+    is_lazy: bool = False  # it may have members that aren't listed here
+    library: str = ""  # the installed module that it is, or that it comes from
+    is_client: bool = False  # it comes from there, and only that package's classes can be imported
+
+
+class Answer(Struct, frozen=True, omit_defaults=True):
+    """What a lookup found. These are stored too, as the results of calls."""
+
+    kind: Literal["", "module", "class", "function", "object", "value", "constant"] = ""
+    function: FunctionSpec | None = None  # what calls it, or reads a value
+    spec: ClassSpec | None = None
+    value: bytes = b""  # wire-encoded: a constant, or the handle of an object
+    path: str = ""
+    members: "dict[str, Answer]" = {}
+    message: str = ""  # why nothing is there, or what may have been meant
 
 
 class Manifest(Struct, frozen=True, omit_defaults=True):

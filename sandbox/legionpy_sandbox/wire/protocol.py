@@ -10,6 +10,11 @@ snippet sees them finish in the order it made them, so a replay needs no record 
 from msgspec import Struct
 
 HELP = "help"  # the gate name of help(); its arguments are () or (topic,), its result is text
+LOOKUP = "?lookup"  # (tool, path, how) gives an Answer, in MessagePack
+CHECK = (
+    "?check"  # [(name, literals), ...] gives None, or the first misfit's position and the reason
+)
+QUESTIONS = frozenset({HELP, LOOKUP, CHECK})  # calls that only ask about the tools
 # A step is replayed under the rules that it ran under. Stored format 1 had rules 1. Under 2 a
 # `with` on a tool's object hears of errors, and a model or an iterable isn't taken for a list.
 RULES = 2
@@ -73,6 +78,7 @@ class Changes(Struct, array_like=True):
     attribute: int = 0  # the identity of the result, if it is a container inside such an object
     moves: dict[int, list[list[list[str | int]]]] = {}  # by ref or identity; 0 for the arguments
     drafts: list[int] = []  # the slots of edited records of which the tool was given a copy
+    streams: dict[int, tuple[bytes, int]] = {}  # by number: the contents and the position
 
 
 class Call(Struct, array_like=True):

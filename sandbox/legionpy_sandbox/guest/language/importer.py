@@ -95,7 +95,17 @@ class Importer:
                 self._made[path] = self._built.get(path) or self._build(path)
             elif any(known.startswith(f"{path}.") for known in self._known()):
                 self._made[path] = self._package(path)
+            else:
+                return self._in_a_tool(path)
         return self._made.get(path)
+
+    def _in_a_tool(self, path: str) -> object | None:
+        """A tool's submodule. Raises ModuleNotFoundError if the tool has none such."""
+        for known in sorted(self.provided, key=len, reverse=True):
+            below = getattr(self.provided[known], "__dict__", {}).get("_below")
+            if below and path.startswith(f"{known}."):
+                return below(path[len(known) + 1 :])  # type: ignore[no-any-return]
+        return None
 
     def allows(self, path: str) -> bool:
         return path in self.provided or path in self.standard or self._is_library(path)
@@ -226,8 +236,9 @@ class Importer:
     def _member(self, path: str, module: object, name: str) -> object:
         try:
             return read(module, name) if name != "obj" else getattr(module, name)
-        except AttributeError:
-            pass
+        except AttributeError as error:
+            if "_below" in getattr(module, "__dict__", ()):  # the tool has said why
+                raise ImportError(str(error)) from None
         try:
             found = self.find(f"{path}.{name}")
         except ModuleNotFoundError:

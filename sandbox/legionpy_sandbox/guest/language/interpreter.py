@@ -155,6 +155,12 @@ class Interpreter:
         BUILTINS.update(self._bound)
         BUILTINS.update(names)
 
+    def provide_if_free(self, names: Mapping[str, object]) -> None:
+        """Further names that need no import. Unlike a tool's, a snippet may take them over."""
+        free = {name: value for name, value in names.items() if name not in BUILTINS}
+        self._bound |= free
+        BUILTINS.update(free)
+
     def assign(self, variables: Mapping[str, object]) -> None:
         """Sets variables. The old values live until the next step, where finalisers may run."""
         self._displaced += [NAMESPACE[name] for name in variables if name in NAMESPACE]

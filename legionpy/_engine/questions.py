@@ -1,0 +1,31 @@
+"""The calls by which a worker asks about the tools. Each is recorded, so a replay needn't ask."""
+
+from functools import cache
+from typing import Any
+
+from legionpy._engine.current import running_call
+from legionpy._tools import TOPIC_CHARS, Operation, tool
+from legionpy_sandbox.wire.protocol import CHECK, HELP, LOOKUP
+
+_PATH_CHARS = 300
+
+
+def help(topic: str | None = None) -> str:
+    return running_call.get().turn.offering.help(topic and topic[:TOPIC_CHARS])
+
+
+def look_up(name: str, path: str, how: str) -> bytes:
+    turn = running_call.get().turn
+    return turn.offering.look_up(name, path[:_PATH_CHARS], how, turn.conversation.crossing.handles)
+
+
+def check(calls: Any) -> tuple[int, str] | None:
+    return running_call.get().turn.offering.first_misfit(calls)
+
+
+@cache
+def answering(question: str) -> Operation:
+    function = {HELP: help, LOOKUP: look_up, CHECK: check}[question]
+    (operation,) = tool(function, read_only=True, threads=False).operations.values()
+    operation.name = question
+    return operation

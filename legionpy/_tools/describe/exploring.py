@@ -1,0 +1,93 @@
+"""Search that reaches into a library: its submodules, its classes' methods and its sub-clients."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from time import process_time
+from typing import Any, NamedTuple
+
+from legionpy._tools.call.operation import Operation
+from legionpy._tools.call.toolbox import CallableTool
+from legionpy._tools.define import outline, routes
+from legionpy._tools.define.outline import Definition
+from legionpy._tools.define.routes import Absent, Place
+from legionpy._tools.define.vocabulary import terms
+from legionpy._tools.describe.search import outlined_text
+
+_SUB_CLIENT_SECONDS = 0.4  # of the processor: a client may import each as it is first used
+_MOST_SUB_CLIENTS = 300
+_DEEPEST = 3
+Texts = tuple[str, str, str]
+
+
+class Lead(NamedTuple):
+    """Something that may be on offer. Only the best are followed, since that imports them."""
+
+    tool: CallableTool
+    definition: Definition | None = None
+    path: str = ""
+
+
+def leads(tool: CallableTool, query: str) -> dict[Lead, Texts]:
+    reach = tool.reach
+    if not reach.home.is_library or tool.is_function or reach.package is None:
+        return {}
+    found = dict(_on_sub_clients(tool, query)) if reach.top.kind == "object" else {}
+    if not tool.surface.is_closed:
+        for definition in outline.definitions(reach.package.__name__, query.split()):
+            if reach.top.kind == "module" or definition.kind == "method":
+                found[Lead(tool, definition)] = outlined_text(definition)
+    return found
+
+
+def _on_sub_clients(tool: CallableTool, query: str) -> Iterator[tuple[Lead, Texts]]:
+    """Breadth first, and those before others whose names the query has."""
+    wanted, deadline = set(terms(query)), process_time() + _SUB_CLIENT_SECONDS
+    seen, pending = {id(tool.target)}, [(False, 0, "")]
+    while pending and len(seen) < _MOST_SUB_CLIENTS:
+        pending.sort(reverse=True)
+        is_a_guess, depth, path = pending.pop()
+        if is_a_guess and process_time() > deadline:
+            return
+        try:
+            place = tool.reach.find(path).place
+        except Absent:
+            continue
+        if place.kind != "object" or (path and id(place.value) in seen):
+            continue
+        seen.add(id(place.value))
+        # A client that makes its sub-clients on demand may not list them.
+        guesses = (word + end for word in query.lower().split() for end in ("", "s"))
+        for name in dict.fromkeys([*routes.names_at(place), *filter(_is_lazy(place), guesses)]):
+            inner, defined = f"{path}.{name}".lstrip("."), getattr(type(place.value), name, None)
+            if routes.is_routine(defined, name):
+                doc = str(defined.__doc__ or "")[:300]
+                if path and not wanted.isdisjoint(terms(f"{inner} {doc}")):
+                    yield Lead(tool, path=inner), (inner, doc.strip().partition("\n")[0], doc)
+            elif depth < _DEEPEST and not name.startswith("with_"):
+                pending.append((wanted.isdisjoint(terms(name)), depth + 1, inner))
+
+
+def _is_lazy(place: Place) -> Any:
+    has_hook = hasattr(type(place.value), "__getattr__")
+    return lambda name: has_hook and name.isidentifier()
+
+
+def follow(lead: Lead) -> Operation | None:
+    """What it leads to, if the tool offers that."""
+    tool, reach, definition = lead.tool, lead.tool.reach, lead.definition
+    with suppress(Absent):
+        if definition is None:
+            callee = reach.find(lead.path).callee
+            return tool.operation_for(callee) if callee else None
+        head, _, member = definition.qualname.partition(".")
+        thing = getattr(reach.module(definition.module), head, None)
+        route = routes.route_to(thing, reach.package) if thing and reach.package else None
+        if isinstance(thing, type):
+            is_routed = route and reach.top.kind == "module"
+            part = reach.find(route).part if route and is_routed else reach.part(thing)
+            for callee in part.members(thing) if part else ():
+                if callee.name == member if member else callee.kind == "constructor":
+                    return tool.operation_for(callee)
+        elif route and (callee := reach.find(route).callee):
+            return tool.operation_for(callee)
+    return None
