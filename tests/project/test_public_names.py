@@ -17,7 +17,8 @@ PUBLIC = {
         Agent Budget BusyError Component ConfigError Conversation Denied File Hook Image
         Isolation Launcher LegionError Limits ModelError NoAnswerError NotFoundError Pending
         RateLimit RateLimitError Response Result Runs Sandbox SandboxError SandboxInfo Step
-        StoreError Tool ToolCall ToolError ToolSet Usage current_call override tool""",
+        StoreError Tool ToolCall ToolError ToolSet Usage current_call from_context override
+        tool""",
     "legionpy.events": """
         CallFinished CallStarted Event ModelFinished ModelStarted ReasoningDelta SnippetStarted
         StepFinished TextDelta TurnFinished TurnStarted""",

@@ -25,5 +25,6 @@ def standard_zone(moment: datetime | time) -> tzinfo | None:
         named = ZoneInfo(key.rpartition("zoneinfo/")[2])
         if moment.replace(tzinfo=named).utcoffset() == offset:
             return named
-    name = moment.tzname()
-    return timezone(offset, name) if isinstance(name, str) else timezone(offset)
+    with suppress(NotImplementedError, TypeError):  # it may have no name
+        return timezone(offset, moment.tzname())  # type: ignore[arg-type]
+    return timezone(offset)
