@@ -44,6 +44,9 @@ class _BagLayout(Layout):
     def validate(self, fields: dict[str, Any]) -> Any:
         return self.edited({}, fields, "")
 
+    def build(self, state: dict[str, Any], unset: str) -> Any:
+        return SimpleNamespace(**state)
+
 
 class RowLayout(Layout):
     """A row shows what the ORM has loaded. The rest is read through the gate, when it is wanted."""

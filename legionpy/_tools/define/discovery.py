@@ -132,6 +132,7 @@ def module_constants(module: ModuleType, home: Home) -> dict[str, Any]:
         name: value
         for name, value in literals.items()
         if is_legal(name)
+        and name != "TYPE_CHECKING"
         and (exported is None or name in exported)
         and syntax.is_same(value, vars(module).get(name, ...))
         and not holds_secret(name, value)

@@ -423,7 +423,8 @@ class Reach:
             else None
         )
         literals = syntax.literal_assignments(source.tree) if source else {}
-        return name in literals and syntax.is_same(literals[name], place.value)
+        is_literal = name in literals and syntax.is_same(literals[name], place.value)
+        return is_literal and not holds_secret(name, place.value)
 
     def _is_constant(self, place: Place) -> bool:
         name, value = place.path.rpartition(".")[2], place.value

@@ -1,5 +1,6 @@
 """Following a dotted path into a library or its client, and never out of it."""
 
+import ast
 import importlib
 import inspect
 import pkgutil
@@ -13,7 +14,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any, Literal
 
-from legionpy._tools.define import records
+from legionpy._tools.define import records, syntax
 from legionpy._tools.define.callee import innermost
 from legionpy._tools.define.classes import can_be_offered, defined_attributes
 from legionpy._tools.define.masking import is_secret_name
@@ -89,7 +90,11 @@ def _classified(place: Place, name: str, value: Any, home: Home, is_named: bool)
         if not (is_inside(value, name, place.value, home) or _is_reexported(place, name, value)):
             raise _outside(f"a function of {getattr(innermost(value, name), '__module__', '?')}")
         return place.child(name, "function", value)
-    if kind.__module__ == "typing" or typing.get_origin(value):
+    if (
+        kind.__module__ in ("typing", "__future__")
+        or name == "TYPE_CHECKING"
+        or typing.get_origin(value)
+    ):
         raise Absent("It is only a type, for annotations.")
     if home.owns(kind) and records.kind_of(kind) == "handle" and not issubclass(kind, _DATA):
         if is_secret_name(name) and not is_named:
@@ -196,9 +201,21 @@ def names_at(place: Place) -> list[str]:
         names = []
         with suppress(Exception):
             names = list(dir(holder))
+        if place.kind == "module" and "__getattr__" in vars(holder):
+            names += _imported_for_type_checkers(holder)
         if place.kind != "module":
             names += defined_attributes(holder if place.kind == "class" else type(holder))
     return [name for name in dict.fromkeys(names) if is_legal(name)]
+
+
+def _imported_for_type_checkers(module: ModuleType) -> list[str]:
+    """A package that loads its members lazily tends to list them so."""
+    source = syntax.module_source(module)
+    nodes = syntax.statements(source.tree) if source else ()
+    imports = (node for node in nodes if isinstance(node, ast.ImportFrom))
+    root = module.__name__.partition(".")[0]
+    own = (each for each in imports if each.level or f"{each.module}.".startswith(f"{root}."))
+    return [alias.asname or alias.name for node in own for alias in node.names]
 
 
 def route_to(thing: Any, root: ModuleType) -> str | None:

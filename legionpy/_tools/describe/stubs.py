@@ -108,6 +108,12 @@ def class_stub(tool: CallableTool, offered: OfferedClass, cut: Callable[[str], s
     return f"{head}:\n{indent(text, '    ')}" if text else f"{head}: ..."
 
 
+def typed_dict_stub(tool: CallableTool, cls: type) -> str:
+    hints = records.annotations(cls).items()
+    keys = "\n".join(f"    {name}: {shorten(type_text(hint), 200)}" for name, hint in hints)
+    return tool.scrub(f"class {cls.__name__}(TypedDict):  # pass a dict\n{keys or '    ...'}")
+
+
 def _shown_fields(cls: type) -> list[str]:
     table = orms.table_of(cls) if orms.is_row_class(cls) else None
     relations = (*table.to_one, *table.to_many) if table else ()

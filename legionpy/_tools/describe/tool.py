@@ -150,6 +150,8 @@ class ToolDefinition(CallableTool):
         operation = self.by_path.get(path) or self._method(scope, name)
         if operation and operation.kind != "constructor":
             return self._function_page(operation)
+        if typed := self._typed_dict(name):
+            return typed
         found = self._found(path)
         if found.part:
             return self._class_page(found.part, found.part.classes[found.place.value])
@@ -160,6 +162,11 @@ class ToolDefinition(CallableTool):
         if found.callee.kind == "attribute":
             return f"{path} = ...  # a value: read it as {self.name}.{path}"
         return self._function_page(self.operation_for(found.callee))
+
+    def _typed_dict(self, name: str) -> str | None:
+        """An SDK describes its arguments with these, though nobody can be given one."""
+        cls = self.reach.class_named(name) if name not in self.by_path else None
+        return stubs.typed_dict_stub(self, cls) if cls and hasattr(cls, "__total__") else None
 
     def _found(self, path: str) -> Found:
         if cls := self.reach.class_at(path) if ":" in path else None:
