@@ -104,7 +104,7 @@ def test_without_a_folder_a_library_is_told_why_it_has_no_files():
     with Sandbox([sales], allow=["pandas", "matplotlib"], limits=Limits(disk_mb=0)) as box:
         box.run("import pandas as pd, matplotlib.pyplot as plt")
         for code in ("pd.read_csv('data.csv')", "sales().to_csv('data.csv')"):
-            assert "no files here" in box.run(code).error.hint
+            assert "disk_mb=0" in box.run(code).error.hint
         step = box.run("plt.plot([1, 2])\nplt.savefig('chart.png')\nplt.close()")
     assert (step.error, len(step.images)) == (None, 1)
     assert "no file was written" in step.stdout
@@ -167,10 +167,17 @@ def test_polars_and_arrow_tables_cross_as_inputs_arguments_results_and_answers()
     assert step.value[1].equals(pa.table({"k": ["a"]}))
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars"])
+FRAMES = {
+    "pandas": "pandas.DataFrame(dict.fromkeys(names, [1]))",
+    "polars": "polars.DataFrame(dict.fromkeys(names, [1]))",
+    "duckdb": "duckdb.sql('select 1 as ' + ', 1 as '.join(names))",
+}
+
+
+@pytest.mark.parametrize("library", FRAMES)
 def test_a_printed_frame_keeps_its_columns(library):
     names = [f"column_{number:02}" for number in range(30)]
     with Sandbox(allow=[library]) as box:
-        code = f"import {library}\nprint(f := {library}.DataFrame(dict.fromkeys({names}, [1])))\nf"
-        step = box.run(code)
+        code = f"import {library}\nprint(frame := {FRAMES[library]})\nframe"
+        step = box.run(code, inputs={"names": names})
     assert [name for name in names if name not in step.stdout or name not in step.text] == []

@@ -11,23 +11,25 @@ from legionpy_sandbox.wire.protocol import Done, Run, Start
 
 
 class AdaptedRepl(Repl):
-    def __init__(self, channel: WorkerChannel, start: Start, *, has_libraries: bool) -> None:
+    def __init__(self, channel: WorkerChannel, start: Start) -> None:
         super().__init__(channel, start)
-        self._is_to_adapt, self._is_adapted = has_libraries, False
+        self._is_adapted = True
         self._manifest: Manifest | None = None
-        wire.tables.precedence = "never"
+        wire.tables.precedence = "first"
+        libraries.size_duckdb(start.memory_mb)
 
     def run(self, run: Run) -> Done:
-        if run.rules > 1 and self._is_to_adapt:  # older steps all come before the first new one
-            self._adapt()
+        if self._is_adapted != (run.rules > 1):
+            self._switch(run.rules > 1)
         done = super().run(run)
         quota.explain_refusals(done)
         return done
 
-    def _adapt(self) -> None:
-        self._is_to_adapt, self._is_adapted = False, True
-        wire.tables.precedence = "first"
-        libraries.Adapter(self._limits.memory_mb, self._gallery.adaptations()).start()
+    def _switch(self, on: bool) -> None:
+        """Off for the steps of stored format 1, which all come before the first new one."""
+        self._is_adapted, self._gallery.has_first_rules = on, not on
+        wire.tables.precedence = "first" if on else "never"
+        libraries.ADAPTER.switch(on)
         if self._manifest and libraries.COMPANIONS.keys() & self._manifest.libraries:
             self._offer(self._manifest)
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 from legionpy_sandbox import folder
 
@@ -39,12 +39,15 @@ def _own_savefig(figure_class: Any) -> Any:
 class Gallery:
     """Collects figures as a notebook does: at show() and at the end of a step, closing them."""
 
+    current: ClassVar["Gallery"]
+
     def __init__(self) -> None:
         self._images: list[bytes] = []
         self._saved: set[bytes] = set()
         self._left_out = 0
         self._charts: dict[str, str] = {}  # this step's: the file's name by the chart's JSON
-        self._is_adapted = False
+        self.has_first_rules = False  # then only matplotlib is shown, and nothing is saved
+        Gallery.current = self
         self._pyplot: Any = sys.modules.get("matplotlib.pyplot")
         if self._pyplot is None:
             return
@@ -58,7 +61,7 @@ class Gallery:
             if not isinstance(fname, str | os.PathLike):
                 write(figure, fname, **options)
                 return
-            if self._is_adapted and folder.writable:
+            if folder.writable and not self.has_first_rules:
                 write(figure, fname, **options)
             else:
                 print("[no file was written: the figure is attached to this step as an image]")
@@ -70,28 +73,9 @@ class Gallery:
         vars(self._pyplot).update(show=show)
         self._pyplot.Figure.show = lambda figure, warn=True: self._capture(figure)
 
-    def adaptations(self) -> dict[str, Callable[[Any], None]]:
-        """By module: what turns its `show` from opening a window to showing here."""
-        self._is_adapted = True
-
-        def show(thing: object, *args: object, **kwargs: object) -> None:
-            """Attaches an image to this step, or saves a chart as an HTML file."""
-            if note := self.show(thing):
-                print(note)
-
-        def show_plotly(fig: object, *args: object, **kwargs: object) -> None:
-            """Saves the chart as an HTML file."""
-            show(import_module("plotly.graph_objects").Figure(fig) if type(fig) is dict else fig)
-
-        return {
-            "PIL.Image": lambda module: setattr(module.Image, "show", show),
-            "plotly.io": lambda module: setattr(module, "show", show_plotly),
-            "altair": lambda module: setattr(module.TopLevelMixin, "show", show),
-        }
-
     def show(self, value: Any) -> str | None:
         """Returns where a chart has gone. Leaves alone whatever is no image or chart."""
-        if not self._is_adapted:
+        if self.has_first_rules:
             return None
         if _is_a(value, "PIL.Image", "Image"):
             self._add(lambda: _pillow_png(value))
@@ -148,6 +132,17 @@ class Gallery:
             print(f"[a figure could not be drawn: {type(error).__name__}: {error}]")
         finally:
             self._pyplot.close(figure)
+
+
+def show(thing: object, *args: object, **kwargs: object) -> None:
+    """Attaches an image to this step, or saves a chart as an HTML file."""
+    if note := Gallery.current.show(thing):
+        print(note)
+
+
+def show_plotly(fig: object, *args: object, **kwargs: object) -> None:
+    """Saves the chart as an HTML file."""
+    show(import_module("plotly.graph_objects").Figure(fig) if type(fig) is dict else fig)
 
 
 def _is_a(value: object, module: str, name: str) -> bool:

@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import functools
+import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
+
+from legionpy_sandbox.guest import figures
 
 # Importing one of these loads little, and the first real use then takes up to seconds in each
 # worker. Loaded once by the template, they cost its workers nothing.
@@ -41,22 +43,35 @@ def load_parts(libraries: Iterable[str]) -> None:
                 import_module(f"{library}.{part}")
 
 
-class Adapter:
-    """Changes each library as soon as it is loaded. Steps of stored format 1 ran without this."""
+class _Change(NamedTuple):
+    assign: Callable[[Any], object]
+    before: object
+    after: object
 
-    def __init__(self, memory_mb: int, more: Mapping[str, Callable[[Any], None]]) -> None:
-        self._waiting = {**_ADAPTATIONS, **more}
-        self._memory_mb = memory_mb
+
+def _replace(owner: object, name: str, value: object) -> _Change:
+    return _Change(functools.partial(setattr, owner, name), getattr(owner, name), value)
+
+
+class _Adapter:
+    """Changes each library once it is loaded, which for most is in the template."""
+
+    def __init__(self) -> None:
+        self._waiting = dict(_ADAPTATIONS)
+        self._changes: list[_Change] = []
+        self._is_on = True
 
     def start(self) -> None:
-        if "duckdb" in sys.modules:
-            # Else it sizes itself by /proc and /sys, and fails where it can see but not read them.
-            # Half the memory, since threads' stacks and Python's copies count too.
-            os.environ["SLURM_CPUS_ON_NODE"] = str(min(os.cpu_count() or 1, _THREADS))
-            os.environ["SLURM_MEM_PER_NODE"] = str(max(self._memory_mb // 2, 32))
         for name in self._waiting.keys() & sys.modules.keys():
-            self._waiting.pop(name)(sys.modules[name])
+            self._adapt(name, sys.modules[name])
         sys.meta_path.insert(0, self)
+
+    def switch(self, on: bool) -> None:
+        """Steps of stored format 1 ran with the libraries as they come."""
+        if on != self._is_on:
+            self._is_on = on
+            for change in self._changes:
+                change.assign(change.after if on else change.before)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._waiting:
@@ -68,14 +83,28 @@ class Adapter:
 
             def execute_and_adapt(module: Any) -> None:
                 execute(module)
-                if adapt := self._waiting.pop(name, None):
-                    adapt(module)
+                self._adapt(name, module)
 
             spec.loader.exec_module = execute_and_adapt
         return spec
 
+    def _adapt(self, name: str, module: object) -> None:
+        with contextlib.suppress(AttributeError, KeyError):  # another version, or adapted already
+            for change in self._waiting.pop(name)(module):
+                self._changes.append(change)
+                if self._is_on:
+                    change.assign(change.after)
 
-def _resolve_no_links(posixpath: Any) -> None:
+
+def size_duckdb(memory_mb: int) -> None:
+    """It reads these first. Else it goes by /proc, and fails where it sees but can't read that."""
+    if "duckdb" in sys.modules:
+        os.environ["SLURM_CPUS_ON_NODE"] = str(min(os.cpu_count() or 1, _THREADS))
+        # Half, since threads' stacks and Python's copies count too.
+        os.environ["SLURM_MEM_PER_NODE"] = str(max(memory_mb // 2, 32))
+
+
+def _resolve_no_links(posixpath: Any) -> Iterator[_Change]:
     """The jail reads no link's target. A path through a link, such as a mount, works as it is."""
     resolve = posixpath.realpath
 
@@ -90,43 +119,71 @@ def _resolve_no_links(posixpath: Any) -> None:
             os.stat(filename)
         return posixpath.abspath(filename)
 
-    posixpath.realpath = realpath
+    yield _replace(posixpath, "realpath", realpath)
 
 
-def _show_pandas_columns(pandas: Any) -> None:
+def _show_pandas_columns(pandas: Any) -> Iterator[_Change]:
     """It takes the worker for a terminal of 80 characters, and drops the columns in the middle."""
-    for option, default, value in (("max_columns", 0, _MOST_COLUMNS), ("width", 80, _LINE_CHARS)):
-        if pandas.get_option(f"display.{option}") == default:
-            pandas.set_option(f"display.{option}", value)
+    for option, value in (("display.max_columns", _MOST_COLUMNS), ("display.width", _LINE_CHARS)):
+        yield _Change(
+            functools.partial(pandas.set_option, option), pandas.get_option(option), value
+        )
 
 
-def _show_polars_columns(_: object) -> None:
-    os.environ.setdefault("POLARS_FMT_MAX_COLS", str(_MOST_COLUMNS))
-    os.environ.setdefault("POLARS_TABLE_WIDTH", "-1")
+def _show_polars_columns(polars: Any) -> Iterator[_Change]:
+    yield _Change(polars.Config.set_tbl_cols, None, _MOST_COLUMNS)
+    yield _Change(polars.Config.set_tbl_width_chars, None, -1)
 
 
-def _find_thread_pools_without_proc(threadpoolctl: Any) -> None:
+def _show_duckdb_columns(duckdb: Any) -> Iterator[_Change]:
+    relation, show = duckdb.DuckDBPyRelation, duckdb.DuckDBPyRelation.show
+
+    def show_all(self: Any, **options: Any) -> None:
+        show(self, **{"max_width": 10 * _LINE_CHARS, **options})
+
+    def as_text(self: Any) -> str:
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            show_all(self)
+        return text.getvalue().removesuffix("\n")
+
+    yield _replace(relation, "show", show_all)
+    yield _replace(relation, "__str__", as_text)
+    yield _replace(relation, "__repr__", as_text)
+
+
+def _find_thread_pools_without_proc(threadpoolctl: Any) -> Iterator[_Change]:
     """scikit-learn asks it before it clusters. Its way for other Unix systems needs no file."""
-    controller = getattr(threadpoolctl, "ThreadpoolController", None)
-    if other_way := getattr(controller, "_find_libraries_with_dl_iterate_phdr", None):
-        controller._find_libraries_with_linux = other_way  # type: ignore[union-attr]
+    controller = threadpoolctl.ThreadpoolController
+    other_way = controller._find_libraries_with_dl_iterate_phdr
+    yield _replace(controller, "_find_libraries_with_linux", other_way)
 
 
-def _run_jobs_in_this_process(backends: Any) -> None:
+def _run_jobs_in_this_process(backends: Any) -> Iterator[_Change]:
     """joblib's own mark for a system that can't start processes. Any n_jobs then means 1."""
-    backends.mp = None
+    yield _replace(backends, "mp", None)
 
 
-def _leave_times_alone(workbook: Any) -> None:
+def _leave_times_alone(workbook: Any) -> Iterator[_Change]:
     """xlsxwriter backdates its temporary files, and the jail lets no file's times be set."""
-    workbook.os = SimpleNamespace(**vars(os) | {"utime": lambda *_: None})
+
+    class WithoutUtime:
+        def __getattr__(self, name: str) -> object:
+            return (lambda *_: None) if name == "utime" else getattr(os, name)
+
+    yield _replace(workbook, "os", WithoutUtime())
 
 
-_ADAPTATIONS: dict[str, Callable[[Any], None]] = {
+_ADAPTATIONS: dict[str, Callable[[Any], Iterable[_Change]]] = {
     "posixpath": _resolve_no_links,
     "pandas": _show_pandas_columns,
     "polars": _show_polars_columns,
+    "duckdb": _show_duckdb_columns,
     "threadpoolctl": _find_thread_pools_without_proc,
     "joblib._parallel_backends": _run_jobs_in_this_process,
     "xlsxwriter.workbook": _leave_times_alone,
+    # These would open a window or a browser.
+    "PIL.Image": lambda module: [_replace(module.Image, "show", figures.show)],
+    "plotly.io": lambda module: [_replace(module, "show", figures.show_plotly)],
+    "altair": lambda module: [_replace(module.TopLevelMixin, "show", figures.show)],
 }
+ADAPTER = _Adapter()

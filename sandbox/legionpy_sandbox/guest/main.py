@@ -15,7 +15,7 @@ from msgspec import msgpack
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import figures, language, quota
 from legionpy_sandbox.guest.adapted import AdaptedRepl
-from legionpy_sandbox.guest.libraries import load_parts
+from legionpy_sandbox.guest.libraries import ADAPTER, load_parts
 from legionpy_sandbox.guest.output import Stream
 from legionpy_sandbox.guest.repl import Repl
 from legionpy_sandbox.wire.channel import WorkerChannel, frame
@@ -34,14 +34,12 @@ _LAZY_MODULES = {
         "pandas.io.formats.string",
     ),
 }
-_libraries: list[str] = []
 
 
 def preload(libraries: Sequence[str]) -> None:
     """Work for all workers to share, before the walls are up. Raises what an import raises."""
     for name in libraries:
         import_module(name)
-    _libraries.extend(libraries)
     figures.prepare()
     quota.listen()
     for name in {name.partition(".")[0] for name in libraries}:
@@ -49,6 +47,8 @@ def preload(libraries: Sequence[str]) -> None:
             with contextlib.suppress(ImportError):  # they move between versions
                 import_module(lazy)
     language.prepare()
+    if libraries:
+        ADAPTER.start()
     wire.decode(wire.encode({1: (2,)}))
     msgpack.decode(msgpack.encode(Manifest()), type=Manifest)
     # The interpreter rewrites code that it has run a few times, which would cost each worker
@@ -70,7 +70,7 @@ def warm_up() -> None:
 
 def serve(channel: WorkerChannel, start: Start) -> None:
     """Serves one sandbox until a step is fatal. Raises EOFError once the host has gone."""
-    repl = AdaptedRepl(channel, start, has_libraries=bool(_libraries))
+    repl = AdaptedRepl(channel, start)
     _take_over_process(repl, channel)
     while True:
         try:
@@ -94,7 +94,7 @@ def serve(channel: WorkerChannel, start: Start) -> None:
 
 def _rehearse() -> None:
     start = Start(bytes(32), 512, 1000, 2**20, 1)
-    repl = AdaptedRepl(WorkerChannel(-1, -1), start, has_libraries=False)
+    repl = AdaptedRepl(WorkerChannel(-1, -1), start)
     repl.defer(Offer(msgpack.encode(Manifest())))
     frame(repl.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True)))
     repl.close()
