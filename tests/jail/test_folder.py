@@ -24,6 +24,7 @@ from support.processes import (
     eventually,
     kill_all,
     linux_only,
+    run_host,
 )
 
 pytestmark = linux_only
@@ -383,3 +384,20 @@ def test_each_worker_has_a_folder_whose_name_no_other_could_work_out():
         for worker in workers:
             stack.callback(worker.close)
         assert len({worker.folder.name for worker in workers}) == 3
+
+
+@slow
+def test_templates_for_mounts_that_are_no_longer_used_do_not_pile_up(tmp_path):
+    output = run_host(f"""
+        import os, psutil
+        from legionpy_sandbox.launch import forked, start_worker
+        forked._KEPT, forked._IDLE_SECONDS = 1, 0
+        def start(name):
+            os.mkdir(path := os.path.join({str(tmp_path)!r}, name))
+            return start_worker(disk_mb=1, mounts={{"data": path}})
+        in_use = start("first")
+        for name in "abc":
+            start(name).close()
+        print(len(psutil.Process().children()), in_use.is_waiting())
+    """)
+    assert output == "3 True"

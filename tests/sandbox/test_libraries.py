@@ -1,15 +1,22 @@
 """Libraries inside the jail."""
 
+import contextlib
 import io
+import sqlite3
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from msgspec import msgpack
 from PIL import Image
 
 from legionpy import ConfigError, Limits, Sandbox
+from legionpy_sandbox.launch import start_worker
+from legionpy_sandbox.wire.channel import HostChannel
+from legionpy_sandbox.wire.manifest import Manifest
+from legionpy_sandbox.wire.protocol import Offer, Run, Start
 from support.processes import linux_only
 from support.tables import ARRAYS, COLUMNS, INDEXES
 
@@ -181,3 +188,55 @@ def test_a_printed_frame_keeps_its_columns(library):
         code = f"import {library}\nprint(frame := {FRAMES[library]})\nframe"
         step = box.run(code, inputs={"names": names})
     assert [name for name in names if name not in step.stdout or name not in step.text] == []
+
+
+def test_native_libraries_read_a_mount_and_cannot_change_it(tmp_path):
+    pl.DataFrame({"n": [7]}).write_parquet(tmp_path / "a.parquet")
+    with contextlib.closing(sqlite3.connect(tmp_path / "a b.db")) as database:
+        database.execute("create table t as select 7")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with Sandbox(allow=["polars", "pyarrow"], mounts={"data": tmp_path}) as box:
+        box.run("import polars as pl, pyarrow.parquet as pq, sqlite3")
+        for code in (
+            "pl.scan_parquet('data/*.parquet').collect().item()",
+            "pq.read_table('data/a.parquet')['n'][0].as_py()",
+            "sqlite3.connect('data/a b.db').execute('select * from t').fetchone()[0]",
+            "sqlite3.connect('file:data/a%20b.db?mode=ro', uri=True).execute('select 7 from t')"
+            ".fetchone()[0]",
+        ):
+            assert (step := box.run(code)).value == 7, step.observation
+        assert box.run("pl.DataFrame().write_parquet('data/a.parquet')").error
+        assert box.run("sqlite3.connect('data/a b.db').execute('drop table t')").error
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def in_one_worker(libraries, steps, **options):
+    """Runs steps that are each a snippet and the rules that it was stored under."""
+    with contextlib.closing(start_worker(libraries, disk_mb=512, **options)) as worker:
+        channel = HostChannel(worker.socket, 2**24)
+        offer = Offer(msgpack.encode(Manifest(libraries=libraries)))
+        channel.send(Start(bytes(32), 512, 9999, 2**24, 4), offer, timeout=60)
+        for code, rules in steps:
+            channel.send(Run(code, 1, True, rules=rules), timeout=60)
+            yield channel.receive(60)
+
+
+def test_a_step_of_the_first_format_meets_the_libraries_as_they_come():
+    snippets = [
+        "import pandas as pd\npd.DataFrame({f'column_{n}': [1] for n in range(30)})",
+        "import matplotlib.pyplot as plt\nplt.savefig('a.png')",
+        "import mpl_toolkits.mplot3d",
+    ]
+    steps = [(code, rules) for rules in (1, 2) for code in snippets]
+    done = list(in_one_worker(("matplotlib", "numpy", "pandas"), steps))
+    assert [
+        ("column_15" in frame.text, "no file" in saved.stdout, imported.problem is None)
+        for frame, saved, imported in (done[:3], done[3:])
+    ] == [(False, True, False), (True, False, True)]
+
+
+def test_slow_parts_are_loaded_before_any_step_unless_old_steps_are_to_replay():
+    steps = [("import pyarrow\nhasattr(pyarrow, 'dataset')", 1)]
+    for load_parts in (True, False):
+        (done,) = in_one_worker(("pyarrow",), steps, load_parts=load_parts)
+        assert done.text == str(load_parts)

@@ -45,11 +45,20 @@ def run(command, programs):
     return json.loads(subprocess.check_output(command, input=text, text=True, env=environment))
 
 
-@pytest.mark.parametrize("libraries", PROGRAMS)
-def test_a_library_works_as_on_cpython(libraries, tmp_path):
+# Those with the same slow imports share a run.
+TOGETHER = [
+    ["scipy numpy", "sklearn joblib", "statsmodels"],
+    ["matplotlib", "seaborn pandas"],
+    ["pandas openpyxl xlsxwriter pyarrow", "duckdb pandas", "plotly pandas", "altair pandas"],
+]
+RUNS = TOGETHER + [[key] for key in PROGRAMS if not any(key in run for run in TOGETHER)]
+
+
+@pytest.mark.parametrize("keys", RUNS, ids=" ".join)
+def test_libraries_work_as_on_cpython(keys, tmp_path):
     """With namespaces refused, as in Docker: there a library sees files that it can't open."""
-    programs = PROGRAMS[libraries]
+    programs = {f"{key}, {name}": code for key in keys for name, code in PROGRAMS[key].items()}
     expected = run([sys.executable, "-c", ON_CPYTHON, tmp_path], programs)
     assert all(output for output, _ in expected.values())
     host = [*old_kernel.without("namespaces"), sys.executable, "-c", IN_A_SANDBOX]
-    assert run([*host, *libraries.split()], programs) == expected
+    assert run([*host, *" ".join(keys).split()], programs) == expected

@@ -9,7 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
 
+from legionpy_sandbox import folder
 from legionpy_sandbox.guest import figures
 
 # Importing one of these loads little, and the first real use then takes up to seconds in each
@@ -122,6 +124,31 @@ def _resolve_no_links(posixpath: Any) -> Iterator[_Change]:
     yield _replace(posixpath, "realpath", realpath)
 
 
+def _find_mounted_databases(sqlite3: Any) -> Iterator[_Change]:
+    """SQLite opens no path through a link that it can't read, so it is given the mount's own."""
+    real_connect = sqlite3.connect
+
+    @functools.wraps(real_connect)
+    def connect(database: Any, *args: Any, **options: Any) -> Any:
+        if folder.mounts and isinstance(database, str | os.PathLike):
+            database = os.fsdecode(database)
+            if options.get("uri") and (uri := urlsplit(database)).scheme == "file":
+                if path := _in_mount(unquote(uri.path)):
+                    database = f"file:{quote(path)}?{uri.query}"
+            else:
+                database = _in_mount(database) or database
+        return real_connect(database, *args, **options)
+
+    yield _replace(sqlite3, "connect", staticmethod(connect))
+
+
+def _in_mount(path: str) -> str | None:
+    for name, source in folder.mounts.items():
+        if (full := os.path.abspath(path)).startswith(link := f"{folder.path}/{name}/"):
+            return os.path.join(source, full.removeprefix(link))
+    return None
+
+
 def _show_pandas_columns(pandas: Any) -> Iterator[_Change]:
     """It takes the worker for a terminal of 80 characters, and drops the columns in the middle."""
     for option, value in (("display.max_columns", _MOST_COLUMNS), ("display.width", _LINE_CHARS)):
@@ -175,6 +202,7 @@ def _leave_times_alone(workbook: Any) -> Iterator[_Change]:
 
 _ADAPTATIONS: dict[str, Callable[[Any], Iterable[_Change]]] = {
     "posixpath": _resolve_no_links,
+    "sqlite3": _find_mounted_databases,
     "pandas": _show_pandas_columns,
     "polars": _show_polars_columns,
     "duckdb": _show_duckdb_columns,

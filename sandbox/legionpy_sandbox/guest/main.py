@@ -47,8 +47,7 @@ def preload(libraries: Sequence[str]) -> None:
             with contextlib.suppress(ImportError):  # they move between versions
                 import_module(lazy)
     language.prepare()
-    if libraries:
-        ADAPTER.start()
+    ADAPTER.start()
     wire.decode(wire.encode({1: (2,)}))
     msgpack.decode(msgpack.encode(Manifest()), type=Manifest)
     # The interpreter rewrites code that it has run a few times, which would cost each worker

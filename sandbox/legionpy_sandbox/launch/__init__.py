@@ -24,10 +24,12 @@ def start_worker(
     *,
     disk_mb: int = 0,
     mounts: Mounts | None = None,
+    load_parts: bool = True,
 ) -> Worker:
     """Returns a worker that has run nothing yet, with `libraries` loaded and its walls up.
 
     It has a folder of its own unless `disk_mb` is 0, and can read each of `mounts` under its name.
+    Steps of stored format 1 need `load_parts` off: importing `scipy.stats` there drew randomness.
     """
     for name in libraries:
         if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
@@ -36,7 +38,7 @@ def start_worker(
     try:
         plan = Plan.checked(disk_mb, mounts or {})
         if launcher is None and sys.platform == "linux":
-            return forked.start(libraries, plan)
+            return forked.start(forked.Recipe(libraries, plan, load_parts))
         return spawned.start(libraries, launcher, plan)
     except OSError as error:
         raise LaunchError.from_os(error) from error

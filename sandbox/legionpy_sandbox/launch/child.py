@@ -39,8 +39,8 @@ def main(
         os.execve(argv[0], argv, command.environment())
     _reset_inheritance()
     tenancy = Tenancy(plan, root)
-    if role == "template":
-        _run_template(tuple(libraries), tenancy)
+    if role.endswith("template"):
+        _run_template(tuple(libraries), tenancy, load_parts=role == "template")
     else:
         _run_spawned(tuple(libraries), tenancy)
     os._exit(0)
@@ -59,14 +59,16 @@ def _reset_inheritance() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def _run_template(libraries: tuple[str, ...], tenancy: Tenancy) -> None:
+def _run_template(libraries: tuple[str, ...], tenancy: Tenancy, *, load_parts: bool) -> None:
     from legionpy_sandbox.launch.template import Template
 
     host, template = os.getppid(), os.getpid()
     steward = tenancy.start_steward()
     control = socket.socket(fileno=os.dup(0))
     _silence(0)
-    work = _load(libraries, tenancy, control.fileno(), {control.fileno(), steward}, is_shared=True)
+    work = _load(
+        libraries, tenancy, control.fileno(), {control.fileno(), steward}, load_parts=load_parts
+    )
     control.send(greeting(None))
     Template(control, host, steward, lambda channel: work(template, channel, channel)).run()
 
@@ -105,7 +107,7 @@ def _load(
     write_fd: int,
     kept: set[int | None],
     *,
-    is_shared: bool = False,
+    load_parts: bool = False,
 ) -> Callable[[int, int, int], NoReturn]:
     """Imports all that workers need and prepares their jail, or tells the host why not.
 
@@ -124,7 +126,7 @@ def _load(
         os._exit(1)
 
     def finish_loading() -> None:
-        if is_shared:
+        if load_parts:
             guest.preload_parts(libraries)
         if sys.platform == "linux":  # Landlock doesn't govern files that are already open
             _silence(*(set(_open_descriptors()) - {2, write_fd} - kept))

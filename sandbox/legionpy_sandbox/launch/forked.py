@@ -13,6 +13,8 @@ import struct
 import subprocess
 import threading
 import time
+import weakref
+from typing import NamedTuple
 
 from legionpy_sandbox.launch import command, folders
 from legionpy_sandbox.launch.folders import Plan
@@ -30,6 +32,16 @@ from legionpy_sandbox.launch.messages import (
 from legionpy_sandbox.per_process import PerProcess
 
 _ATTEMPTS = 6  # more than there are spares, all of which may have been killed while they waited
+_KEPT = 8  # templates that stay though they have no workers
+_IDLE_SECONDS = 2  # long enough for whoever has just found a template to take its worker
+
+
+class Recipe(NamedTuple):
+    """What all the workers of one template have in common."""
+
+    libraries: tuple[str, ...]
+    plan: Plan
+    load_parts: bool
 
 
 class _TemplateGone(Exception):
@@ -37,10 +49,12 @@ class _TemplateGone(Exception):
 
 
 class _TemplateHandle:
-    def __init__(self, libraries: tuple[str, ...], plan: Plan, root: folders.Root | None) -> None:
+    def __init__(self, recipe: Recipe, root: folders.Root | None) -> None:
         self._root = root
-        path = command.search_path(libraries)
-        argv = command.command("template", path, libraries, plan, root.path if root else None)
+        self.workers: weakref.WeakSet[Worker] = weakref.WeakSet()  # those not yet released
+        libraries, plan, load_parts = recipe
+        path, role = command.search_path(libraries), "template" if load_parts else "bare template"
+        argv = command.command(role, path, libraries, plan, root.path if root else None)
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control.settimeout(START_SECONDS)
         try:
@@ -154,6 +168,7 @@ class _ForkedWorker(Worker):
         self._template = template
         self._serial = serial
         super().__init__(connection, pid, root)
+        template.workers.add(self)
 
     def is_waiting(self) -> bool:
         """False for a spare that died after its greeting."""
@@ -170,6 +185,7 @@ class _ForkedWorker(Worker):
         self._template.order(Order.KILL, self._serial)
 
     def _release(self) -> None:
+        self._template.workers.discard(self)
         self._template.order(Order.RELEASE, self._serial)
 
     def _exit_reason(self) -> str:
@@ -188,18 +204,20 @@ class _ForkedWorker(Worker):
 
 
 class _TemplateSlot:
-    """Holds the template of one set of libraries, so that a slow import delays no other set."""
+    """Holds the template of one recipe, so that a slow import delays no other."""
 
-    def __init__(self, libraries: tuple[str, ...], plan: Plan) -> None:
-        self._libraries, self._plan = libraries, plan
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
         self._lock = threading.Lock()
         self.template: _TemplateHandle | None = None
+        self.used = 0.0
 
     def running(self) -> _TemplateHandle:
         with self._lock:
+            self.used = time.monotonic()
             if self.template is None:
-                with folders.root_for(self._plan) as root:
-                    self.template = _TemplateHandle(self._libraries, self._plan, root)
+                with folders.root_for(self._recipe.plan) as root:
+                    self.template = _TemplateHandle(self._recipe, root)
             return self.template
 
     def retire(self, template: _TemplateHandle) -> None:
@@ -208,8 +226,15 @@ class _TemplateSlot:
                 self.template = None
                 template.stop()
 
+    def retire_if_idle(self) -> None:
+        with self._lock:
+            template = self.template
+            if template and not template.workers and time.monotonic() - self.used > _IDLE_SECONDS:
+                self.template = None
+                template.stop()
 
-def _disown(slots: dict[tuple[tuple[str, ...], Plan], _TemplateSlot]) -> None:
+
+def _disown(slots: dict[Recipe, _TemplateSlot]) -> None:
     for slot in slots.values():
         if slot.template:
             slot.template.disown()
@@ -218,10 +243,13 @@ def _disown(slots: dict[tuple[tuple[str, ...], Plan], _TemplateSlot]) -> None:
 _slots = PerProcess(dict, _disown)
 
 
-def start(libraries: tuple[str, ...], plan: Plan) -> Worker:
+def start(recipe: Recipe) -> Worker:
     slots = _slots.get()
-    key = libraries, plan
-    slot = slots.get(key) or slots.setdefault(key, _TemplateSlot(libraries, plan))
+    slot = slots.get(recipe) or slots.setdefault(recipe, _TemplateSlot(recipe))
+    if slot.template is None:  # a server may give each of its users another mount
+        running = [each for each in list(slots.values()) if each.template]
+        for old in sorted(running, key=lambda each: each.used)[:-_KEPT]:
+            old.retire_if_idle()
     failure: Exception = LaunchError("The sandbox's template keeps being killed.")
     for _ in range(_ATTEMPTS):
         template = slot.running()
