@@ -13,7 +13,7 @@ from functools import cached_property
 from legionpy_sandbox.per_process import PerProcess
 
 PIECE = 256 * 1024
-_SMALL = 16 * 1024  # up to this size, content stays in memory
+_SMALL = 4096  # up to this size, content stays in memory
 
 
 class Content(abc.ABC):

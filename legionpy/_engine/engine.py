@@ -258,9 +258,8 @@ class Engine:
             changes.record(finished, journal.contents)
         journal.stage(finished)
         self.replica.forget_if_too_large()
-        if journal.contents.has_grown:
-            needed = {version.hash for version in journal.files.values()}
-            journal.contents.trim(needed, self.conversation.settings.limits.disk_mb * MEGABYTE)
+        most = self.conversation.settings.limits.disk_mb * MEGABYTE
+        journal.contents.trim(journal.files.values(), most)
 
     def _lose_variables(self, journal: Journal, step: StepRecord, reason: str) -> None:
         history = journal.history

@@ -49,7 +49,7 @@ class Changes:
 
     def record(self, finished: SnippetFinished, contents: Contents) -> None:
         for content in self.written.values():
-            contents.add(content)
+            contents.add(content, is_output=True)
         finished.files, finished.removed = tuple(self.written), tuple(self.removed)
         finished.not_kept = tuple(self.not_kept)
 

@@ -9,6 +9,7 @@ from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._base.runtime import run_context
 from legionpy._engine import events
 from legionpy._engine.approvals import decide
+from legionpy._engine.depots import ArgumentFiles
 from legionpy._engine.endings import failure_of, unknown_outcome
 from legionpy._engine.hooks import run_hooks
 from legionpy._engine.perform import HELD, Admitted, Held, Settled
@@ -58,9 +59,10 @@ class Gate:
         self.turn.runtime.stop.check()
         entrant = Entrant(self, index, call, record)
         try:
-            for stage in _QUESTION_STAGES if entrant.is_question else _STAGES:
-                if outcome := stage(self, entrant):
-                    return outcome
+            with entrant.files:
+                for stage in _QUESTION_STAGES if entrant.is_question else _STAGES:
+                    if outcome := stage(self, entrant):
+                        return outcome
         except Refusal as refusal:
             if record and record.started:
                 return self.settle(entrant.made, unknown_outcome(entrant.made))
@@ -122,6 +124,7 @@ class Entrant:
         self.exchange = Exchange(
             gate.turn.conversation.crossing, gate.turn.offering, gate.turn.context
         )
+        self.files = ArgumentFiles(gate.turn, gate.step, self.made, record is None)
 
 
 # A stage gives an outcome or raises `Refusal` to stop a call, and gives None to pass it on.
@@ -161,7 +164,7 @@ def _offered_and_valid(gate: Gate, call: Entrant) -> None:
         call.exchange.positional = len(args)
         call.arguments = call.operation.validate(args, kwargs)
     except Exception as error:
-        raise _refusal_for(error) from None
+        raise _refusal_for(call.files.explained(error)) from None
 
 
 def _context_is_there(gate: Gate, call: Entrant) -> None:
@@ -219,6 +222,11 @@ def _as_recorded(gate: Gate, call: Entrant) -> None:
         raise Refusal("PermissionError", notice("call_changed", name=made.name))
 
 
+def _no_stray_path(gate: Gate, call: Entrant) -> None:
+    if fault := call.files.fault():
+        raise Refusal("TypeError", f"{call.operation.name} was not run. {fault}")
+
+
 def _no_repeat(gate: Gate, call: Entrant) -> Settled | None:
     if call.record or not (repeat := gate.repeats.judge(call.operation, call.made)):
         return None
@@ -226,6 +234,7 @@ def _no_repeat(gate: Gate, call: Entrant) -> Settled | None:
     if (was := repeat.outcome) is None:
         return None
     reused = CallFinished(call.made.index, "reused", was.value, was.failure, changes=was.changes)
+    reused.files = was.files
     return gate.settle(call.made, reused)
 
 
@@ -293,6 +302,7 @@ _STAGES: tuple[_Stage, ...] = (
     _not_in_flight,
     _past_hooks,
     _as_recorded,
+    _no_stray_path,
     _no_repeat,
     _approved,
     _within_budget_and_stored,

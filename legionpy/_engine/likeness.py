@@ -16,6 +16,7 @@ from legionpy._journal.entries import CallMade
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord
 from legionpy_sandbox import wire
+from legionpy_sandbox.folder import FILE, FILE_KEY
 
 Path = tuple[str, ...]  # the items of a list share its path
 Marks = dict[tuple[str, Path], set[Any]]  # what a call names, by why that counts and where it is
@@ -190,7 +191,8 @@ def _leaves(
 def _unpacked(value: Any) -> Any:
     """An enum's member, or a numpy or pandas value. Columns of floats or times are left unread."""
     if isinstance(value, wire.Member):
-        return value.value
+        inner: Any = value.value  # a file counts by its name, since a retry may write other bytes
+        return inner["name"] if (value.key, value.name) == (FILE_KEY, FILE) else inner
     if hasattr(value, "columns"):
         return dict(value.reset_index(drop=True).items())
     if hasattr(value, "items") and value.index.dtype.kind == "O":  # a row

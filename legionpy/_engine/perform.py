@@ -10,6 +10,7 @@ from legionpy._base.runtime import Stopped, nesting, run_context
 from legionpy._base.text import storable
 from legionpy._engine import events
 from legionpy._engine.current import running_call
+from legionpy._engine.depots import ResultFiles
 from legionpy._engine.endings import failure_of
 from legionpy._engine.hooks import run_hooks
 from legionpy._engine.state import RunningCall, RunningTurn, Waiting
@@ -107,9 +108,9 @@ class Admitted:
         if is_withheld:
             self._exchange.withhold()
         elif on_pool or self.operation.is_async or not turn.runtime.hands_over:
-            self._encode(finished, result)
+            self._send(finished, result, current)
         else:  # reading a result may run a query, on a connection that is tied to that thread
-            turn.runtime.on_caller(partial(self._encode, finished, result))
+            turn.runtime.on_caller(partial(self._send, finished, result, current))
         finished.spent = current.spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
         if self._record.finished is None:
@@ -161,6 +162,11 @@ class Admitted:
         elif call.error != error:
             finished.failure = failure_of("RuntimeError", str(call.error))
         return reason is None
+
+    def _send(self, finished: CallFinished, result: list[Any], current: RunningCall) -> None:
+        with ResultFiles(self._turn, self._record) as files:
+            self._encode(finished, result)
+        files.record(finished, current.files)
 
     def _encode(self, finished: CallFinished, result: list[Any]) -> None:
         name, most = self.operation.name, self._turn.conversation.settings.limits.message_mb

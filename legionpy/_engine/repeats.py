@@ -196,7 +196,7 @@ class Repeats:
         given: Any = wire.decode(made.arguments)
         turn, identity = self._turn, operation.identity(given)
         data = turn.conversation.crossing.encode(identity, turn.offering)
-        return made.raw, canonical(wire.decode(data))
+        return (made.raw, *sorted(file.hash for file in made.files)), canonical(wire.decode(data))
 
     def _take(self, matches: list[CallRecord]) -> CallRecord | None:
         if call := next((call for call in matches if call.key not in self._used), None):

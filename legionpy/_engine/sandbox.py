@@ -86,9 +86,8 @@ class Sandbox:
             return self.run(code).observation
 
         run_python.__qualname__ = "run_python"
-        run_python.__doc__ = repl_description(
-            self._offering, self._engine.conversation.settings.folder
-        )
+        folder = self._engine.conversation.settings.folder._replace(reaches_user=False)
+        run_python.__doc__ = repl_description(self._offering, folder)
         return run_python
 
     def close(self) -> None:

@@ -1,12 +1,12 @@
 """A conversation's large values, by hash. Entries name them, so each is kept and stored once."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 from legionpy._base.content import Content, copy_of
 from legionpy._base.errors import StoreError
-from legionpy._journal.entries import ContentAdded
+from legionpy._journal.entries import ContentAdded, FileVersion
 from legionpy._store.protocol import ContentStore, Store
 
 
@@ -20,13 +20,16 @@ class Contents:
         self._here: dict[str, Content] = {}  # oldest first
         self._unsaved: list[Content] = []
         self._arriving: list[bytes] = []
-        self.has_grown = False  # since it was trimmed
+        self._inputs: set[str] = set()  # those that no replay could make again
+        self._added = 0  # since it was trimmed
 
-    def add(self, content: Content) -> None:
+    def add(self, content: Content, *, is_output: bool = False) -> None:
         """It is stored before the next entry is."""
         known = self._here.pop(content.hash, None)
         self._here[content.hash] = known or content
-        self.has_grown = True
+        self._added += _weight(content)
+        if not is_output:
+            self._inputs.add(content.hash)
         if known is None and (self._store or self._is_in_log):
             self._unsaved.append(content)
 
@@ -37,15 +40,18 @@ class Contents:
     def has(self, hash: str) -> bool:
         return self._store is not None or hash in self._here
 
-    def trim(self, needed: Collection[str], most_bytes: int) -> None:
-        """Lets go of the oldest that aren't `needed`, until those take at most this much."""
-        self.has_grown = False
-        spare = [content for hash, content in self._here.items() if hash not in needed]
-        excess = sum(max(content.size, 4096) for content in spare) - most_bytes
-        for content in () if self._is_in_log else spare:
+    def trim(self, needed: Iterable[FileVersion], most_bytes: int) -> None:
+        """Keeps about this much that isn't `needed`. The oldest outputs go first."""
+        if self._is_in_log or self._added <= most_bytes // 8:
+            return
+        self._added, kept = 0, {file.hash for file in needed}
+        spare = [hash for hash in self._here if hash not in kept]
+        excess = sum(_weight(self._here[hash]) for hash in spare) - most_bytes
+        for hash in sorted(spare, key=self._inputs.__contains__):
             if excess <= 0:
                 return
-            excess -= max(self._here.pop(content.hash).size, 4096)
+            excess -= _weight(self._here.pop(hash))
+            self._inputs.discard(hash)
 
     def save(self) -> Iterator[ContentAdded]:
         """Stores what is new. Gives the entries to append in place of that, if there are any."""
@@ -65,6 +71,11 @@ class Contents:
         if entry.start + len(entry.data) == entry.size:
             content, self._arriving = copy_of(self._arriving), []
             self._here[content.hash] = content
+
+
+def _weight(content: Content) -> int:
+    """Small ones are in memory, of which there is less."""
+    return max(content.size, 16 * 1024)
 
 
 class Stored(Content):

@@ -18,6 +18,7 @@ class FolderInfo(NamedTuple):
 
     is_writable: bool
     mounts: tuple[str, ...]
+    reaches_user: bool = True
 
 
 @cache
@@ -118,7 +119,8 @@ def _sandbox(offering: Offering, folder: FolderInfo) -> str:
 def _folder(offering: Offering, folder: FolderInfo) -> str:
     if not (folder.is_writable or folder.mounts):
         return notice("no_folder")
-    parts = [notice("folder" if folder.is_writable else "only_mounts")]
+    writable = "folder" if folder.reaches_user else "private_folder"
+    parts = [notice(writable if folder.is_writable else "only_mounts")]
     if mounts := folder.mounts:
         parts.append(notice("mounts", names=", ".join(f"{name}/" for name in mounts)))
     parts += [notice("other_folder", tool=name) for name in _folder_tools(offering)]

@@ -134,6 +134,14 @@ def test_old_versions_are_kept_only_up_to_the_limit_without_a_store():
             _ = oldest.files["a"].data
 
 
+def test_a_rollback_needs_no_version_that_a_replay_can_write_again(box):
+    box.run("first = open('a').read()", files=[File("a", "given")])
+    for number in range(5):
+        box.run(f"open('a', 'w').write('{number}' * 1_500_000)")
+    assert box.run("bytearray(2**40)").rolled_back
+    assert box.run("first, open('a').read(1)").value == ("given", "4")
+
+
 @pytest.mark.slow
 def test_a_mount_is_read_with_no_copy_and_never_reported(tmp_path):
     (tmp_path / "a.txt").write_text("one")

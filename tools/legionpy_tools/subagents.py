@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from legionpy import Agent, ConfigError, Tool, current_call, override
+from legionpy import Agent, ConfigError, File, Tool, current_call, override
 
 _USAGE = """Hand a task to another agent, and get its answer:
 
-    Subagents.run(name, task, inputs=None, conversation=None)
+    Subagents.run(name, task, inputs=None, conversation=None, files=None)
 
-It sees only the task and `inputs`, a dict of variables, so tell it all that it needs. Calls that
-give the same `conversation`, any text, continue one conversation. To run several at once:
+It sees only the task, `inputs` (a dict of variables) and `files` (a list of your files' paths), so
+tell it all that it needs. Files that it saves appear in your folder. Calls that give the same
+`conversation`, any text, continue one conversation. To run several at once:
 parallel(lambda task: Subagents.run(name, task), tasks)
 
 The agents:"""
@@ -44,12 +45,15 @@ class Subagents(Tool):
         task: str,
         inputs: dict[str, Any] | None = None,
         conversation: str | None = None,
+        files: list[File] | None = None,
     ) -> Any:
         """Give the agent of this name a task, and return its answer."""
         if name not in self._agents:
             raise ValueError(f"No agent is named {name!r}. They are: {', '.join(self._agents)}.")
         agent = self._agents[name]
-        return current_call().delegate(agent, task, inputs=inputs, conversation=conversation)
+        return current_call().delegate(
+            agent, task, inputs=inputs, conversation=conversation, files=files
+        )
 
 
 def _introduce(agent: Agent) -> str:

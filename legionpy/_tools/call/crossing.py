@@ -11,6 +11,7 @@ from typing import Any
 from legionpy._tools.call import queries
 from legionpy._tools.call.arrivals import Arrivals
 from legionpy._tools.call.contexts import Contexts
+from legionpy._tools.call.files import revive_path
 from legionpy._tools.call.handles import PLACED, Handles
 from legionpy._tools.call.instances import BadRecord
 from legionpy._tools.call.operation import Operation
@@ -20,6 +21,7 @@ from legionpy._tools.call.streams import Streams
 from legionpy._tools.define import records
 from legionpy._tools.define.provenance import imported_by
 from legionpy_sandbox import wire
+from legionpy_sandbox.folder import FILE_KEY
 from legionpy_sandbox.wire import Carrier, Handle, Member, Record, WireError, special
 
 
@@ -107,6 +109,8 @@ class Crossing:
             return self._object(offering, carrier)
         if isinstance(carrier, Member) and carrier.key == special.SPECIAL:
             return self._special(offering, arrivals, receiver, carrier)
+        if isinstance(carrier, Member) and carrier.key == FILE_KEY:
+            return revive_path(carrier)
         cls = self._class(offering, carrier.key)
         arrivals.has_strangers |= cls is None
         if isinstance(carrier, Member):

@@ -17,6 +17,7 @@ from msgspec.structs import astuple
 from legionpy._journal.values import PlainRecord
 from legionpy._tools.call import queries
 from legionpy._tools.call.credentials import MASKED, Veil
+from legionpy._tools.call.files import file_converter
 from legionpy._tools.call.handles import Handles
 from legionpy._tools.call.instances import AS_TEXT, COPIES, enum_traits, holds
 from legionpy._tools.call.iteration import Yielded, drain, is_plain_iterator
@@ -79,6 +80,8 @@ class Sender:
         cls = type(item)
         if is_secret_object(item):
             return lambda _: MASKED
+        if for_files := file_converter(cls):
+            return for_files
         if chosen := next(
             (self._conversions[b] for b in cls.__mro__ if b in self._conversions), None
         ):

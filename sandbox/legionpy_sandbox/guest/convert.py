@@ -161,7 +161,10 @@ def _special(value: Any) -> wire.Member | None:
         return wire.Member(SPECIAL, special.STREAM, streams.parts_of(value))
     if issubclass(kind, IOBase):
         error = Refusal("an open file can't leave the sandbox: pass its contents")
-        raise hinted(error, "Where a file object is needed, pass an io.BytesIO or io.StringIO.")
+        raise hinted(
+            error,
+            "For a File, pass its path. For a file object, pass an io.BytesIO or io.StringIO.",
+        )
     if kind is FunctionType and "_spec" in vars(value):
         return wire.Member(SPECIAL, special.FUNCTION, vars(value)["_spec"].call)
     if not issubclass(kind, type):

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from msgspec.msgpack import Decoder
 
-from legionpy_sandbox import wire
+from legionpy_sandbox import folder, wire
 from legionpy_sandbox.guest import asyncio, provided, queues, state, tasks, threads
 from legionpy_sandbox.guest.branches import ENVELOPE_BYTES, Scheduler
 from legionpy_sandbox.guest.convert import Outgoing, Refusal, drain
@@ -216,8 +216,10 @@ class Repl:
             except Exception:  # MemoryError too: the step itself went well
                 return
 
-    def _encode(self, value: object, convert: Callable[[Any], object]) -> bytes:
-        """A Path leaves as text, and no path names the working folder's real place."""
+    def _encode(
+        self, value: object, convert: Callable[[Any], object], path: Callable[[Any], object] = str
+    ) -> bytes:
+        """A Path leaves as `path` makes it, and no path names the working folder's real place."""
         if self._rules == 1:
             return wire.encode(value, convert)
         converted: dict[int, tuple[object, object]] = {}  # an iterator can be converted only once
@@ -226,7 +228,7 @@ class Repl:
             if id(item) not in converted:
                 converted[id(item)] = (
                     item,
-                    str(item) if isinstance(item, PurePath) else convert(item),
+                    path(item) if isinstance(item, PurePath) else convert(item),
                 )
             return converted[id(item)][1]
 
@@ -355,7 +357,7 @@ class Repl:
     ) -> object:
         outgoing = Outgoing(self._rules)
         try:
-            arguments = self._encode([list(args), kwargs], outgoing.argument)
+            arguments = self._encode([list(args), kwargs], outgoing.argument, _marked)
         except Refusal as refusal:
             if refusal.is_code and self._rules > 1:
                 refusal.about_code(name, self._stand_ins.libraries.get(name.partition(".")[0]))
@@ -414,3 +416,8 @@ class Repl:
     def _sleep(self, seconds: float) -> None:
         if seconds > 0 and not self._is_replaying:
             time.sleep(min(seconds, _LONGEST_SLEEP))
+
+
+def _marked(path: PurePath) -> wire.Member:
+    """So that a tool can't take it for one of the host's paths."""
+    return wire.Member(folder.FILE_KEY, folder.PATH, hide_folder_in(str(path)))
