@@ -10,10 +10,10 @@ from support.provider import KEY
 
 def test_a_piped_repl_runs_statement_by_statement(cli):
     cli.write("rows.jsonl", '{"n": 1}\n\n{"n": 2}\n')
-    script = "def f(n):\n    n += 1\n\n    return n\nf(bank.balance())\nimport os\nrows[1]\n"
+    script = "def f(n):\n    n += 1\n\n    return n\nf(bank.balance())\nimport socket\nrows[1]\n"
     ran = cli("repl", "-t", "bank.py", "-i", "rows.jsonl", stdin=script)
     assert (ran.returncode, ran.stdout) == (1, "41\n{'n': 2}\n")
-    assert "import os" in ran.stderr
+    assert "import socket" in ran.stderr
 
 
 @pytest.mark.slow

@@ -24,8 +24,8 @@ def workers(monkeypatch):
     """Counts the living processes among the workers that were handed out, which spares aren't."""
     started = []
 
-    def start_worker(*arguments):
-        worker = launch.start_worker(*arguments)
+    def start_worker(*arguments, **options):
+        worker = launch.start_worker(*arguments, **options)
         started.append(psutil.Process(worker.pid))
         return worker
 

@@ -88,8 +88,8 @@ def test_an_app_with_wrong_settings_is_refused(agent, options, message):
 
 
 def test_an_app_needs_the_jail_unless_it_opts_out(agent, monkeypatch):
-    def on_an_old_kernel(*args):
-        worker = start_worker(*args)
+    def on_an_old_kernel(*args, **options):
+        worker = start_worker(*args, **options)
         worker.isolation = Isolation(True, True, False, True, True, ("There is no Landlock.",))
         return worker
 

@@ -135,8 +135,8 @@ async def test_http_is_on_loopback_and_takes_its_token_from_the_environment(proj
     ],
 )
 def test_other_addresses_need_a_token_and_the_jail(monkeypatch, capfd, options, token, message):
-    def on_an_old_kernel(*args):
-        worker = start_worker(*args)
+    def on_an_old_kernel(*args, **named):
+        worker = start_worker(*args, **named)
         worker.isolation = Isolation(True, True, False, True, True, ("There is no Landlock.",))
         return worker
 

@@ -65,7 +65,7 @@ async def test_failures_are_tool_errors_that_say_what_to_change(serve):
         for arguments, message in [
             ({"code": "print('so far')\n1 / 0"}, "so far.*line 2.*ZeroDivisionError"),
             ({"code": "double('a')"}, "integer"),
-            ({"code": "import os"}, "ImportError|ModuleNotFoundError"),
+            ({"code": "import socket"}, "ImportError|ModuleNotFoundError"),
             ({"code": "#" * 101}, "over the limit of 100"),
             ({}, "needs code"),
             ({"code": 5}, "must be a string"),

@@ -32,7 +32,8 @@ def test_every_form_of_import_reaches_the_tool(box, code):
 
 
 @pytest.mark.parametrize(
-    "code", ["import os", "stock.os", "stock._pid()", "stock.shipped", "from stock import asyncio"]
+    "code",
+    ["import socket", "stock.os", "stock._pid()", "stock.shipped", "from stock import asyncio"],
 )
 def test_what_the_tool_does_not_offer_is_out_of_reach(box, code):
     assert box.run(code).error.type in ("ImportError", "ModuleNotFoundError", "AttributeError")
