@@ -1,8 +1,8 @@
 """A support agent inside FastAPI: customers chat, and staff approve their refunds.
 
-pip install fastapi uvicorn
+pip install fastapi sqlalchemy uvicorn
 export SUPPORT_TOKENS='{"token-a": "7", "token-b": "staff"}'    # a customer's id, or staff
-PYTHONPATH=examples uvicorn --factory --app-dir examples/support_app app:create_app
+uvicorn --factory --app-dir examples/support_app app:create_app
 """
 
 import json
@@ -10,13 +10,14 @@ import os
 from contextlib import asynccontextmanager
 from typing import Annotated
 
+import models
 import orders
 from fastapi import Body, Depends, FastAPI, HTTPException
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 import legionpy
-from legionpy import Agent, RateLimit, Result, Runs, tool
+from legionpy import Agent, RateLimit, Result, Runs, from_context, tool
 
 STATUS_CODES = {
     legionpy.ConfigError: 400,
@@ -28,11 +29,18 @@ STATUS_CODES = {
 
 def create_app(model=None, store="support.db") -> FastAPI:
     tokens = json.loads(os.environ["SUPPORT_TOKENS"])  # stands in for your own sign-in
+    models.create_tables()
+    own_orders = tool(
+        orders,
+        bind={"customer_id": from_context("customer_id")},
+        read_only=["mine"],
+        needs_approval=["refund"],
+    )
     agent = Agent(
         model,
         name="support",
         instructions="You help a shop's customer with their orders.",
-        tools=[tool(orders, read_only=["mine"], needs_approval=["refund"])],
+        tools=[own_orders],
         store=store,
         # Rebuilt from the identity, so a refund that staff approve still runs as the customer.
         context_for=lambda identity: {"customer_id": int(identity)},

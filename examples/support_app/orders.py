@@ -1,17 +1,23 @@
 """The signed-in customer's orders."""
 
-import shop
-
-from legionpy import current_call
-
-
-def mine() -> list[dict]:
-    """Your orders. Keys: id, product_id, quantity, total, date, status."""
-    return shop.orders(customer_id=current_call().context("customer_id", int))
+from models import Order, Session, Status
+from sqlalchemy import select
 
 
-def refund(order_id: int, reason: str) -> dict:
+def mine(customer_id: int, status: Status | None = None) -> list[Order]:
+    """Your orders, each with its product."""
+    query = select(Order).where(Order.customer_id == customer_id)
+    with Session() as session:
+        return list(session.scalars(query.where(Order.status == status) if status else query))
+
+
+def refund(customer_id: int, order_id: int, reason: str) -> Order:
     """Refund one of your orders. A member of staff has to approve it."""
-    if order_id not in {order["id"] for order in mine()}:
-        raise ValueError(f"You have no order {order_id}.")
-    return shop.refund(order_id, reason)
+    with Session.begin() as session:
+        order = session.get(Order, order_id)
+        if order is None or order.customer_id != customer_id:
+            raise ValueError(f"You have no order {order_id}.")
+        if order.status is Status.REFUNDED:
+            raise ValueError(f"Order {order_id} has been refunded already.")
+        order.status, order.refund_reason = Status.REFUNDED, reason
+        return order

@@ -27,11 +27,17 @@ def test_a_program_prints_what_it_prints_on_cpython(box, source, tmp_path):
     assert step.stdout == on_cpython(source, tmp_path)
 
 
+@pytest.fixture(scope="module")
+def no_jail():
+    with Sandbox(launcher=old_kernel.without("landlock", "seccomp", "namespaces")) as box:
+        yield box
+
+
 @linux_only
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [each for each in PROGRAMS if each.id != "sqlite3"])
-def test_it_does_so_without_the_jail_too(source, tmp_path):
-    with Sandbox(launcher=old_kernel.without("landlock", "seccomp", "namespaces")) as box:
-        step = box.run(source)
+def test_it_does_so_without_the_jail_too(no_jail, source, tmp_path):
+    assert no_jail.run("import os, tempfile; os.chdir(tempfile.mkdtemp())").error is None
+    step = no_jail.run(source)
     assert step.error is None
     assert step.stdout == on_cpython(source, tmp_path)

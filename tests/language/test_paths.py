@@ -101,7 +101,7 @@ def test_what_reaches_outside_on_cpython_fails_and_changes_nothing(
 
 
 @pytest.mark.slow
-def test_no_descriptor_of_the_worker_can_be_used(world):
+def test_no_descriptor_of_the_worker_can_be_used():
     source = """
 usable = []
 for n in range(300):
@@ -113,7 +113,8 @@ usable"""
         assert box.run(f"import os{source}").value == []
 
 
-@pytest.mark.parametrize("launcher", [None, pytest.param(NO_JAIL, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [None, NO_JAIL], ids=["jail", "no jail"])
 def test_a_mount_is_a_folder_like_any_other_but_for_writing(tmp_path, launcher):
     (tmp_path / "sub").mkdir()
     (tmp_path / "sub" / "a.txt").write_text("shown")
@@ -137,7 +138,8 @@ open("b.txt", "w")"""
     assert "read-only mount" in step.error.message
 
 
-@pytest.mark.parametrize("launcher", [None, pytest.param(NO_JAIL, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [None, NO_JAIL], ids=["jail", "no jail"])
 def test_without_a_disk_nothing_is_written_and_the_error_says_why(launcher):
     writes = ["open('a', 'w')", "os.mkdir('a')", "tempfile.mkstemp()", "pathlib.Path('a').touch()"]
     with Sandbox(limits=Limits(disk_mb=0), launcher=launcher) as box:

@@ -22,12 +22,13 @@ def support_app(monkeypatch, tmp_path):
     from fastapi.testclient import TestClient
 
     monkeypatch.setenv("SUPPORT_TOKENS", json.dumps({"ann": "7", "bob": "8", "sam": "staff"}))
-    for folder in (EXAMPLES, EXAMPLES / "support_app"):
-        monkeypatch.syspath_prepend(folder)
-    ours = ("app", "orders", "shop", "_shop_data")
+    monkeypatch.setenv("SUPPORT_DATABASE", f"sqlite:///{tmp_path / 'shop.db'}")
+    monkeypatch.syspath_prepend(EXAMPLES / "support_app")
+    ours = ("app", "orders", "models")
     others = {name: sys.modules.pop(name) for name in ours if name in sys.modules}
     create_app = importlib.import_module("app").create_app
     yield lambda *snippets: TestClient(create_app(writes(*snippets), tmp_path / "support.db"))
+    sys.modules["models"].engine.dispose()
     for name in ours:
         del sys.modules[name]
     sys.modules.update(others)
@@ -38,11 +39,14 @@ def as_user(name):
 
 
 def test_a_refund_waits_for_staff_across_a_restart_and_runs_as_the_customer(support_app):
-    shop = sys.modules["shop"]
-    order = shop.orders(customer_id=7, status="delivered")[0]["id"]
-    refund = f"final_answer(orders.refund({order}, 'broken')['status'])"
+    orders, models = sys.modules["orders"], sys.modules["models"]
+    refund = "final_answer(orders.refund(1, 'broken').status.value)"
+    anns = f"""
+(order,) = orders.mine(Status.DELIVERED)
+assert (order.id, order.product.name) == (1, "Kettle") and "payment_token" not in order
+{refund}"""
 
-    with support_app(refund, refund) as client:
+    with support_app(anns, refund) as client:
         assert client.post("/messages", json={"text": "Hi"}, **as_user("eve")).status_code == 401
         for name in ("ann", "bob"):
             reply = client.post("/messages", json={"text": "Refund it."}, **as_user(name))
@@ -58,8 +62,9 @@ def test_a_refund_waits_for_staff_across_a_restart_and_runs_as_the_customer(supp
 
         bobs, anns = client.get("/approvals", **as_user("sam")).json()
         assert approve(bobs).json()["answer"] == "That order is not yours."
-        assert order not in [row["id"] for row in shop.orders(status="refunded")]
+        assert orders.mine(7, models.Status.REFUNDED) == []
         assert approve(anns).json()["answer"] == "refunded"
+        assert [order.refund_reason for order in orders.mine(7)] == ["broken", None]
         assert approve(anns).status_code == 404
         assert client.get("/messages", **as_user("ann")).json()[0]["answer"] == "refunded"
 

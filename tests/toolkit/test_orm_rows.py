@@ -138,8 +138,9 @@ def run(request, tmp_path):
 
 def test_rows_are_data_and_only_the_tools_functions_change_them(run):
     snippets = {
-        "os_ = shop.orders()\nint(sum(o.total for o in os_)), {o.customer.name for o in os_}": "(2400, {'ann'})",
-        "o = shop.order(1)\no.id, o == os_.first(), isinstance(o, Order), os_.count()": "(1, True, True, 1200)",
+        "os_ = shop.orders()\nint(sum(o.total for o in os_))": "2400",
+        "{o.customer.name for o in os_}, os_.count()": "({'ann'}, 1200)",
+        "o = shop.order(1)\no.id, o == os_.first(), isinstance(o, Order)": "(1, True, True)",
         "c = o.customer\nstr(c), len(c.orders.all()), sorted(c)": "('ann', 1200, ['id', 'name'])",
         "r = shop.counts()[0]\nr['n'], r['password']": "(1200, '**********')",
         "shop.pay(o)\no.status, shop.status(1)": "('paid', 'paid')",

@@ -130,7 +130,7 @@ def test_a_package_offers_its_submodules_by_all_or_by_option(package, sandbox):
     for submodules in (True, ["admin"]):
         box = sandbox(tool(package, submodules=submodules))
         assert box.value("store.admin.wipe(), store.orders.Basket().size()") == ("wiped", 0)
-    with pytest.raises(ConfigError, match="no submodule 'admn'.*'admin'"):
+    with pytest.raises(ConfigError, match=r"no submodule 'admn'.*'admin'"):
         tool(package, submodules=["admn"])
     with pytest.raises(ConfigError, match="would widen"):
         tool(tool(package), submodules=True)

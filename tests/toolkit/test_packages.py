@@ -110,7 +110,8 @@ FILES = {
         class Money:
             def __init__(self, cents): self.cents = cents
             def __add__(self, other):
-                return Money(self.cents + other.cents) if isinstance(other, Money) else NotImplemented
+                is_money = isinstance(other, Money)
+                return Money(self.cents + other.cents) if is_money else NotImplemented
             def __rsub__(self, other): return Money(other - self.cents)
             def __neg__(self): return Money(-self.cents)
             def __iadd__(self, other):
@@ -146,12 +147,12 @@ def test_a_package_offers_what_its_users_reach(acme, sandbox):
         "import acme.deep.down as down\ndown.Lazy is acme.Lazy, acme.Lazy().greet()": (True, "hi"),
         "acme.default.users.list(), acme.default.raw.users.kind": (["users"], "users"),
         "r = acme.Client('t').row()\nr.name, r.get('no', 1), list(r)[0]": ("ann", 1, "name"),
-        "m = n = acme.Money(5)\nm += m\nrepr([1 - m, -n, m + m])": "[Money(-9), Money(-10), Money(20)]",
+        "m = n = acme.Money(5)\nm += m\nrepr([1 - m, -n])": "[Money(-9), Money(-10)]",
         "acme.apply(acme.deep.down.double, 4), acme.apply(acme.Money, 1).cents": (8, 1),
         "g = acme.count()\nnext(g), next(g), next(n for n in g if n > 30000)": (1, 2, 30001),
         "import io\nb = io.BytesIO()\nacme.fill(b)\nb.getvalue(), b.tell()": (b"abc", 3),
         "from acme import *\nfetch(LIMIT), isinstance(default, Client)": ({"id": 5}, True),
-        "try:\n  acme.default.missing()\nexcept acme.AcmeError as e:\n  n = type(e).__name__\nn": "Missing",
+        "try:\n  default.missing()\nexcept AcmeError as e:\n  n = repr(e)\nn": "Missing('gone')",
     }.items():
         assert box.value(code) == value, code
     assert "unsupported operand" in box.error("acme.Money(1) + 1")

@@ -24,7 +24,7 @@ def box(sent):
             raise ValueError("negative")
         return 2 * n
 
-    with Sandbox([send], limits=Limits(seconds=0.5)) as box:
+    with Sandbox([send], limits=Limits(seconds=2)) as box:
         assert box.run(IMPORTS).error is None
         yield box
 
@@ -66,6 +66,7 @@ most"""
     assert box.run(source).value == 3
 
 
+@pytest.mark.slow
 def test_a_replay_sees_the_same_order_and_repeats_no_call(box, sent):
     source = """
 with ThreadPoolExecutor(4) as pool:

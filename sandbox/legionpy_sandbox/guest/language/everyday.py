@@ -78,7 +78,7 @@ _MEMBERS = {
         renames replace rmdir sep stat_result strerror symlink unlink walk""",
     "os.path": """abspath altsep basename commonpath commonprefix curdir dirname exists expanduser
         extsep getsize isabs isdir isfile islink ismount join lexists normcase normpath pardir
-        pathsep realpath relpath samefile sep split splitdrive splitext splitroot""",
+        pathsep realpath relpath samefile samestat sep split splitdrive splitext splitroot""",
     "pathlib": "Path PosixPath Pure* UnsupportedOperation WindowsPath",
     "secrets": "SystemRandom choice compare_digest randbelow randbits token_*",
     "shlex": "join quote shlex split",
@@ -92,7 +92,7 @@ _MEMBERS = {
     "stat": "ST_* S_* filemode",
     "sys": """byteorder exc_info exception exit float_info get_int_max_str_digits getdefaultencoding
         getfilesystemencoding getrecursionlimit getsizeof hexversion int_info intern maxsize
-        maxunicode platform set_int_max_str_digits version version_info""",
+        hash_info maxunicode platform set_int_max_str_digits version version_info""",
     "tarfile": """AbsoluteLinkError AbsolutePathError CompressionError DEFAULT_FORMAT DIRTYPE
         ExtractError FilterError GNU_FORMAT HeaderError LNKTYPE LinkOutsideDestinationError
         OutsideDestinationError PAX_FORMAT REGTYPE ReadError SYMTYPE SpecialFileError StreamError
