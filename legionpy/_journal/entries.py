@@ -195,6 +195,9 @@ class Decided(_Entry):
     approved: bool
     text: str = ""  # the answer to a question, or the reason for a denial
     time: float = 0
+    by: str = ""
+    arguments: bytes = b""  # by name, all of them, where the person changed any
+    rest: bool = False  # it covers the step's further calls of that function
 
 
 class ChildStarted(_Entry):
