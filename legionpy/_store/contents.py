@@ -14,6 +14,10 @@ _AT_ONCE = 16  # pieces; other writers get their turn in between
 _HOLD = (
     "INSERT INTO legionpy_holders (conversation, hash) VALUES (:id, :hash) ON CONFLICT DO NOTHING"
 )
+_UNHOLD = "DELETE FROM legionpy_holders WHERE conversation = :id AND hash = :hash"
+_DELETE_UNHELD = """
+    DELETE FROM legionpy_pieces
+    WHERE hash = :hash AND NOT EXISTS (SELECT 1 FROM legionpy_holders WHERE hash = :hash)"""
 _COUNT = "SELECT count(*) FROM legionpy_pieces WHERE hash = :hash"
 _INSERT = """
     INSERT INTO legionpy_pieces (hash, position, data) SELECT :hash, :position, :data
@@ -65,6 +69,14 @@ def release(cursor: Cursor, conversations: str, parameters: dict[str, str]) -> N
     unshared = f"SELECT hash {theirs} AND NOT EXISTS ({others})"
     cursor.change(f"DELETE FROM legionpy_pieces WHERE hash IN ({unshared})", parameters)
     cursor.change(f"DELETE {theirs}", parameters)
+
+
+def let_go(database: Database, id: str, hashes: Iterable[str]) -> None:
+    for some in _batches(sorted(set(hashes)), 200):
+        with database.writing(lock=LOCK, durable=False) as cursor:
+            for hash in some:
+                if cursor.change(_UNHOLD, names := {"id": id, "hash": hash}):
+                    cursor.change(_DELETE_UNHELD, names)
 
 
 def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

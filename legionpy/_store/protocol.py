@@ -120,7 +120,11 @@ class ContentStore(Protocol):
     """What the built-in stores add: content by its hash, shared between conversations."""
 
     def put_contents(self, id: str, new: Iterable[Content]) -> None:
-        """Keeps each until this conversation, and every other that has put it, is deleted."""
+        """Keeps each until every conversation that has put it releases it, or is deleted."""
+        ...
+
+    def release_contents(self, id: str, hashes: Iterable[str]) -> None:
+        """This conversation no longer holds these. Content that nobody holds is deleted."""
         ...
 
     def read_content(self, hash: str) -> Iterator[bytes]:

@@ -156,6 +156,9 @@ class SqlStore:
     def put_contents(self, id: str, new: Iterable[Content]) -> None:
         contents.put(self.database, id, new)
 
+    def release_contents(self, id: str, hashes: Iterable[str]) -> None:
+        contents.let_go(self.database, id, hashes)
+
     def read_content(self, hash: str) -> Iterator[bytes]:
         try:
             yield from contents.read(self._open_database, hash)
