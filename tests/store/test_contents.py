@@ -1,8 +1,8 @@
-from legionpy._base.content import PIECE, copy_of
+from legionpy._base.content import PIECE, InMemory
 
 
 def test_released_content_is_deleted_once_nobody_holds_it(store):
-    shared, own, kept = (copy_of([bytes([n]) * (PIECE + 1)]) for n in range(3))
+    shared, own, kept = (InMemory(bytes([n]) * (PIECE + 1)) for n in range(3))
     store.put_contents("a", [shared, own, kept])
     store.put_contents("b", [shared])
 
