@@ -16,7 +16,7 @@ from legionpy._base.errors import ConfigError, missing_extra
 from legionpy._base.limits import require_number
 from legionpy._models.client import ApiClient, Sdk
 from legionpy._models.failures import AttemptError
-from legionpy._models.history import Json, prepared
+from legionpy._models.history import Json, prepared, with_calls_declared
 from legionpy._models.protocol import Reply, Request
 from legionpy._models.services import Service, locate, printable_url
 
@@ -27,6 +27,8 @@ _LONGEST_WAIT = 60  # seconds; a provider that asks for more gets no retry
 _RESERVED = ("model", "messages", "input", "instructions", "system", "stream", "tools")
 _CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens")
 _NATIVE_WORDS = ("thinking", "signature", "encrypted", "reasoning", r"reasoning_\w+")
+# Bedrock behind a gateway, and LiteLLM
+_NEEDS_TOOLS = ("toolconfig", "must define `?tools", "without `?tools")
 _CLOUDS = {
     "Azure": "azure.ai.openai",
     "Foundry": "azure.ai.inference",
@@ -42,6 +44,9 @@ class Quirks:
     refused: frozenset[str] = frozenset()
     budgets_below: float = math.inf  # a larger budget is more than it can write at once
     default_cap: int = 16_384  # only for an API that demands a cap
+
+    def without(self, *refused: str) -> "Quirks":
+        return replace(self, refused=self.refused.union(refused))
 
 
 class Collector(ABC):
@@ -94,7 +99,7 @@ class Adapter(ABC):
         self._max_tokens: int | None = next((cap for cap in caps if cap is not None), None)
         _check_number("max_tokens", self._max_tokens)
         self._retries = getattr(client, "max_retries", 3) if max_retries is None else max_retries
-        self._quirks = Quirks()
+        self._quirks = self._known_quirks()
         source = self._locate(base_url, api_key) if client is None else client
         if client is not None:
             self._adopt(client, has_address=api_key is not None or base_url is not None)
@@ -138,6 +143,10 @@ class Adapter(ABC):
         self._key_advice = "Check the credentials of the client that you passed."
         names = " ".join(kind.__name__ for kind in kinds)
         self.provider = next((_CLOUDS[word] for word in _CLOUDS if word in names), self.provider)
+
+    def _known_quirks(self) -> Quirks:
+        """What needn't be learned from a refusal."""
+        return Quirks()
 
     @property
     def _signature(self) -> str:
@@ -202,6 +211,8 @@ class Adapter(ABC):
         return max(1, budget if own is None else min(own, budget))
 
     def _final_body(self, request: Request, quirks: Quirks) -> Json:
+        if "undeclared calls" in quirks.refused:
+            request = with_calls_declared(request)
         body = {"model": self.name, **self._body(request, self._cap(request, quirks), quirks)}
         for name in quirks.refused.intersection(self._optional):
             body.pop(name, None)
@@ -220,9 +231,11 @@ class Adapter(ABC):
         for name in self._optional:
             unasked = name in body and name not in self._settings
             if unasked and not failure.overflow and failure.refuses(name):
-                return replace(quirks, refused=quirks.refused | {name})
+                return quirks.without(name)
+        if failure.refuses(*_NEEDS_TOOLS) and "undeclared calls" not in quirks.refused:
+            return quirks.without("undeclared calls")
         if body.get("stream") and (failure.unstreamed or failure.refuses("stream", "streaming")):
-            return replace(quirks, refused=quirks.refused | {"stream"})
+            return quirks.without("stream")
         return None
 
     async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:

@@ -7,7 +7,15 @@ from typing import Any, Literal
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
 from legionpy._models.failures import AttemptError, broken_call
-from legionpy._models.history import Json, count, encoded, identifier, in_order, tool_request
+from legionpy._models.history import (
+    Json,
+    count,
+    encoded,
+    identifier,
+    images_moved,
+    in_order,
+    tool_request,
+)
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
 _LONGEST_UNSTREAMED = 21_000  # tokens; a longer reply may outlast the API's ten minutes
@@ -67,6 +75,9 @@ class Anthropic(Adapter):
     _collector = _Events
     _optional = ()
 
+    def _known_quirks(self) -> Quirks:
+        return Quirks().without("undeclared calls")
+
     def _own_cap(self, quirks: Quirks) -> int:
         return self._max_tokens or quirks.default_cap + self._thinking_tokens()
 
@@ -81,7 +92,8 @@ class Anthropic(Adapter):
     def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
         # Request.temperature is left out: the API no longer lists the field (December 2026).
         messages: list[Json] = []
-        for message in request.messages:
+        # A result that is an error may hold only text.
+        for message in images_moved(request.messages, lambda result: result.is_error):
             role = "assistant" if message.role == "assistant" else "user"
             if not messages or messages[-1]["role"] != role:
                 messages.append({"role": role, "content": []})
@@ -117,7 +129,7 @@ class Anthropic(Adapter):
         if failure.refuses("cache_control", "prompt caching") and not (
             "cache_control" in self._settings or "cache_control" in quirks.refused
         ):
-            return replace(quirks, refused=quirks.refused | {"cache_control"})
+            return quirks.without("cache_control")
         our_cap = self._max_tokens is None and body["max_tokens"] == self._own_cap(quirks)
         if our_cap and failure.refuses("max_tokens") and quirks.default_cap > 4096:
             return replace(quirks, default_cap=quirks.default_cap // 2)
@@ -154,9 +166,6 @@ def _deltas(source: Json) -> list[Delta]:
 
 
 def _blocks(message: Message) -> list[Json]:
-    if message.role == "tool":
-        result = {"tool_use_id": identifier(message.request_id), "content": message.text}
-        return [{"type": "tool_result", **result, "is_error": message.is_error}]
     blocks: list[Json] = [
         {
             "type": "image",
@@ -172,6 +181,11 @@ def _blocks(message: Message) -> list[Json]:
         else:
             call = {"id": identifier(content.id), "name": content.name}
             blocks.append({"type": "tool_use", **call, "input": json.loads(content.arguments)})
+    if message.role == "tool":
+        result = {"tool_use_id": identifier(message.request_id), "is_error": message.is_error}
+        return [
+            {"type": "tool_result", "content": blocks if message.images else message.text, **result}
+        ]
     return blocks
 
 

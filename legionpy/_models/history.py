@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +16,18 @@ Json = dict[str, Any]
 
 def prepared(request: Request, signature: str) -> Request:
     """Drops other models' native data and empty replies, and joins neighbours of one role."""
+    messages = (_prepared(message, signature) for message in request.messages)
+    kept = [m for m in messages if m.role != "assistant" or m.text or m.tool_requests]
+    filled = [
+        m if m.text or m.images or m.tool_requests else replace(m, text="(empty)")
+        for m in _joined(kept)
+    ]
+    return replace(request, system=storable(request.system), messages=filled)
+
+
+def _joined(neighbours: Sequence[Message]) -> list[Message]:
     messages: list[Message] = []
-    for original in request.messages:
-        message = _prepared(original, signature)
-        if message.role == "assistant" and not message.text and not message.tool_requests:
-            continue
+    for message in neighbours:
         if messages and messages[-1].role == message.role != "tool":
             earlier = messages.pop()
             message = replace(
@@ -29,10 +37,7 @@ def prepared(request: Request, signature: str) -> Request:
                 tool_requests=earlier.tool_requests + message.tool_requests,
             )
         messages.append(message)
-    filled = [
-        m if m.text or m.images or m.tool_requests else replace(m, text="(empty)") for m in messages
-    ]
-    return replace(request, system=storable(request.system), messages=filled)
+    return messages
 
 
 def _prepared(message: Message, signature: str) -> Message:
@@ -44,6 +49,32 @@ def _prepared(message: Message, signature: str) -> Message:
         tool_requests=tuple(map(_legal, message.tool_requests)),
         native=message.native if ours else None,
     )
+
+
+def with_calls_declared(request: Request) -> Request:
+    """For an API that refuses a history with calls in a request without tools."""
+    names = dict.fromkeys(call.name for m in request.messages for call in m.tool_requests)
+    if request.tools or not names:
+        return request
+    schema = {"type": "object", "properties": {}}
+    tools = [ToolSchema(name, "No longer available.", schema) for name in names]
+    return replace(request, tools=tools, must_answer=True)
+
+
+def images_moved(messages: Sequence[Message], moves: Callable[[Message], bool]) -> list[Message]:
+    """Moves the images of some results to a user message, after all results of the same reply."""
+    result: list[Message] = []
+    moved: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            result += moved
+            moved = []
+        elif message.images and moves(message):
+            caption = f"The images in the result of the tool call {message.request_id}:"
+            moved.append(Message("user", caption, message.images))
+            message = replace(message, text=message.text or "(See the images.)", images=())
+        result.append(message)
+    return _joined(result + moved)
 
 
 def _legal(call: ToolRequest) -> ToolRequest:

@@ -1,12 +1,11 @@
 """OpenAI's Chat Completions API, and the providers that imitate it."""
 
-from dataclasses import replace
 from typing import Any, Literal
 
 from legionpy._models import services
 from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
 from legionpy._models.failures import AttemptError, broken_call
-from legionpy._models.history import Json, count, data_url, declared, tool_request
+from legionpy._models.history import Json, count, data_url, declared, images_moved, tool_request
 from legionpy._models.protocol import Message, Reply, Request, Usage
 
 # DeepSeek's reasoning, OpenRouter's reasoning and Gemini's thought signatures must be sent back.
@@ -21,6 +20,7 @@ _REASONS = ("finish_reason", "native_finish_reason")  # OpenRouter passes on the
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 # A call that the agent read from a reply's text has neither of these, and some models demand one.
 _STAND_INS = ("thought_signature", "reasoning_content")
+_USER_AFTER_TOOL = "role 'user' after role 'tool'"  # Mistral
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -106,9 +106,8 @@ class OpenAIChat(Adapter):
     _optional = ("temperature", "stream_options")
 
     def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
-        system = [{"role": "system", "content": request.system}] if request.system else []
         body: Json = {
-            "messages": system + [_message(message, quirks) for message in request.messages],
+            "messages": _messages(request, quirks),
             "temperature": request.temperature,
             self._cap_name(quirks): cap,
         }
@@ -131,11 +130,13 @@ class OpenAIChat(Adapter):
         name = self._cap_name(quirks)
         unknown = failure.refuses("unsupported", "unrecognized", "unknown", "not permitted")
         if name in body and "cap name" not in quirks.refused and unknown and failure.refuses(name):
-            return replace(quirks, refused=quirks.refused | {"cap name"})
+            return quirks.without("cap name")
         for field in _STAND_INS:
             is_missing = failure.refuses(field) and failure.refuses("missing", "passed back")
             if is_missing and f"no {field}" not in quirks.refused:
-                return replace(quirks, refused=quirks.refused | {f"no {field}"})
+                return quirks.without(f"no {field}")
+        if failure.refuses(_USER_AFTER_TOOL) and "user after tool" not in quirks.refused:
+            return quirks.without("user after tool")
         return super()._adjusted(quirks, failure, request, body)
 
     def _reply(self, response: Json) -> Reply:
@@ -184,6 +185,16 @@ class OpenRouter(OpenAIChat):
 
 class Gemini(OpenAIChat):
     _service = services.GEMINI
+
+
+def _messages(request: Request, quirks: Quirks) -> list[Json]:
+    sent: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
+    for message in images_moved(request.messages, lambda _: True):  # a result holds only text
+        follows_result = message.role == "user" and sent and sent[-1]["role"] == "tool"
+        if follows_result and "user after tool" in quirks.refused:
+            sent.append({"role": "assistant", "content": "OK."})
+        sent.append(_message(message, quirks))
+    return sent
 
 
 def _message(message: Message, quirks: Quirks) -> Json:

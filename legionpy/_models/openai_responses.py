@@ -75,7 +75,7 @@ class OpenAIResponses(Adapter):
             failure.refuses("encrypted content is not supported")
             and "include" not in quirks.refused
         ):
-            return replace(quirks, refused=quirks.refused | {"include"})
+            return quirks.without("include")
         return super()._adjusted(quirks, failure, request, body)
 
     async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:
@@ -134,18 +134,10 @@ class OpenAIResponses(Adapter):
 
 def _items(message: Message) -> Iterator[Json]:
     if message.role == "tool":
-        yield {
-            "type": "function_call_output",
-            "call_id": message.request_id,
-            "output": message.text,
-        }
+        output = _content(message)
+        yield {"type": "function_call_output", "call_id": message.request_id, "output": output}
     elif message.role == "user":
-        text = [{"type": "input_text", "text": message.text}] if message.text else []
-        images = [
-            {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
-            for image in message.images
-        ]
-        yield {"role": "user", "content": text + images if images else message.text}
+        yield {"role": "user", "content": _content(message)}
     else:
         for part, content in in_order(message):
             if content is None:
@@ -156,6 +148,15 @@ def _items(message: Message) -> Iterator[Json]:
             else:
                 call = {"call_id": content.id, "name": content.name, "arguments": content.arguments}
                 yield {"type": "function_call", **call}
+
+
+def _content(message: Message) -> str | list[Json]:
+    text = [{"type": "input_text", "text": message.text}] if message.text else []
+    images = [
+        {"type": "input_image", "image_url": data_url(image), "detail": "auto"}
+        for image in message.images
+    ]
+    return text + images if images else message.text
 
 
 def _usage(usage: Any) -> Usage | None:

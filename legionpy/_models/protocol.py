@@ -89,7 +89,7 @@ class ToolSchema:
 class Message:
     role: Literal["user", "assistant", "tool"]
     text: str = ""
-    images: tuple[Image, ...] = ()  # user only
+    images: tuple[Image, ...] = ()  # user and tool only
     tool_requests: tuple[ToolRequest, ...] = ()  # assistant only
     native: Any = None  # assistant only: the Reply's, unless earlier messages have changed
     request_id: str = ""  # tool only: the request that this answers

@@ -6,7 +6,8 @@
         provider.requests[-1].text                 # the last message that it was sent
 
 A reply is a string, a `Say`, a `Fail`, a `Raw`, or a function from the `Received` request to one of
-those. One function in place of the list answers every request.
+those. One function in place of the list answers every request. `rules` are those of
+`provider_rules`: a request that breaks one is refused in that provider's words, and uses no reply.
 """
 
 import json
@@ -82,7 +83,8 @@ def _text(value):
 
 
 class Provider:
-    def __init__(self, replies=()):
+    def __init__(self, replies=(), rules=()):
+        self.rules = list(rules)
         self.replies = replies if callable(replies) else list(replies)
         self.requests = []
         self.hanging = threading.Event()  # a request has reached a "hang"
@@ -129,7 +131,9 @@ class Provider:
         with self._lock:
             self.requests.append(request)
             number = len(self.requests)
-            if callable(self.replies):
+            if refusal := next(filter(None, (rule(request) for rule in self.rules)), None):
+                reply = refusal
+            elif callable(self.replies):
                 reply = self.replies
             else:
                 reply = self.replies.pop(0) if self.replies else Fail(400, "No reply is scripted")
