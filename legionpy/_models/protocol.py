@@ -133,8 +133,9 @@ class Reply:
 class Model(Protocol):
     """Anything that can answer a `Request`.
 
-    Two further attributes are used if present: `provider` (a string, for traces) and
-    `context_window` (tokens or None, to compact before the provider refuses).
+    Further attributes are used if present: `provider` (a string, for traces), `context_window`
+    (tokens or None, to compact before the provider refuses) and `needs_examples` (the default of
+    `Agent(worked_examples=...)`).
     """
 
     @property

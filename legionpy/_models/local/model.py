@@ -32,6 +32,8 @@ class LocalModel(OpenAIChat):
     named here, such as `top_p` or `seed`, go to llama.cpp with each request.
     """
 
+    needs_examples = True
+
     def __init__(
         self,
         name: str | None = None,
