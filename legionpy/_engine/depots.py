@@ -8,7 +8,9 @@ import os
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import PurePath
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+from weakref import WeakKeyDictionary
 
 from legionpy._base.files import (
     Depot,
@@ -27,6 +29,7 @@ from legionpy._journal.contents import Contents
 from legionpy._journal.entries import CallFinished, CallMade, FileVersion
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._prompts import notice
+from legionpy._tools import Operation
 from legionpy_sandbox.folder import FILE, FILE_KEY
 from legionpy_sandbox.wire import Member
 
@@ -64,14 +67,16 @@ class ArgumentFiles(Depot):
             for version in recorded:
                 if version.hash == value.get("sha256"):
                     return file_of(value["name"], contents.get(version.hash, version.size))
-        path = _path_in(value)
+        folder = self._turn.conversation.folder
+        path = folder.name_at(_path_in(value)) if folder else _path_in(value)
         if isinstance(value, SnippetPath):
             value.is_read = True
         if path not in self._read:
-            known = next((each for each in recorded if each.name == path), None)
-            content = known and contents.get(known.hash, known.size)
-            name = _name_of(path)
-            self._read[path] = file_of(name, content) if content else self._read_now(path)
+            if known := _likeliest(path, recorded):
+                content = contents.get(known.hash, known.size)
+                self._read[path] = file_of(_name_of(known.name), content)
+            else:
+                self._read[path] = self._read_now(path)
         return self._read[path]
 
     def send(self, file: File) -> Member:
@@ -97,6 +102,11 @@ class ArgumentFiles(Depot):
             return
         if folder.passes_for(path) if folder else path.as_posix() in self._turn.journal.files:
             self._clash = notice("not_a_host_path", path=repr(os.fspath(path)[:200]))
+
+    def note_paths_in_text(self, operation: Operation, arguments: Mapping[str, Any]) -> None:
+        for name in _taking_text_or_a_path(operation):
+            if type(text := arguments.get(name)) is str:
+                self.note_host_path(PurePath(text))
 
     def fault(self) -> str:
         """Why the call must not run, if a path of the snippet's could pass for the host's."""
@@ -135,6 +145,10 @@ class ResultFiles(Depot):
         self._landing: dict[str, File] = {}
 
     def send(self, file: File) -> str:
+        name, folder = self._land(file), self._turn.conversation.folder
+        return folder.path_to(name) if folder else name
+
+    def _land(self, file: File) -> str:
         self._check(file)
         name = file.name
         for version in self._record.made.files:  # it may be an argument, which is there already
@@ -180,6 +194,34 @@ class ResultFiles(Depot):
             return unused_name(folder.place_for(file.name), is_taken)
         is_blocked = any(file.name.startswith(f"{name}/") for name in journal.files)
         return unused_name(posixpath.basename(file.name) if is_blocked else file.name, is_taken)
+
+
+def _likeliest(path: str, recorded: Iterable[FileVersion]) -> FileVersion | None:
+    """Without its worker, nothing tells which folder a recorded call's path started from.
+
+    A wrong guess does no harm: the gate then takes the arguments that are on record.
+    """
+    last = posixpath.basename(path)
+    alike = [each for each in recorded if posixpath.basename(each.name) == last]
+    return max(alike, key=lambda each: each.name == path, default=None)
+
+
+_path_parameters = WeakKeyDictionary[Operation, tuple[str, ...]]()
+
+
+def _taking_text_or_a_path(operation: Operation) -> tuple[str, ...]:
+    """Parameters such as `str | Path`, whose text stays text though the tool means a path."""
+
+    def is_a_path(hint: Any) -> bool:
+        kind = get_origin(hint) or hint
+        if kind in (Union, UnionType):
+            return any(map(is_a_path, get_args(hint)))
+        return kind is os.PathLike or (isinstance(kind, type) and issubclass(kind, PurePath))
+
+    if (names := _path_parameters.get(operation)) is None:
+        names = tuple(each.name for each in operation.parameters if is_a_path(operation.hint(each)))
+        _path_parameters[operation] = names
+    return names
 
 
 def _clashes(name: str, hash: str, files: Iterable[FileVersion]) -> bool:

@@ -65,7 +65,7 @@ class Directory:
         # Looked at first, since merely opening a device can have an effect.
         if not flags & os.O_EXCL and not is_plain_file(self.status(name)):
             raise OSError(errno.EINVAL, "Not a regular file")
-        descriptor = os.open(self._at(name), flags | _CAREFUL, 0o600, dir_fd=self.descriptor)
+        descriptor = os.open(self._at(name), flags | _CAREFUL, 0o644, dir_fd=self.descriptor)
         try:
             if not is_plain_file(os.fstat(descriptor)):
                 raise OSError(errno.EINVAL, "Not a regular file")
@@ -94,7 +94,7 @@ class Directory:
             if is_folder(self.status(name)):
                 return
             self.remove(name)
-        os.mkdir(self._at(name), 0o700, dir_fd=self.descriptor)
+        os.mkdir(self._at(name), 0o755, dir_fd=self.descriptor)
 
     def _at(self, name: str) -> str:
         return name if self.descriptor is not None else os.path.join(self._path, name)

@@ -24,12 +24,11 @@ from legionpy._journal.entries import FileVersion, SnippetFinished
 from legionpy_sandbox.folder import TEMP, most_files
 
 _MOST_NOTES = 10
+_PATH_CHARS = 4096
 _TICK_SECONDS = 0.02  # the longest tick of a disk's clock that is worth waiting for
 
 _Signature = tuple[int, int, int, int]
-_Place = contextlib.AbstractContextManager[
-    tuple[Directory, str]
-]  # an open folder, and a name in it
+_Place = contextlib.AbstractContextManager[tuple[Directory, str]]  # a folder, and a name in it
 
 
 class TooFull(Exception):
@@ -59,6 +58,7 @@ class Folder:
         self, path: os.PathLike[str], pid: int, mounts: Mapping[str, str], disk_mb: int
     ) -> None:
         self._path = os.fspath(path)
+        self.current = "."  # the worker's own word for its current folder, from the top of this one
         self._mounts = mounts
         self._not_ours = frozenset({TEMP, *mounts})
         self._disk_mb = disk_mb
@@ -118,10 +118,19 @@ class Folder:
                 raise OSError(errno.EFBIG, "File too large")
             return copy_of(pieces_of(descriptor, size))
 
+    def name_at(self, path: str) -> str:
+        """The name of what a snippet means by this path."""
+        current = self.current[:_PATH_CHARS].replace(os.sep, "/")
+        return posixpath.normpath(posixpath.join(current, path))
+
+    def path_to(self, name: str) -> str:
+        """The path by which a snippet finds this name."""
+        return posixpath.relpath(f"/{name}", posixpath.join("/", self.name_at(".")))
+
     def passes_for(self, path: PurePath) -> bool:
         """Whether a path that the host would open names something else here."""
-        top, _, rest = (name := posixpath.normpath(path.as_posix())).partition("/")
-        if not self._status(name) or name == ".":
+        top, _, rest = (name := self.name_at(path.as_posix())).partition("/")
+        if not path.parts or not self._status(name):
             return False
         if top in self._mounts:
             return os.path.realpath(path) != os.path.realpath(f"{self._mounts[top]}/{rest}")

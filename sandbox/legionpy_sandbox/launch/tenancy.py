@@ -81,8 +81,8 @@ class Tenancy:
             os.close(self._pidfd)
 
     def _make(self, path: str) -> None:
-        os.umask(0o077)
-        os.mkdir(path)
+        os.umask(0o022)  # an archive records its members' modes. The folder keeps others out.
+        os.mkdir(path, 0o700)
         os.chdir(path)
         if self._plan.disk_mb:
             os.mkdir(folder.TEMP)

@@ -73,7 +73,7 @@ _MEMBERS = {
         is_check_supported open""",
     "mimetypes": "add_type encodings_map guess_* init suffix_map types_map",
     "os": """F_OK O_APPEND O_CREAT O_EXCL O_RDONLY O_RDWR O_TRUNC O_WRONLY PathLike R_OK SEEK_CUR
-        SEEK_END SEEK_SET W_OK X_OK altsep chdir curdir devnull error extsep fdopen fsdecode
+        SEEK_END SEEK_SET W_OK X_OK altsep curdir devnull error extsep fdopen fsdecode
         fsencode fspath linesep link makedirs mkdir name pardir pathsep remove removedirs rename
         renames replace rmdir sep stat_result strerror symlink unlink walk""",
     "os.path": """abspath altsep basename commonpath commonprefix curdir dirname exists expanduser

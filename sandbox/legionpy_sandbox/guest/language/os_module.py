@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from legionpy_sandbox import folder
 from legionpy_sandbox.guest.language.clock import CLOCK
 from legionpy_sandbox.guest.language.file_guards import own_descriptor
 from legionpy_sandbox.guest.language.listing import DirEntry
@@ -21,6 +22,7 @@ def members() -> dict[str, object]:
         "environ": _environment,
         "getenv": lambda key, default=None: _environment.get(key, default),
         "urandom": lambda size, /: os.urandom(size),
+        "chdir": _chdir,
         "truncate": _truncate,
         "cpu_count": lambda: 1,  # one branch of a snippet computes at a time
     }
@@ -38,6 +40,11 @@ def _on_own_descriptor(function: Callable[..., Any]) -> Callable[..., Any]:
 
     checked.__name__ = checked.__qualname__ = function.__name__
     return checked
+
+
+def _chdir(path: Any) -> None:
+    """To the kernel, `..` in a mount is the host's folder above it."""
+    os.chdir(os.path.abspath(path) if folder.mounts and not isinstance(path, int) else path)
 
 
 def _truncate(path: Any, length: int) -> None:

@@ -46,6 +46,14 @@ def as_seen(path: str) -> str:
     return path
 
 
+def current() -> str:
+    """The current folder as snippets know it, or the working folder if that has been removed."""
+    try:
+        return as_seen(_getcwd())
+    except FileNotFoundError:
+        return folder.path or os.sep
+
+
 def check(path: str | bytes, use: Use, follow: bool = True) -> str:
     """Returns the real path, or raises the OSError that the snippet should see."""
     home = folder.path
@@ -60,8 +68,9 @@ def check(path: str | bytes, use: Use, follow: bool = True) -> str:
     if changes and not is_within(real, home):
         reason = "in a read-only mount; write elsewhere in the working folder"
         raise PermissionError(errno.EACCES, reason, path)
-    if use == "remove" and real == home:
-        raise PermissionError(errno.EACCES, "the working folder itself has to stay", path)
+    if use == "remove" and real in (home, f"{home}{os.sep}{folder.TEMP}"):
+        which = "working" if real == home else "temporary"
+        raise PermissionError(errno.EACCES, f"the {which} folder itself has to stay", path)
     return real
 
 
