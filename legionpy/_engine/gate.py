@@ -7,7 +7,7 @@ from typing import Any
 
 from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._base.runtime import run_context
-from legionpy._engine import events
+from legionpy._engine import events, unstored
 from legionpy._engine.approvals import decide
 from legionpy._engine.depots import ArgumentFiles
 from legionpy._engine.endings import failure_of, unknown_outcome
@@ -54,6 +54,8 @@ class Gate:
         if record is not None:
             if record.finished:
                 return Settled(record.finished)
+            if record.started and (known := unstored.recover(self.turn.journal, record)):
+                return Settled(known)
             if record.holds and not self.is_decided(record) and self.turn.approver is None:
                 return HELD
         self.turn.runtime.stop.check()

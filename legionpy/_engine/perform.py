@@ -8,7 +8,7 @@ from typing import Any
 from legionpy._base.limits import MEGABYTE
 from legionpy._base.runtime import Stopped, nesting, run_context
 from legionpy._base.text import storable
-from legionpy._engine import events
+from legionpy._engine import events, unstored
 from legionpy._engine.current import running_call
 from legionpy._engine.depots import ResultFiles
 from legionpy._engine.endings import failure_of
@@ -114,7 +114,7 @@ class Admitted:
         finished.spent = current.spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
         if self._record.finished is None:
-            turn.journal.append(finished)
+            unstored.store(turn.journal, self._record, finished)
         return Settled(finished)
 
     def _invoke(self, on_pool: bool, result: list[Any]) -> None:

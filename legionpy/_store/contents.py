@@ -1,6 +1,7 @@
 """Content by its hash: stored once, in pieces, for as long as any conversation holds it."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -29,31 +30,37 @@ _READ = f"""
 
 def put(database: Database, id: str, contents: Iterable[Content]) -> None:
     """Each is held before it is written, so that what a crash leaves goes with the conversation."""
+
+    def hold(some: list[Content], cursor: Cursor) -> list[Content]:
+        lacking = []
+        for content in some:
+            cursor.change(_HOLD, names := {"id": id, "hash": content.hash})
+            if cursor.rows(_COUNT, names)[0][0] * PIECE < content.size:
+                lacking.append(content)
+        return lacking
+
+    def insert(batch: list[dict[str, object]], cursor: Cursor) -> None:
+        for row in batch:
+            cursor.change(_INSERT, row)
+
     missing = []
     # In one order everywhere, so that two transactions can't each wait for the other's rows.
     for some in _batches(sorted(contents, key=lambda content: content.hash), 200):
         # The entry that names them is committed durably afterwards, and takes these with it.
-        with database.writing(lock=LOCK, durable=False) as cursor:
-            for content in some:
-                cursor.change(_HOLD, names := {"id": id, "hash": content.hash})
-                if cursor.rows(_COUNT, names)[0][0] * PIECE < content.size:
-                    missing.append(content)
+        missing += database.write(partial(hold, some), lock=LOCK, durable=False)
     rows = (
         {"hash": content.hash, "position": position, "data": data}
         for content in missing
         for position, data in enumerate(content.pieces())
     )
     for batch in _batches(rows, _AT_ONCE):
-        with database.writing(lock=f"content of {id}", durable=False) as cursor:
-            for row in batch:
-                cursor.change(_INSERT, row)
+        database.write(partial(insert, batch), lock=f"content of {id}", durable=False)
 
 
 def read(database: Database, hash: str) -> Iterator[bytes]:
     start = 0
     while True:
-        with database.reading() as cursor:
-            rows = cursor.rows(_READ, {"hash": hash, "start": start})
+        rows = database.rows(_READ, {"hash": hash, "start": start})
         yield from (data for (data,) in rows)
         if len(rows) < _AT_ONCE:
             return
@@ -72,11 +79,13 @@ def release(cursor: Cursor, conversations: str, parameters: dict[str, str]) -> N
 
 
 def let_go(database: Database, id: str, hashes: Iterable[str]) -> None:
+    def unhold(some: list[str], cursor: Cursor) -> None:
+        for hash in some:
+            if cursor.change(_UNHOLD, names := {"id": id, "hash": hash}):
+                cursor.change(_DELETE_UNHELD, names)
+
     for some in _batches(sorted(set(hashes)), 200):
-        with database.writing(lock=LOCK, durable=False) as cursor:
-            for hash in some:
-                if cursor.change(_UNHOLD, names := {"id": id, "hash": hash}):
-                    cursor.change(_DELETE_UNHELD, names)
+        database.write(partial(unhold, some), lock=LOCK, durable=False)
 
 
 def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -1,9 +1,10 @@
 """The little that differs between databases. The queries themselves are shared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+T = TypeVar("T")
 Parameters = Mapping[str, object]
 Row = tuple[Any, ...]
 
@@ -39,6 +40,33 @@ class Database(Protocol):
         queue for a pooled connection.
         """
         ...
+
+    def persist(self, work: Callable[[], T]) -> T:
+        """Does the work again while the server is briefly away. It must be safe to repeat."""
+        return work()
+
+    def read(self, work: Callable[[Cursor], T]) -> T:
+        """`reading`, with `persist`."""
+
+        def attempt() -> T:
+            with self.reading() as cursor:
+                return work(cursor)
+
+        return self.persist(attempt)
+
+    def rows(self, query: str, parameters: Parameters) -> list[Row]:
+        return self.read(lambda cursor: cursor.rows(query, parameters))
+
+    def write(
+        self, work: Callable[[Cursor], T], *, lock: str | None = None, durable: bool = True
+    ) -> T:
+        """`writing`, with `persist`. An attempt that failed may have been committed."""
+
+        def attempt() -> T:
+            with self.writing(lock=lock, durable=durable) as cursor:
+                return work(cursor)
+
+        return self.persist(attempt)
 
     def append(
         self, fence: str, inserts: Sequence[str], parameters: Parameters, bodies: Sequence[str]

@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -16,8 +16,9 @@ from psycopg.pq import TransactionStatus
 
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._store import schema
-from legionpy._store.database import Cursor, Parameters, Row
-from legionpy._store.postgres_pool import SILENCE_SECONDS, Pool, TimedConnection
+from legionpy._store.database import Cursor, Database, Parameters, Row, T
+from legionpy._store.outage import Outage, Unreachable
+from legionpy._store.postgres_pool import SILENCE_SECONDS, Pool, Silence, TimedConnection
 from legionpy_sandbox.per_process import PerProcess
 
 POOL_SIZE = 8
@@ -58,7 +59,7 @@ class _Cursor:
         return self.connection.execute(_translate(query), parameters).rowcount
 
 
-class Postgres:
+class Postgres(Database):
     def __init__(self, url: str) -> None:
         self._options = _parse(url)
         user, host, port, database = (
@@ -69,6 +70,7 @@ class Postgres:
         # The heartbeat's own connection, which also shows others that this process is alive.
         self._lifeline = PerProcess(lambda: Pool(self._connect_lifeline, 1), Pool.disown)
         self._mark: str | None = None
+        self._outage = Outage()
         self._queues = PerProcess(lambda: [threading.Lock() for _ in range(_QUEUES)])
 
     def prepare(self, *, create: bool) -> None:
@@ -113,6 +115,7 @@ class Postgres:
         try:
             with pool.get().connection() as connection:
                 yield _Cursor(connection)
+            self._outage.end()
         except psycopg.Error as error:
             # Only the first line: the details can quote a row. Nor is the error chained, since
             # it carries the connection's settings.
@@ -120,7 +123,11 @@ class Postgres:
             for password in (self._options.get("password"), os.environ.get("PGPASSWORD")):
                 if password and password not in self.name:
                     reason = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", reason)
-            raise StoreError(f"Can't use the store {self.name}: {reason}") from None
+            kind = Unreachable if _is_away(error) else StoreError
+            raise kind(f"Can't use the store {self.name}: {reason}") from None
+
+    def persist(self, work: Callable[[], T]) -> T:
+        return self._outage.ride_out(work)
 
     def reading(self) -> AbstractContextManager[Cursor]:
         return self._using(self._pool)
@@ -178,6 +185,13 @@ class Postgres:
     def disconnect(self) -> None:
         self._pool.get().close()
         self._lifeline.get().close()
+
+
+def _is_away(error: psycopg.Error) -> bool:
+    """Whether the connection was refused or ended. A silent server has had its time already."""
+    if not isinstance(error, psycopg.OperationalError) or isinstance(error, Silence):
+        return False
+    return error.sqlstate is None or error.sqlstate.startswith(("08", "57P"))
 
 
 @contextmanager

@@ -20,6 +20,10 @@ _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _T = TypeVar("_T")
 
 
+class Silence(psycopg.OperationalError):
+    """A wait reached its bound."""
+
+
 class TimedConnection(psycopg.Connection[Row]):
     extra_seconds = 0.0  # for a statement that the server needs longer for
 
@@ -39,7 +43,7 @@ class TimedConnection(psycopg.Connection[Row]):
                 elif silent_since is None:
                     silent_since = time.monotonic()
                 elif time.monotonic() - silent_since > allowed:
-                    raise psycopg.OperationalError(f"no answer for {allowed:.0f} s")
+                    raise Silence(f"no answer for {allowed:.0f} s")
                 wanted = operation.send(ready)
         except StopIteration as finished:
             result: _T = finished.value
@@ -71,7 +75,7 @@ class Pool:
     @contextmanager
     def connection(self) -> Iterator[TimedConnection]:
         if not self._places.acquire(timeout=SILENCE_SECONDS):
-            raise psycopg.OperationalError(f"every connection was busy for {SILENCE_SECONDS:.0f} s")
+            raise Silence(f"every connection was busy for {SILENCE_SECONDS:.0f} s")
         try:
             connection = self._take()
             try:

@@ -17,6 +17,7 @@ from legionpy._base.errors import (
 from legionpy._base.limits import require_number
 from legionpy._store import contents, text, usage
 from legionpy._store.database import Cursor, Database
+from legionpy._store.decisions import Decisions, InDatabase
 from legionpy._store.lease import Lease
 from legionpy._store.protocol import ConversationInfo, RateLimit, Status, Writer
 from legionpy._store.writer import SqlWriter
@@ -100,7 +101,8 @@ class SqlStore:
         search = text.searchable(id, agent, identity)
         claim = _Claim(id, agent, identity, parent, account, writer.token, lease.id, search)
         lock = account if limit and limit.concurrent_turns is not None else None
-        try:
+
+        def attempt() -> None:
             lease.add(writer.token, writer)
             with self.database.writing(lock=lock, durable=False) as cursor:
                 # A lost race means that another process got further, so look again.
@@ -109,6 +111,9 @@ class SqlStore:
                 # Only now, when an earlier writer can add no more.
                 for (entries,) in cursor.rows(_LENGTH, {"id": id}):
                     writer.position = entries
+
+        try:
+            self.database.persist(attempt)
         except BaseException as error:
             refused = isinstance(error, BusyError | ConfigError | RateLimitError)
             lease.discard(writer.token, released=refused)
@@ -124,6 +129,8 @@ class SqlStore:
             self._check_limit(cursor, claim, limit)
             return cursor.change(_CREATE, parameters) == 1
         agent, identity, created, lease, token = rows[0]
+        if token == claim.token:  # an earlier attempt was committed, and its answer lost
+            return True
         if agent != claim.agent:
             raise other_agent(claim.id, agent, claim.agent)
         if identity != claim.identity:
@@ -147,8 +154,7 @@ class SqlStore:
         start = _count("start", start)
         if not text.is_name(id):
             return []
-        with self.database.reading() as cursor:
-            rows = cursor.rows(_READ, {"id": id, "start": start})
+        rows = self.database.rows(_READ, {"id": id, "start": start})
         # Each row is dropped as it is encoded, so that a long journal isn't in memory twice.
         rows.reverse()
         return [rows.pop()[0].encode() for _ in range(len(rows))]
@@ -166,11 +172,13 @@ class SqlStore:
             if self._closed:
                 self._open_database.disconnect()
 
+    def decisions(self, id: str) -> Decisions:
+        return InDatabase(self.database, id)
+
     def info(self, id: str) -> ConversationInfo | None:
         if not text.is_name(id):
             return None
-        with self.database.reading() as cursor:
-            rows = cursor.rows(f"{_INFO} WHERE id = :id", {"id": id})
+        rows = self.database.rows(f"{_INFO} WHERE id = :id", {"id": id})
         return ConversationInfo(*rows[0]) if rows else None
 
     def find(
@@ -199,8 +207,7 @@ class SqlStore:
             given["pattern"] = text.like_pattern(search)
         query = f"""{_INFO} WHERE {" AND ".join(conditions)}
             ORDER BY updated DESC, id LIMIT :limit OFFSET :offset"""
-        with self.database.reading() as cursor:
-            return [ConversationInfo(*row) for row in cursor.rows(query, {**given, **page})]
+        return [ConversationInfo(*row) for row in self.database.rows(query, {**given, **page})]
 
     def delete(self, id: str) -> bool:
         if not text.is_name(id):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from legionpy._base.errors import StoreError
 from legionpy._store import schema
-from legionpy._store.database import Cursor, Parameters, Row
+from legionpy._store.database import Cursor, Database, Parameters, Row
 
 WAIT_SECONDS = 15.0
 REWRITE_BYTES = 128 * 2**20  # rewriting a larger file would hold up running turns
@@ -60,7 +60,7 @@ class _Slot:
             connection.close()
 
 
-class Sqlite:
+class Sqlite(Database):
     def __init__(self, path: str) -> None:
         self._in_memory = path == ":memory:"
         self.name = path if self._in_memory else os.path.realpath(os.path.expanduser(path))

@@ -19,6 +19,9 @@ _FENCE = """
         title = CASE WHEN title = '' THEN :title ELSE title END,
         search = CASE WHEN title = '' THEN search || :search ELSE search END
     WHERE id = :id AND writer = :token AND entries = :position"""
+_IS_STORED = """
+    SELECT 1 FROM legionpy_conversations
+    WHERE id = :id AND writer = :token AND entries - :count = :position"""
 _INSERT = """
     INSERT INTO legionpy_entries (conversation, position, body)
     SELECT id, entries - :count + number - 1, body FROM fenced, batch"""
@@ -82,7 +85,21 @@ class SqlWriter:
         }
         counts = self._kept_seconds is not None and (progress.tokens or progress.steps)
         inserts = (_INSERT, usage.RECORD) if counts else (_INSERT,)
-        return self._database.append(_FENCE, inserts, parameters, bodies)
+        attempts = 0
+
+        def attempt() -> bool:
+            nonlocal attempts
+            attempts += 1
+            if self._database.append(_FENCE, inserts, parameters, bodies):
+                return True
+            if attempts == 1:
+                return False
+            # An earlier attempt may have been committed, and only its answer lost. The count
+            # then kept this one out.
+            with self._database.reading() as cursor:
+                return bool(cursor.rows(_IS_STORED, parameters))
+
+        return self._database.persist(attempt)
 
     def close(self) -> None:
         lease = self._lease.get()

@@ -64,7 +64,10 @@ def test_the_password_is_never_shown(store_url, opened):
         assert password not in "".join(traceback.format_exception(failure.value))
 
 
-def test_an_outage_is_an_error_and_the_store_recovers(store, store_url, postgres_server, opened):
+def test_a_long_outage_is_an_error_and_the_store_recovers(
+    store, store_url, postgres_server, opened, monkeypatch
+):
+    monkeypatch.setattr("legionpy._store.outage.PATIENCE_SECONDS", 0.3)
     failed, idle = acquire(store), acquire(store, "idle")
     failed.append([b"1"])
     postgres_server.stop(crash=True)

@@ -1,0 +1,52 @@
+"""Waits for a server that has gone away, as it does for a restart."""
+
+import contextvars
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from legionpy._base.errors import StoreError
+from legionpy._base.runtime import Stop
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 30.0
+_LONGEST_PAUSE = 0.25
+
+# That of the turn for which this thread uses the store. Cancelling it ends the wait.
+turn_stop = contextvars.ContextVar[Stop | None]("legionpy_turn_stop", default=None)
+
+
+class Unreachable(StoreError):
+    """The connection was refused or ended. What was sent on it may have been committed."""
+
+
+class Outage:
+    """The patience is for a whole outage, so that a turn that fails doesn't wait at each write."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[float, float] | None = None  # when it was first and last met
+
+    def end(self) -> None:
+        self._seen = None
+
+    def ride_out(self, work: Callable[[], T]) -> T:
+        pause, since = 0.02, float("inf")
+        while True:
+            try:
+                return work()
+            except Unreachable:
+                # Its own start counts too: other work may succeed where this never does.
+                since = min(since, self._note())
+                stop = turn_stop.get()
+                is_cancelled = stop is not None and stop.kind == "cancelled"
+                if is_cancelled or time.monotonic() - since >= PATIENCE_SECONDS:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _note(self) -> float:
+        """Gives the time when the outage began."""
+        now, seen = time.monotonic(), self._seen
+        first = seen[0] if seen and now - seen[1] < PATIENCE_SECONDS else now
+        self._seen = first, now
+        return first
