@@ -225,6 +225,7 @@ def _as_recorded(gate: Gate, call: Entrant) -> None:
 
 
 def _no_stray_path(gate: Gate, call: Entrant) -> None:
+    call.files.note_paths_in_text(call.operation, call.arguments)
     if fault := call.files.fault():
         raise Refusal("TypeError", f"{call.operation.name} was not run. {fault}")
 
