@@ -1,6 +1,7 @@
 """One request to the model: fitted to its window, within the budget, and recorded."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -22,16 +23,17 @@ from legionpy._agent.transcript import (
 from legionpy._base.errors import ContextOverflow, ModelError
 from legionpy._base.text import storable
 from legionpy._engine import events
+from legionpy._engine.budget import OutOfBudget
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.records import StepRecord
+from legionpy._models.prices import price_of, priced
 from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usage
 
 _TOOLS_TEMPERATURE = 0.2
 _FULL = 0.75  # of the window; the rest is for the reply, and for the error in our estimate
 
 
-class OutOfTokens(Exception):
-    """The budget has no room for another request."""
+OutOfTokens = OutOfBudget
 
 
 def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:
@@ -76,25 +78,22 @@ def request_for(setup: Setup, turn: RunningTurn, messages: Sequence[Message]) ->
 
 def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: int) -> Reply:
     """`prompt_tokens` is an estimate."""
-    tracing = turn.tracing
-    if (left := turn.account.tokens_left()) is not None:
-        if left <= prompt_tokens:
-            raise OutOfTokens
-        request = replace(request, max_tokens=left - prompt_tokens)
-    turn.runtime.stop.check()
-    tracing.emit(events.ModelStarted, turn.journal.steps + 1)
-    started = perf_counter()
-    name, provider = setup.model.name, getattr(setup.model, "provider", None)
-    with tracing.span("chat", name, {"request.model": name, "provider.name": provider}) as span:
-        completion = setup.model.complete(request)
-        if not inspect.isawaitable(completion):
-            raise ModelError("A model's complete() must be async: `async def complete(request)`.")
-        reply = _storable(turn.runtime.wait(completion))
-        usage = reply.usage or _estimate(reply, prompt_tokens)
-        reply = reply if reply.usage else replace(reply, usage=usage)
-        if tracing.is_on:
-            record_reply(span, request, reply, with_content=tracing.records_content)
-    turn.account.charge(tokens=usage.total_tokens)
+    model, tracing, price = setup.model, turn.tracing, price_of(setup.model)
+    attributes = {"request.model": model.name, "provider.name": getattr(model, "provider", None)}
+    with turn.account.reserve(prompt_tokens, price, model.name) as room:
+        # A cap that the window has no room for can't be reached, and some servers refuse it.
+        if room is not None and not 0 < setup.window - prompt_tokens <= room:
+            request = replace(request, max_tokens=room)
+        turn.runtime.stop.check()
+        tracing.emit(events.ModelStarted, turn.journal.steps + 1)
+        started = perf_counter()
+        with tracing.span("chat", model.name, attributes) as span:
+            reply = _ask(setup, turn, request)
+            usage = priced(reply.usage or _estimate(reply, prompt_tokens), price)
+            reply = replace(reply, usage=usage)
+            if tracing.is_on:
+                record_reply(span, request, reply, with_content=tracing.records_content)
+        turn.account.charge(usage)
     tracing.emit(events.ModelFinished, reply, usage, perf_counter() - started)
     if reply.finish == "refusal":
         raise ModelError(
@@ -102,6 +101,13 @@ def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: i
             + " Reword the task, or use another model."
         )
     return reply
+
+
+def _ask(setup: Setup, turn: RunningTurn, request: Request) -> Reply:
+    completion = setup.model.complete(request)
+    if not inspect.isawaitable(completion):
+        raise ModelError("A model's complete() must be async: `async def complete(request)`.")
+    return _storable(turn.runtime.wait(completion))
 
 
 def _tokens_by_last_count(turn: RunningTurn) -> int:
@@ -130,6 +136,9 @@ def _estimate(reply: Reply, prompt_tokens: int) -> Usage:
 def _storable(reply: Reply) -> Reply:
     if not isinstance(reply, Reply):
         raise ModelError(f"complete() must return a models.Reply, not a {type(reply).__name__}.")
+    cost = getattr(reply.usage, "cost", None)
+    if cost is not None and not (isinstance(cost, int | float) and 0 <= cost < math.inf):
+        raise ModelError(f"complete() returned the cost {cost!r}. Give a float, 0 or more.")
     try:
         msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
     except msgspec.ValidationError as error:  # once stored, it could never be read again

@@ -53,9 +53,10 @@ class Budget:
     seconds: float | None = None  # wall time; it starts again when a paused run continues
     depth: int = 3  # levels of sub-agents
     subagents: int = 32  # turns of sub-agents
+    cost: float | None = None  # US dollars
 
     def __post_init__(self) -> None:
-        for name in ("tokens", "tool_calls", "seconds", "depth", "subagents"):
-            value = getattr(self, name)
+        for name in (field.name for field in fields(self)):
+            value, whole = getattr(self, name), name not in ("seconds", "cost")
             if value is not None or name in ("depth", "subagents"):
-                require_number(f"Budget.{name}", value, whole=name != "seconds", zero=True)
+                require_number(f"Budget.{name}", value, whole=whole, zero=True)

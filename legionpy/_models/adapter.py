@@ -17,8 +17,10 @@ from legionpy._base.limits import require_number
 from legionpy._models.client import ApiClient, Sdk
 from legionpy._models.failures import AttemptError
 from legionpy._models.history import Json, prepared, with_calls_declared
-from legionpy._models.protocol import Reply, Request
-from legionpy._models.services import Service, locate, printable_url
+from legionpy._models.prices import ListPrice, Price, given_price, priced
+from legionpy._models.protocol import Reply, Request, Usage
+from legionpy._models.services import OPENROUTER, Service, locate, printable_url, service_at
+from legionpy._models.threads import in_thread
 
 Delta = tuple[Literal["text", "reasoning"], str]
 
@@ -29,6 +31,7 @@ _CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxou
 _NATIVE_WORDS = ("thinking", "signature", "encrypted", "reasoning", r"reasoning_\w+")
 # Bedrock behind a gateway, and LiteLLM
 _NEEDS_TOOLS = ("toolconfig", "must define `?tools", "without `?tools")
+_TERMS = ("service_tier", "speed")  # fields that change the price
 _CLOUDS = {
     "Azure": "azure.ai.openai",
     "Foundry": "azure.ai.inference",
@@ -78,6 +81,7 @@ class Adapter(ABC):
         timeout: float | None = None,
         max_retries: int | None = None,
         context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
         extra_headers: Mapping[str, str] | None = None,
         extra_query: Mapping[str, Any] | None = None,
         extra_body: Mapping[str, Any] | None = None,
@@ -99,10 +103,12 @@ class Adapter(ABC):
         self._max_tokens: int | None = next((cap for cap in caps if cap is not None), None)
         _check_number("max_tokens", self._max_tokens)
         self._retries = getattr(client, "max_retries", 3) if max_retries is None else max_retries
-        self._quirks = self._known_quirks()
+        self._given_price = given_price(price)
         source = self._locate(base_url, api_key) if client is None else client
         if client is not None:
             self._adopt(client, has_address=api_key is not None or base_url is not None)
+        self._host = service_at(self._url) or self._service
+        self._quirks = self._known_quirks()
         self._client = ApiClient(
             self._sdk,
             source,
@@ -114,6 +120,32 @@ class Adapter(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} at {self._url}>"
+
+    @property
+    def price(self) -> Price | ListPrice:
+        return self._given_price or self._list_price({})
+
+    def _list_price(self, response: Json) -> ListPrice:
+        """A response knows better than the request which model served it, and on what terms."""
+        usage = response.get("usage")
+        sources = (self._settings, response, usage if isinstance(usage, dict) else {})
+        cache = self._settings.get("cache_control")
+        return ListPrice(
+            (str(response.get("model") or self.name), self.name),
+            self.provider if self._host is self._service else self._host.provider,
+            self._url,
+            {name: each[name] for each in sources for name in _TERMS if each.get(name)},
+            caches_for_an_hour=isinstance(cache, dict) and cache.get("ttl") == "1h",
+            is_reported=self._host is OPENROUTER,
+        )
+
+    async def _priced(self, usage: Usage, response: Json) -> Usage:
+        if self._given_price:
+            return priced(usage, self._given_price)
+        price = self._list_price(response)
+        if price.is_reported and (cost := _reported_cost(response["usage"])) is not None:
+            return replace(usage, cost=cost)
+        return await in_thread(lambda: priced(usage, price)) if price.may_be_listed else usage
 
     def _locate(self, base_url: str | None, api_key: str | None) -> object:
         if self._sdk == "anthropic" and importlib.util.find_spec("anthropic") is None:
@@ -252,6 +284,8 @@ class Adapter(ABC):
             response = collector.response() if collector else response
             model, reply_id = response.get("model") or self.name, response.get("id") or ""
             reply = replace(self._reply(response), model=str(model), id=str(reply_id))
+        if reply.usage:
+            reply = replace(reply, usage=await self._priced(reply.usage, response))
         if reply.broken_call:  # calls beside a malformed one may be only a part of it
             reply = replace(reply, tool_requests=())
         if not shown:
@@ -272,6 +306,15 @@ def _reading() -> Iterator[None]:
         yield
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         raise AttemptError.malformed() from None
+
+
+def _reported_cost(usage: Json) -> float | None:
+    """OpenRouter's. With the user's own key for a provider, it charges only its fee."""
+    parts: list[Any] = [usage.get("cost")]
+    if usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
+        parts.append(details.get("upstream_inference_cost"))
+    are_amounts = all(type(part) in (int, float) and 0 <= part < math.inf for part in parts)
+    return float(sum(parts)) if are_amounts else None
 
 
 def _check_number(name: str, value: object, *, whole: bool = True, zero: bool = False) -> None:

@@ -191,10 +191,12 @@ def _blocks(message: Message) -> list[Json]:
 
 def _usage(usage: Any) -> Usage | None:
     cached = count(usage, "cache_read_input_tokens")
+    written = count(usage, "cache_creation_input_tokens")
     counted = Usage(
-        count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens") + cached,
+        count(usage, "input_tokens") + written + cached,
         count(usage, "output_tokens"),
         cached,
         count(usage, "output_tokens_details", "thinking_tokens"),
+        cache_write_tokens=written,
     )
     return counted if counted.total_tokens else None

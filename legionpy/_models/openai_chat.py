@@ -16,6 +16,7 @@ _FINISHES: dict[str, Literal["length", "refusal"]] = {
     "max_tokens": "length",
     "content_filter": "refusal",
 }
+_ENVELOPE = ("id", "model", "usage", "service_tier")
 _REASONS = ("finish_reason", "native_finish_reason")  # OpenRouter passes on the provider's own
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 # A call that the agent read from a reply's text has neither of these, and some models demand one.
@@ -33,9 +34,7 @@ class _Chunks(Collector):
         self._calls: dict[object, Json] = {}
 
     def add(self, event: Json) -> list[Delta]:
-        self._response |= {
-            name: event[name] for name in ("id", "model", "usage") if event.get(name)
-        }
+        self._response |= {name: event[name] for name in _ENVELOPE if event.get(name)}
         choice: Json = next((c for c in event.get("choices") or () if not c.get("index")), {})
         if choice.get("error"):
             raise AttemptError.from_body(choice)
@@ -254,4 +253,6 @@ def _usage(usage: Any) -> Usage | None:
         count(usage, "prompt_tokens_details", "cached_tokens")
         or count(usage, "prompt_cache_hit_tokens"),
         count(usage, "completion_tokens_details", "reasoning_tokens") or uncounted,
+        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens")
+        or count(usage, "cache_creation_input_tokens"),
     )

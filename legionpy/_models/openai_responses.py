@@ -165,5 +165,6 @@ def _usage(usage: Any) -> Usage | None:
         count(usage, "output_tokens"),
         count(usage, "input_tokens_details", "cached_tokens"),
         count(usage, "output_tokens_details", "reasoning_tokens"),
+        cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
     )
     return counted if counted.total_tokens else None

@@ -6,7 +6,7 @@ with a default but never changed.
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -15,25 +15,35 @@ from legionpy._base.errors import ConfigError
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens spent. Prompt tokens include cached ones, and completion tokens reasoning ones."""
+    """What was spent.
+
+    Prompt tokens include those read from and written to a cache, and completion tokens include
+    reasoning ones.
+    """
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     estimated: bool = False  # a provider reported nothing, so some of this is from text length
+    cache_write_tokens: int = field(default=0, compare=False)  # Usage(a, b, c, d) stays equal
+    cost: float | None = None  # in US dollars; None if the price of any part is unknown
 
     @property
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
+        costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
+        known = [cost for cost in costs if cost is not None]
         return Usage(
             self.prompt_tokens + other.prompt_tokens,
             self.completion_tokens + other.completion_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             self.estimated or other.estimated,
+            self.cache_write_tokens + other.cache_write_tokens,
+            round(sum(known), 12) if known and known == costs else None,
         )
 
 
@@ -134,8 +144,8 @@ class Model(Protocol):
     """Anything that can answer a `Request`.
 
     Further attributes are used if present: `provider` (a string, for traces), `context_window`
-    (tokens or None, to compact before the provider refuses) and `needs_examples` (the default of
-    `Agent(worked_examples=...)`).
+    (tokens or None, to compact before the provider refuses), `price` (a `Price`) and
+    `needs_examples` (the default of `Agent(worked_examples=...)`).
     """
 
     @property

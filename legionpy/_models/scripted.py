@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from legionpy._base.errors import ConfigError, ModelError
+from legionpy._models.prices import Price, given_price
 from legionpy._models.protocol import Reply, Request, ToolRequest
 
 _Outcome = str | Reply | BaseException
@@ -31,11 +32,13 @@ class ScriptedModel:
         *,
         name: str = "scripted",
         context_window: int | None = None,
+        price: Price | Mapping[str, float] | None = None,
     ) -> None:
         if isinstance(replies, str | Reply | BaseException):
             raise ConfigError("ScriptedModel takes a list of replies: ScriptedModel([reply]).")
         self.name = name
         self.context_window = context_window
+        self.price = given_price(price)
         self.requests: list[Request] = []
         self._script = replies if callable(replies) else list(replies)
         self._lock = threading.Lock()

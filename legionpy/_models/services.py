@@ -63,6 +63,12 @@ GEMINI = Service(
     ("GEMINI_API_KEY",),
     "GEMINI_BASE_URL",
 )
+_AZURE_HOSTS = (
+    ".openai.azure.com",
+    ".openai.azure.us",
+    ".cognitiveservices.azure.com",
+    ".services.ai.azure.com",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +98,21 @@ def locate(service: Service, base_url: str | None, api_key: str | None) -> Addre
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{source} holds a character that no key has. Copy the key again.")
     return Address(url, key, source if key else "", at_home)
+
+
+def service_at(url: str) -> Service | None:
+    """Whose address this is, whichever prefix led to it."""
+    parts = urlsplit(url)
+    if parts.port == 11434:
+        return OLLAMA
+    if f".{parts.hostname}".endswith(".api.openai.com"):  # with its regions
+        return OPENAI
+    hosted = (ANTHROPIC, DEEPSEEK, OPENROUTER, GEMINI)
+    return next((service for service in hosted if same_origin(url, service.url)), None)
+
+
+def is_azure(url: str) -> bool:
+    return (urlsplit(url).hostname or "").endswith(_AZURE_HOSTS)
 
 
 def same_origin(first: str, second: str) -> bool:

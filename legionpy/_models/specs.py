@@ -17,7 +17,7 @@ _PROVIDERS: dict[str, tuple[type[Adapter], services.Service, str]] = {
     "openai": (OpenAIResponses, services.OPENAI, "gpt-6-luna"),
     "anthropic": (Anthropic, services.ANTHROPIC, "claude-sonnet-5-6"),
     "gemini": (Gemini, services.GEMINI, "gemini-flash-latest"),
-    "deepseek": (DeepSeek, services.DEEPSEEK, "deepseek-chat"),
+    "deepseek": (DeepSeek, services.DEEPSEEK, "deepseek-flash"),
     "openrouter": (OpenRouter, services.OPENROUTER, "openrouter/auto"),
     "ollama": (Ollama, services.OLLAMA, "qwen3:8b"),
 }
@@ -27,8 +27,8 @@ def model(spec: str, **settings: Any) -> Model:
     """The model that "PROVIDER:NAME" or "local" names.
 
     The settings are api_key, base_url, client, temperature, max_tokens, timeout, max_retries,
-    context_window, extra_headers, extra_query and extra_body. Any other is sent as a field of
-    each request.
+    context_window, price, extra_headers, extra_query and extra_body. Any other is sent as a field
+    of each request.
     """
     if not isinstance(spec, str):
         raise ConfigError(f'Name a model as "PROVIDER:NAME", not with a {type(spec).__name__}.')

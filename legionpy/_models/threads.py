@@ -5,8 +5,8 @@ import contextvars
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from contextlib import aclosing, suppress
+from typing import Any, TypeVar
 
 Deliver = Callable[[object], bool]  # returns whether the reader has given up
 
@@ -14,6 +14,7 @@ Deliver = Callable[[object], bool]  # returns whether the reader has given up
 # `stream_from_thread`, this future is resolved when the reader gives up.
 abandoned: contextvars.ContextVar[Future[None]] = contextvars.ContextVar("abandoned")
 _END = object()
+T = TypeVar("T")
 
 
 def start_thread(work: Callable[[], None]) -> None:
@@ -21,6 +22,15 @@ def start_thread(work: Callable[[], None]) -> None:
     # hold up Ctrl-C until a download has ended.
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=[work], name="legionpy-model", daemon=True).start()
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    def run(deliver: Deliver) -> None:
+        deliver(work())
+
+    async with aclosing(stream_from_thread(run)) as results:
+        result: T = await anext(results)
+    return result
 
 
 async def stream_from_thread(work: Callable[[Deliver], None]) -> AsyncGenerator[Any]:
