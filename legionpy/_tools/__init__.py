@@ -8,12 +8,12 @@ from legionpy._tools.call.metering import LIGHT, Meter, TooCostly, Validator
 from legionpy._tools.call.operation import SELF, Invocation, Operation
 from legionpy._tools.call.validation import supported
 from legionpy._tools.define.binding import from_context
-from legionpy._tools.define.names import is_legal, python_names
+from legionpy._tools.define.names import RESERVED_NAMES, is_legal, python_names
 from legionpy._tools.define.provenance import is_installed
 from legionpy._tools.describe.manual import HOW_TO_READ, TOPIC_CHARS
 from legionpy._tools.describe.schemas import parameters_schema
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
-from legionpy._tools.offering import RESERVED_NAMES, Offering
+from legionpy._tools.offering import Offering
 from legionpy._tools.tools import ToolSet, tool
 
 __all__ = [

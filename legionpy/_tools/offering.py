@@ -16,6 +16,7 @@ from legionpy._tools.call.handles import Handles
 from legionpy._tools.call.instances import BadRecord
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define import rules
+from legionpy._tools.define.names import RESERVED_NAMES
 from legionpy._tools.define.provenance import is_installed, is_library
 from legionpy._tools.define.records import runs_own_code
 from legionpy._tools.define.routes import Absent
@@ -28,8 +29,6 @@ from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.tools import ToolSet, tool, under_shared_rules
 from legionpy_sandbox.spelling import suggestion
 from legionpy_sandbox.wire.manifest import Answer, ToolSpec
-
-RESERVED_NAMES = ("final_answer", "help", "parallel")
 
 
 class Offering:

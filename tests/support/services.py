@@ -50,9 +50,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(b"" if self.command == "HEAD" else body.encode())
 
-    do_GET = do_POST = do_DELETE = answer
+    do_GET = do_HEAD = do_POST = do_DELETE = answer
 
     def log_message(self, *_):
         pass

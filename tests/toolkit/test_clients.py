@@ -43,9 +43,11 @@ def test_stripe_with_dotted_names_in_its_rules(server, sandbox):
     asked = []
     box = sandbox(offered, approver=lambda call: asked.append(call.name) or False)
     assert box.value("pay.v1.customers.list().data[0].email") == "ann@example.com"
-    for path in ("v1.refunds", "refunds"):
+    box.error("pay.refunds.create({'charge': 'ch_1'})")
+    asked.clear()
+    for path in ("v1.refunds", "refunds"):  # the second is a property that gives the same object
         assert "denied" in box.error(f"pay.{path}.create({{'charge': 'ch_1'}})")
-    assert asked == ["pay.v1.refunds.create", "pay.refunds.create"]
+    assert asked == ["pay.v1.refunds.create"] * 2
     assert server.requests == ["GET /v1/customers"]
     assert "refunds.create(" in box.printed("help('create a refund')")
 

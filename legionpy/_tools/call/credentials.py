@@ -15,18 +15,18 @@ from typing import Any
 from msgspec.structs import replace
 
 from legionpy._tools.call.operation import Operation
-from legionpy._tools.define.masking import holds_secret, is_secret_name, secret_attributes
+from legionpy._tools.define.masking import (
+    holds_secret,
+    is_secret_name,
+    is_surely_secret_name,
+    secret_attributes,
+)
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire import Member, Record
 
 MASKED = "**********"  # as pydantic prints a secret
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 _DROPPED = object()
-# Far narrower than what is masked in documentation, since a wrong guess here loses data.
-_NAME = re.compile(
-    r"(?i)(^|[_-])(password|passwd|passphrase|secret|credentials?|auth|authorization|cookie"
-    r"|(api|private|secret)[_-]?key|(access|refresh|auth|api|session|bearer)[_-]?token)$"
-)
 _SHAPE = re.compile(r"^Bearer \S{8,}$|://[^\s/:@]{0,200}:[^\s/@]{1,200}@")
 _MAY_HOLD_ONE = re.compile(rb"(?i)pass|secret|credential|auth|cookie|key|token|Bearer |://")
 _SHORTEST = 8  # of a secret that is looked for inside other text
@@ -134,7 +134,7 @@ class Veil:
             return self._text(value, name)
         if isinstance(value, Record):
             changed = self._entries(value.fields, "")
-            if any(_is_named(k) and type(v) is str and v for k, v in value.fields.items()):
+            if any(self._is_named(k) and type(v) is str and v for k, v in value.fields.items()):
                 named = (k for k, v in value.fields.items() if type(v) is str and is_secret_name(k))
                 changed |= dict.fromkeys(named, MASKED)
             self.fields += [(value, field) for field in changed]
@@ -152,8 +152,12 @@ class Veil:
             return value if all(map(is_, items, value)) else type(value)(items)
         return value
 
+    def _is_named(self, name: object) -> bool:
+        """In a result a bare `token` may be a word of a text. In an attribute it seldom is."""
+        return _is_named(name) or (self._by_name and name == "token")
+
     def _text(self, text: str, name: object) -> str:
-        masked = MASKED if self._by_name and text and _is_named(name) else text
+        masked = MASKED if self._by_name and text and self._is_named(name) else text
         for secret in self._secrets:
             masked = masked.replace(secret, MASKED)
         if self._by_name and len(masked) < 2000:
@@ -172,4 +176,4 @@ def _as_text(name: str | bytes) -> str:
 
 
 def _is_named(name: object) -> bool:
-    return isinstance(name, str) and bool(_NAME.search(name))
+    return isinstance(name, str) and len(name) < 200 and is_surely_secret_name(name)

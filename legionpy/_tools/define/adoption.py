@@ -14,7 +14,7 @@ from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.foreign import modules, recognition
 from legionpy._tools.define.foreign.function import UNBOUND, Adapter, adapter_of
 from legionpy._tools.define.foreign.tool import warn
-from legionpy._tools.define.names import is_legal
+from legionpy._tools.define.names import RESERVED_NAMES, is_legal
 from legionpy._tools.define.provenance import Home, is_library, reachable
 from legionpy._tools.define.surface import Surface
 from legionpy_sandbox.modules import SAFE_MODULES
@@ -24,7 +24,6 @@ _Choice = tuple[str, str | None]
 
 ITSELF = "__call__"  # the path of the function that runs when an object's own name is called
 # An object whose tool has a name that is taken is still offered, under that of its class.
-_RESERVED = SAFE_MODULES | {"final_answer", "help", "parallel"}
 
 
 class _Toolkit(ModuleType):
@@ -171,7 +170,7 @@ def spread(definitions: Iterable[T]) -> list[T]:
     given: list[Any] = list({id(each): each for each in definitions}.values())
     if not recognition.is_any_loaded():
         return given
-    taken = {*_RESERVED, *(each.name for each in given)}
+    taken = {*SAFE_MODULES, *RESERVED_NAMES, *(each.name for each in given)}
     found = [part for each in given for part in _parts(_runnable(each), taken)]
     # Two tools of one class can't both have its name, and each has one of its own.
     counts = Counter(each.name for each in found)

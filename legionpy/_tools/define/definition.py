@@ -18,10 +18,11 @@ from legionpy._tools.define.masking import (
     mask_credentials,
     secret_attributes,
 )
+from legionpy._tools.define.meanings import with_named
 from legionpy._tools.define.options import paths_of
 from legionpy._tools.define.prose import without_parameters
 from legionpy._tools.define.provenance import is_shell_like
-from legionpy._tools.define.reach import Reach, with_named
+from legionpy._tools.define.reach import Reach
 from legionpy._tools.define.surface import OfferedClass, Surface
 
 Text = str | Callable[..., str]

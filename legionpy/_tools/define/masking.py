@@ -19,6 +19,10 @@ _SECRET_WORDS = words(
     """
 )
 _SECRET_ENDINGS = frozenset({"token", "tokens", "key", "keys", "auth", "pass", "cookie", "salt"})
+_SURE_KINDS = {
+    "key": words("api private secret"),
+    "token": words("access refresh auth api session bearer"),
+}
 # `sort_key` and `page_token` are no credentials, and nor is `password_url`.
 _HARMLESS_KINDS = words(
     """
@@ -71,7 +75,7 @@ _LONG_TOKEN = r"[A-Za-z0-9+/_-]{32,}={0,2}"
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     """Whether a variable, parameter or key of this name is likely to hold a credential."""
-    parts = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    parts = _words_in(name)
     if not parts or parts[-1] in _HARMLESS_ENDINGS or " " in name:
         return False
     if not _SECRET_WORDS.isdisjoint(parts):
@@ -82,6 +86,18 @@ def is_secret_name(name: str) -> bool:
         word in _SECRET_ENDINGS and before not in _HARMLESS_KINDS
         for before, word in zip(["", *parts], parts, strict=False)
     )
+
+
+@lru_cache(maxsize=4096)
+def is_surely_secret_name(name: str) -> bool:
+    """The narrower test for data, where a wrong guess loses a value, such as an `object_key`."""
+    before, last = ["", "", *_words_in(name)][-2:]
+    is_sure = last in _SECRET_WORDS or last in ("auth", "cookie")
+    return is_secret_name(name) and (is_sure or before in _SURE_KINDS.get(last, ()))
+
+
+def _words_in(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def is_named_secret(name: str, text: str) -> bool:

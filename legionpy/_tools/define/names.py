@@ -4,6 +4,8 @@ import keyword
 import re
 from collections.abc import Container, Iterable
 
+RESERVED_NAMES = ("final_answer", "help", "parallel")  # the sandbox's own
+
 
 def is_legal(name: str) -> bool:
     """Whether a snippet can write this name."""

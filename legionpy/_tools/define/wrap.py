@@ -12,10 +12,10 @@ from legionpy._tools.define.binding import declares
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import Asked, discover, is_function
 from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_built_in, is_method
+from legionpy._tools.define.meanings import merged, with_named
 from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.options import OPTIONS, checked, listed, names_in, narrow
 from legionpy._tools.define.provenance import is_shell_like
-from legionpy._tools.define.reach import merged, with_named
 from legionpy._tools.define.syntax import locate
 
 T = TypeVar("T", bound=DefinedTool)

@@ -14,8 +14,9 @@ from legionpy._tools.call.toolbox import CallableTool
 from legionpy._tools.define.classes import mentioned_classes
 from legionpy._tools.define.definition import Text
 from legionpy._tools.define.hooks import ToolBase
+from legionpy._tools.define.meanings import class_in, merged
 from legionpy._tools.define.prose import first_sentence, shorten
-from legionpy._tools.define.reach import Found, class_in, merged
+from legionpy._tools.define.reach import Found
 from legionpy._tools.define.routes import Absent, Place
 from legionpy._tools.define.surface import OfferedClass, Surface
 from legionpy._tools.describe import maps, stubs
