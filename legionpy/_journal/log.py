@@ -245,6 +245,8 @@ class Journal:
         step.calls[entry.index] = CallRecord(entry, step.id, step.number)
         if entry.files:
             step.calls[entry.index].contents = self.contents
+        if step.decided_early:
+            step.find_early_decision(step.calls[entry.index])
         step.size += len(entry.raw) + len(entry.arguments) + 300
 
     def _call_released(self, entry: entries.CallReleased) -> None:
@@ -255,6 +257,7 @@ class Journal:
         call = self._step.calls[entry.index]
         call.holds = entry.holds
         call.was_held |= bool(entry.holds)
+        self._step.held.update((hold.id, (call, hold)) for hold in entry.holds)
         if entry.spent:
             self._spend(call, entry.spent)
 
@@ -278,6 +281,7 @@ class Journal:
 
     def _decided(self, entry: entries.Decided) -> None:
         self.turn.decisions[entry.id] = entry
+        self._step.note_decision(entry)
 
     def _child_started(self, entry: entries.ChildStarted) -> None:
         self._step.calls[entry.index].children += (entry.conversation_id,)

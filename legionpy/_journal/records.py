@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
 from legionpy._models.protocol import Message, Usage
@@ -31,6 +33,9 @@ class CallRecord:
     finished: entries.CallFinished | None = None
     holds: tuple[entries.Hold, ...] = ()
     was_held = False
+    # Its sub-agents' too. Each has its hold, unless it was decided without waiting.
+    decisions: tuple[tuple[entries.Hold | None, entries.Decided], ...] = ()
+    proposed = b""  # the arguments that it had before a person edited them
     spent: entries.Spent | None = None
     children: tuple[str, ...] = ()
     contents: Contents | None = None  # if there are files among its arguments
@@ -44,6 +49,12 @@ class CallRecord:
     @cached_property
     def key(self) -> str:
         return self.made.key or derive_id(self._step_id, self.made.index)
+
+    def edit(self, arguments: bytes) -> None:
+        """With other arguments it retries no earlier call, so it has a key of its own."""
+        self.proposed = self.made.arguments
+        self.made = replace(self.made, arguments=arguments, key="")
+        vars(self).pop("key", None)
 
     @property
     def enters(self) -> bool:
@@ -74,6 +85,9 @@ class StepRecord:
     # Its calls of unknown outcome that may have had an effect, and those of its sub-agents.
     in_doubt: list[CallRecord] = field(default_factory=list)
     delegated: list[CallRecord] = field(default_factory=list)  # its sub-agents' finished effects
+    held: dict[str, tuple[CallRecord, entries.Hold]] = field(default_factory=dict)  # by hold id
+    decided_early: dict[str, entries.Decided] = field(default_factory=dict)  # before their calls
+    approved_rest: dict[str, entries.Decided] = field(default_factory=dict)  # by function
     size: int = 0  # bytes recorded for its calls
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None
@@ -106,6 +120,23 @@ class StepRecord:
         if self.finished:
             return self.finished.rolled_back
         return self.problem is not None and self.problem.type == "Cancelled"
+
+    def note_decision(self, decided: entries.Decided) -> None:
+        if decided.id not in self.held:
+            self.decided_early[decided.id] = decided
+            return
+        call, hold = self.held[decided.id]
+        call.decisions += ((hold, decided),)
+        if not call.started:  # else the hold is a question, or a sub-agent's
+            if decided.arguments:
+                call.edit(decided.arguments)
+            if decided.rest:
+                self.approved_rest[hold.name] = decided
+
+    def find_early_decision(self, call: CallRecord) -> None:
+        id = hold_id(self.id, call.made.index, call.made.name, call.made.arguments)
+        if decided := self.decided_early.pop(id, None):
+            call.decisions = ((None, decided),)
 
     def waiting_calls(self) -> list[CallRecord]:
         """Those that were held for a person and have no outcome, decided or not."""
