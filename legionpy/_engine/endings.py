@@ -5,6 +5,7 @@ import sys
 from typing import Literal
 
 from legionpy._base.text import clip, storable
+from legionpy._engine import unstored
 from legionpy._journal import entries
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord
@@ -27,7 +28,8 @@ def unknown_outcome(made: entries.CallMade) -> entries.CallFinished:
 def close_open_calls(journal: Journal, step: StepRecord) -> None:
     for index, call in list(step.calls.items()):
         if call.finished is None and call.started:
-            journal.stage(unknown_outcome(call.made))
+            if not unstored.recover(journal, call):
+                journal.stage(unknown_outcome(call.made))
         elif call.finished is None:
             failure = failure_of("PermissionError", "It was not run: the step ended first.")
             journal.stage(entries.CallFinished(index, "refused", failure=failure))

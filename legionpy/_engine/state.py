@@ -10,6 +10,7 @@ from legionpy._engine.budget import Account
 from legionpy._engine.folder import Folder
 from legionpy._engine.settings import Approver, Settings
 from legionpy._engine.tracing import Tracing
+from legionpy._engine.tray import Tray
 from legionpy._journal.entries import Hold, Spent
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord
@@ -25,6 +26,10 @@ class ConversationState:
     protected: Any  # the `Protected` calls, which its sub-agents must not double either
     children: dict[str, Any] = field(default_factory=dict)  # sub-agents that outlast one call
     folder: Folder | None = None  # its worker's, while a snippet runs
+    tray: Tray = field(init=False)  # decisions that its journal doesn't have yet
+
+    def __post_init__(self) -> None:
+        self.tray = Tray(self.stored)
 
 
 @dataclass(slots=True, kw_only=True)
