@@ -78,6 +78,7 @@ class Observed(_Entry):
     failed: bool = False
     with_images: bool = False
     problem: Problem | None = None  # where the fault was not the snippet's own
+    images: tuple[tuple[int, Image], ...] = ()  # from tools, each after the index of its call
 
 
 class LastRequested(_Entry):
@@ -170,6 +171,7 @@ class Hold(Struct, frozen=True):
     arguments: bytes
     question: str
     conversation_id: str
+    bookmark: str = ""  # of a tool that goes on from its question, and doesn't start again
 
 
 class Spent(Struct, frozen=True, omit_defaults=True):
