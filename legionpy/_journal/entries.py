@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from legionpy._base.limits import Budget
-from legionpy._models.protocol import Image, Reply, Usage
+from legionpy._models.protocol import Image, Reply, ToolRequest, Usage
 from legionpy_sandbox.wire.protocol import Failure, Problem, Variable
 
 
@@ -68,6 +68,7 @@ class ModelReplied(_Entry):
     seconds: float
     code: str | None = None
     kept: str | None = None  # what the model is later shown of the reply, where that differs
+    code_calls: tuple[ToolRequest, ...] = ()  # native calls that the snippet's output answers
 
 
 class Observed(_Entry):

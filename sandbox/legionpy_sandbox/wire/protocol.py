@@ -14,7 +14,8 @@ LOOKUP = "?lookup"  # (tool, path, how) gives an Answer, in MessagePack
 CHECK = (
     "?check"  # [(name, literals), ...] gives None, or the first misfit's position and the reason
 )
-QUESTIONS = frozenset({HELP, LOOKUP, CHECK})  # calls that only ask about the tools
+HISTORY = "?history"  # help.history(): (words, turn, step) gives text
+QUESTIONS = frozenset({HELP, LOOKUP, CHECK, HISTORY})  # calls that only ask, and have no effect
 # A step is replayed under the rules that it ran under. Stored format 1 had rules 1. Under 2 a
 # `with` on a tool's object hears of errors, and a model or an iterable isn't taken for a list.
 RULES = 2
