@@ -5,6 +5,7 @@ from legionpy._models.anthropic import Anthropic
 from legionpy._models.local import LocalModel
 from legionpy._models.openai_chat import OpenAIChat
 from legionpy._models.openai_responses import OpenAIResponses
+from legionpy._models.prices import Price
 from legionpy._models.protocol import Message, Model, Reply, Request, ToolRequest, ToolSchema
 from legionpy._models.specs import model
 
@@ -16,6 +17,7 @@ __all__ = [
     "Model",
     "OpenAIChat",
     "OpenAIResponses",
+    "Price",
     "Reply",
     "Request",
     "ToolRequest",

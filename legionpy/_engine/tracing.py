@@ -35,9 +35,11 @@ class Span:
                 "usage.input_tokens": usage.prompt_tokens,
                 "usage.output_tokens": usage.completion_tokens,
                 "usage.cache_read.input_tokens": usage.cached_tokens,
+                "usage.cache_write.input_tokens": usage.cache_write_tokens,
                 "usage.reasoning.output_tokens": usage.reasoning_tokens,
             }
         )
+        self.set({"usage.cost": usage.cost}, prefix="legionpy.")
 
     def fail(self, error_type: str) -> None:
         # Only the type: an error's message can quote content.

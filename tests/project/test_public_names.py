@@ -23,8 +23,8 @@ PUBLIC = {
         CallFinished CallStarted Event ModelFinished ModelStarted ReasoningDelta SnippetStarted
         StepFinished TextDelta TurnFinished TurnStarted""",
     "legionpy.models": """
-        Anthropic ContextOverflow LocalModel Message Model OpenAIChat OpenAIResponses Reply Request
-        ToolRequest ToolSchema model""",
+        Anthropic ContextOverflow LocalModel Message Model OpenAIChat OpenAIResponses Price Reply
+        Request ToolRequest ToolSchema model""",
     "legionpy.stores": "ConversationInfo Progress Store Writer open_store",
     "legionpy.testing": "ScriptedModel",
     "legionpy.mcp": "Connection app connect serve",
