@@ -42,6 +42,9 @@ class ClassSpec(Struct, frozen=True, omit_defaults=True):
     is_sketch: bool = False  # the rest has to be looked up
     primary_key: tuple[str, ...] = ()  # of an ORM's row, which is compared by it
     module: str = ""  # where the tool's source imports it from, so that snippets can too
+    uncompared: tuple[str, ...] = ()  # a record's fields that `==` leaves out
+    unprinted: tuple[str, ...] = ()  # and those that `repr` does
+    by_identity: bool = False  # a record that is equal only to itself
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +60,7 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     is_lazy: bool = False  # it may have members that aren't listed here
     library: str = ""  # the installed module that it is, or that it comes from
     is_client: bool = False  # it comes from there, and only that package's classes can be imported
+    has_namesake: bool = False  # a function or a class in it has the tool's own name
 
 
 class Answer(Struct, frozen=True, omit_defaults=True):
