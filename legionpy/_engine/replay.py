@@ -186,6 +186,8 @@ class Replica:
                 raise crashed("The worker was stopped: it waited without making a call.")
             if problem := calls.excess(len(message.calls)):
                 raise Overrun(problem)
+            if self._folder:
+                self._folder.current = message.cwd
             outcome = calls.next_outcome(message.calls)
             if outcome.files:
                 try:

@@ -1,7 +1,6 @@
 """Printed output, kept as its head and tail."""
 
 import io
-from typing import Any
 
 from legionpy_sandbox import folder
 
@@ -9,22 +8,6 @@ from legionpy_sandbox import folder
 def hide_folder(text: str) -> str:
     """Writes the working folder as ".". Its real path is the host's, and differs in a replay."""
     return text.replace(folder.path, ".") if folder.path else text
-
-
-def hide_folder_in(value: Any) -> Any:
-    """The same for the paths in plain data."""
-    kind = type(value)
-    if kind is str:
-        return hide_folder(value)
-    if kind is list or kind is tuple or kind is set:
-        return kind(map(hide_folder_in, value))
-    if kind is dict:
-        return {hide_folder_in(key): hide_folder_in(item) for key, item in value.items()}
-    return value
-
-
-def mentions_folder(data: bytes) -> bool:
-    return folder.path is not None and folder.path.encode(errors="replace") in data
 
 
 def clean(text: str) -> str:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from msgspec.msgpack import Decoder
 
-from legionpy_sandbox import folder, wire
+from legionpy_sandbox import wire
 from legionpy_sandbox.guest import asyncio, provided, queues, state, tasks, threads
 from legionpy_sandbox.guest.branches import ENVELOPE_BYTES, Scheduler
 from legionpy_sandbox.guest.convert import Outgoing, Refusal, drain
@@ -23,7 +23,13 @@ from legionpy_sandbox.guest.handover import Handovers
 from legionpy_sandbox.guest.language import Halt, Interpreter, Program, add_modules, is_module
 from legionpy_sandbox.guest.mirror import Mirror
 from legionpy_sandbox.guest.namespace import hinted
-from legionpy_sandbox.guest.output import OutputBuffer, hide_folder, hide_folder_in, mentions_folder
+from legionpy_sandbox.guest.outgoing_paths import (
+    current_folder,
+    hide_folder_in,
+    marked,
+    mentions_folder,
+)
+from legionpy_sandbox.guest.output import OutputBuffer, hide_folder
 from legionpy_sandbox.guest.precheck import Precheck
 from legionpy_sandbox.guest.standins import StandIns, is_tool
 from legionpy_sandbox.guest.text import describe
@@ -217,7 +223,10 @@ class Repl:
                 return
 
     def _encode(
-        self, value: object, convert: Callable[[Any], object], path: Callable[[Any], object] = str
+        self,
+        value: object,
+        convert: Callable[[Any], object],
+        path: Callable[[str], object] = hide_folder,
     ) -> bytes:
         """A Path leaves as `path` makes it, and no path names the working folder's real place."""
         if self._rules == 1:
@@ -228,7 +237,7 @@ class Repl:
             if id(item) not in converted:
                 converted[id(item)] = (
                     item,
-                    path(item) if isinstance(item, PurePath) else convert(item),
+                    path(str(item)) if isinstance(item, PurePath) else convert(item),
                 )
             return converted[id(item)][1]
 
@@ -238,7 +247,8 @@ class Repl:
 
         data = wire.encode(value, anew)
         if mentions_folder(data):
-            return wire.encode(hide_folder_in(value), lambda item: hide_folder_in(once(item)))
+            hidden = hide_folder_in(value, path)
+            return wire.encode(hidden, lambda item: hide_folder_in(once(item), path))
         return data
 
     def _sum_up(self, done: Done, words: set[str]) -> None:
@@ -357,7 +367,7 @@ class Repl:
     ) -> object:
         outgoing = Outgoing(self._rules)
         try:
-            arguments = self._encode([list(args), kwargs], outgoing.argument, _marked)
+            arguments = self._encode([list(args), kwargs], outgoing.argument, marked)
         except Refusal as refusal:
             if refusal.is_code and self._rules > 1:
                 refusal.about_code(name, self._stand_ins.libraries.get(name.partition(".")[0]))
@@ -394,7 +404,7 @@ class Repl:
 
     def _exchange(self, calls: list[Call]) -> Outcome:
         try:
-            self._channel.send(Calls(calls, self._interpreter.clock.take()))
+            self._channel.send(Calls(calls, self._interpreter.clock.take(), current_folder()))
             outcome = self._channel.receive()
         except MemoryError as error:
             # Part of a message may have been read, so there is no going on.
@@ -416,8 +426,3 @@ class Repl:
     def _sleep(self, seconds: float) -> None:
         if seconds > 0 and not self._is_replaying:
             time.sleep(min(seconds, _LONGEST_SLEEP))
-
-
-def _marked(path: PurePath) -> wire.Member:
-    """So that a tool can't take it for one of the host's paths."""
-    return wire.Member(folder.FILE_KEY, folder.PATH, hide_folder_in(str(path)))

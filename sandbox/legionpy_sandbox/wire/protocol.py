@@ -92,6 +92,7 @@ class Calls(_Message):
 
     calls: list[Call]
     readings: bytes = b""  # new readings of the clock since the last message
+    cwd: str = "."  # where their relative paths start, from the top of the working folder
 
 
 class Variable(Struct, array_like=True):
