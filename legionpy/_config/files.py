@@ -5,13 +5,20 @@ import os
 import re
 import stat
 import tomllib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from legionpy._base.errors import ConfigError
+from legionpy._base.errors import ConfigError, missing_extra
 from legionpy._config.kinds import Place
 
 _MAX_BYTES = 1_000_000
+_MAX_COMMENTED_CHARS = 100_000
+_COMMENT_OR_STRING = re.compile(
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)|("(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)""", re.DOTALL
+)
+_ESCAPE = re.compile(r"""\\(?:["'\\/bfnrt]|u[0-9A-Fa-f]{4})""")
 _SECTION = re.compile(r"""^\s*(\[+\s*)?tool\s*\.\s*["']?legionpy\b""", re.MULTILINE)
 _HINTS = [
     ("[“”‘’„]", 'Use straight quotes ("), not curly ones.'),  # noqa: RUF001
@@ -69,14 +76,47 @@ def read_settings(path: Path) -> tuple[dict[str, Any], Place]:
 
 
 def read_json(path: Path) -> Any:
+    """Editors allow comments and trailing commas in their JSON files, and so does this."""
+    text, once = _read_text(path), partial(_once, path=path)
     try:
-        return json.loads(_read_text(path), object_pairs_hook=lambda pairs: _once(pairs, path))
-    except json.JSONDecodeError as error:
-        raise ConfigError(
-            f"{path} is not valid JSON: {error}. JSON allows no comments or trailing commas."
-        ) from None
+        try:
+            return json.loads(text, object_pairs_hook=once)  # hundreds of times faster
+        except json.JSONDecodeError as error:
+            if len(text) > _MAX_COMMENTED_CHARS:
+                raise ConfigError(
+                    f"{path} is not valid JSON: {error}. A file with comments or trailing commas "
+                    f"may have at most {_MAX_COMMENTED_CHARS:,} characters."
+                ) from None
+            return _read_commented(text, path, once)
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
+
+
+def _read_commented(text: str, path: Path, once: Callable[[Any], Any]) -> Any:
+    try:
+        import json5
+    except ImportError:
+        raise missing_extra("mcp", "A file of MCP servers") from None
+
+    for token in _COMMENT_OR_STRING.finditer(text):
+        # JSON5 would read "C:\Users" as "C:Users".
+        if token[1] and "\\" in _ESCAPE.sub("", token[1]):
+            line = text.count("\n", 0, token.start()) + 1
+            raise ConfigError(
+                f"{path} is not valid JSON: line {line} has a lone backslash. Write / or \\\\."
+            )
+    try:
+        data = json5.loads(text, object_pairs_hook=once)
+    except ConfigError:
+        raise
+    except ValueError as error:
+        found = re.search(r":(\d+) .* column (\d+)$", str(error), re.DOTALL)
+        where = f"line {found[1]}, column {found[2]}" if found else "it is empty"
+        lines = text.split("\n")[int(found[1]) - 1 :] if found else []
+        hints = (hint for pattern, hint in _HINTS[:2] if re.search(pattern, "".join(lines[:1])))
+        fix = next(hints, "Check the commas, quotes and brackets.")
+        raise ConfigError(f"{path} is not valid JSON: {where}. {fix}") from None
+    return json.loads(json.dumps(data))  # which joins the halves of an escaped emoji
 
 
 def _once(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
