@@ -27,7 +27,7 @@ logger = logging.getLogger("legionpy.mcp")
 
 _ANCESTORS = "LEGIONPY_MCP_ANCESTORS"
 _MAX_EVENT_BYTES = 64 * 1024 * 1024
-_ADVICE = {401: "Check the token in headers.", 403: "Check the token in headers."}
+_ADVICE = dict.fromkeys((401, 403), "Check the token in headers, or sign in with auth.")
 
 
 @dataclass
@@ -99,6 +99,8 @@ def _listen(descriptor: int, watch: Watch) -> None:
 class Endpoint:
     url: str
     headers: Mapping[str, str]
+    auth: httpx2.Auth | None
+    is_sse: bool  # the transport of 2024
 
     @property
     def secrets(self) -> Iterable[str]:
@@ -108,14 +110,20 @@ class Endpoint:
 
     @contextlib.asynccontextmanager
     async def open(self, watch: Watch) -> AsyncIterator[Any]:
-        if urlsplit(self.url).path.rstrip("/").endswith("/sse"):  # the transport of 2024
-            older = sse_client(self.url, dict(self.headers), sse_read_timeout=24 * 3600)
+        if self.is_sse:
+            older = sse_client(
+                self.url,
+                dict(self.headers),
+                sse_read_timeout=24 * 3600,
+                auth=self.auth,
+                max_sse_event_size=_MAX_EVENT_BYTES,
+            )
             async with _watched(older, watch) as streams:
                 yield streams
             return
 
         async def note_status(response: httpx2.Response) -> None:  # the SDK's errors omit it
-            if response.request.method == "POST":
+            if response.request.method == "POST" and response.request.url == self.url:
                 watch.last_words.clear()
                 if (status := response.status_code) >= 400:
                     advice = "Check the url." if status == 404 else _ADVICE.get(status, "")
@@ -124,6 +132,7 @@ class Endpoint:
         async with (
             httpx2.AsyncClient(
                 headers=dict(self.headers),
+                auth=self.auth,
                 timeout=httpx2.Timeout(10, read=None),  # each request has a deadline of its own
                 event_hooks={"response": [note_status]},
             ) as http,

@@ -1,3 +1,4 @@
+import datetime
 import gc
 import json
 import signal
@@ -10,6 +11,7 @@ import psutil
 import pytest
 from mcp.client.stdio import get_default_environment
 from mcp.server import MCPServer
+from pydantic import BaseModel, Field
 
 import legionpy.mcp
 from legionpy import Agent, ConfigError, Sandbox, ToolSet, tool
@@ -19,7 +21,7 @@ from support.mcp_clients import TOKENS, serving
 from support.processes import alive, eventually
 from support.scripts import writes
 
-STUB = [sys.executable, "-I", "-S", mcp_stub.__file__]
+STUB = mcp_stub.COMMAND
 KEY = "sk-very-secret-1234"
 
 
@@ -90,7 +92,11 @@ def test_help_and_search_show_signatures_and_the_servers_instructions(box):
 
 
 def test_the_options_of_tools_apply(stub):
-    assert ToolSet([stub]).read_only().functions == ("stub.get_user", "stub.die_once")
+    assert ToolSet([stub]).read_only().functions == (
+        "stub.get_user",
+        "stub.die_once",
+        "stub.ask_safely",
+    )
     narrowed = tool(
         stub, only=["import", "get-user"], bind={"size": "large"}, needs_approval=["get-user"]
     )
@@ -107,7 +113,16 @@ def said(*texts):
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        (said("ignored") | {"structuredContent": {"result": 1}}, {"result": 1}),
+        (said('{"result": 1.0}') | {"structuredContent": {"result": 1}}, {"result": 1}),
+        (said("a", "2", "") | {"structuredContent": {"x": ["a", 2]}}, {"x": ["a", 2]}),
+        (
+            said('{"n": 3}', "2 rows were skipped.") | {"structuredContent": {"n": 3}},
+            {"n": 3, "_content": ["2 rows were skipped."]},
+        ),
+        (
+            said("More.") | {"structuredContent": {"_content": 1}},
+            {"_content": 1, "_content_2": ["More."]},
+        ),
         (said('{"a": [1, null]}'), {"a": [1, None]}),
         (said("42", "true", "plain"), [42, True, "plain"]),
         (said("1.10", "12e4567", "NaN", "[" * 5000), ["1.10", "12e4567", "NaN", "[" * 5000]),
@@ -128,6 +143,73 @@ def test_images_arrive_as_bytes_with_their_type(box):
     result = {"content": [{"type": "image", "data": "aGk=", "mimeType": "image/gif"}]}
     code = f"image = stub.reply({result!r})\nimage.data, image.media_type"
     assert value(box, code) == (b"hi", "image/gif")
+
+
+def test_an_image_beside_structured_content_is_kept(box):
+    image = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+    result = {"content": [image], "structuredContent": {"width": 1}}
+    code = f"got = stub.reply({result!r})\ngot['width'], got['_content'][0].data"
+    assert value(box, code) == (1, b"hi")
+
+
+@pytest.mark.slow
+def test_what_the_python_sdk_sends_twice_arrives_once():
+    class Row(BaseModel):
+        row_id: int = Field(serialization_alias="id")
+        day: datetime.date
+        note: str | None = None
+
+    row = Row(row_id=1, day=datetime.date(2026, 1, 2))
+    sent = {"id": 1, "day": "2026-01-02", "note": None}
+    cases = [
+        (str, "1.10", "1.10"),
+        (float, 5, 5.0),
+        (bool, True, True),
+        (int | None, None, None),
+        (list[list[int]], [[1, 2], [3]], [[1, 2], [3]]),
+        (dict[str, float], {"a": 1e-7}, {"a": 1e-7}),
+        (datetime.date, row.day, "2026-01-02"),
+        (Row, row, sent),
+        (list[Row], [row, row], [sent, sent]),
+    ]
+
+    def returning(kind, returned):
+        def function() -> kind:
+            return returned
+
+        return function
+
+    server = MCPServer("kinds")
+    for at, (kind, returned, _) in enumerate(cases):
+        function = returning(kind, returned)
+        server.add_tool(function, f"f{at}")
+    with (
+        serving(server.streamable_http_app()) as url,
+        connect("kinds", url=url) as kinds,
+        Sandbox([kinds]) as box,
+    ):
+        got = value(box, f"[getattr(kinds, f'f{{at}}')() for at in range({len(cases)})]")
+    assert got == [expected for *_, expected in cases]
+
+
+def links(*uris, **more):
+    blocks = [{"type": "resource_link", "uri": uri, "name": "n", **more} for uri in uris]
+    return f"stub.reply({{'content': {blocks!r}}})"
+
+
+def test_links_are_read_from_the_server_and_a_dead_one_does_not_fail_the_call(box):
+    text, blob, folder, dead = value(box, links("x://text", "x://blob", "x://both", "x://dead"))
+    assert text == {"uri": "x://text", "name": "n", "media_type": "text/plain", "text": "héllo"}
+    assert blob["data"] == b"hi"
+    assert [part["uri"] for part in folder["contents"]] == ["x://text", "x://blob"]
+    assert dead["error"] == "Not read: No such resource for ***."
+
+
+def test_links_are_read_within_bounds(box):
+    many = value(box, links(*(f"x://text?{n}" for n in range(52))))
+    assert ["text" in link for link in many] == [True] * 50 + [False] * 2
+    assert "up to 50 and 16 MB" in many[-1]["error"]
+    assert "text" not in value(box, links("x://text", size=10**9))
 
 
 def test_errors_are_raised_without_the_servers_credentials(box):
@@ -183,6 +265,9 @@ def test_a_call_that_hangs_times_out_and_only_a_stuck_server_is_replaced(tmp_pat
         ({"command": STUB, "cwd": "no/such/folder"}, "folder that exists"),
         ({"command": STUB, "env": {"PORT": 1}}, "env= has an entry .*'PORT'"),
         ({"command": STUB, "headers": {"a": "b"}}, "headers= with url="),
+        ({"command": STUB, "transport": "sse"}, "transport= and headers= with url="),
+        ({"url": "http://localhost", "auth": "token"}, "auth= takes an httpx2.Auth, not a str"),
+        ({"url": "http://localhost", "transport": "ws"}, 'takes "http" or "sse"'),
         ({"url": "http://[::1/mcp"}, "host that can't be read"),
         ({"url": "localhost:80"}, "starts with http"),
         ({"url": "http://localhost", "headers": {"Key": "a\nb"}}, "headers= has an entry"),

@@ -32,13 +32,20 @@ class Imported:
 
 
 def import_definitions(
-    definitions: Iterable[Any], name: str, call: Call | None, description: str
+    definitions: Iterable[Any],
+    name: str,
+    call: Call | None,
+    description: str,
+    names: Mapping[str, str] | None = None,
 ) -> tuple[ModuleType, dict[str, list[str]]]:
-    """The module, and the options that its functions' hints amount to."""
+    """The module, and the options that its functions' hints amount to.
+
+    `names` gives each function its Python name, where that is settled already.
+    """
     if isinstance(definitions, Mapping):  # a whole tools/list result
         definitions = definitions.get("tools", [definitions])
     checked = [_checked(each, at) for at, each in enumerate(definitions)]
-    names = python_names(each["name"] for each in checked)
+    names = names or python_names(each["name"] for each in checked)
     if len(names) < len(checked):
         given = [each["name"] for each in checked]
         repeated = next(each for each in given if given.count(each) > 1)
