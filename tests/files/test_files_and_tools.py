@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,10 @@ def by_text(path: str) -> str:
     return Path(path).read_text()
 
 
+def by_either(path: str | os.PathLike[str]) -> str:
+    return Path(path).read_text()
+
+
 def by_anything(path: Any) -> str:
     return Path(path).read_text()
 
@@ -67,9 +72,12 @@ def home(tmp_path_factory):
 @pytest.fixture
 def box(home, monkeypatch):
     monkeypatch.chdir(home)
-    tools = [size, mail, download, export, echo, load, by_text, by_anything]
+    tools = [size, mail, download, export, echo, load, by_text, by_either, by_anything]
     with Sandbox(tools, mounts={"data": "data"}, limits=Limits(disk_mb=1)) as box:
-        box.run("from pathlib import Path\nimport os, tempfile", files=[File("a.txt", "one")])
+        box.run(
+            "from pathlib import Path\nimport collections, os, tempfile",
+            files=[File("a.txt", "one")],
+        )
         yield box
 
 
@@ -109,12 +117,42 @@ def test_a_snippets_path_never_passes_for_one_of_the_hosts(box):
         "by_anything({'in': [Path('a.txt')]})",
         "load('a.txt')",
         "load(os.path.abspath('a.txt'))",
+        "by_text(os.path.abspath('a.txt'))",
+        "by_text(os.path.join(os.getcwd(), 'host.txt'))",
+        "by_text(tempfile.mkstemp()[1])",
+        "by_anything(collections.namedtuple('Job', 'path')(os.path.abspath('a.txt')))",
+        "by_either('a.txt')",
     ):
         step = box.run(call)
         assert "is in your working folder" in step.observation, call
         assert step.tool_calls[0].outcome == "refused"
-    assert box.run("load('host.txt'), load('data/m.txt')").value == ("the host's",) * 2
+    assert box.run("by_either('host.txt'), load('data/m.txt')").value == ("the host's",) * 2
     assert box.run("final_answer({Path('a.txt'): Path('b').resolve()})").value == {"a.txt": "./b"}
+
+
+def test_paths_to_and_from_tools_start_at_the_current_folder(box):
+    step = box.run("""
+os.mkdir('sub'); os.chdir('sub'); Path('a.txt').write_text('inner')
+paths = ['a.txt', Path('a.txt'), os.path.abspath('a.txt'), '../a.txt', os.path.abspath('../a.txt')]
+[size(path) for path in paths], open(download('x')).read(), open(echo('a.txt')).read()""")
+    assert step.value == ([5, 5, 5, 3, 3], "x", "inner")
+    step = box.run("os.chdir('../data'); n = size('m.txt'); os.chdir('..'); n, size('a.txt')")
+    assert step.value == (10, 3)
+
+
+def test_no_container_shows_a_tool_where_the_folder_really_is():
+    """It is elsewhere in a replay, which would then make another call."""
+
+    def show(value: Any) -> str:
+        return repr(value)
+
+    with Sandbox([show]) as box:
+        step = box.run("""
+import collections as c, dataclasses, os
+note = f'{os.getcwd()}/a was saved'
+record = dataclasses.make_dataclass('Note', ['text'])(note)
+show([record, c.deque([note]), c.Counter([note]), c.OrderedDict(a=note), frozenset([note])])""")
+    assert step.value.count("'./a was saved'") == 5
 
 
 def test_a_returned_file_lands_in_the_folder_and_replaces_no_other(box):

@@ -56,6 +56,7 @@ made = [
     inspect.signature(Data), inspect.signature(json.dumps).parameters["cls"], ET.XML("<a/>"),
     ET.XMLParser(), ET.iterparse("log"), hmac.new(b"", b"", "md5"), ipaddress.ip_network("::/0"),
     shlex.shlex(""), zlib.compressobj(), sys.stdout, pool, concurrent.futures.Future(),
+    logging.handlers.MemoryHandler(1, target=logging.handlers.TimedRotatingFileHandler("log")),
     queue.Queue(), sqlite3.connect(":memory:").execute("select 1"),
 ]
 globals().update({f"made{n}": each for n, each in enumerate(made)})

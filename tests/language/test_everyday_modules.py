@@ -16,7 +16,9 @@ PROGRAMS = programs(Path(__file__).parent / "everyday.txt")
 
 def on_cpython(source, folder):
     command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", source]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        command, cwd=folder, umask=0o022, capture_output=True, text=True, check=True
+    ).stdout
 
 
 @linux_only

@@ -62,7 +62,7 @@ MISTAKES = [
     # Refusals
     ("x = 1\nopen('data.csv')", 2, "The working folder is empty"),
     ("open('/tmp/out.csv', 'w')", 1, "use a relative path"),
-    ("open('out/a.csv', 'w')", 1, "There is no folder 'out'; os.makedirs()"),
+    ("open('out/a.csv', 'w')", 1, "To save in 'out', first make it with os.makedirs()"),
     ("os.listdir()", 1, "Add `import os`"),
     ("Path('a')", 1, "from pathlib import Path"),
     ("x = 1\nimport subprocess", 2, "There are no other programs here"),

@@ -117,6 +117,11 @@ def test_an_installed_library_that_is_not_allowed_is_called_that(frames, source,
 
 
 @pytest.mark.slow
+def test_it_is_called_that_whatever_error_the_library_raises(frames):
+    assert "allow=['jinja2']" in frames.run("df.style").error.message
+
+
+@pytest.mark.slow
 def test_a_library_that_is_not_installed_brings_no_advice_to_use_pip(frames):
     assert not find_spec("pyreadstat")
     text = str(frames.run("pd.read_spss('a.sav')").error)

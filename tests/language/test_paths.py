@@ -162,6 +162,12 @@ def test_a_file_that_is_left_open_is_flushed_when_the_step_ends(box):
     assert box.run("f = open('a.txt', 'w'); f.write('kept')").files["a.txt"].data == b"kept"
 
 
+def test_the_temporary_folder_stays(box):
+    step = box.run("import shutil, tempfile; shutil.rmtree(tempfile.gettempdir())")
+    assert "has to stay" in step.error.message
+    assert box.run("tempfile.TemporaryFile().write(b'a')").value == 1
+
+
 def test_a_step_that_ends_in_a_removed_folder_strands_no_later_one(box):
     box.run("import os, tempfile\nwith tempfile.TemporaryDirectory() as place: os.chdir(place)")
     assert list(box.run("open('a', 'w').close()").files) == ["a"]
@@ -182,10 +188,10 @@ for name in "zebra", "ant", "mole": open(name, "w").close()
 logging.basicConfig(format="%(asctime)s %(created)f"); logging.error("")
 print(here, temporary, os.listdir(), os.path.getmtime("ant"), os.stat("ant").st_mtime_ns)
 print(hashlib.md5(open(shutil.make_archive("t", "gztar", ".", "ant"), "rb").read()).hexdigest())
-packed, count = gzip.compress(b"a"), note(path for path in here.glob("a*"))"""
+packed, count = gzip.compress(b"a"), note(f"See {path}" for path in here.glob("a*"))"""
     with Sandbox(tools=[note], limits=Limits(seconds=1)) as box:
         first = box.run(source)
         assert first.stdout.splitlines()[1].startswith(". ./.tmp/tmp")
         assert box.run("while True: pass").rolled_back
         assert box.run("count, open(here / 'ant').read(), str(here)").value == (1, "", ".")
-    assert seen == [["./ant"]]
+    assert seen == [["See ./ant"]]

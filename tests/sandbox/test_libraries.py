@@ -142,6 +142,32 @@ def test_a_pillow_image_is_shown_as_a_figure():
     assert (large.size, small.size, small.getpixel((0, 0))) == ((2400, 10), (3, 2), (255, 0, 0))
 
 
+def test_a_librarys_settings_can_be_assigned_and_its_other_members_cannot():
+    with Sandbox(allow=["pillow"]) as box:
+        box.run("from PIL import Image\nImage.new('1', (9, 9)).save('a.png')")
+        step = box.run("Image.MAX_IMAGE_PIXELS = 5\nImage.open('a.png')")
+        assert step.error.type == "DecompressionBombError"
+        assert box.run("Image.MAX_IMAGE_PIXELS *= 99\nImage.open('a.png').size").value == (9, 9)
+        for code in (
+            "Image.open = 1",
+            "Image.OPEN = 1",
+            "Image.NEW_NAME = 1",
+            "del Image.MAX_IMAGE_PIXELS",
+            "vars(Image)['MAX_IMAGE_PIXELS'] = 1",
+        ):
+            assert "can't be changed" in box.run(code).error.message
+        step = box.run("final_answer(Image.open('a.png'))")
+        assert ("is attached" in step.error.message, len(step.images)) == (True, 1)
+
+
+def test_a_figure_can_be_saved_after_it_was_shown(box):
+    box.run(
+        "plt.figure(figsize=(2, 1), dpi=50); plt.plot([1, 2]); plt.show(); plt.savefig('a.png')"
+    )
+    step = box.run("plt.savefig('b.png')\n[plt.imread(name).shape for name in ('a.png', 'b.png')]")
+    assert step.value == [(50, 100, 4)] * 2
+
+
 CHARTS = {
     "plotly": "import plotly.graph_objects as go\nchart = go.Figure(go.Bar(y=[31337]))",
     "altair": "import altair as alt\nchart = alt.Chart(alt.Data(values=[{'n': 31337}])).mark_bar()",
@@ -157,6 +183,8 @@ def test_an_interactive_chart_comes_back_as_a_page(library):
             assert list(step.files) == [name := f"chart_{number}.html"], step.observation
             assert b"31337" in step.files[name].data
             assert f"saved as {name}" in step.observation
+        assert "saved as chart_4.html" in box.run("final_answer(chart)").error.message
+        assert "pip" not in box.run("import plotly.io; chart.write_image('a.png')").observation
 
 
 def test_polars_and_arrow_tables_cross_as_inputs_arguments_results_and_answers():
@@ -208,6 +236,14 @@ def test_native_libraries_read_a_mount_and_cannot_change_it(tmp_path):
         assert box.run("pl.DataFrame().write_parquet('data/a.parquet')").error
         assert box.run("sqlite3.connect('data/a b.db').execute('drop table t')").error
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_file_that_is_too_large_to_map_names_the_limit(tmp_path):
+    with open(tmp_path / "a.csv", "wb") as file:
+        file.truncate(2**30)
+    with Sandbox(allow=["polars"], mounts={"data": tmp_path}) as box:
+        step = box.run("import polars as pl; pl.scan_csv('data/a.csv').head().collect()")
+    assert "Limits(memory_mb)" in step.error.hint
 
 
 def in_one_worker(libraries, steps, **options):

@@ -245,6 +245,10 @@ for ending in ('png', 'jpg', 'webp', 'gif', 'tiff', 'bmp'):
     image.save(f'a.{ending}')
     with Image.open(f'a.{ending}') as back:
         print(back.format, back.size, round(ImageStat.Stat(back.convert('L')).mean[0]))""",
+    "the system's fonts": """
+from PIL import ImageFont
+try: print(ImageFont.truetype('DejaVuSans.ttf', 12).getname())
+except OSError: print('not installed')""",
 }
 
 PROGRAMS["docx"] = {

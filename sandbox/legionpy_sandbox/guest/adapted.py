@@ -1,5 +1,7 @@
 """Steps as libraries and the quota need them: adapted libraries, shown charts, a full folder."""
 
+from typing import NoReturn
+
 from msgspec.structs import replace
 
 from legionpy_sandbox import wire
@@ -39,6 +41,14 @@ class AdaptedRepl(Repl):
             more = (c for name in manifest.libraries for c in libraries.COMPANIONS.get(name, ()))
             manifest = replace(manifest, libraries=(*manifest.libraries, *more))
         super()._offer(manifest)
+
+    def _finish(self, value: object) -> NoReturn:
+        if (note := self._gallery.show(value)) is not None:
+            where = note.strip("[]") or "the image is attached to this step"
+            raise TypeError(
+                f"a picture can't be an answer: {where}. Answer with text, or a file's name"
+            )
+        super()._finish(value)
 
     def _show(self, value: object, wants_value: bool) -> None:
         if note := self._gallery.show(value):

@@ -46,6 +46,7 @@ class Gallery:
         self._saved: set[bytes] = set()
         self._left_out = 0
         self._charts: dict[str, str] = {}  # this step's: the file's name by the chart's JSON
+        self._closed_last: Any = None
         self.has_first_rules = False  # then only matplotlib is shown, and nothing is saved
         Gallery.current = self
         self._pyplot: Any = sys.modules.get("matplotlib.pyplot")
@@ -68,21 +69,28 @@ class Gallery:
             self._attach(figure)
             self._saved.update(self._images[-1:])
 
+        def save_current(*args: Any, **options: object) -> None:
+            """Saves the current figure, or else the one that was shown last."""
+            is_gone = not (self.has_first_rules or self._pyplot.get_fignums())
+            figure = self._closed_last if is_gone and self._closed_last else self._pyplot.gcf()
+            figure.savefig(*args, **options)
+
         write = _own_savefig(self._pyplot.Figure)
         self._pyplot.Figure.savefig = savefig
-        vars(self._pyplot).update(show=show)
+        vars(self._pyplot).update(show=show, savefig=save_current)
         self._pyplot.Figure.show = lambda figure, warn=True: self._capture(figure)
 
     def show(self, value: Any) -> str | None:
-        """Returns where a chart has gone. Leaves alone whatever is no image or chart."""
+        """Returns where a chart has gone, and "" for an image. Leaves all else alone."""
         if self.has_first_rules:
             return None
         if _is_a(value, "PIL.Image", "Image"):
             self._add(lambda: _pillow_png(value))
             self._saved.update(self._images[-1:])
-        elif _is_a(value, "plotly.basedatatypes", "BaseFigure"):
+            return ""
+        if _is_a(value, "plotly.basedatatypes", "BaseFigure"):
             return self._save_chart(value, lambda: value.to_html(div_id="chart"))
-        elif _is_a(value, "altair", "TopLevelMixin"):
+        if _is_a(value, "altair", "TopLevelMixin"):
             return self._save_chart(value, value.to_html)
         return None
 
@@ -132,6 +140,7 @@ class Gallery:
             print(f"[a figure could not be drawn: {type(error).__name__}: {error}]")
         finally:
             self._pyplot.close(figure)
+            self._closed_last = figure
 
 
 def show(thing: object, *args: object, **kwargs: object) -> None:

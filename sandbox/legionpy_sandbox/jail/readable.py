@@ -45,7 +45,7 @@ class View:
         for distribution in importable.distributions.values():
             if folder := str(getattr(distribution, "_path", "")):
                 self._grant(folder)
-        if "matplotlib" in importable.specs:
+        if importable.specs.keys() & {"matplotlib", "PIL"}:
             self._grant(*_FONTS)
 
     def _grant(self, *paths: str) -> None:

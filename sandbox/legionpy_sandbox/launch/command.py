@@ -32,6 +32,7 @@ _FIXED = {
     # Pools of a thread for each core would spend the memory cap on stacks and arenas.
     "ARROW_IO_THREADS": "2",
     "POLARS_MAX_THREADS": "4",
+    "POLARS_ALLOW_UNSECURED_TEMP_DIR": "1",  # it panics when it can't set that folder's mode
     "_RJEM_MALLOC_CONF": "narenas:1,retain:false,background_thread:false",  # polars's allocator
     "MPLBACKEND": "agg",
 }

@@ -15,6 +15,7 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from legionpy_sandbox.guest.language import clock, formatting
 from legionpy_sandbox.guest.language.names import (
@@ -54,6 +55,7 @@ _NEVER_WRITTEN = NEVER | dunders("class bases")
 _plain: dict[type, type] = {}
 _writable: dict[type, type] = {}
 _provided: dict[int, object] = {}
+_libraries = WeakKeyDictionary[ModuleType, ModuleType]()  # by the view that snippets have
 
 
 class SelfGuarding(ModuleType):
@@ -64,6 +66,21 @@ def protect(provided: Iterable[object]) -> None:
     """Names the objects that stand in for tools, which can't be changed whatever their type."""
     _provided.clear()
     _provided.update((id(obj), obj) for obj in provided)
+
+
+def open_settings(view: ModuleType, library: ModuleType) -> None:
+    """Lets snippets assign constants such as `PIL.Image.MAX_IMAGE_PIXELS`, as its docs do."""
+    _libraries[view] = library
+
+
+def _has_settings(obj: Any) -> bool:
+    return type(obj) is ModuleType and obj in _libraries and not NOW.has_first_rules
+
+
+def _is_setting(obj: Any, name: str) -> bool:
+    if not (_has_settings(obj) and name.isupper() and is_harmless(name)):
+        return False
+    return type(vars(_libraries[obj]).get(name, ...)) in (bool, int, float, str, type(None))
 
 
 def forget() -> None:
@@ -114,7 +131,8 @@ _module_of = vars(type)["__module__"].__get__
 
 def check_write(obj: Any, name: str) -> None:
     if not name.startswith("_"):
-        writable(obj)
+        if writable(obj) is not obj:
+            raise _unchangeable(obj)
     elif name in _EXCEPTION_LINKS and issubclass(type(obj), BaseException):
         return
     elif name in _NEVER_WRITTEN:
@@ -129,7 +147,7 @@ def check_write(obj: Any, name: str) -> None:
 
 
 def writable(obj: Any) -> Any:
-    """The object itself, if its public attributes may be set."""
+    """What to set a public attribute on: the object itself if any of them may be set."""
     kind = type(obj)
     try:
         if _writable[kind] is kind:
@@ -139,11 +157,17 @@ def writable(obj: Any) -> Any:
     if is_own_class(kind) and not is_class(obj):
         _remember(_writable, kind)
     elif not is_own(obj) and _is_shared(obj):
-        raise AttributeError(
-            f"{describe(obj)} can't be changed, because your code didn't define it. "
-            "Keep the value in a variable, or write a function or subclass of your own"
-        )
+        if _has_settings(obj):
+            return Checked(obj)
+        raise _unchangeable(obj)
     return obj
+
+
+def _unchangeable(obj: object) -> AttributeError:
+    return AttributeError(
+        f"{describe(obj)} can't be changed, because your code didn't define it. "
+        "Keep the value in a variable, or write a function or subclass of your own"
+    )
 
 
 def private(obj: Any) -> Any:
@@ -203,7 +227,10 @@ def has_attribute(obj: object, name: str, /) -> bool:
 
 def set_attribute(obj: object, name: str, value: object, /) -> None:
     name = exact(name)
-    check_write(obj, name)
+    if _is_setting(obj, name):
+        obj = _libraries[obj]
+    else:
+        check_write(obj, name)
     setattr(obj, name, value)
 
 

@@ -69,6 +69,7 @@ _MEMBERS = {
         LoggerAdapter NullHandler StreamHandler addLevelName basicConfig captureWarnings critical
         debug disable error exception fatal getLevelName getLevelNamesMapping getLogger info log
         makeLogRecord root shutdown warn warning""",
+    "logging.handlers": "BufferingHandler MemoryHandler Rotating* TimedRotating*",
     "lzma": """CHECK_* FILTER_* FORMAT_* LZMA* MF_* MODE_* PRESET_* compress decompress
         is_check_supported open""",
     "mimetypes": "add_type encodings_map guess_* init suffix_map types_map",
@@ -145,6 +146,7 @@ def _narrowed(path: str) -> ModuleType:
         file_guards.install()
     real = importlib.import_module(path)
     everyday_patches.apply(path.partition(".")[0])
+    everyday_patches.apply(path)
     wanted = _MEMBERS[path].split()
     prefixes = tuple(name[:-1] for name in wanted if name.endswith("*"))
     members = {

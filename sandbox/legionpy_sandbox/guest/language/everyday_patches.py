@@ -35,14 +35,14 @@ _MEDIA_TYPES = {
 _applied: set[str] = set()
 
 
-def apply(root: str) -> None:
-    """Patches a package, and those whose objects it hands out."""
-    if root not in _applied:
-        for other in _LEADS_TO.get(root, ()):
+def apply(path: str) -> None:
+    """Patches a module, and those whose objects it hands out."""
+    if path not in _applied:
+        for other in _LEADS_TO.get(path, ()):
             apply(other)
-        if root in _PATCHES:
-            _PATCHES[root](importlib.import_module(root))
-        _applied.add(root)
+        if path in _PATCHES:
+            _PATCHES[path](importlib.import_module(path))
+        _applied.add(path)
 
 
 def _getattr(obj: object, name: str, /, *default: object) -> Any:
@@ -182,6 +182,11 @@ def _logging(module: Any) -> None:
     _record_time(module)
 
 
+def _log_handlers(module: Any) -> None:
+    _only_on_instances(module.RotatingFileHandler, "shouldRollover")
+    _record_time(module)
+
+
 def _mimetypes(module: Any) -> None:
     module.knownfiles = []
     for table in (module._types_map_default, module.types_map):
@@ -287,6 +292,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "gzip": _record_time,
     "inspect": lambda _: introspection.patch_signature(),
     "logging": _logging,
+    "logging.handlers": _log_handlers,
     "mimetypes": _mimetypes,
     "pathlib": _pathlib,
     "shutil": _shutil,

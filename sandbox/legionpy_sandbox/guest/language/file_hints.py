@@ -10,6 +10,10 @@ from legionpy_sandbox.guest.language.situation import was_raised_by_a_library
 from legionpy_sandbox.spelling import first_few, near_miss
 
 _IN_MEMORY = "Keep the data in variables; io.StringIO and io.BytesIO stand in for files."
+_TOO_LARGE_TO_MAP = (
+    "A file that is mapped into memory, as polars maps what it scans, counts whole towards "
+    "Limits(memory_mb). Read it in pieces, as duckdb, pyarrow and pandas' chunksize= do."
+)
 _OF_THE_FILES_TOOL = {"entries", "find", "read", "read_bytes"}
 _MOST_NAMES = 12
 
@@ -18,6 +22,8 @@ def hint_for_file(error: OSError, provided: Mapping[str, object]) -> str:
     # A tool's errors arrive without `filename`, and are about the tool's own files.
     if error.filename is None and not was_raised_by_a_library(error):
         return _IN_MEMORY if error.strerror == paths.why_nothing_is_writable() else ""
+    if error.errno == errno.ENOMEM or os.strerror(errno.ENOMEM) in str(error):
+        return _TOO_LARGE_TO_MAP
     if not (isinstance(error, FileNotFoundError | PermissionError) or error.errno == errno.EROFS):
         return ""
     is_refused = not isinstance(error, FileNotFoundError)
@@ -41,10 +47,12 @@ def _what_is_there(path: object) -> str:
         missing, place = place, os.path.dirname(place)
     if not place or (names := _names_in(place)) is None:
         names, place = _names_in(".") or [], ""
+    if not place and paths.current() != folder.path:
+        place = paths.current()  # else the model would take it for the top
     where = f"The folder {place!r}" if place else "The working folder"
     found = f"{where} holds: {first_few(names, _MOST_NAMES)}." if names else f"{where} is empty."
-    if missing and not missing.startswith(("/", "..")):
-        return f"There is no folder {missing!r}; os.makedirs() makes one. {found}"
+    if missing and not os.path.isabs(missing) and ".." not in missing:
+        return f"{found} To save in {missing!r}, first make it with os.makedirs()."
     return found + near_miss(name, names)
 
 

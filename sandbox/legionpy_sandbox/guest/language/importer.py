@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from legionpy_sandbox.guest.language.attributes import read
+from legionpy_sandbox.guest.language.attributes import open_settings, read
 from legionpy_sandbox.guest.language.names import exact, is_harmless
 from legionpy_sandbox.guest.language.refusals import (
     all_choices,
@@ -191,6 +191,8 @@ class Importer:
             __getattr__=member,
             __dir__=lambda: [name for name in dir(module) if not name.startswith("_")],
         )
+        if path.partition(".")[0] not in sys.stdlib_module_names:
+            open_settings(view, module)
         return view
 
     def _module_within(self, path: str, name: str, module: ModuleType) -> object:

@@ -13,7 +13,8 @@ from legionpy_sandbox.guest.language.situation import NOW, was_raised_by_a_libra
 
 NO_INSTALLING = "Nothing can be installed here, so do without it."
 _INSTALLERS = frozenset({"conda", "pip", "setuptools", "uv", "wheel"})
-_ADVISES_INSTALLING = re.compile(r"\b(pip|conda)\b|\bnot installed\b|\b(be|[Pp]lease) install")
+_ADVISES_AN_INSTALLER = re.compile(r"\b(pip|conda) (install|or)\b|\b([Uu]se|using) (pip|conda)\b")
+_MISSES = re.compile(r"\b(pip|conda|not installed)\b|\b(be|[Pp]lease) install|\brequires \w+\.?$")
 _NAMED = re.compile(
     r"""[`'"]([\w-]+)[`'"]|\b(?:install|requires?|needs?) (?:-\S+ )*([\w-]+)"""
     r"|([\w-]+) (?:is |package is )?(?:required|not installed)"
@@ -54,15 +55,14 @@ def correct(error: BaseException | None) -> None:
     if error is None or NOW.has_first_rules or is_own(error) or not was_raised_by_a_library(error):
         return
     text = str(error)
-    advises_installing = _ADVISES_INSTALLING.search(text)
-    if not (advises_installing or isinstance(error, ImportError)) or text.endswith(NO_INSTALLING):
+    if not (_MISSES.search(text) or isinstance(error, ImportError)) or text.endswith(NO_INSTALLING):
         return
     hidden = next((name for name in _candidates(error, text) if _is_hidden(name)), None)
     if hidden is not None:
         text = how_to_allow(hidden)
-    elif advises_installing and isinstance(error, ImportError):
+    elif _ADVISES_AN_INSTALLER.search(text):
         sentences = re.split(r"(?<=\.)\s+|\n+", text)
-        kept = [each for each in sentences if not re.search(r"\b(pip|conda)\b", each)]
+        kept = [each for each in sentences if each and not re.search(r"\b(pip|conda)\b", each)]
         text = " ".join([*kept, NO_INSTALLING])
     else:
         return

@@ -3,7 +3,7 @@
 import io
 import operator
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox.guest.language.attributes import SelfGuarding
@@ -91,6 +91,7 @@ def members() -> dict[str, object]:
 
     return {
         "argv": [""],
+        "implementation": SimpleNamespace(name=sys.implementation.name, version=sys.version_info),
         "path": [],
         "stdin": io.StringIO(),
         "setrecursionlimit": setrecursionlimit,
