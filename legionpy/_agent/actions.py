@@ -16,8 +16,14 @@ from legionpy._engine.state import RunningTurn
 from legionpy._engine.weights import metered_answer
 from legionpy._journal.entries import Observed
 from legionpy._journal.records import StepRecord, TurnRecord
-from legionpy._prompts import notice
-from legionpy._prompts.observation import BRIEF_CHARS, describe_result, describe_snippet
+from legionpy._prompts import CODE_TOOL, notice
+from legionpy._prompts.marking import as_data, clip_marked
+from legionpy._prompts.observation import (
+    BRIEF_CHARS,
+    describe_replies,
+    describe_result,
+    describe_snippet,
+)
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import Call, Problem
 
@@ -45,7 +51,7 @@ def act(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Ve
     record = turn.journal.turn
     if not (step.snippet or record.last_request) and (earlier := repeated_step(record, step)):
         assert earlier.finished
-        result = clip(earlier.observed.text if earlier.observed else "", BRIEF_CHARS)
+        result = clip_marked(earlier.observed.text if earlier.observed else "", BRIEF_CHARS)
         advice = notice("after_failure" if earlier.finished.problem else "after_success")
         told = notice("repeated", result=result, advice=advice)
         return _failure("RepeatedCode", told, "It was not run.")
@@ -65,20 +71,24 @@ def _run_code(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord)
     ran = step.finished
     assert ran
 
-    text = describe_snippet(step, _output_limit(setup))
+    text = describe_snippet(step, setup.output_chars)
     if ran.finished:
         try:
             with metered_answer(ran.value, setup.sandbox.limits), _files_of(turn):
                 given = engine.decoder(turn.offering)(ran.value)
                 value = setup.answer_type.from_value(given)
         except WrongAnswer as wrong:
-            return _failure("WrongAnswer", f"{text}\n{notice('wrong_value', reason=wrong)}", wrong)
-        told = notice("answered", answer=clip(ran.text or "None", BRIEF_CHARS))
+            return _failure(
+                "WrongAnswer", f"{text}\n{notice('wrong_value', reason=as_data(str(wrong)))}", wrong
+            )
+        told = notice("answered", answer=as_data(clip(ran.text or "None", BRIEF_CHARS)))
         return Verdict(Observed(told), Answer(value, ran.value, is_text=False))
     if step.replied.kept is not None and read_reply(step.replied.reply.text).dropped:
         text = f"{text}\n{notice('dropped')}"
     if step.replied.reply.broken_call:
-        text = f"{text}\n{notice('call_ignored')}"
+        text = f"{text}\n{notice('first_call_only' if step.replied.code_calls else 'call_ignored')}"
+    for reply in describe_replies(journal.turn, step):
+        text = f"{text}\n{clip(reply, setup.output_chars)}"
     if _failed_as_before(journal.turn, step):
         text = f"{text}\n{notice('failed_again')}"
     with_images = setup.show_images and bool(ran.images)
@@ -102,7 +112,7 @@ def _make_calls(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecor
     new = [Call(request.name, wire.encode(request.arguments)) for request in reply.tool_requests]
     engine.run_calls(turn, step, new)
     outcomes = [step.calls[index].finished for index in range(len(new))]
-    limit = min(_output_limit(setup), setup.sandbox.limits.output_chars)
+    limit = min(setup.output_chars, setup.sandbox.limits.output_chars)
     results = tuple(describe_result(outcome, limit) for outcome in outcomes)
     failures = [outcome.failure for outcome in outcomes if outcome and outcome.failure]
     if len(failures) < len(outcomes):
@@ -120,8 +130,11 @@ def _take_text(setup: Setup, turn: RunningTurn, step: StepRecord) -> Verdict:
     if reply.finish == "length" or (by_code and reading.unfinished):
         return _failure("CutOff", notice("cut_off"), "The reply was not finished.")
     if written := reply.broken_call or (reading.attempt and reading.attempt.markup):
-        told = how_to_call(written, callables, by_code=by_code)
+        told = how_to_call(written, callables, by_code=by_code, by_call=setup.by_call)
         return _failure("BrokenCall", told, f"A tool call could not be made: {written}")
+    if setup.by_call and reading.code:
+        told = notice("shown_code", tool=CODE_TOOL)
+        return _failure("BrokenCall", told, "Its Python block may not have been meant to run.")
     text = reading.text
     if not text:
         return _failure("EmptyReply", notice("empty"), "The reply was empty.")
@@ -129,7 +142,8 @@ def _take_text(setup: Setup, turn: RunningTurn, step: StepRecord) -> Verdict:
         with _files_of(turn):
             value = setup.answer_type.from_text(text)
     except WrongAnswer as wrong:
-        told = notice("needs_code" if by_code else "wrong_text", reason=wrong)
+        advice = "needs_code_call" if setup.by_call else "needs_code" if by_code else "wrong_text"
+        told = notice(advice, reason=as_data(str(wrong)))
         return _failure("WrongAnswer", told, wrong)
     return Verdict(Observed(), Answer(value, wire.encode(text), is_text=True))
 
@@ -137,10 +151,6 @@ def _take_text(setup: Setup, turn: RunningTurn, step: StepRecord) -> Verdict:
 def _files_of(turn: RunningTurn) -> RecordedFiles:
     """For an answer whose type has a `File` in it."""
     return RecordedFiles(lambda: turn.journal.files, turn.journal.contents)
-
-
-def _output_limit(setup: Setup) -> int:
-    return setup.window // 4  # characters, so about a sixteenth of the window
 
 
 def _failure(kind: str, told: str, message: object) -> Verdict:

@@ -1,4 +1,7 @@
-"""Shortens the model's view of a long conversation. It asks no model, so it can't fail or lie."""
+"""Shortens the model's view of a long conversation. It asks no model, so it can't fail or lie.
+
+The room goes first to the latest step, then to the user's own words, and last to older steps.
+"""
 
 from legionpy._agent.transcript import messages_of, size_of, step_messages, task_message
 from legionpy._base.text import clip, one_line
@@ -7,18 +10,33 @@ from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._prompts import notice
 from legionpy._prompts.files import describe_folder
+from legionpy._prompts.history import words_of_user
+from legionpy._prompts.marking import as_data, fair_share
 from legionpy._prompts.observation import describe_calls, describe_variables
 
-_TASKS_RECALLED = 5
+_ANSWERS_RECALLED = 5
 _SHORTEST_CUT = 200
+_LEAST_ROOM = 1000  # for each half of the summary
+_HEADING_CHARS = 20
 
 
 def compact(journal: Journal, room: int) -> bool:
-    """Keeps the task, and the latest steps that fit in `room` more characters. False if none go."""
+    """Keeps the task, and what fits in about `room` more characters. False if nothing goes."""
     turns, earlier = journal.turns, journal.compaction
-    turn, step, cut = _first_kept(turns, earlier, room * 3 // 4)
-    summary = clip(_summary(journal, turn, step), max(room // 4, 1000))
-    compaction = Compacted(turn, step, summary, cut, journal.steps)
+    for_steps = room * 3 // 4
+    last_step = journal.turn.steps[-1:]
+    latest = min(sum(size_of(step_messages(each, native=False)) for each in last_step), for_steps)
+    for_words = max(room - latest, _LEAST_ROOM)
+    words = sum(len(words_of_user(each)) + _HEADING_CHARS for each in turns[:-1])
+    for_steps = max(latest, min(for_steps, room - words))
+    turn, step, cut = _first_kept(turns, earlier, for_steps)
+    parts = (
+        notice("compacted" if journal.turn.started.mode == "tools" else "compacted_by_code"),
+        _users_words(turns[:turn], for_words),
+        _facts(journal, turn, step, max(room // 4, _LEAST_ROOM)),
+        notice("back_to_task"),
+    )
+    compaction = Compacted(turn, step, "\n".join(filter(None, parts)), cut, journal.steps)
     if size_of(messages_of(turns, compaction)) >= size_of(messages_of(turns, earlier)):
         return False
     journal.stage(compaction)
@@ -48,11 +66,35 @@ def _first_kept(
     return *kept, None
 
 
-def _summary(journal: Journal, first_turn: int, first_step: int) -> str:
-    turns = journal.turns
-    parts = [notice("compacted")]
-    if tasks := [_recall(turn) for turn in turns[:first_turn][-_TASKS_RECALLED:]]:
-        parts.append(notice("earlier_tasks", tasks="\n".join(tasks)))
+def _users_words(turns: list[TurnRecord], room: int) -> str:
+    """Short messages stay whole, and long ones keep their ends. Of too many, the middle ones go."""
+    said = {number: words_of_user(turn) for number, turn in enumerate(turns, 1)}
+    # From both ends inwards: standing rules tend to come first, and the latest bear on the task.
+    order = sorted(said, key=lambda number: min(number - 1, len(said) - number))
+    kept, spare = [], room
+    for number in order:
+        spare -= min(len(said[number]), _SHORTEST_CUT) + _HEADING_CHARS
+        if spare < 0:
+            break
+        kept.append(number)
+    lengths = [len(said[number]) for number in kept]
+    most = max(fair_share(lengths, room - _HEADING_CHARS * len(kept)), _SHORTEST_CUT)
+    lines = {number: f"[turn={number}] {clip(said[number], most)}" for number in kept}
+    if gone := sorted(order[len(kept) :]):
+        lines[gone[0]] = notice("turns_left_out", first=gone[0], last=gone[-1])
+    words = "\n".join(lines[number] for number in sorted(lines))
+    return words and notice("earlier_words", words=words)
+
+
+def _facts(journal: Journal, first_turn: int, first_step: int, room: int) -> str:
+    turns, parts = journal.turns, []
+    answered = [(n, t) for n, t in enumerate(turns[:first_turn], 1) if t.status == "done"]
+    if answers := [
+        f"[turn={number}] {one_line(_answer_text(turn.steps[-1]), 200)}"
+        for number, turn in answered[-_ANSWERS_RECALLED:]
+        if turn.steps
+    ]:
+        parts.append(notice("earlier_answers", answers="\n".join(answers)))
     dropped = [step for step in turns[first_turn].steps if step.number < first_step]
     if calls := [call for step in dropped for call in step.calls.values() if call.had_effect]:
         parts.append(notice("earlier_calls", calls=describe_calls(calls)))
@@ -60,12 +102,8 @@ def _summary(journal: Journal, first_turn: int, first_step: int) -> str:
         parts.append(describe_variables(journal.history.variables))
     if journal.files:
         parts.append(describe_folder(journal.files.values()))
-    return "\n".join(parts)
-
-
-def _recall(turn: TurnRecord) -> str:
-    answer = _answer_text(turn.steps[-1]) if turn.status == "done" and turn.steps else "none"
-    return f"- {one_line(turn.started.task, 200)} (answer: {one_line(answer, 200)})"
+    most = max(fair_share([*map(len, parts)], room), _SHORTEST_CUT)
+    return as_data("\n".join(clip(part, most) for part in parts)) if parts else ""
 
 
 def _answer_text(step: StepRecord) -> str:

@@ -4,23 +4,28 @@ It keeps no state of its own: what to do next is read from the journal. So start
 continuing after an approval and recovering from a crash are all the same code.
 """
 
+from collections import Counter
 from itertools import takewhile
 
 from legionpy._agent import actions
-from legionpy._agent.model_call import OutOfTokens, call_model
+from legionpy._agent.model_call import call_model
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
 from legionpy._agent.transcript import messages_of
 from legionpy._base.text import one_line
 from legionpy._engine import events
+from legionpy._engine.budget import OutOfBudget
 from legionpy._engine.endings import end_turn
 from legionpy._engine.engine import Engine
+from legionpy._engine.repeats import without_plan
 from legionpy._engine.results import Step
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import logger
 from legionpy._journal.entries import LastRequested, TurnEnded
 from legionpy._journal.records import StepRecord
 from legionpy._prompts import notice
+
+_PATIENCE = 3  # times max_failures, for attempts that differ
 
 
 class Loop:
@@ -44,9 +49,8 @@ class Loop:
         try:
             while self._record.ended is None:
                 self._step()
-        except OutOfTokens:
-            reason = "The budget has too few tokens left for another request."
-            end_turn(self._turn.journal, "limit", reason)
+        except OutOfBudget as reason:
+            end_turn(self._turn.journal, "limit", str(reason))
 
     def _step(self) -> None:
         record, journal = self._record, self._turn.journal
@@ -73,7 +77,8 @@ class Loop:
         """At a limit the model gets one last request, in which it can call no tool."""
         setup, turn, steps = self._setup, self._turn, self._record.steps
         failures = list(takewhile(lambda s: s.observed and s.observed.failed, reversed(steps)))
-        if len(failures) >= setup.max_failures:
+        alike = max(Counter(map(_attempt, failures)).values(), default=0)
+        if alike >= setup.max_failures or len(failures) >= _PATIENCE * setup.max_failures:
             told = f"{len(failures)} steps in a row have failed."
             reason = f"{told[:-1]} (max_failures). The last error: {_error_line(steps[-1])}"
         elif turn.account.out_of_calls:
@@ -99,6 +104,18 @@ class Loop:
         turn, step, self._unreported = self._turn, self._unreported, None
         if turn.tracing.is_on and step and not (step.is_open or turn.journal.failure):
             turn.tracing.emit(events.StepFinished, Step(step, self._engine.decoder(turn.offering)))
+
+
+def _attempt(step: StepRecord) -> object:
+    """Equal for two failed steps if the second tried nothing new."""
+    assert step.replied
+    reply, kind = step.replied.reply, step.problem and step.problem.type
+    if step.code is not None:
+        return without_plan(step.code)
+    if kind == "WrongAnswer":
+        return reply.text
+    calls = tuple((each.name, each.arguments) for each in reply.tool_requests)
+    return calls if step.calls else kind
 
 
 def _error_line(step: StepRecord) -> str:

@@ -46,6 +46,7 @@ class AnswerType:
     def __init__(self, kind: Any) -> None:
         self._adapter = None if kind is None or kind is Any else _adapter_for(kind)
         self._kind = kind
+        self.takes_prose = self._adapter is None or kind is str
 
     @cached_property
     def schema(self) -> str:

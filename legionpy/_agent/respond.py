@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
-from legionpy._agent.model_call import OutOfTokens, complete, request_for
+from legionpy._agent.model_call import complete, request_for
 from legionpy._agent.replies.attempts import Callables, call_id, interpret
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.response import UNREADABLE, Response
@@ -15,6 +15,7 @@ from legionpy._agent.setup import Setup
 from legionpy._agent.transcript import CHARS_PER_TOKEN, fixed_size_of, size_of
 from legionpy._base.errors import ConfigError, ModelError
 from legionpy._base.runtime import Runtime, Stopped
+from legionpy._engine.budget import OutOfBudget
 from legionpy._engine.engine import Engine
 from legionpy._journal.entries import TurnStarted
 from legionpy._journal.records import random_id
@@ -44,7 +45,7 @@ def respond(
     try:
         with runtime.stop.after(turn.account.budget.seconds):
             reply = complete(setup, turn, request, tokens)
-    except OutOfTokens:
+    except OutOfBudget:
         raise ConfigError(f"The request needs about {tokens:,} tokens, over its budget.") from None
     except Stopped:
         raise ModelError(runtime.stop.reason) from None

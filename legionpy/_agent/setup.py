@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from legionpy._base.limits import Budget, require_number
 from legionpy._base.text import storable
 from legionpy._engine.pool import WorkerPool
 from legionpy._engine.settings import Settings
-from legionpy._models.protocol import Model
+from legionpy._models.protocol import Model, ToolSchema
 from legionpy._prompts.examples import Examples
 from legionpy._store.protocol import RateLimit, Store
 from legionpy._tools import Offering, ToolSet
@@ -22,6 +23,7 @@ from legionpy._tools import Offering, ToolSet
 _DEFAULT_WINDOW = 100_000  # tokens; a provider's overflow error corrects it
 _CHOICES = {
     "mode": ("code", "tools"),
+    "code_in": ("block", "tool_call"),
     "tool_docs": ("inline", "on_demand"),
     "variables": ("conversation", "turn", "step"),
 }
@@ -32,6 +34,8 @@ class Setup:
 
     name: str
     mode: Literal["code", "tools"]
+    code_in: Literal["block", "tool_call"]
+    worked_examples: bool | None
     tool_docs: Literal["inline", "on_demand"]
     variables: Literal["conversation", "turn", "step"]
     max_steps: int
@@ -70,6 +74,10 @@ class Setup:
                 listed = " or ".join(f'"{choice}"' for choice in choices)
                 raise ConfigError(f"{option}= takes {listed}, not {value!r}.")
         optional("system_prompt", self.system_prompt, str)
+        if optional("worked_examples", self.worked_examples, bool) and self.code_in == "tool_call":
+            raise ConfigError(
+                'The worked examples show code in blocks. Leave out code_in="tool_call", or them.'
+            )
         optional("rate_limit", self.rate_limit, RateLimit)
         require_number("max_steps", self.max_steps)
         require_number("max_failures", self.max_failures)
@@ -100,6 +108,21 @@ class Setup:
         known = self.context_window or getattr(self.model, "context_window", None)
         return known or _DEFAULT_WINDOW
 
+    @property
+    def output_chars(self) -> int:
+        """How much of a step's output is shown: about a sixteenth of the window."""
+        return self.window // 4
+
+    @property
+    def by_call(self) -> bool:
+        """Whether code is asked for in a native call."""
+        return self.mode == "code" and self.code_in == "tool_call"
+
+    @property
+    def code_tools(self) -> Sequence[ToolSchema]:
+        """What a request offers in code mode."""
+        return (_prompts.code_tool(),) if self.by_call else ()
+
     def offer(self, tools: ToolSet) -> Offering:
         return Offering(tools, self.sandbox.info(json_calls=self.mode == "tools"))
 
@@ -111,21 +134,33 @@ class Setup:
 
     def _prompt(self, offering: Offering) -> tuple[str, Sequence[Examples]]:
         if offering not in self._prompts:
-            examples = _prompts.worked_examples(offering, self.tool_docs, self.examples)
-            self._prompts[offering] = self._write_prompt(offering), examples
+            brief = self._brief()
+            prompt = storable(_prompts.system_prompt(offering, brief))
+            self._prompts[offering] = prompt, _prompts.examples_in_prompt(offering, brief)
         return self._prompts[offering]
 
-    def _write_prompt(self, offering: Offering) -> str:
-        prompt = _prompts.system_prompt(
-            offering,
+    def _brief(self) -> _prompts.Brief:
+        limits = self.sandbox.limits
+        is_small, output_chars = False, limits.output_chars
+        with suppress(ConfigError):  # the prompt can be read where no model can be had
+            is_small = getattr(self.model, "needs_examples", False) is True and not self.by_call
+            output_chars = min(output_chars, self.output_chars)
+        return _prompts.Brief(
             base=self.system_prompt,
+            worked_examples=is_small if self.worked_examples is None else self.worked_examples,
             examples=self.examples,
             instructions=self.instructions,
             tool_docs=self.tool_docs,
+            by_call=self.by_call,
+            variables=self.variables,
             schema=self.answer_type.schema,
+            is_typed=not self.answer_type.takes_prose,
             folder=self.sandbox.folder,
+            show_images=self.show_images,
+            max_steps=self.max_steps,
+            limits=limits,
+            output_chars=output_chars,
         )
-        return storable(prompt)
 
 
 def check_examples(examples: object) -> tuple[tuple[str, str], ...]:

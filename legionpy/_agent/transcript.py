@@ -1,11 +1,13 @@
 """The messages that a model is sent, as a view of the journal."""
 
+import json
 from collections.abc import Iterable, Iterator
 
-from legionpy._base.text import clip
 from legionpy._journal.entries import Compacted
 from legionpy._journal.records import StepRecord, TurnRecord
-from legionpy._models.protocol import Image, Message, Request
+from legionpy._models.protocol import Image, Message, Request, ToolRequest
+from legionpy._prompts import notice
+from legionpy._prompts.marking import clip_marked
 
 CHARS_PER_TOKEN = 4
 _IMAGE_CHARS = 4000  # about what providers charge for one
@@ -62,20 +64,37 @@ def step_messages(step: StepRecord, native: bool, cut: int | None = None) -> Ite
     reply, observed = step.replied.reply, step.observed
 
     def fit(text: str) -> str:
-        return text if cut is None else clip(text, cut)
+        return text if cut is None else clip_marked(text, cut)
 
     text = reply.text if step.replied.kept is None else step.replied.kept
-    requests = reply.tool_requests
-    yield Message("assistant", fit(text), (), requests, reply.native if native else None)
+    requests, code_calls = reply.tool_requests, step.replied.code_calls
+    made = requests or tuple(_cut_call(call, cut) for call in code_calls)
+    yield Message("assistant", fit(text), (), made, reply.native if native else None)
     if observed is None:
         return
     for index, (request, result) in enumerate(zip(requests, observed.results, strict=True)):
         call = step.calls.get(index)
         failed = not (call and call.finished and call.finished.failure is None)
         yield Message("tool", fit(result), request_id=request.id, is_error=failed)
-    if observed.text:
-        figures = step.finished.images if step.finished and observed.with_images else ()
-        yield Message("user", fit(observed.text), () if cut else tuple(map(Image, figures)))
+    figures = step.finished.images if step.finished and observed.with_images else ()
+    images = () if cut else tuple(map(Image, figures))
+    if code_calls:
+        first, *others = code_calls
+        yield Message(
+            "tool", fit(observed.text), images, request_id=first.id, is_error=observed.failed
+        )
+        is_unrun = bool(reply.broken_call) or step.code is None
+        told = notice("call_not_run" if is_unrun else "with_first_call")
+        yield from (Message("tool", told, request_id=e.id, is_error=is_unrun) for e in others)
+    elif observed.text:
+        yield Message("user", fit(observed.text), images)
+
+
+def _cut_call(call: ToolRequest, cut: int | None) -> ToolRequest:
+    if cut is None or len(call.arguments) <= cut:
+        return call
+    arguments = json.dumps({"shortened": clip_marked(call.arguments, cut)}, ensure_ascii=False)
+    return ToolRequest(call.id, call.name, arguments)
 
 
 def size_of(messages: Iterable[Message]) -> int:

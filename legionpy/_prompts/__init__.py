@@ -1,16 +1,21 @@
 """Everything that a model is told. The wording lives in the template files beside this one."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from string import Template
 from typing import Literal, NamedTuple
 
+from legionpy._base.limits import Limits
+from legionpy._models.protocol import ToolSchema
 from legionpy._prompts.examples import Examples, examples_of, exchanges_in
 from legionpy._tools import HOW_TO_READ, Offering, Operation
 from legionpy_sandbox.modules import SAFE_MODULES
 
 _MOST_NAMES = 30  # a model that copes with more tools than this needs no reminder
+_DRAWING = frozenset({"matplotlib", "seaborn", "plotly", "altair"})
+CODE_TOOL = "run_python"  # OpenAI keeps the name "python" for its own tool
 
 
 class FolderInfo(NamedTuple):
@@ -19,6 +24,26 @@ class FolderInfo(NamedTuple):
     is_writable: bool
     mounts: tuple[str, ...]
     reaches_user: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Brief:
+    """What an agent's system prompt says, besides its tools."""
+
+    base: str | None  # the user's own, in place of our rules
+    worked_examples: bool
+    examples: Sequence[tuple[str, str]]
+    instructions: str
+    tool_docs: Literal["inline", "on_demand"]
+    by_call: bool
+    variables: Literal["conversation", "turn", "step"]
+    schema: str
+    is_typed: bool  # prose can't be the answer
+    folder: FolderInfo
+    show_images: bool
+    max_steps: int
+    limits: Limits
+    output_chars: int
 
 
 @cache
@@ -42,40 +67,66 @@ def paragraphs(*parts: str | None) -> str:
     return "\n\n".join(part.strip() for part in parts if part and not part.isspace())
 
 
-def system_prompt(
-    offering: Offering,
-    *,
-    base: str | None,
-    examples: Sequence[tuple[str, str]],
-    instructions: str,
-    tool_docs: Literal["inline", "on_demand"],
-    schema: str,
-    folder: FolderInfo,
-) -> str:
+def system_prompt(offering: Offering, brief: Brief) -> str:
     """Nothing in it varies from one request to the next, so that providers can cache it."""
-    by_code = offering.info.calls == "code"
-    tools = _tools_section(offering, tool_docs)
-    if base is None and by_code:
-        rules = _template("code").substitute(sandbox=_sandbox(offering, folder))
-        passage = _default_examples(offering, tool_docs).passage
-        base = paragraphs(rules, f"{notice('examples')}\n{passage}" if offering.tools else passage)
-    elif base is None:
-        base = _template("tools").substitute()
+    by_code, schema = offering.info.calls == "code", brief.schema
+    own = _own_examples(offering, brief.examples).passage if brief.examples else ""
+    is_inline = brief.tool_docs == "inline"
     return paragraphs(
-        base,
-        tools,
-        _call_names(offering) if by_code and tool_docs == "inline" else "",
-        _own_examples(offering, examples).passage if examples else "",
-        instructions,
+        _rules(offering, brief) if brief.base is None else brief.base,
+        _tools_section(offering, brief.tool_docs),
+        _call_names(offering) if by_code and is_inline else "",
+        notice("blocks_for_calls", tool=CODE_TOOL) if own and by_code and brief.by_call else "",
+        own,
+        brief.instructions,
         schema and notice("answer_by_code" if by_code else "answer_by_text", schema=schema),
     )
 
 
-def worked_examples(
-    offering: Offering, tool_docs: Literal["inline", "on_demand"], own: Sequence[tuple[str, str]]
-) -> tuple[Examples, Examples]:
+def examples_in_prompt(offering: Offering, brief: Brief) -> tuple[Examples, ...]:
     """Those that its system prompt may have, for a model that learns better from turns."""
-    return _default_examples(offering, tool_docs), _own_examples(offering, own)
+    ours = [_default_examples(offering, brief.tool_docs)] if brief.worked_examples else []
+    return *ours, _own_examples(offering, brief.examples)
+
+
+def code_tool() -> ToolSchema:
+    parameters = {
+        "type": "object",
+        "properties": {"code": {"type": "string"}},
+        "required": ["code"],
+    }
+    return ToolSchema(CODE_TOOL, notice("code_tool"), parameters)
+
+
+def _rules(offering: Offering, brief: Brief) -> str:
+    if offering.info.calls != "code":
+        return _template("tools").substitute()
+    if brief.worked_examples:
+        rules = _template("code_with_examples").substitute(sandbox=_sandbox(offering, brief.folder))
+        passage = _default_examples(offering, brief.tool_docs).passage
+        return paragraphs(rules, f"{notice('examples')}\n{passage}" if offering.tools else passage)
+    limits = brief.limits
+    sandbox = _sandbox(offering, brief.folder, mentions_tools=bool(offering.tools))
+    return _template("code").substitute(
+        how=notice("by_call", tool=CODE_TOOL) if brief.by_call else notice("by_block"),
+        variables=notice(f"variables_{brief.variables}"),
+        finish=notice("finish_typed" if brief.is_typed else "finish_freely"),
+        sandbox=" ".join([sandbox, *_figures(offering, brief)]),
+        steps=brief.max_steps,
+        limits=notice(
+            "step_limits",
+            seconds=f"{limits.seconds:g}",
+            memory=f"{limits.memory_mb:,}",
+            calls=f"{limits.tool_calls:,}",
+            chars=f"{brief.output_chars:,}",
+        ),
+    )
+
+
+def _figures(offering: Offering, brief: Brief) -> list[str]:
+    if _DRAWING.isdisjoint(name.partition(".")[0] for name in offering.info.allowed_modules):
+        return []
+    return [notice("figures"), *[notice("figures_seen")] * brief.show_images]
 
 
 def repl_description(offering: Offering, folder: FolderInfo) -> str:
@@ -108,9 +159,10 @@ def _functions(offering: Offering) -> list[Operation]:
     return [each for each in operations if each.kind == "function"]
 
 
-def _sandbox(offering: Offering, folder: FolderInfo) -> str:
+def _sandbox(offering: Offering, folder: FolderInfo, *, mentions_tools: bool = True) -> str:
     libraries = [name for name in offering.info.allowed_modules if name not in SAFE_MODULES]
     return _template("sandbox").substitute(
+        tools=notice("tools_imported") if mentions_tools else "",
         libraries=f", and also {', '.join(libraries)}" if libraries else "",
         files=_folder(offering, folder),
     )

@@ -6,6 +6,7 @@ from legionpy._base.files import File, size_text
 from legionpy._journal.entries import FileVersion, SnippetFinished
 from legionpy._journal.views import is_litter
 from legionpy._prompts import notice
+from legionpy._prompts.marking import as_data
 
 _MOST_GIVEN = 50
 _MOST_CHANGED = 20
@@ -13,7 +14,7 @@ _MOST_CHANGED = 20
 
 def describe_given(files: Collection[File], *, by_code: bool) -> str:
     lines = "\n".join(f"- {line}" for line in _first([*map(_sized, files)], _MOST_GIVEN))
-    return lines and notice("files_given" if by_code else "files_for_tools", files=lines)
+    return lines and notice("files_given" if by_code else "files_for_tools", files=as_data(lines))
 
 
 def describe_folder(files: Iterable[FileVersion]) -> str:

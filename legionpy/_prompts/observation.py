@@ -2,19 +2,21 @@
 
 import re
 import reprlib
+import sys
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from itertools import groupby
 from typing import Any
 
 from legionpy._base.json import to_json
 from legionpy._base.text import clip, one_line, safe_repr, storable
-from legionpy._journal.entries import CallFinished
-from legionpy._journal.records import CallRecord, StepRecord
+from legionpy._journal.entries import CallFinished, Decided
+from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
 from legionpy._journal.values import plain
 from legionpy._journal.views import arguments_of, call_of, error_of
 from legionpy._prompts import notice
 from legionpy._prompts.files import describe_changes
-from legionpy_sandbox.wire import Member, Record
+from legionpy._prompts.marking import as_data
+from legionpy_sandbox.wire import Member, Record, encode
 from legionpy_sandbox.wire.protocol import HELP, Variable
 
 BRIEF_CHARS = 2000
@@ -27,10 +29,34 @@ def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
     """`limit` cuts output that would crowd a small context window."""
     ran = step.finished
     assert ran
+    # A caller's own loop gets all this as one tool's result, which marks it well enough.
+    mark = as_data if step.replied else str
     calls = [call for _, call in sorted(step.calls.items())]
     # A page of help is wanted whole, and the worker has bounded it.
     if limit is None or any(call.made.name == HELP for call in calls):
         limit = len(ran.stdout) + len(ran.text or "")
+    output = describe_output(step, limit)
+    data = [output, describe_variables(ran.variables) if ran.variables else ""]
+    parts = [] if output else [notice("no_output")]
+    if any(data):
+        parts.append(mark("\n".join(filter(None, data))))
+    if ran.rolled_back and not (ran.problem and ran.problem.type == "VariablesLost"):
+        parts.append(notice("rolled_back"))
+    # After a failure the model tends to send the whole step again.
+    if ran.problem and (effects := [c for c in calls if _may_have_acted(c, ran.rolled_back)]):
+        parts.append(notice("calls_happened", calls=mark(describe_calls(effects))))
+    if ran.rolled_back and (decided := [call for call in calls if call.was_held]):
+        outcomes = (f"- {describe_call(call)}: {_outcome(call, limit)}" for call in decided)
+        parts.append(notice("calls_decided", calls=mark("\n".join(outcomes))))
+    if reused := [call for call in calls if call.finished and call.finished.how == "reused"]:
+        parts.append(notice("calls_reused", calls=mark(describe_calls(reused))))
+    return "\n".join(parts)
+
+
+def describe_output(step: StepRecord, limit: int = sys.maxsize) -> str:
+    """What came out of the worker. A tool or a file may have written any of it."""
+    ran = step.finished
+    assert ran
     parts = []
     if ran.stdout.strip():
         parts.append(f"Output:\n{clip(ran.stdout.rstrip(), limit)}")
@@ -42,21 +68,25 @@ def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
         parts += describe_changes(ran)
     if ran.problem:
         parts.append(str(error_of(ran.problem)))
-    if not parts:
-        parts.append("The code ran and printed nothing.")
-    if ran.rolled_back and not (ran.problem and ran.problem.type == "VariablesLost"):
-        parts.append(notice("rolled_back"))
-    # After a failure the model tends to send the whole step again.
-    if ran.problem and (effects := [c for c in calls if _may_have_acted(c, ran.rolled_back)]):
-        parts.append(notice("calls_happened", calls=describe_calls(effects)))
-    if ran.rolled_back and (decided := [call for call in calls if call.was_held]):
-        outcomes = (f"- {describe_call(call)}: {_outcome(call, limit)}" for call in decided)
-        parts.append(notice("calls_decided", calls="\n".join(outcomes)))
-    if reused := [call for call in calls if call.finished and call.finished.how == "reused"]:
-        parts.append(notice("calls_reused", calls=describe_calls(reused)))
-    if ran.variables:
-        parts.append(describe_variables(ran.variables))
     return "\n".join(parts)
+
+
+def describe_replies(turn: TurnRecord, step: StepRecord) -> list[str]:
+    """A person's words, which in a step's output would count as mere data.
+
+    Only those that the snippet got: an answer that a tool kept to itself may be a secret.
+    """
+    outcomes = [call.finished for call in step.calls.values() if call.finished]
+    failures = [each.failure for each in outcomes if each.failure]
+    denials = [each.message for each in failures if each.name == "PermissionError"]
+
+    def was_passed_on(decision: Decided) -> bool:
+        if decision.approved:
+            return encode(decision.text) in (each.value for each in outcomes)
+        return any(message.endswith(decision.text) for message in denials)
+
+    texts = (each.text for each in turn.decisions.values() if each.text and was_passed_on(each))
+    return [notice("person_replied", text=text) for text in dict.fromkeys(texts)]
 
 
 def describe_result(outcome: CallFinished | None, limit: int) -> str:
@@ -125,7 +155,7 @@ def describe_variables(variables: Sequence[Variable]) -> str:
 def describe_inputs(inputs: Mapping[str, Any]) -> str:
     """Their shape, and none of their values."""
     lines = (f"- {name}: {_shape(value)}" for name, value in inputs.items())
-    return notice("inputs", variables="\n".join(lines)) if inputs else ""
+    return notice("inputs", variables=as_data("\n".join(lines))) if inputs else ""
 
 
 def _shape(value: Any) -> str:

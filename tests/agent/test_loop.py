@@ -106,10 +106,24 @@ def test_ten_steps_and_three_failures_are_the_defaults():
     endless = ScriptedModel(lambda request: py(f"x = {len(request.messages)}"))
     assert Agent(endless).run("Go.").status == "limit" and len(endless.requests) == 11
 
-    failing = writes("1/0", "x = 1", "2/0", "3/0", "int('q')", "final_answer('no idea')")
+    failing = writes("1/0", "x = 1", *["int('q')"] * 3, "final_answer('no idea')")
     result = Agent(failing).run("Go.")
     assert (result.status, result.guess) == ("limit", "no idea")
     assert "3 steps in a row" in result.reason and "ValueError" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("mode", "attempt"),
+    [("code", lambda n: py(f"{n} / 0")), ("tools", lambda n: ScriptedModel.call("nothing", n=n))],
+)
+def test_attempts_that_differ_may_fail_three_times_as_often(mode, attempt):
+    def requests_made(numbers):
+        model = ScriptedModel([*map(attempt, numbers), "No idea."])
+        return Agent(model, mode=mode, max_steps=50).run("Go.").status, len(model.requests)
+
+    assert requests_made(range(8)) == ("done", 9)
+    assert requests_made(range(9)) == ("limit", 10)
+    assert requests_made([1, 2, 1, 2, 1]) == ("limit", 6)
 
 
 def test_a_repeated_snippet_does_not_call_its_tools_again():

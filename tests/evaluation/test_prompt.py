@@ -22,12 +22,12 @@ def rows(page: int) -> list[int]:
 
 
 def prompt(**options):
-    return Agent(ScriptedModel([]), **options).system_prompt()
+    return Agent(ScriptedModel([]), worked_examples=True, **options).system_prompt()
 
 
 def requested(**options):
     model = ScriptedModel(["Eight."])
-    Agent(model, **options).run("Double 4.")
+    Agent(model, worked_examples=True, **options).run("Double 4.")
     return model.requests[0]
 
 
@@ -138,7 +138,7 @@ def test_a_call_inside_a_loop_is_named_as_the_cause_and_listed_once():
     )
     same, varied, _ = Agent(model, tools=[double], limits=Limits(tool_calls=4)).run("Go.").steps
     assert "double is called again and again" in same.observation
-    assert same.observation.endswith(":\n- double(n=1), 4 times")
+    assert same.observation.endswith(">\n- double(n=1), 4 times\n</sandbox_data>")
     assert same.observation.count("File ") == 1
     assert "Fetch more in each call" in varied.observation
     assert varied.observation.count("\n- double(") == 4

@@ -3,6 +3,8 @@
 import json
 import keyword
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +15,7 @@ from legionpy._base.text import clip, storable
 from legionpy._journal.entries import ModelReplied
 from legionpy._journal.records import random_id
 from legionpy._models.protocol import Reply, ToolRequest
-from legionpy._prompts import notice
+from legionpy._prompts import CODE_TOOL, notice
 from legionpy._tools import Offering, Operation, parameters_schema
 
 _NAMESPACE = re.compile(r"^(?:(?:call|declaration|functions|default_api|tools?)[.:])++|:\d++$")
@@ -58,7 +60,7 @@ class Callables:
                 found and parameter in (p.name for p in self.by_json_name[found].parameters)
             )
         known = name in self._json_names or _bare(name) in self._json_names
-        return known or _bare(name) in ("final_answer", "python", "code_interpreter")
+        return known or _bare(name) in ("final_answer", "python", "code_interpreter", CODE_TOOL)
 
     def asks_for(self, answer: object, /) -> bool:
         record = answer[0] if isinstance(answer, list) else answer
@@ -68,19 +70,45 @@ class Callables:
         return next(filter(None, map(self.json_name, re.findall(NAME, text[:300]))), None)
 
 
-def interpret(reply: Reply, seconds: float, callables: Callables, *, by_code: bool) -> ModelReplied:
+def interpret(
+    reply: Reply, seconds: float, callables: Callables, *, by_code: bool, by_call: bool = False
+) -> ModelReplied:
     """A call that came to nothing is in `broken_call`. No markup is kept for the history."""
     reading = read_reply(reply.text, cut_off=reply.finish == "length", tools=callables)
     if reading.reasoning and not reply.reasoning:
         reply = replace(reply, reasoning=reading.reasoning)
+    if by_code and by_call and reply.tool_requests:
+        return _in_code_calls(reply, seconds, callables)
     code, kept = None, reply.text
-    if by_code:
+    if by_code and by_call and _may_only_show_code(reading):
+        kept = reading.text
+    elif by_code:
         reply, code, kept = _in_code_mode(reply, reading, callables)
     elif reading.attempt:
         reply, kept = _in_tools_mode(reply, reading, callables), reading.attempt.preamble
     elif reading.text != reply.text and "<|channel|>" in reply.text:
         kept = reading.text  # gpt-oss's chat template refuses its own tokens in a message
     return ModelReplied(reply, seconds, code, None if kept == reply.text else kept)
+
+
+def _in_code_calls(reply: Reply, seconds: float, callables: Callables) -> ModelReplied:
+    """The calls stay in the history as they were made, since providers sign them."""
+    native = reply.tool_requests
+    calls = [WrittenCall(each.name, each.arguments) for each in native]
+    code, is_whole = (None, False) if reply.finish == "length" else _as_code(calls, callables)
+    reply = replace(reply, tool_requests=(), broken_call="" if is_whole else _written(native))
+    return ModelReplied(reply, seconds, code, code_calls=native)
+
+
+def _may_only_show_code(reading: Reading) -> bool:
+    """A model that was told to run code by a call, and that goes on to explain its block."""
+    if not reading.code or reading.attempt or reading.dropped or "final_answer(" in reading.code:
+        return False
+    return len(reading.text) > len(reading.kept)
+
+
+def _written(calls: Sequence[ToolRequest]) -> str:
+    return clip("\n".join(f"{each.name}({each.arguments})" for each in calls), _CALL_CHARS)
 
 
 def _in_code_mode(
@@ -91,14 +119,14 @@ def _in_code_mode(
         attempt = None  # a block is how to act here, and words about it may name its calls
     if not native and not attempt:
         return reply, reading.code, reading.kept
-    written = "\n".join(f"{each.name}({each.arguments})" for each in native)
-    written = clip(written or (attempt.markup if attempt else ""), _CALL_CHARS)
+    written = _written(native) or clip(attempt.markup if attempt else "", _CALL_CHARS)
     if native:  # none were offered, so nothing will answer them
         reply = replace(reply, tool_requests=(), native=None)
     code = reading.code
     if code is None and not reading.unfinished:
         calls = [WrittenCall(each.name, each.arguments) for each in native] or _calls(reading)
-        code = _as_code(calls, callables)
+        code, is_whole = _as_code(calls, callables)
+        code = code if is_whole else None  # the history could not show which call was left
     # A Python block wins over a call beside it. Markup that only wraps the block is no call.
     is_lost = native or callables.first_named(written.partition("```")[0])
     reply = replace(reply, broken_call=written if not code or (reading.code and is_lost) else "")
@@ -136,14 +164,27 @@ def call_id() -> str:
     return random_id()[:9]  # Mistral takes nine letters or digits, and nothing else
 
 
-def _as_code(calls: list[WrittenCall], callables: Callables) -> str | None:
+def _as_code(calls: list[WrittenCall], callables: Callables) -> tuple[str | None, bool]:
+    """The snippet, and whether it stands for all the calls. As with blocks, only one runs."""
     try:
-        if len(calls) == 1 and not callables.json_name(calls[0].name):
-            return _own_code(calls[0])
+        if calls and (code := _given_code(calls[0])):
+            return code, len(calls) == 1
+        if calls and not callables.json_name(calls[0].name):
+            return _own_code(calls[0]), len(calls) == 1
         lines = [_call_source(call, callables) for call in calls]
     except (ValueError, RecursionError):
-        return None
-    return "[" + ", ".join(lines) + "]" if len(lines) > 1 else next(iter(lines), None)
+        return None, False
+    code = "[" + ", ".join(lines) + "]" if len(lines) > 1 else next(iter(lines), None)
+    return code, code is not None
+
+
+def _given_code(call: WrittenCall) -> str | None:
+    """From a well-formed call of our own tool. It is taken as it is: Python will judge it."""
+    with suppress(ValueError):
+        code = _object(call.arguments).get("code") if _bare(call.name) == CODE_TOOL else None
+        if isinstance(code, str) and storable(code) == code and code.lstrip()[:1] not in ("", "`"):
+            return code
+    return None
 
 
 def _own_code(call: WrittenCall) -> str:
@@ -211,7 +252,7 @@ def _bare(name: str) -> str:
     return _NAMESPACE.sub("", name[:200])
 
 
-def how_to_call(written: str, callables: Callables, *, by_code: bool) -> str:
+def how_to_call(written: str, callables: Callables, *, by_code: bool, by_call: bool) -> str:
     functions, meant = callables.by_json_name, callables.first_named(written)
     if not by_code:
         names = ", ".join([meant] if meant else list(functions)[:_MOST_NAMES])
@@ -220,4 +261,6 @@ def how_to_call(written: str, callables: Callables, *, by_code: bool) -> str:
     if operation := functions.get(meant or ("" if example else next(iter(functions)))):
         required = (p.name for p in operation.parameters if p.default is p.empty)
         example = f"print({operation.name}({', '.join(f'{name}=...' for name in required)}))"
-    return notice("call_by_code", example=example)
+    return notice(
+        "call_by_code_tool" if by_call else "call_by_code", example=example, tool=CODE_TOOL
+    )

@@ -49,7 +49,8 @@ _OTHER = re.compile(rf"(?P<fence>`{{3,}}+|~{{3,}}+)|{_TAG.pattern}", re.I | re.A
 _LABEL = re.compile(r"[ \t]*+\{?\.?([\w+#-]{0,32})", re.A)
 _PYTHON_LABEL = re.compile(r"i?py(thon)?3?|pycon3?|python-(repl|console)|tool_code")
 _OUTPUT_HEADING = re.compile(
-    r"^[ \t#*<]*+(?:observation|output|execution logs|tool_response)\**+[:>]", re.I | re.M
+    r"^[ \t#*<]*+(?:observation|output|execution logs|tool_response|sandbox_data)\**+[:>]",
+    re.I | re.M,
 )
 _ENDS_WITH_OUTPUT = re.compile(r"(?:output|observation|result|prints|printed)\W*$", re.I)
 _SKIPPED_LINES = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*")

@@ -14,6 +14,7 @@ from legionpy_sandbox.guest.namespace import Namespace
 from legionpy_sandbox.guest.output import shorten
 from legionpy_sandbox.guest.records import Placed
 from legionpy_sandbox.guest.standins import spec_of
+from legionpy_sandbox.wire.protocol import HISTORY
 
 FINISHER = "_ending_the_turn"
 _NOTHING: Any = object()
@@ -84,6 +85,20 @@ def make_help(ask: Callable[..., object], tools: Container[str]) -> Callable[...
             print(_local_help(topic))
 
     help.__qualname__ = "help"
+    return help
+
+
+def with_history(help: Any, call: Callable[..., object]) -> Any:
+    """It hangs on `help`, since any name of its own may be a tool's or a variable's."""
+
+    def history(words: str = "", *, turn: int | None = None, step: int | None = None) -> object:
+        """Searches this conversation, or returns what was said in one turn or step."""
+        if type(words) is not str or not {type(turn), type(step)} <= {int, type(None)}:
+            raise TypeError("Write help.history('some words'), or give turn= or step= a number.")
+        return call(HISTORY, (words, turn, step), {})
+
+    history.__qualname__ = "help.history"
+    help.history = history
     return help
 
 

@@ -20,8 +20,10 @@ _UNKNOWN = object()
 _MOST_LISTED = 20
 
 _NO_EXIT = "Call final_answer(value) to finish."
-_DEFINE_IT = (
-    "Define it first. Variables from earlier steps remain, but not those after a failed line."
+# Told to define a name, a model fills it with data of its own.
+_NEVER_SET = (
+    "Never make up its data: get it from a tool, a file or the task. Variables from earlier steps "
+    "remain, but not those after a failed line."
 )
 _NOT_TOOLS = ("help", "parallel", "final_answer")
 _MISSING_NAMES = {
@@ -61,7 +63,7 @@ _BY_MESSAGE = {
         "Make both sides the same type, for example with date.fromisoformat(text) or value.date()."
     ),
     r"'(decimal\.)?Decimal' and 'float'|'float' and '(decimal\.)?Decimal'": (
-        "Convert one side: float(value) or Decimal(str(value))."
+        "Convert the float, which keeps the sum exact: Decimal(str(value))."
     ),
     r"sequence item \d+: expected str": "Convert the items first: ', '.join(map(str, items)).",
     r"^(list|tuple) indices must be integers or slices, not str": (
@@ -191,7 +193,7 @@ def _for_shadowed_tool(error: Exception, scene: Scene) -> str:
                 f"Don't define {function}: call {tool}(...), which already exists."
             )
         if name.startswith("_") and scene.provided and not near_miss(name, scene.variables()):
-            return f"Define {name} first. A tool's private names can't be used; call its functions."
+            return f"A tool's private names can't be used; call its functions. {_NEVER_SET}"
         local = re.match(r"cannot access local variable '(\w+)'", str(error))
         if not local or local[1] not in scene.provided:
             return ""
@@ -229,6 +231,8 @@ def _for_name(name: str, scene: Scene) -> str:
         return _MISSING_NAMES[name]
     if name in _USUAL_ALIASES and IMPORTER.allows(_USUAL_ALIASES[name]):
         return f"Add `import {_USUAL_ALIASES[name]} as {name}`."
+    if name in _USUAL_ALIASES and re.search(rf"\b{name}\.", scene.source):
+        return f"{_USUAL_ALIASES[name]} is not available here. Use the standard library."
     if name == "urllib":
         return "Add `import urllib.parse`."
     if name == "datetime" and not re.search(r"\bdatetime\.(date|time|UTC)", scene.source):
@@ -243,8 +247,8 @@ def _for_name(name: str, scene: Scene) -> str:
         if len(name) > 2 and name in vars(IMPORTER.standard[module]):
             return near_miss(name, scene.provided) or f"Add `from {module} import {name}`."
     if name in sys.stdlib_module_names and re.search(rf"\b{name}\.", scene.source):
-        return f"Define {name} first. The module of that name is not available here."
-    return near_miss(name, scene.variables()) or _for_unknown_tool(name, scene) or _DEFINE_IT
+        return f"The module {name} is not available here. Do without it, or use a tool."
+    return near_miss(name, scene.variables()) or _for_unknown_tool(name, scene) or _NEVER_SET
 
 
 def _for_unknown_tool(name: str, scene: Scene) -> str:
@@ -255,7 +259,7 @@ def _for_unknown_tool(name: str, scene: Scene) -> str:
         return ""
     if tool := _tool_called(call[1], scene):
         return f"There is no {name}. Use {tool}."
-    return f"Define {name} first, or use one of the tools: {_listed(tools)}."
+    return f"There is no {name}, so don't make one up. The tools are: {_listed(tools)}."
 
 
 def _for_key(error: KeyError, scene: Scene) -> str:
@@ -263,6 +267,8 @@ def _for_key(error: KeyError, scene: Scene) -> str:
     if not isinstance(node, ast.Subscript):
         return ""
     container, name = scene.value_of(node.value), ast.unparse(node.value)
+    if container is _UNKNOWN and any(isinstance(each, ast.Call) for each in ast.walk(node.value)):
+        return f"Print {name} to see its keys, unless that repeats a call that changes something."
     if not hasattr(type(container), "keys"):
         return f"Print {name} to see its keys." if container is _UNKNOWN else ""
     keys = list(itertools.islice(container.keys(), 1000))
