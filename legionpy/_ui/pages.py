@@ -11,6 +11,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._base.terminal import clean
 from legionpy._journal.log import Journal
+from legionpy._models.protocol import Usage
 from legionpy._store.protocol import ConversationInfo, Status
 from legionpy._ui import parts
 from legionpy._ui.desk import Desk
@@ -76,6 +77,7 @@ class Pages:
                 source=link("conversation", id=info.id, start=window.start, end=end),
                 status=last.status if last else None,
                 turn=len(turns),
+                usage=sum((step.usage for turn in turns for step in turn.steps), Usage()),
                 pending=timeline.pending(),
                 waiting=len(last.holds) if last else 0,
                 can_act=info.agent in self._desk.agents

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from legionpy._base.terminal import clean
+from legionpy._models.prices import dollars
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -75,6 +76,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "ago": ago,
         "counted": counted,
+        "dollars": dollars,
         "duration": _duration,
         "clock": lambda moment: f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M:%S}",
         "thousands": "{:,}".format,

@@ -3,7 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from legionpy import Agent, Image
+from legionpy import Agent, Image, Usage
+from legionpy.models import Reply
 from legionpy.stores import Progress
 from legionpy.testing import ScriptedModel
 from support.scripts import py
@@ -41,6 +42,20 @@ def test_a_step_shows_its_code_calls_output_and_error(visitor, agent):
     assert "Output {'a': [1, (2,)]}" in text
     assert "→ ValueError: no luck raised" in text
     assert "Answer Finished." in text
+
+
+def test_a_cost_is_shown_only_where_it_is_known(visitor, agent):
+    replies = [Reply("Yes.", usage=Usage(1, 1, cost=cost)) for cost in (0.0123, 2.0, None)]
+    with Agent(ScriptedModel(replies), "priced", store=agent.store) as priced:
+        chat = priced.conversation()
+        chat.send("One."), chat.send("Two.")
+        assert re.findall(r"\$[\d.]+", words(visitor.page(chat.id))) == [
+            "$2.01",
+            "$0.0123",
+            "$2.00",
+        ]
+        chat.send("Three.")
+        assert re.findall(r"\$[\d.]+", words(visitor.page(chat.id))) == ["$0.0123", "$2.00"]
 
 
 def test_the_prompt_of_every_step_is_what_the_model_was_sent(visitor, agent):
