@@ -1,6 +1,6 @@
 """`Conversation`: the sync, async and streaming faces of its turns."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Self, Unpack
 
@@ -11,9 +11,11 @@ from legionpy._agent.turns import Turns
 from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
 from legionpy._engine.events import Event
 from legionpy._engine.results import Result
-from legionpy._journal.views import Pending, pending_of
+from legionpy._journal.views import Pending
 
 _Work = Callable[[Runtime], Result]
+_Events = Generator[Event, None, None]
+_AsyncEvents = AsyncGenerator[Event, None]
 
 
 class Conversation:
@@ -34,9 +36,7 @@ class Conversation:
     @property
     def pending(self) -> list[Pending]:
         """The calls that wait for a person."""
-        with self._turns.stored.reading() as journal:
-            holds = journal.turn.holds if journal.turns else []
-            return [pending_of(hold, journal.contents) for hold in holds]
+        return self._turns.pending()
 
     def results(self) -> list[Result]:
         """Every turn so far, oldest first."""
@@ -72,26 +72,133 @@ class Conversation:
     async def aresume(self, *, take_over: bool = False, **options: Unpack[ResumeOptions]) -> Result:
         return await run_async(self._resuming(None, options, take_over))
 
-    def approve(self, id: str, **options: Unpack[ResumeOptions]) -> Result:
-        """Lets one pending call run, once, and continues the turn from there."""
-        return run_sync(self._resuming(Decision("approve", id), options))
+    def stream_resume(
+        self, *, take_over: bool = False, **options: Unpack[ResumeOptions]
+    ) -> _Events:
+        return stream_sync(self._resuming(None, options, take_over))
 
-    async def aapprove(self, id: str, **options: Unpack[ResumeOptions]) -> Result:
-        return await run_async(self._resuming(Decision("approve", id), options))
+    def astream_resume(
+        self, *, take_over: bool = False, **options: Unpack[ResumeOptions]
+    ) -> _AsyncEvents:
+        return stream_async(self._resuming(None, options, take_over))
 
-    def deny(self, id: str, reason: str = "", **options: Unpack[ResumeOptions]) -> Result:
-        """Makes the pending call raise `PermissionError` with this reason, and continues."""
-        return run_sync(self._resuming(Decision("deny", id, reason), options))
+    def approve(
+        self,
+        id: str | Iterable[str],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        rest: bool = False,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result:
+        """Lets pending calls run, once, and continues the turn. It approves all of them or none.
 
-    async def adeny(self, id: str, reason: str = "", **options: Unpack[ResumeOptions]) -> Result:
-        return await run_async(self._resuming(Decision("deny", id, reason), options))
+        `arguments` changes some of the call's. `rest` also approves the step's further calls of
+        that function. `by` says who decided.
+        """
+        decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
+        return run_sync(self._resuming(decision, options))
 
-    def answer(self, id: str, text: str, **options: Unpack[ResumeOptions]) -> Result:
+    async def aapprove(
+        self,
+        id: str | Iterable[str],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        rest: bool = False,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result:
+        decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
+        return await run_async(self._resuming(decision, options))
+
+    def stream_approve(
+        self,
+        id: str | Iterable[str],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        rest: bool = False,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> _Events:
+        """As `approve`, but yields events. Nothing is decided until the first is asked for."""
+        decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
+        return stream_sync(self._resuming(decision, options))
+
+    def astream_approve(
+        self,
+        id: str | Iterable[str],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        rest: bool = False,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> _AsyncEvents:
+        decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
+        return stream_async(self._resuming(decision, options))
+
+    def deny(
+        self,
+        id: str | Iterable[str],
+        reason: str = "",
+        *,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result:
+        """Makes pending calls raise `PermissionError` with this reason, and continues."""
+        return run_sync(self._resuming(Decision.of("deny", id, reason, by=by), options))
+
+    async def adeny(
+        self,
+        id: str | Iterable[str],
+        reason: str = "",
+        *,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> Result:
+        return await run_async(self._resuming(Decision.of("deny", id, reason, by=by), options))
+
+    def stream_deny(
+        self,
+        id: str | Iterable[str],
+        reason: str = "",
+        *,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> _Events:
+        """As `deny`, but yields events. Nothing is decided until the first is asked for."""
+        return stream_sync(self._resuming(Decision.of("deny", id, reason, by=by), options))
+
+    def astream_deny(
+        self,
+        id: str | Iterable[str],
+        reason: str = "",
+        *,
+        by: str | None = None,
+        **options: Unpack[ResumeOptions],
+    ) -> _AsyncEvents:
+        return stream_async(self._resuming(Decision.of("deny", id, reason, by=by), options))
+
+    def answer(
+        self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> Result:
         """Answers a pending question, and continues."""
-        return run_sync(self._resuming(Decision("answer", id, text), options))
+        return run_sync(self._resuming(Decision.of("answer", id, text, by=by), options))
 
-    async def aanswer(self, id: str, text: str, **options: Unpack[ResumeOptions]) -> Result:
-        return await run_async(self._resuming(Decision("answer", id, text), options))
+    async def aanswer(
+        self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> Result:
+        return await run_async(self._resuming(Decision.of("answer", id, text, by=by), options))
+
+    def stream_answer(
+        self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> _Events:
+        """As `answer`, but yields events. Nothing is decided until the first is asked for."""
+        return stream_sync(self._resuming(Decision.of("answer", id, text, by=by), options))
+
+    def astream_answer(
+        self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
+    ) -> _AsyncEvents:
+        return stream_async(self._resuming(Decision.of("answer", id, text, by=by), options))
 
     def cancel(self) -> None:
         """From any thread: stops the running turn, or ends one that is paused or was abandoned."""

@@ -3,13 +3,16 @@
 Everything here blocks, and does the user's work on the `Runtime` that it is given.
 """
 
+import contextlib
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from legionpy._agent import decisions
 from legionpy._agent.actions import Answer
-from legionpy._agent.decisions import Decision, cancel_children, cancel_turn, record_decisions
+from legionpy._agent.decisions import Decision, Kept, cancel_children, cancel_turn
 from legionpy._agent.loop import Loop
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.selection import Draft, Selection
@@ -32,9 +35,11 @@ from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord, random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._journal.values import plain
+from legionpy._journal.views import Pending, pending_of
 from legionpy._prompts import paragraphs
 from legionpy._prompts.files import describe_given
 from legionpy._prompts.observation import describe_inputs
+from legionpy._store import outage
 from legionpy._tools import Offering
 
 Context = Mapping[str, Any] | None
@@ -46,6 +51,7 @@ class Turns:
         self.stored = stored
         self._setup = setup
         self._engine = Engine(stored, setup.sandbox, setup.pool, self)
+        self.tray = self._engine.conversation.tray
         self._can_pause = can_pause
         self._selection = Selection(setup)
         self._decode = self._engine.decoder(setup.offering)
@@ -62,6 +68,12 @@ class Turns:
         take_over: bool = False,
     ) -> Result:
         """Runs a new turn. One with the same key is continued or reported instead."""
+        with self._stoppable(runtime):
+            return self._start(request, runtime, parent, take_over)
+
+    def _start(
+        self, request: TurnRequest, runtime: Runtime, parent: RunningTurn | None, take_over: bool
+    ) -> Result:
         cancellations = self._cancellations
         with self.stored.reading() as journal:
             repeated = _turn_with_key(journal, request)
@@ -86,6 +98,9 @@ class Turns:
                 result = self._resume(journal, request, context, runtime, parent)
             else:
                 result = self._recalled(turn, parent)
+            turn = turn or journal.turn
+        if parent is None and self._has_news(turn, runtime):
+            return self._catch_up(turn, request, context, runtime)
         return self._report(result, runtime)
 
     def resume(
@@ -96,20 +111,89 @@ class Turns:
         decision: Decision | None = None,
         take_over: bool = False,
     ) -> Result:
-        """Continues the latest turn, or reports one that has ended."""
-        with self.stored.reading() as journal:
-            self._require_turn(journal)
-        context = self._context(request.context, runtime)
-        with self.stored.writing(runtime.stop, take_over=take_over) as journal:
-            self._require_turn(journal)  # it may just have been deleted
+        """Continues the latest turn, or reports one that has ended. A decision is stored first."""
+        with self._stoppable(runtime):
+            with self.stored.reading() as journal:
+                self._require_turn(journal)
+                turn = journal.turn
+            context = self._context(request.context, runtime)
             if decision:
-                decision.check(journal.turn)
-            result = self._resume(journal, request, context, runtime, None, decision)
-        return self._report(result, runtime)
+                decision.check(journal, turn)  # a wrong id is told before a missing context
+                offering = self._offering_for(request, context, journal)
+                kept = decisions.keep(decision, self.stored, self.tray, turn, offering)
+                return self._catch_up(turn, request, context, runtime, kept)
+            with self.stored.writing(runtime.stop, take_over=take_over) as journal:
+                self._require_turn(journal)  # it may just have been deleted
+                turn, result = journal.turn, self._resume(journal, request, context, runtime, None)
+            if self._has_news(turn, runtime):
+                return self._catch_up(turn, request, context, runtime)
+            return self._report(result, runtime)
 
-    def decide(self, decision: Decision, runtime: Runtime) -> Result:
-        """Settles a pending call, and continues."""
-        return self.resume(TurnRequest(), runtime, decision=decision)
+    def keep_for_workers(self, decision: Decision, turn: TurnRecord) -> Kept:
+        """Stores a decision, and runs nothing."""
+        offering = self._setup.offering
+        return decisions.keep(decision, self.stored, self.tray, turn, offering, "waiting")
+
+    def pending(self) -> list[Pending]:
+        with self.stored.reading() as journal:
+            holds = journal.turn.holds if journal.turns else []
+            calls = [pending_of(hold, journal.contents) for hold in holds]
+        return decisions.still_pending(calls, self.tray)
+
+    def standing(self, turn: TurnRecord) -> Result:
+        """Of a turn that may be running elsewhere, with decisions on their way to it."""
+        result = self.result(turn)
+        pending = decisions.still_pending(result.pending, self.tray)
+        if result.pending and not pending:
+            reason = "Its calls are decided. It is still running, or its process died: call resume."
+            return replace(result, status="running", reason=reason, pending=[])
+        return replace(result, pending=pending)
+
+    def _has_news(self, turn: TurnRecord, runtime: Runtime) -> bool:
+        """Asked once the conversation is free, so whoever decides later can take it themselves."""
+        return not (turn.ended or runtime.stop.kind) and self.tray.has_news(turn)
+
+    def _catch_up(
+        self,
+        turn: TurnRecord,
+        request: TurnRequest,
+        context: Context,
+        runtime: Runtime,
+        own: Kept | None = None,
+    ) -> Result:
+        """Continues a turn until it has taken every decision in the tray, or another has it."""
+        while True:
+            with decisions.when_free(self.stored, self.tray, runtime.stop) as journal:
+                if journal is None:
+                    break
+                turn = decisions.turn_like(turn, journal)
+                if turn is journal.turn and (turn.status != "paused" or self.tray.has_news(turn)):
+                    result = self._resume(journal, request, context, runtime, None)
+                else:  # whoever had the conversation has done it all
+                    result = self.result(turn)
+            if not self._has_news(turn, runtime):
+                if own and result.status not in ("cancelled", "limit"):
+                    own.confirm(journal, turn, self.tray)
+                return self._report(result, runtime)
+        with self.stored.reading() as journal:
+            turn = decisions.turn_like(turn, journal)
+            if own:
+                own.confirm(journal, turn, self.tray)
+            result = self.standing(turn)
+        self._announce(result, runtime)
+        return result
+
+    @contextlib.contextmanager
+    def _stoppable(self, runtime: Runtime) -> Iterator[None]:
+        """Lets a cancellation end a wait for the store, which may hold the lock that it needs."""
+        before = self._cancellations
+        token = outage.is_cancelled.set(
+            lambda: runtime.stop.kind == "cancelled" or self._cancellations != before
+        )
+        try:
+            yield
+        finally:
+            outage.is_cancelled.reset(token)
 
     def suspend(self, reason: str) -> None:
         """Has the turn that is running here stop after its running tools, and stay resumable."""
@@ -134,18 +218,11 @@ class Turns:
         cancel_turn(self.stored, _CANCELLED, only=only)
         self._engine.release(_CANCELLED)
 
-    def give_up(self, key: str | None, reason: str, decisions: Iterable[Decision]) -> None:
-        """Fails the latest turn if it has this key, and keeps these decisions for a retry."""
+    def give_up(self, key: str | None, reason: str) -> None:
+        """Fails the latest turn if it has this key. Decisions in the tray stay for a retry."""
         with self.stored.writing(Stop()) as journal:
-            turn = journal.turn if journal.turns else None
-            if not turn or turn.started.key != key or (turn.ended and turn.status != "failed"):
-                return
-            ended = turn.ended or TurnEnded("failed", reason)
-            if turn.ended:
-                journal.stage(TurnReopened())  # only an open turn has calls to decide
-            pending = {hold.id for hold in turn.holds}
-            journal.stage(*(each.entry() for each in decisions if each.id in pending))
-            journal.append(ended)
+            if journal.turns and journal.turn.started.key == key and not journal.turn.ended:
+                journal.append(TurnEnded("failed", reason))
 
     def run_snippet(self, code: str, runtime: Runtime) -> Step:
         """A turn in which the caller is the model, as over MCP. It is stored, and rate limited."""
@@ -153,7 +230,7 @@ class Turns:
         try:
             context = {"identity": identity} if identity is not None else {}
             context |= self._context(None, runtime) or {}
-            with self.stored.writing(runtime.stop, setup.rate_limit):
+            with self._stoppable(runtime), self.stored.writing(runtime.stop, setup.rate_limit):
                 step = self._engine.run_snippet(
                     code, setup.offering, context, runtime, setup.budget
                 )
@@ -168,7 +245,7 @@ class Turns:
 
     def results(self) -> list[Result]:
         with self.stored.reading() as journal:
-            results = [self.result(turn) for turn in list(journal.turns)]
+            results = [self.standing(turn) for turn in list(journal.turns)]
         end_blocks(journal)
         return results
 
@@ -269,21 +346,31 @@ class Turns:
         context: Context,
         runtime: Runtime,
         parent: RunningTurn | None,
-        decision: Decision | None = None,
     ) -> Result:
         turn = journal.turn
         if journal.has_caller or turn.status not in ("running", "paused", "failed"):
             return self._recalled(turn, parent)
-        if turn.started.had_context and not context:
+        offering = self._offering_for(request, context, journal)
+        if turn.ended:
+            journal.stage(TurnReopened())
+        if parent:
+            decisions.hand_down(parent, journal)
+        else:
+            self.tray.take(journal)
+        result = self._advance(offering, context, runtime, parent)
+        if turn.status != "failed" and runtime.stop.kind != "suspended":
+            for id in list(self.tray.edits):
+                self.tray.refuse(id, "The turn did not reach the call.")
+        return result
+
+    def _offering_for(self, request: TurnRequest, context: Context, journal: Journal) -> Offering:
+        """The tools of the latest turn, for a request that can continue it."""
+        if journal.turn.started.had_context and not context:
             raise ConfigError(
                 "This turn was started with a context, which is never stored. Pass context= "
                 "again, or give the Agent context_for= to rebuild it from the identity."
             )
-        offering = self._selection.for_resumed_turn(request, journal.turns)
-        if turn.ended:
-            journal.stage(TurnReopened())
-        record_decisions(journal, decision, parent)
-        return self._advance(offering, context, runtime, parent)
+        return self._selection.for_resumed_turn(request, journal.turns)
 
     def _advance(
         self, offering: Offering, context: Context, runtime: Runtime, parent: RunningTurn | None
@@ -320,9 +407,12 @@ class Turns:
         end_blocks(self.stored.journal)
         if self._closing:
             self._drop_workers()
+        self._announce(result, runtime)
+        return result
+
+    def _announce(self, result: Result, runtime: Runtime) -> None:
         tracing = Tracing(self.stored.id, runtime.listener, self._setup.sandbox.trace_content)
         tracing.emit(events.TurnFinished, result)
-        return result
 
     def _require_turn(self, journal: Journal) -> None:
         if not journal.turns:

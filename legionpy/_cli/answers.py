@@ -39,6 +39,7 @@ def result_json(result: Result, figures: list[str], saved: dict[str, str]) -> st
 def _step(step: Step) -> dict[str, Any]:
     calls = [
         {"name": c.name, "arguments": c.arguments, "outcome": c.outcome, "error": c.error}
+        | {"decisions": c.decisions}
         for c in step.tool_calls
     ]
     shown = ("number", "code", "stdout", "text", "error", "seconds")

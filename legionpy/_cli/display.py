@@ -17,6 +17,7 @@ from legionpy._cli.terminal import one_line
 from legionpy._engine import events
 from legionpy._engine.results import Result, Step
 from legionpy._journal.views import ToolCall
+from legionpy._models.prices import dollars
 from legionpy._models.protocol import Usage
 
 _CALLS_SHOWN = 8  # in one step
@@ -120,11 +121,20 @@ class Display:
     def _call_started(self, call: ToolCall) -> None:
         self._calls += 1
         if self._full or self._calls <= _CALLS_SHOWN:
-            arguments = ", ".join(f"{k}={self._repr(v)}" for k, v in call.arguments.items())
-            self._line(f"→ {call.name}({arguments})", "cyan")
+            self._line(f"→ {self._call(call.name, call.arguments)}", "cyan")
+
+    def _call(self, name: str, arguments: dict[str, object]) -> str:
+        return f"{name}({', '.join(f'{k}={self._repr(v)}' for k, v in arguments.items())})"
 
     def _call_finished(self, call: ToolCall) -> None:
-        if call.outcome == "open" or (self._calls > _CALLS_SHOWN and not self._full):
+        if self._calls > _CALLS_SHOWN and not self._full:
+            return
+        for decision in call.decisions:
+            whose = f"{decision.name}: " * (decision.name != call.name)
+            self._line(one_line(f"{whose}{decision}", 500), "yellow")
+            if decision.proposed is not None:
+                self._line(f"  in place of {self._call(decision.name, decision.proposed)}", "dim")
+        if call.outcome == "open":
             return
         if call.error:
             self._line(f"← {call.error}", "red")
@@ -176,7 +186,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def _tokens(usage: Usage) -> str:
-    return f"{usage.prompt_tokens:,} tokens in, {usage.completion_tokens:,} out"
+    cost = "" if usage.cost is None else f", {'about ' * usage.estimated}{dollars(usage.cost)}"
+    return f"{usage.prompt_tokens:,} tokens in, {usage.completion_tokens:,} out{cost}"
 
 
 def _is_long_list(value: object) -> bool:

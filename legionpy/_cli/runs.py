@@ -1,11 +1,12 @@
 """`legionpy runs`."""
 
+import json
 import sys
 from contextlib import closing
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -29,8 +30,25 @@ from legionpy._cli.terminal import is_interactive, note, one_line
 from legionpy._store import open_store
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
+if TYPE_CHECKING:
+    from legionpy._agent.decisions import Decision
+
+_by = click.option("--by", metavar="NAME", help="Who decides. It is stored with the time.")
 _conversation = click.argument("conversation_id", metavar="ID")
 _continuing = group(agent_options, out_option, figures_option, json_option, quiet_option)
+
+
+def _json_object(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    form = "Give a JSON object, such as '{\"amount\": 5}'."
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"{error}. {form}") from None
+    if not isinstance(value, dict):
+        raise click.BadParameter(form)
+    return value
 
 
 @click.group()
@@ -145,46 +163,70 @@ def resume(setup: Invocation, **options: Any) -> None:
 
 @command.command()
 @_conversation
-@click.argument("call_id", metavar="CALL")
+@click.argument("calls", metavar="CALL...", nargs=-1, required=True)
+@click.option(
+    "--arguments",
+    metavar="JSON",
+    callback=_json_object,
+    help="Change some of the call's first, as in '{\"amount\": 5}'.",
+)
+@click.option("--rest", is_flag=True, help="Also the step's further calls of that function.")
+@_by
 @_continuing
-def approve(setup: Invocation, **options: Any) -> None:
-    """Approve a waiting call, and continue. `runs show` prints it."""
-    _continue(setup, "approve", **options)
+def approve(
+    setup: Invocation,
+    calls: tuple[str, ...],
+    arguments: dict[str, Any] | None,
+    rest: bool,
+    by: str | None,
+    **options: Any,
+) -> None:
+    """Approve waiting calls, and continue. `runs show` prints them."""
+    from legionpy._agent.decisions import Decision
+
+    _continue(
+        setup, Decision.of("approve", calls, arguments=arguments, rest=rest, by=by), **options
+    )
 
 
 @command.command()
 @_conversation
-@click.argument("call_id", metavar="CALL")
+@click.argument("calls", metavar="CALL...", nargs=-1, required=True)
 @click.option("--reason", default="", metavar="TEXT", help="What the agent is told.")
+@_by
 @_continuing
-def deny(setup: Invocation, reason: str, **options: Any) -> None:
-    """Refuse a waiting call, and continue."""
-    _continue(setup, "deny", text=reason, **options)
+def deny(
+    setup: Invocation, calls: tuple[str, ...], reason: str, by: str | None, **options: Any
+) -> None:
+    """Refuse waiting calls, and continue."""
+    from legionpy._agent.decisions import Decision
+
+    _continue(setup, Decision.of("deny", calls, reason, by=by), **options)
 
 
 @command.command()
 @_conversation
-@click.argument("call_id", metavar="CALL")
+@click.argument("call", metavar="CALL")
 @click.argument("text")
+@_by
 @_continuing
-def answer(setup: Invocation, **options: Any) -> None:
+def answer(setup: Invocation, call: str, text: str, by: str | None, **options: Any) -> None:
     """Answer the agent's question, and continue."""
-    _continue(setup, "answer", **options)
+    from legionpy._agent.decisions import Decision
+
+    _continue(setup, Decision.of("answer", call, text, by=by), **options)
 
 
 def _continue(
     setup: Invocation,
-    verb: Literal["approve", "deny", "answer"] | None,
+    decision: "Decision | None",
     conversation_id: str,
     out: Path | None,
     figures: Path | None,
     as_json: bool,
     quiet: bool,
-    call_id: str = "",
-    text: str = "",
     take_over: bool = False,
 ) -> None:
-    from legionpy._agent.decisions import Decision
     from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
@@ -193,7 +235,6 @@ def _continue(
     if info.parent:
         raise ConfigError(f"{info.id} is a sub-agent's. Continue its parent, {info.parent}.")
     setup.agent_name = setup.agent_name or info.agent
-    decision = Decision(verb, call_id, text) if verb else None
     with reserved_stdout() as stdout:
         reporter = Reporter(setup, stdout, Figures(figures), OutFolder(out), quiet, as_json)
         with build_agent(setup, quiet=quiet) as agent:

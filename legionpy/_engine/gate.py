@@ -1,14 +1,14 @@
 """The one gate that every call passes, from a snippet or as JSON. A rule is a stage of it."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from legionpy._base.errors import ConfigError, NotFoundError
 from legionpy._base.runtime import run_context
-from legionpy._engine import events, unstored
-from legionpy._engine.approvals import decide
+from legionpy._engine import approvals, arguments, events, unstored
 from legionpy._engine.depots import ArgumentFiles
 from legionpy._engine.endings import failure_of, unknown_outcome
 from legionpy._engine.hooks import run_hooks
@@ -16,13 +16,15 @@ from legionpy._engine.perform import HELD, Admitted, Held, Settled
 from legionpy._engine.questions import answering
 from legionpy._engine.repeats import Protected, Repeats
 from legionpy._engine.state import Paused, RunningTurn
+from legionpy._engine.tray import entry_of
 from legionpy._journal.entries import CallFinished, CallHeld, CallMade, CallReleased, Hold
 from legionpy._journal.records import CallRecord, StepRecord, hold_id
-from legionpy._journal.values import canonical
 from legionpy._journal.views import ToolCall, call_of
 from legionpy._prompts import notice
+from legionpy._store.decisions import StoredDecision
 from legionpy._tools import Exchange, Imprint, Operation
 from legionpy_sandbox import wire
+from legionpy_sandbox.folder import FILE_KEY
 from legionpy_sandbox.wire.protocol import QUESTIONS, Call
 from legionpy_sandbox.wire.special import CALLING
 
@@ -66,6 +68,9 @@ class Gate:
                     if outcome := stage(self, entrant):
                         return outcome
         except Refusal as refusal:
+            if record and entrant.edit:  # the person is to hear of it, and the model is not
+                approvals.tray_of(self.turn).refuse(record.holds[0].id, refusal.failure.message)
+                return HELD
             if record and record.started:
                 return self.settle(entrant.made, unknown_outcome(entrant.made))
             return self.settle(entrant.made, CallFinished(index, "refused", b"", refusal.failure))
@@ -97,7 +102,13 @@ class Gate:
         return min(asked, _MOST_FREE_CALLS)
 
     def is_decided(self, record: CallRecord) -> bool:
-        return any(hold.id in self.turn.journal.turn.decisions for hold in record.holds)
+        """Whether there is news for a held call, or for one of its sub-agents'."""
+        decisions, tray = self.turn.journal.turn.decisions, approvals.tray_of(self.turn)
+        if any(hold.id in decisions or hold.id in tray.edits for hold in record.holds):
+            return True
+        if record.started:
+            return tray.is_second_look
+        return any(approvals.covering(self.step, hold) for hold in record.holds)
 
     def settle(self, made: CallMade, finished: CallFinished) -> Settled:
         """Records an outcome for which no tool ran now."""
@@ -117,6 +128,7 @@ class Entrant:
     operation: Operation
     arguments: dict[str, Any]
     warning = ""  # why a person has to be asked, whatever the tool's rules
+    edit: StoredDecision | None = None  # a person's, until it has passed the stages
 
     def __init__(self, gate: Gate, index: int, call: Call, record: CallRecord | None) -> None:
         self.record = record  # if it has been here before: it was held, or its process died
@@ -127,6 +139,9 @@ class Entrant:
             gate.turn.conversation.crossing, gate.turn.offering, gate.turn.context
         )
         self.files = ArgumentFiles(gate.turn, gate.step, self.made, record is None)
+        if record and record.holds and not record.started:
+            row = approvals.tray_of(gate.turn).edits.get(record.holds[0].id)
+            self.edit = row and row.decision
 
 
 # A stage gives an outcome or raises `Refusal` to stop a call, and gives None to pass it on.
@@ -151,7 +166,8 @@ def _offered_and_valid(gate: Gate, call: Entrant) -> None:
     try:
         if gate.step.snippet is None:
             call.operation = offering.json_operation(call.name)
-            call.arguments = call.operation.validate_named(_json_arguments(call.data))
+            given = arguments.from_json(call.data) | _changes(gate, call)
+            call.arguments = call.operation.validate_named(given)
             if call.record is None:
                 call.made.name = call.operation.name  # not the spelling that a provider required
             return
@@ -164,9 +180,57 @@ def _offered_and_valid(gate: Gate, call: Entrant) -> None:
             is_call = kwargs.pop(CALLING, False) is True
             call.operation = offering.operation(call.name, args, is_call=is_call)
         call.exchange.positional = len(args)
-        call.arguments = call.operation.validate(args, kwargs)
+        if call.record and call.made.arguments:
+            _validate_again(gate, call, args, kwargs)
+        else:
+            call.arguments = call.operation.validate(args, kwargs)
     except Exception as error:
         raise _refusal_for(call.files.explained(error)) from None
+
+
+def _validate_again(gate: Gate, call: Entrant, args: list[Any], kwargs: dict[str, Any]) -> None:
+    """For a call on record, whose function may have gained a parameter or moved one since."""
+    assert call.record
+    operation, changes = call.operation, _changes(gate, call)
+    try:
+        if changes:
+            given = arguments.by_name(operation, args) | kwargs | changes
+            call.arguments = operation.validate_named(given)
+        else:
+            call.arguments = operation.validate(args, kwargs)
+    except TypeError:
+        then = [*arguments.named(call.record.proposed or call.made.arguments)][: len(args)]
+        if len(then) < len(args) or then == [*arguments.by_name(operation, args)]:
+            raise
+        given = dict(zip(then, args, strict=True)) | kwargs | changes
+        call.arguments = operation.validate_named(given)
+        call.exchange.withheld = frozenset(given)  # their places in the snippet are others'
+
+
+def _changes(gate: Gate, call: Entrant) -> dict[str, Any]:
+    if call.edit is None:
+        return {}
+    changes = arguments.revive(gate.turn, call.edit.changes, call.name)
+    call.exchange.withheld = frozenset(changes)
+    return changes
+
+
+def _with_earlier_edit(gate: Gate, call: Entrant) -> None:
+    """So that hooks see what is to run, as when the edit was checked."""
+    if call.record and call.record.proposed:
+        names = arguments.differing(call.record.proposed, call.made.arguments)
+        call.arguments = _restored(gate, call, names)
+        call.exchange.withheld |= {*names}
+
+
+def _restored(gate: Gate, call: Entrant, names: Collection[str]) -> dict[str, Any]:
+    """The arguments, with the recorded values for these."""
+    try:
+        others = {name: value for name, value in call.arguments.items() if name not in names}
+        stored = arguments.revive(gate.turn, call.made.arguments, call.name, names)
+        return call.operation.validate_named(others | stored, again=True)
+    except Exception as error:
+        raise _refusal_for(error) from None
 
 
 def _context_is_there(gate: Gate, call: Entrant) -> None:
@@ -190,38 +254,64 @@ def _past_hooks(gate: Gate, call: Entrant) -> None:
         return
     seen, before = ToolCall(call.operation.name, call.arguments), Imprint(call.arguments)
     if reason := run_hooks(gate.settings.hooks, "before_call", seen, gate.turn.runtime):
-        call.made.arguments = call.made.arguments or _encode(gate.turn, call.arguments)
+        call.made.arguments = call.made.arguments or arguments.encode(gate.turn, call.arguments)
         raise Refusal("PermissionError", f"{call.operation.name} was denied. {reason}")
     try:
         if changed := before.changed(seen.arguments):
-            call.exchange.withheld = frozenset(changed)
+            call.exchange.withheld |= {*changed}
             call.arguments = call.operation.validate_named(seen.arguments, again=True)
     except Exception as error:
         raise _refusal_for(error) from None
 
 
+def _edit_applied(gate: Gate, call: Entrant) -> None:
+    """What neither the person nor a hook has just changed stays as the person saw it."""
+    if call.edit is None:
+        return
+    seen, now = call.made.arguments, arguments.encode(gate.turn, call.arguments)
+    changed = call.exchange.withheld
+    files = {file.hash for file in call.made.files}
+    for each in arguments.carriers_in(now, changed):
+        about: Any = each.value if isinstance(each, wire.Member) and each.key == FILE_KEY else None
+        if about and about["sha256"] not in files:
+            raise Refusal("ValueError", "An edit can't give a call another file.")
+    new = arguments.named(now)
+    merged = arguments.named(seen) | {name: new[name] for name in new if name in changed}
+    data = wire.encode(
+        {name: merged[name] for name in merged if name in new or name not in changed}
+    )
+    if arguments.differing(seen, data):
+        call.made = replace(call.made, arguments=data)
+
+
 def _as_recorded(gate: Gate, call: Entrant) -> None:
-    """An approval or an idempotency key covers the recorded arguments and no others."""
+    """An approval or an idempotency key covers the recorded arguments and no others.
+
+    A field that a class has gained since has its default, as a new parameter does.
+    """
     made, operation = call.made, call.operation
+    now = arguments.encode(gate.turn, call.arguments)
     if call.record is None:
-        made.arguments = _encode(gate.turn, call.arguments)
+        made.arguments = now
         made.read_only, made.idempotent = operation.read_only, operation.idempotent
         return
-
-    def is_the_same() -> bool:
-        now = wire.decode(_encode(gate.turn, call.arguments))
-        return bool(canonical(now) == canonical(wire.decode(made.arguments)))
-
-    if is_the_same():
+    changed = Refusal("PermissionError", notice("call_changed", name=made.name))
+    names = arguments.differing(made.arguments, now)
+    if names and call.exchange.holds_originals():  # on a copy, the call would miss its object
+        names = arguments.differing(made.arguments, now, gaining=(wire.Record,))
+        if any(isinstance(each, wire.Record) for each in arguments.carriers_in(now, names)):
+            raise changed
+    if not names:
         return
-    if not call.exchange.holds_originals():  # on a copy, the call would miss its object
-        try:
-            stored = call.exchange.decode(made.arguments, made.name, trusted=True)
-            call.arguments = operation.validate_named(stored, again=True)
-        except Exception as error:
-            raise _refusal_for(error) from None
-    if not is_the_same():
-        raise Refusal("PermissionError", notice("call_changed", name=made.name))
+    restored = _restored(gate, call, names)
+    then = arguments.encode(gate.turn, restored)
+    if arguments.differing(made.arguments, then, gaining=(wire.Record, dict)):
+        raise changed
+    # Where they are equal the snippet's own stay, so that it hears of what the tool does to them.
+    for name in arguments.differing(then, now):
+        call.exchange.withheld |= {name}
+        call.arguments.pop(name, None)
+    call.arguments = restored | call.arguments
 
 
 def _no_stray_path(gate: Gate, call: Entrant) -> None:
@@ -241,24 +331,37 @@ def _no_repeat(gate: Gate, call: Entrant) -> Settled | None:
     return gate.settle(call.made, reused)
 
 
+def _edit_is_no_repeat(gate: Gate, call: Entrant) -> None:
+    if not (call.record and call.edit) or call.made is call.record.made:
+        return
+    # Without `raw`, which is what the snippet sent, and may well be a retry.
+    repeat = gate.repeats.judge(call.operation, replace(call.made, raw=b""))
+    if repeat and (repeat.key or not call.record.holds[0].question):
+        reason = "So edited, it would repeat a call of an interrupted step."
+        raise Refusal("PermissionError", repeat.warning or reason)
+
+
 def _approved(gate: Gate, call: Entrant) -> Held | None:
     turn, made, record = gate.turn, call.made, call.record
     if record and record.started:
         return None
+    if record and call.edit:
+        id, is_changed = record.holds[0].id, made is not record.made
+        approvals.record(turn, entry_of(id, call.edit, made.arguments if is_changed else b""))
+        approvals.tray_of(turn).accept(id)
+        call.edit = None
     # A call that was held stays held, even if the rule has since been dropped.
     if not (record or call.warning or _needs_approval(turn, call)):
         return None
     if not (record and gate.is_decided(record)) and not turn.account.has_tool_call():
         raise Refusal("RuntimeError", notice("no_calls_left"))  # so that nobody is asked in vain
-    hold = Hold(
-        id=hold_id(gate.step.id, made.index, made.name, made.arguments),
-        kind="approval",
-        name=made.name,
-        arguments=made.arguments,
-        question=record.holds[0].question if record and record.holds else call.warning,
-        conversation_id=turn.conversation.stored.id,
-    )
-    decision = decide(turn, hold)
+    if record and record.holds:
+        hold = record.holds[0]
+    else:
+        id = hold_id(gate.step.id, made.index, made.name, made.arguments)
+        conversation = turn.conversation.stored.id
+        hold = Hold(id, "approval", made.name, made.arguments, call.warning, conversation)
+    decision = approvals.decide(turn, hold)
     if decision is None:
         if record is None:
             turn.journal.stage(made, CallHeld(made.index, (hold,)))
@@ -303,47 +406,18 @@ _STAGES: tuple[_Stage, ...] = (
     _offered_and_valid,
     _context_is_there,
     _not_in_flight,
+    _with_earlier_edit,
     _past_hooks,
+    _edit_applied,
     _as_recorded,
     _no_stray_path,
     _no_repeat,
+    _edit_is_no_repeat,
     _approved,
     _within_budget_and_stored,
 )
 # Asking about the tools has no effect and no cost, so no limit, hook or person has a say in it.
 _QUESTION_STAGES: tuple[_Stage, ...] = (_offered_and_valid, _noted)
-
-
-def _json_arguments(data: bytes) -> dict[str, Any]:
-    try:
-        arguments = json.loads(str(wire.decode(data)).strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"The arguments are not valid JSON: {error}.") from None
-    if not isinstance(arguments, dict):
-        raise TypeError("The arguments must be a JSON object of names and values.")
-    return arguments
-
-
-def _encode(turn: RunningTurn, arguments: dict[str, Any]) -> bytes:
-    crossing = turn.conversation.crossing
-    try:
-        return crossing.encode(arguments, turn.offering)
-    except (TypeError, ValueError):  # validation can build objects that don't cross
-        crossable = {name: _crossable(turn, value) for name, value in arguments.items()}
-        return crossing.encode(crossable, turn.offering)
-
-
-def _crossable(turn: RunningTurn, value: object) -> object:
-    from pydantic_core import to_jsonable_python
-
-    try:
-        turn.conversation.crossing.encode(value, turn.offering)
-    except (TypeError, ValueError):
-        try:
-            return to_jsonable_python(value, fallback=str)
-        except ValueError:
-            return str(value)
-    return value
 
 
 def _refusal_for(error: Exception) -> Refusal:

@@ -113,7 +113,12 @@ class Admitted:
             turn.runtime.on_caller(partial(self._send, finished, result, current))
         finished.spent = current.spent
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
-        if self._record.finished is None:
+        if self._record.finished is not None:
+            return Settled(finished)
+        if current.questions or current.delegations:
+            # It may have failed only because the store did, and is safe to enter again.
+            turn.journal.append(finished)
+        else:
             unstored.store(turn.journal, self._record, finished)
         return Settled(finished)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from legionpy._base.files import File, file_of
@@ -16,6 +17,28 @@ from legionpy_sandbox.wire.protocol import Problem
 _LITTER = re.compile(r"(^|/)__pycache__/|\.(db|sqlite3?)-(journal|shm)$")
 
 
+@dataclass(frozen=True, slots=True)
+class DecisionInfo:
+    """What a person decided about a call."""
+
+    id: str  # that of the `Pending`
+    name: str  # of the function, which may be a sub-agent's
+    verdict: Literal["approved", "denied", "answered"]
+    by: str
+    time: float  # seconds since the epoch
+    text: str = ""  # the answer, or the reason for a denial
+    proposed: dict[str, Any] | None = None  # the arguments before the edit, if there was one
+    arguments: dict[str, Any] | None = None  # and after it
+    rest: bool = False  # it was for the step's further calls of that function too
+
+    def __str__(self) -> str:
+        words = [self.verdict, "with changed arguments" * (self.arguments is not None)]
+        words += ["with the rest of its step" * self.rest, self.by and f"by {self.by}"]
+        if self.time:
+            words.append(f"at {datetime.fromtimestamp(self.time, UTC):%Y-%m-%d %H:%M:%S} UTC")
+        return " ".join(filter(None, words))
+
+
 @dataclass(slots=True)
 class ToolCall:
     """One call through the gate. A hook may change `arguments` before it and `result` after."""
@@ -27,6 +50,7 @@ class ToolCall:
     seconds: float = 0.0
     outcome: Literal["open", "returned", "raised", "refused", "unknown", "reused"] = "open"
     children: tuple[str, ...] = ()  # the conversations of the sub-agents that it ran
+    decisions: tuple[DecisionInfo, ...] = ()  # about it, its questions and its sub-agents' calls
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +106,33 @@ def arguments_of(made: entries.CallMade, contents: Contents | None = None) -> di
         return {}
 
 
+def decisions_of(record: CallRecord) -> tuple[DecisionInfo, ...]:
+    return tuple(decision_of(decided, hold, record.made.name) for hold, decided in record.decisions)
+
+
+def decision_of(
+    decided: entries.Decided, hold: entries.Hold | None, name: str = ""
+) -> DecisionInfo:
+    is_question = hold.kind == "question" if hold else bool(decided.text)
+    return DecisionInfo(
+        id=decided.id,
+        name=hold.name if hold else name,
+        verdict="denied" if not decided.approved else "answered" if is_question else "approved",
+        by=decided.by,
+        time=decided.time,
+        text=decided.text,
+        proposed=plain(hold.arguments) if hold and decided.arguments else None,
+        arguments=plain(decided.arguments) if decided.arguments else None,
+        rest=decided.rest,
+    )
+
+
 def call_of(record: CallRecord) -> ToolCall:
     call = ToolCall(
         record.made.name, arguments_of(record.made, record.contents), children=record.children
     )
+    if record.decisions:
+        call.decisions = decisions_of(record)
     if finished := record.finished:
         call.outcome, call.seconds = finished.how, finished.seconds
         if finished.failure:

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from legionpy._base.errors import StoreError
-from legionpy._base.runtime import Stop
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 30.0
 _LONGEST_PAUSE = 0.25
 
-# That of the turn for which this thread uses the store. Cancelling it ends the wait.
-turn_stop = contextvars.ContextVar[Stop | None]("legionpy_turn_stop", default=None)
+# Tells whether the turn for which this thread uses the store is cancelled, which ends the wait.
+is_cancelled = contextvars.ContextVar[Callable[[], bool]]("legionpy_cancelled", default=bool)
 
 
 class Unreachable(StoreError):
@@ -37,9 +36,7 @@ class Outage:
             except Unreachable:
                 # Its own start counts too: other work may succeed where this never does.
                 since = min(since, self._note())
-                stop = turn_stop.get()
-                is_cancelled = stop is not None and stop.kind == "cancelled"
-                if is_cancelled or time.monotonic() - since >= PATIENCE_SECONDS:
+                if is_cancelled.get()() or time.monotonic() - since >= PATIENCE_SECONDS:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,27 +1,23 @@
 """One attempt to take a message's turn as far as it can go. Everything blocks."""
 
-from collections.abc import Iterable
-
 from legionpy._agent.agent import Agent, registry_of
-from legionpy._agent.decisions import Decision
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import (
     BusyError,
     ConfigError,
     LegionError,
-    NotFoundError,
     RateLimitError,
     StoreError,
 )
 from legionpy._base.runtime import Runtime, Stopped
 from legionpy._engine.tracing import logger
+from legionpy._store.decisions import StoredError
 from legionpy._temporal.inbox import (
     CANCEL,
     MESSAGE,
     Inbox,
     Item,
-    StoredError,
     Submission,
     given_up,
     shared_store,
@@ -95,15 +91,8 @@ class Attempt:
         elif CANCEL in items:
             if turn.status in ("running", "paused", "failed"):  # failed: between two attempts
                 turns.cancel(only=turn)
-        elif decisions := self._decisions(filter({h.id for h in turn.holds}.__contains__, items)):
-            decision = decisions[0]
-            try:
-                turns.decide(decision, self._runtime)
-            except NotFoundError:
-                turn = turn_of(turns, self._work.message) or turn
-                if any(hold.id == decision.id for hold in turn.holds):
-                    raise
-                return "again"  # someone decided it in-process just now
+        elif turn.status == "paused" and turns.tray.has_news(turn):
+            turns.resume(TurnRequest(), self._runtime)
         elif turn.status in ("running", "failed"):
             turns.start(TurnRequest(turn.started.task, turn.started.key), self._runtime)
         return self._settle(turns, items)
@@ -115,10 +104,6 @@ class Attempt:
             self._runtime.stop.trip()
         turns.start(request, self._runtime)
 
-    def _decisions(self, items: Iterable[str]) -> list[Decision]:
-        verdicts = ((call, self._inbox.verdict(call)) for call in items)
-        return [Decision(each.verb, call, each.text) for call, each in verdicts if each]
-
     def _settle(self, turns: Turns, items: dict[str, Item]) -> Outcome:
         """Removes the rows that the journal now accounts for. Later ones have their own signal."""
         turn = turn_of(turns, self._work.message)
@@ -126,10 +111,12 @@ class Attempt:
             return "ended"  # deleted
         if turn.status == "running" or (CANCEL in items and not turn.ended):
             return "again" if self._runtime.stop.kind else "blocked"
-        if any(hold.id in items for hold in turn.holds):
+        if not turn.ended and turns.tray.has_news(turn):
             return "again"
         for item in items:
-            self._inbox.remove(item)
+            # A refused edit stays for whoever made it, and a new decision may take its place.
+            if turn.ended or item in (MESSAGE, CANCEL) or item in turn.decisions:
+                self._inbox.remove(item)
         return "ended" if turn.ended else "paused"
 
     def _give_up(
@@ -142,15 +129,14 @@ class Attempt:
         if turns and not _is_someone_elses(turns) and (turn := turn_of(turns, self._work.message)):
             started, identity = turn.started, turns.stored.identity
             message = Submission(started.key or "", started.task, self._agent.name, identity)
-            unapplied = items.keys() - {MESSAGE, CANCEL, *turn.decisions}
-            if not turn.ended or unapplied:
-                # It would hold up later turns.
-                decisions = self._decisions(item for item in items if item in unapplied)
-                turns.give_up(started.key, f"{why.kind}: {why.message}", decisions)
+            if not turn.ended:  # it would hold up later turns
+                turns.give_up(started.key, f"{why.kind}: {why.message}")
         if message:
             self._inbox.fail(message, why)
-        for item in items.keys() - {MESSAGE}:
-            self._inbox.remove(item)
+        if turns:
+            turns.tray.leave_to_any_process()
+        if CANCEL in items:
+            self._inbox.remove(CANCEL)
 
 
 def _is_someone_elses(turns: Turns) -> bool:

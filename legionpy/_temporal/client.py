@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any, TypedDict, Unpack
 
 from legionpy._agent.agent import Agent, registry_of
-from legionpy._agent.decisions import Decision
+from legionpy._agent.decisions import Decision, Kept
 from legionpy._agent.turns import Turns
 from legionpy._base.content import Content
 from legionpy._base.errors import ConfigError, NotFoundError, key_taken, optional
@@ -17,6 +17,7 @@ from legionpy._base.runtime import Runtime
 from legionpy._base.text import storable
 from legionpy._engine.given_files import FileSources
 from legionpy._engine.results import Result
+from legionpy._engine.tray import message_id
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image, Usage
 from legionpy._store.sql_store import SqlStore
@@ -26,10 +27,8 @@ from legionpy._temporal.inbox import (
     MESSAGE,
     Inbox,
     Item,
-    StoredDecision,
     Submission,
     given_up,
-    message_id,
     shared_store,
     turn_of,
 )
@@ -126,6 +125,7 @@ class Turn:
         self._id = message_id(key)
         self._inbox = Inbox(store, turns.stored.id, self._id)
         self._task: str | None = None
+        self._edits: list[Kept] = []  # given here, and perhaps not yet checked
 
     @property
     def conversation_id(self) -> str:
@@ -145,10 +145,14 @@ class Turn:
                 return None
             task, reason = self._task or "", "The message was cancelled before its turn started."
             return Result(self.conversation_id, task, "cancelled", reason, [], Usage(), [], None)
-        has_work = any(item.state != "failed" for item in items.values())
+        has_work = any(item.state not in ("failed", "kept") for item in items.values())
         if turn.status == "running" or (has_work and turn.status in ("paused", "failed")):
             return None
-        return self._turns.result(turn)
+        if (result := self._turns.standing(turn)).status == "running":
+            return None
+        while self._edits and result.status == "paused":
+            self._edits.pop().confirm(self._turns.stored.journal, turn, self._turns.tray)
+        return result
 
     async def apoll(self) -> Result | None:
         return await asyncio.to_thread(self.poll)
@@ -167,26 +171,45 @@ class Turn:
             await asyncio.sleep(next(pauses))
         return result
 
-    def approve(self, id: str) -> None:
-        """Lets one pending call run, once. `result` then waits for what follows."""
-        self._decide(Decision("approve", id))
+    def approve(
+        self,
+        id: str | Iterable[str],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        rest: bool = False,
+        by: str | None = None,
+    ) -> None:
+        """As `Conversation.approve`. `result` then waits for what follows.
 
-    async def aapprove(self, id: str) -> None:
-        await asyncio.to_thread(self.approve, id)
+        An edit that a worker refuses is raised by `result`, once.
+        """
+        self._decide(Decision.of("approve", id, arguments=arguments, rest=rest, by=by))
 
-    def deny(self, id: str, reason: str = "") -> None:
-        """Makes the pending call raise `PermissionError` with this reason."""
-        self._decide(Decision("deny", id, reason))
+    async def aapprove(
+        self,
+        id: str | Iterable[str],
+        *,
+        arguments: Mapping[str, Any] | None = None,
+        rest: bool = False,
+        by: str | None = None,
+    ) -> None:
+        await asyncio.to_thread(self.approve, id, arguments=arguments, rest=rest, by=by)
 
-    async def adeny(self, id: str, reason: str = "") -> None:
-        await asyncio.to_thread(self.deny, id, reason)
+    def deny(self, id: str | Iterable[str], reason: str = "", *, by: str | None = None) -> None:
+        """Makes pending calls raise `PermissionError` with this reason."""
+        self._decide(Decision.of("deny", id, reason, by=by))
 
-    def answer(self, id: str, text: str) -> None:
+    async def adeny(
+        self, id: str | Iterable[str], reason: str = "", *, by: str | None = None
+    ) -> None:
+        await asyncio.to_thread(self.deny, id, reason, by=by)
+
+    def answer(self, id: str, text: str, *, by: str | None = None) -> None:
         """Answers a pending question."""
-        self._decide(Decision("answer", id, text))
+        self._decide(Decision.of("answer", id, text, by=by))
 
-    async def aanswer(self, id: str, text: str) -> None:
-        await asyncio.to_thread(self.answer, id, text)
+    async def aanswer(self, id: str, text: str, *, by: str | None = None) -> None:
+        await asyncio.to_thread(self.answer, id, text, by=by)
 
     def cancel(self) -> None:
         """Withdraws a queued message, or has its turn stopped. `result` tells how it ended."""
@@ -232,12 +255,9 @@ class Turn:
     def _decide(self, decision: Decision) -> None:
         _, turn = self._look()
         if turn is None:
-            raise NotFoundError(f"No call {decision.id!r} is pending: the turn has not started.")
-        decision.check(turn)
-        verdict = StoredDecision(decision.verb, storable(decision.text))
-        is_new = self._inbox.add(decision.id, verdict)
-        if not is_new and self._inbox.verdict(decision.id) != verdict:
-            raise NotFoundError(f"The call {decision.id!r} has already been decided.")
+            raise NotFoundError("No call is pending: the turn has not started.")
+        if (kept := self._turns.keep_for_workers(decision, turn)).row.decision.changes:
+            self._edits.append(kept)
         self._signal("continued", "The decision is stored. Give it again to deliver it.")
 
     def _signal(self, signal: Signal, advice: str) -> None:

@@ -5,24 +5,23 @@ the journal second misses nothing. A message that was cancelled before it starte
 stays as the record of that.
 """
 
-import hashlib
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from legionpy._agent.agent import Agent
 from legionpy._agent.turns import Turns
-from legionpy._base.errors import ConfigError, StoreError
+from legionpy._base.errors import ConfigError
 from legionpy._base.limits import Budget
+from legionpy._engine.tray import message_id
 from legionpy._journal.entries import FileVersion
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image
-from legionpy._store import text
+from legionpy._store.decisions import StoredError, decode, encode
 from legionpy._store.sql_store import SqlStore
 
-T = TypeVar("T")
 MESSAGE, CANCEL = "message", "cancel"  # any other item is the id of a call that was decided
-State = Literal["waiting", "taken", "cancelled", "failed"]
+State = Literal["waiting", "taken", "kept", "cancelled", "failed"]
 
 _OF_MESSAGE = "conversation = :conversation AND message = :message"
 _ROW = f"{_OF_MESSAGE} AND item = :item"
@@ -44,25 +43,9 @@ class Submission(msgspec.Struct, omit_defaults=True):
     files: tuple[FileVersion, ...] = ()  # the conversation holds their content
 
 
-class StoredDecision(msgspec.Struct, omit_defaults=True):
-    verb: Literal["approve", "deny", "answer"]
-    text: str = ""
-
-
-class StoredError(msgspec.Struct, omit_defaults=True):
-    kind: str  # the name of a class of error
-    message: str
-    retry_after: float | None = None
-
-
 class Item(NamedTuple):
     state: State
     failure: StoredError | None
-
-
-def message_id(key: str) -> str:
-    """A digest, because callers build keys from whatever they have at hand."""
-    return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
 def turn_of(turns: Turns, message: str) -> TurnRecord | None:
@@ -97,23 +80,21 @@ class Inbox:
     def items(self) -> dict[str, Item]:
         """Oldest first."""
         query = f"SELECT item, state, error FROM legionpy_inbox WHERE {_OF_MESSAGE}"
-        with self._store.database.reading() as cursor:
-            rows = cursor.rows(f"{query} ORDER BY created", self._names)
+        rows = self._store.database.rows(f"{query} ORDER BY created", self._names)
         return {
-            item: Item(state, _decode(error, StoredError) if error else None)
+            item: Item(state, decode(error, StoredError) if error else None)
             for item, state, error in rows
         }
 
     def message(self) -> Submission | None:
-        return self._body(MESSAGE, Submission)
+        query = f"SELECT body FROM legionpy_inbox WHERE {_ROW}"
+        rows = self._store.database.rows(query, {**self._names, "item": MESSAGE})
+        return decode(rows[0][0], Submission) if rows and rows[0][0] else None
 
-    def verdict(self, call: str) -> StoredDecision | None:
-        return self._body(call, StoredDecision)
-
-    def add(self, item: str, body: Submission | StoredDecision | None = None) -> bool:
+    def add(self, item: str, body: Submission | None = None) -> bool:
         """False if it is there already, and is left as it was."""
         query = f"{_INSERT} DO NOTHING"
-        return self._change(query, item=item, state="waiting", body=_encode(body), error=None)
+        return self._change(query, item=item, state="waiting", body=encode(body), error=None)
 
     def move(self, old: State, new: State) -> bool:
         """Changes the message's state if it is `old`: of a worker and a canceller, one wins."""
@@ -122,32 +103,13 @@ class Inbox:
 
     def fail(self, message: Submission, failure: StoredError) -> None:
         query = f"{_INSERT} DO UPDATE SET state = excluded.state, error = excluded.error"
-        body, error = _encode(message), _encode(failure)
+        body, error = encode(message), encode(failure)
         self._change(query, item=MESSAGE, state="failed", body=body, error=error)
 
     def remove(self, item: str) -> None:
         self._change(f"DELETE FROM legionpy_inbox WHERE {_ROW}", item=item)
 
-    def _body(self, item: str, kind: type[T]) -> T | None:
-        query = f"SELECT body FROM legionpy_inbox WHERE {_ROW}"
-        with self._store.database.reading() as cursor:
-            rows = cursor.rows(query, {**self._names, "item": item})
-        return _decode(rows[0][0], kind) if rows and rows[0][0] else None
-
     def _change(self, query: str, **parameters: object) -> bool:
-        with self._store.database.writing() as cursor:
-            return cursor.change(query, {**self._names, **parameters}) == 1
-
-
-def _encode(value: object) -> str:
-    return text.bodies([msgspec.json.encode(value)])[0]
-
-
-def _decode(body: str, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except msgspec.MsgspecError as error:
-        raise StoreError(
-            f"A row of legionpy_inbox can't be read ({error}). It is damaged or was written by a "
-            "newer release; upgrade legionpy."
-        ) from None
+        """After a lost answer it may say False of its own change, as if another had made it."""
+        parameters |= self._names
+        return self._store.database.write(lambda cursor: cursor.change(query, parameters)) == 1

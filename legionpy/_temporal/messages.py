@@ -14,8 +14,9 @@ from legionpy._engine.given_files import read_files
 from legionpy._engine.inputs import encode_inputs
 from legionpy._journal.contents import Stored
 from legionpy._journal.entries import FileVersion
+from legionpy._store.decisions import StoredError
 from legionpy._store.protocol import ContentStore
-from legionpy._temporal.inbox import StoredError, Submission
+from legionpy._temporal.inbox import Submission
 from legionpy_sandbox import wire
 
 _STAYS_HERE = {

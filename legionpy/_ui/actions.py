@@ -66,7 +66,8 @@ class Actions:
             case "answer" if not text.strip():
                 raise ConfigError("The answer is empty. Write one, or decline.")
             case "approve" | "deny" | "answer":
-                self._desk.resume(to, Decision(verb, fields.get("pending", ""), text))
+                said = "" if verb == "approve" else text
+                self._desk.resume(to, Decision.of(verb, fields.get("pending", ""), said))
             case "resume":
                 self._desk.resume(to, None)
             case "cancel":

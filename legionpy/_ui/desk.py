@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from legionpy._agent.agent import Agent, registry_of
@@ -15,8 +16,9 @@ from legionpy._base.errors import BusyError, LegionError
 from legionpy._base.runtime import Runtime
 from legionpy._engine.tracing import logger
 
-_PATIENCE = 10  # seconds that a decision waits for the one before it to take effect
+_PATIENCE = 10  # seconds that a message waits for the turn before it
 _MOST_ERRORS = 1000
+_BEHIND = "Waiting for the call that is running"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,11 @@ class Queued:
     key: str  # a message's key, or the id of the call that was decided
     text: str
     error: str = ""  # why the workers gave up
+    waits_for: str = "Waiting for a worker"
+
+    @classmethod
+    def decision(cls, id: str, verb: str, text: str) -> "Queued":
+        return cls(id, f"{verb.capitalize()}{': ' if text else '.'}{text}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +73,7 @@ class LocalDesk:
 
     def __init__(self, agents: Mapping[str, Agent]) -> None:
         self.agents = agents
-        self._running: dict[str, Turns] = {}
+        self._running: dict[str, list[Turns]] = {}  # decisions may join a running turn
         self._errors: dict[str, tuple[int | None, str]] = {}
         self._changed = threading.Condition()
 
@@ -76,7 +83,8 @@ class LocalDesk:
 
     def resume(self, to: Recipient, decision: Decision | None) -> None:
         turns = self._open(to)
-        self._start(turns, partial(turns.resume, TurnRequest(), decision=decision))
+        work = partial(turns.resume, TurnRequest(), decision=decision)
+        self._start(turns, work, joins=decision is not None)
 
     def cancel(self, to: Recipient) -> None:
         self._open(to).cancel()
@@ -86,20 +94,27 @@ class LocalDesk:
             seen_at, error = self._errors.get(id, (entries, ""))
             if seen_at is None:  # counted only now: at the time, the store may have been the fault
                 self._errors[id] = entries, error
-            return State(id in self._running, error if seen_at in (None, entries) else "")
+            running = self._running.get(id, [])[:1]
+        kept = (item for turns in running for item in turns.tray.rows().items())
+        queued = tuple(
+            replace(Queued.decision(call, row.decision.verb, row.decision.text), waits_for=_BEHIND)
+            for call, row in kept
+            if row.state != "failed"
+        )
+        return State(bool(running), error if seen_at in (None, entries) else "", queued)
 
     def close(self) -> None:
         """Leaves running turns to be resumed, once their running tools have finished."""
         with self._changed:
             while self._running:  # again and again, since one may be about to start
-                for turns in self._running.values():
+                for turns in chain.from_iterable(self._running.values()):
                     turns.suspend("The page was stopped.")
                 self._changed.wait(0.01)
 
     def _open(self, to: Recipient) -> Turns:
         return registry_of(self.agents[to.agent]).open(to.id, to.identity)
 
-    def _start(self, turns: Turns, work: Callable[[Runtime], object]) -> None:
+    def _start(self, turns: Turns, work: Callable[[Runtime], object], joins: bool = False) -> None:
         id = turns.stored.id
         stored: Future[None] = Future()
 
@@ -118,15 +133,17 @@ class LocalDesk:
                     stored.set_exception(error)
             finally:
                 with self._changed:
-                    del self._running[id]
+                    self._running[id].remove(turns)
+                    if not self._running[id]:
+                        del self._running[id]
                     self._changed.notify_all()
 
         runtime = Runtime(listener=began)
         with self._changed:
-            if not self._changed.wait_for(lambda: id not in self._running, _PATIENCE):
+            if not self._changed.wait_for(lambda: joins or id not in self._running, _PATIENCE):
                 raise BusyError("A turn is running here. Try again when it pauses or ends.")
             threading.Thread(target=run, name="legionpy-ui-turn", daemon=True).start()
-            self._running[id] = turns
+            self._running.setdefault(id, []).append(turns)
             self._errors.pop(id, None)
         stored.result()
 

@@ -30,9 +30,9 @@ class QueueDesk:
         turn = self._latest(to)
         if decision:
             texts = () if decision.verb == "approve" else (decision.text,)
-            getattr(turn, decision.verb)(decision.id, *texts)
-            text = f"{decision.verb.capitalize()}{': ' if decision.text else '.'}{decision.text}"
-            self._remember(turn, Queued(decision.id, text))
+            for id in decision.ids:
+                getattr(turn, decision.verb)(id, *texts, by=decision.by)
+                self._remember(turn, Queued.decision(id, decision.verb, decision.text))
         else:  # a message that is submitted again goes on from where it stopped
             chat = self.agents[to.agent].conversation(to.id, identity=to.identity)
             self._submit(to, chat.results()[-1].task, turn.key)

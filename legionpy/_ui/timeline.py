@@ -9,8 +9,8 @@ from markupsafe import Markup
 from legionpy._base.text import one_line
 from legionpy._engine.results import Step
 from legionpy._journal.entries import Hold
-from legionpy._journal.records import CallRecord, StepRecord, TurnRecord, hold_id
-from legionpy._journal.views import arguments_of
+from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
+from legionpy._journal.views import DecisionInfo, arguments_of, decisions_of
 from legionpy._ui import parts, values
 from legionpy._ui.highlight import highlighted
 from legionpy._ui.rendering import link, render
@@ -91,7 +91,8 @@ class Timeline:
         if finished:
             result = too_large(finished.value, whole(part="result"))
             result = result or excerpt(parts.of_call(call, "result"), _SHORT, whole(part="result"))
-        decision = turn.decisions.get(hold_id(step.id, made.index, made.name, made.arguments))
+        decisions = decisions_of(call)
+        own = None if call.children else next(iter(decisions), None)
         return {
             "index": made.index,
             "name": one_line(made.name, 200),
@@ -101,7 +102,8 @@ class Timeline:
             "preview": one_line(result.text.replace("[\n  ", "[", 1), 120) if result else "",
             "failed": bool(finished and finished.failure),
             "state": _state(turn, call),
-            "decision": decision and ("approved" if decision.approved else "denied"),
+            "decision": own.verdict if own and own.verdict != "answered" else None,
+            "decisions": [_decided(each, made.name) for each in decisions[-ROWS:]],
             "seconds": finished.seconds if finished and call.started else None,
             "children": [(child, call.key) for child in call.children[:ROWS]],
         }
@@ -170,6 +172,19 @@ class Timeline:
 
 def calls_of(step: StepRecord) -> list[CallRecord]:
     return [call for _, call in sorted(step.calls.items()) if call.made.name not in QUESTIONS]
+
+
+def _decided(decision: DecisionInfo, name: str) -> dict[str, Any]:
+    verdict = decision.verdict if decision.name == name else f"{decision.name}: {decision.verdict}"
+    proposed = decision.proposed and excerpt(values.arguments(decision.proposed, ", "), 300, "")
+    return {
+        "id": decision.id,
+        "what": one_line(verdict, 200) + " with the rest of its step" * decision.rest,
+        "by": one_line(decision.by, 200),
+        "time": decision.time,
+        "is_edited": decision.proposed is not None,
+        "proposed": proposed.text if proposed else "",
+    }
 
 
 def _state(turn: TurnRecord, call: CallRecord) -> str:

@@ -26,6 +26,14 @@ def test_the_answer_alone_is_on_stdout_and_the_steps_on_stderr(cli):
 
 
 @pytest.mark.slow
+def test_a_price_and_a_cost_budget_come_from_the_settings(cli):
+    price = "price = { input = 0, output = 500 }"
+    cli.write("legionpy.toml", f'model = {{ name = "openai:a", {price} }}\nbudget.cost = 0.0201')
+    cli.script("print(1)", "print(2)", "print(3)")
+    assert "Limit: 2 steps, 200 tokens in, 40 out, $0.0200" in cli("run", "Go.").stderr
+
+
+@pytest.mark.slow
 def test_json_describes_the_turn_and_inputs_come_from_files(cli):
     cli.write("my rows.csv", "name;n\r\nZoë;1\r\n".encode("utf-8-sig"))
     cli.write("limits.json", '{"top": 3}')

@@ -72,28 +72,31 @@ def test_a_full_disk_stops_the_turn_before_the_next_effect(tmp_path, pytestconfi
         limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         fill = lambda n: n == 1 and resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
         bank = Bank(during=fill)
-        model = follows("for n in range(3):\\n    Bank.pay(n)", "final_answer(Bank.pay(2))")
+        model = follows("for n in range(3):\\n    Bank.pay(n)", "final_answer(Bank.pay(3))")
         with Agent(model, tools=[bank], store={str(tmp_path / "runs.db")!r}) as agent:
             try:
                 agent.conversation("c").send("Pay.")
             except StoreError as error:
                 print("space" in str(error), bank.paid)
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-            print(agent.conversation("c").resume().steps[0].error.type, bank.paid)
+            print(agent.conversation("c").resume().steps[0].error, bank.paid)
     """
     printed = run_host(source, cwd=pytestconfig.rootpath / "tests")
-    assert printed.splitlines() == ["True [0, 1]", "OutcomeUnknown [0, 1, 2]"]
+    assert printed.splitlines() == ["True [0, 1]", "None [0, 1, 2, 3]"]
 
 
 @pytest.mark.slow
-def test_a_crash_of_postgres_stops_the_turn_before_the_next_effect(
-    start, postgres_server, postgres_url
+def test_a_long_outage_stops_the_turn_before_the_next_effect_and_loses_no_outcome(
+    start, postgres_server, postgres_url, monkeypatch
 ):
+    monkeypatch.setattr("legionpy._store.outage.PATIENCE_SECONDS", 0.3)
     bank = Bank(during=lambda n: n == 1 and postgres_server.stop(crash=True))
-    model = follows("for n in range(3):\n    Bank.pay(n)", "final_answer(Bank.pay(2))")
-    chat = start(model, bank, store=postgres_url).conversation()
+    model = follows("for n in range(3):\n    Bank.pay(n)", "final_answer(Bank.pay(3))")
+    agent = start(model, bank, store=postgres_url)
+    chat = agent.conversation()
     with pytest.raises(StoreError):
         chat.send("Pay.")
     assert bank.paid == [0, 1]
     postgres_server.start()
-    assert (outcomes(chat.resume().steps[0]), bank.paid) == (["returned", "unknown"], [0, 1, 2])
+    result = start(model, bank, store=agent.store).conversation(chat.id).resume()
+    assert (outcomes(result.steps[0]), bank.paid) == (["returned"] * 3, [0, 1, 2, 3])
