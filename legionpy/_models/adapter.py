@@ -6,29 +6,39 @@ import json
 import logging
 import math
 import random
+import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
-from legionpy._base.errors import ConfigError, missing_extra
+from legionpy._base.errors import ConfigError, ContextOverflow, ModelError, missing_extra
 from legionpy._base.limits import require_number
 from legionpy._models.client import ApiClient, Sdk
 from legionpy._models.failures import AttemptError
 from legionpy._models.history import Json, prepared, with_calls_declared
-from legionpy._models.prices import ListPrice, Price, given_price, priced
-from legionpy._models.protocol import Reply, Request, Usage
-from legionpy._models.services import OPENROUTER, Service, locate, printable_url, service_at
+from legionpy._models.prices import ListPrice, Price, given_price, priced, reported_cost
+from legionpy._models.protocol import Message, Reply, Request, Usage
+from legionpy._models.services import GEMINI, OPENROUTER, Service, locate, printable_url, service_at
 from legionpy._models.threads import in_thread
 
 Delta = tuple[Literal["text", "reasoning"], str]
 
 _log = logging.getLogger("legionpy.models")
 _LONGEST_WAIT = 60  # seconds; a provider that asks for more gets no retry
+_LEAST_AFFORDABLE = 256  # tokens; a shorter reply would only use up the last credit
 _RESERVED = ("model", "messages", "input", "instructions", "system", "stream", "tools")
 _CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens")
 _NATIVE_WORDS = ("thinking", "signature", "encrypted", "reasoning", r"reasoning_\w+")
+UNKNOWN_FIELD = ("unsupported", "unrecognized", "unknown", "not permitted")
+# Models that reason refuse a low temperature, or repeat themselves at one (December 2026).
+_REASONS = re.compile(
+    r"gemini|claude|gpt-(?:[5-9]|oss)|\bo[1-9]\b|deepseek|qwen3|qwq|kimi|glm|minimax|magistral"
+    r"|thinking|reason|openrouter/auto",
+    re.I,
+)
 # Bedrock behind a gateway, and LiteLLM
 _NEEDS_TOOLS = ("toolconfig", "must define `?tools", "without `?tools")
 _TERMS = ("service_tier", "speed")  # fields that change the price
@@ -46,6 +56,7 @@ class Quirks:
 
     refused: frozenset[str] = frozenset()
     budgets_below: float = math.inf  # a larger budget is more than it can write at once
+    affordable: int | None = None  # the longest reply that the account's credit covers
     default_cap: int = 16_384  # only for an API that demands a cap
 
     def without(self, *refused: str) -> "Quirks":
@@ -103,6 +114,10 @@ class Adapter(ABC):
         self._max_tokens: int | None = next((cap for cap in caps if cap is not None), None)
         _check_number("max_tokens", self._max_tokens)
         self._retries = getattr(client, "max_retries", 3) if max_retries is None else max_retries
+        # For an address that may serve a model only through the other of OpenAI's two APIs.
+        self.other_api: Adapter | None = None
+        self._uses_other_api = self._has_replied = False
+        self._refused_native = deque[int](maxlen=10_000)
         self._given_price = given_price(price)
         source = self._locate(base_url, api_key) if client is None else client
         if client is not None:
@@ -143,7 +158,7 @@ class Adapter(ABC):
         if self._given_price:
             return priced(usage, self._given_price)
         price = self._list_price(response)
-        if price.is_reported and (cost := _reported_cost(response["usage"])) is not None:
+        if price.is_reported and (cost := reported_cost(response["usage"])) is not None:
             return replace(usage, cost=cost)
         return await in_thread(lambda: priced(usage, price)) if price.may_be_listed else usage
 
@@ -194,9 +209,43 @@ class Adapter(ABC):
     def _own_cap(self, quirks: Quirks) -> int | None:
         return self._max_tokens
 
+    def _temperature(self, request: Request) -> float | None:
+        return None if self._host is GEMINI or _REASONS.search(self.name) else request.temperature
+
+    def _needs_other_api(self, failure: AttemptError) -> bool:
+        return False
+
+    def _may_hide_cut(self, response: Json) -> bool:
+        """Whether this response wouldn't say so if the cap had ended it."""
+        return False
+
     async def complete(self, request: Request) -> Reply:
-        request = prepared(request, self._signature)
-        quirks, learned, attempts = self._quirks, False, 1
+        if self.other_api and self._uses_other_api:
+            return await self.other_api.complete(request)
+        outcome = await self._try(self._without_refused_native(prepared(request, self._signature)))
+        if isinstance(outcome, Reply):
+            self._has_replied = True
+            return outcome
+        # Raised outside any handler, so that no SDK error, with its request headers, is chained.
+        failure, attempts = outcome
+        subject = f"The request to {self.name} at {self._url}"
+        error = failure.error(subject, attempts, self._key_advice, self._client.secrets())
+        if not self.other_api or self._has_replied or not self._needs_other_api(failure):
+            raise error
+        try:
+            reply = await self.other_api.complete(request)
+        except ContextOverflow:
+            raise
+        except ModelError as second:
+            raise ModelError(f"{error} The server's other API was tried too. {second}") from None
+        _log.info("%s is served through the other API, which is used from now on", self.name)
+        self._uses_other_api = True
+        return reply
+
+    async def _try(self, request: Request) -> Reply | tuple[AttemptError, int]:
+        """The reply, or the last failure and the number of attempts."""
+        quirks, attempts = self._quirks, 1
+        is_lasting, left_out = True, list[int]()
         shown: list[Delta] = []
         while True:
             body = self._final_body(request, quirks)
@@ -205,42 +254,62 @@ class Adapter(ABC):
             except AttemptError as caught:
                 failure = caught
             else:
-                if learned:  # only a success proves that a setting was the cause
-                    self._quirks = replace(quirks, refused=quirks.refused | self._quirks.refused)
+                # Only a success proves that what was changed was the cause.
+                known = self._quirks
+                self._quirks = (quirks if is_lasting else known).without(
+                    *known.refused, *quirks.refused
+                )
+                self._refused_native += left_out
                 return reply
+            self.context_window = self.context_window or failure.window
             if failure.broken_call:  # the agent tells the model, which a plain retry would not
                 text = "".join(piece for kind, piece in shown if kind == "text")
                 return Reply(text, model=self.name, broken_call=failure.broken_call)
             if shown:  # the caller has seen part of this reply, and another would differ
-                break
+                return failure, attempts
             if adjusted := self._adjusted(quirks, failure, request, body):
                 _log.info("%s refused a setting that was not asked for; adjusting it", self.name)
-                # An overflow is about this prompt, and says nothing about the next one.
-                quirks, learned = adjusted, not failure.overflow
+                # An overflow is about this prompt, and credit about this moment.
+                quirks = adjusted
+                is_lasting &= not (failure.overflow or failure.no_credit)
             elif failure.refuses(*_NATIVE_WORDS) and any(m.native for m in request.messages):
+                _log.warning("%s refused its own earlier reasoning, which is left out", self.name)
+                left_out = [_fingerprint(m) for m in request.messages if m.native]
+                if failure.refuses(*UNKNOWN_FIELD, "missing required"):  # then it never takes any
+                    quirks = quirks.without("native")
                 messages = [replace(message, native=None) for message in request.messages]
                 request = replace(request, messages=messages)
             elif failure.passing and attempts <= self._retries:
                 backoff = min(0.5 * 2 ** min(attempts - 1, 5), 8) * random.uniform(0.75, 1.25)
                 wait = backoff if failure.retry_after is None else failure.retry_after
                 if wait > _LONGEST_WAIT:
-                    break
+                    return failure, attempts
                 _log.info(
                     "%s failed (HTTP %s); retrying in %.1f s", self.name, failure.status, wait
                 )
                 await asyncio.sleep(wait)
                 attempts += 1
             else:
-                break
-        # Raised outside the handler, so that no SDK error, with its request headers, is chained.
-        subject = f"The request to {self.name} at {self._url}"
-        raise failure.error(subject, attempts, self._key_advice, self._client.secrets())
+                return failure, attempts
+
+    def _without_refused_native(self, request: Request) -> Request:
+        """Or each further step of the conversation would take two requests."""
+        takes_none, refused = "native" in self._quirks.refused, set(self._refused_native)
+        if not takes_none and not refused:
+            return request
+        messages = [
+            replace(m, native=None)
+            if m.native and (takes_none or _fingerprint(m) in refused)
+            else m
+            for m in request.messages
+        ]
+        return replace(request, messages=messages)
 
     def _cap(self, request: Request, quirks: Quirks) -> int | None:
         own, budget = self._own_cap(quirks), request.max_tokens
         if budget is None or budget >= quirks.budgets_below:
             return own
-        return max(1, budget if own is None else min(own, budget))
+        return max(1, min(cap for cap in (budget, own, quirks.affordable) if cap is not None))
 
     def _final_body(self, request: Request, quirks: Quirks) -> Json:
         if "undeclared calls" in quirks.refused:
@@ -256,10 +325,6 @@ class Adapter(ABC):
         self, quirks: Quirks, failure: AttemptError, request: Request, body: Json
     ) -> Quirks | None:
         """Something to change after a refusal. Every change is finite, so the attempts end."""
-        cap = self._cap(request, quirks)
-        if cap and cap != self._own_cap(quirks) and failure.refuses(*_CAP_NAMES):
-            # Halved, or a shrinking budget would be refused anew at every step.
-            return replace(quirks, budgets_below=cap // 2)
         for name in self._optional:
             unasked = name in body and name not in self._settings
             if unasked and not failure.overflow and failure.refuses(name):
@@ -268,6 +333,12 @@ class Adapter(ABC):
             return quirks.without("undeclared calls")
         if body.get("stream") and (failure.unstreamed or failure.refuses("stream", "streaming")):
             return quirks.without("stream")
+        cap = self._cap(request, quirks)
+        if cap and self._own_cap(quirks) is None and failure.may_be_about_cap:  # the budget's
+            if _LEAST_AFFORDABLE <= failure.affordable < cap:
+                return replace(quirks, affordable=failure.affordable)
+            # Halved, or a shrinking budget would be refused anew at every step.
+            return replace(quirks, budgets_below=cap // 2)
         return None
 
     async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:
@@ -286,6 +357,9 @@ class Adapter(ABC):
             reply = replace(self._reply(response), model=str(model), id=str(reply_id))
         if reply.usage:
             reply = replace(reply, usage=await self._priced(reply.usage, response))
+            fills_cap = reply.usage and reply.usage.completion_tokens in map(body.get, _CAP_NAMES)
+            if reply.finish == "stop" and fills_cap and self._may_hide_cut(response):
+                reply = replace(reply, finish="length")
         if reply.broken_call:  # calls beside a malformed one may be only a part of it
             reply = replace(reply, tool_requests=())
         if not shown:
@@ -308,13 +382,8 @@ def _reading() -> Iterator[None]:
         raise AttemptError.malformed() from None
 
 
-def _reported_cost(usage: Json) -> float | None:
-    """OpenRouter's. With the user's own key for a provider, it charges only its fee."""
-    parts: list[Any] = [usage.get("cost")]
-    if usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
-        parts.append(details.get("upstream_inference_cost"))
-    are_amounts = all(type(part) in (int, float) and 0 <= part < math.inf for part in parts)
-    return float(sum(parts)) if are_amounts else None
+def _fingerprint(message: Message) -> int:
+    return hash(json.dumps(message.native, sort_keys=True))
 
 
 def _check_number(name: str, value: object, *, whole: bool = True, zero: bool = False) -> None:

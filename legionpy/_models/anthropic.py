@@ -31,6 +31,7 @@ _FINISHES: dict[str, Literal["length", "refusal"]] = {
 class _Events(Collector):
     def __init__(self) -> None:
         self._message: Json = {}
+        self._is_whole = False
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
@@ -52,10 +53,12 @@ class _Events(Collector):
                 self._message |= event["delta"]
                 usage = event.get("usage") or {}
                 self._usage |= {name: value for name, value in usage.items() if value}
+            case "message_stop":
+                self._is_whole = True
         return []
 
     def response(self) -> Json:
-        if not self._message.get("stop_reason"):
+        if not self._is_whole and not self._message.get("stop_reason"):
             raise AttemptError.cut_short()
         for (index, name), pieces in self._pieces.items():
             block = self._blocks[index]
@@ -130,8 +133,7 @@ class Anthropic(Adapter):
             "cache_control" in self._settings or "cache_control" in quirks.refused
         ):
             return quirks.without("cache_control")
-        our_cap = self._max_tokens is None and body["max_tokens"] == self._own_cap(quirks)
-        if our_cap and failure.refuses("max_tokens") and quirks.default_cap > 4096:
+        if self._max_tokens is None and failure.refuses("max_tokens") and quirks.default_cap > 4096:
             return replace(quirks, default_cap=quirks.default_cap // 2)
         return super()._adjusted(quirks, failure, request, body)
 

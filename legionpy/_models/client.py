@@ -6,20 +6,22 @@ import inspect
 import os
 import re
 import threading
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import aclosing
-from functools import partial
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
 from legionpy._models.failures import AttemptError
 from legionpy._models.services import Address
-from legionpy._models.threads import Deliver, start_thread, stream_from_thread
+from legionpy._models.threads import Deliver, in_thread, start_thread, stream_from_thread
 from legionpy_sandbox.per_process import PerProcess
 
 Sdk = Literal["openai", "anthropic"]
+_T = TypeVar("_T")
 _END = object()
+DONE = {"type": "[DONE]"}  # the event for the line with which OpenAI's API ends a stream
 _sdk_clients = PerProcess(WeakKeyDictionary[object, Future[Any]])
 _importing = PerProcess(threading.Lock)  # two threads that import one package can see it half made
 
@@ -66,9 +68,7 @@ class ApiClient:
             is_async = inspect.iscoroutinefunction(client.post)
             arguments = {"body": body, "cast_to": object, "options": dict(self._options)}
             if body.get("stream"):
-                sdk = importlib.import_module(self._sdk)
-                stream = sdk.AsyncStream if is_async else sdk.Stream
-                arguments |= {"stream": True, "stream_cls": stream[object]}
+                arguments |= {"stream": True, "stream_cls": _stream_class(self._sdk, is_async)}
             if is_async:
                 events = _post_async(client, path, arguments)
             else:
@@ -78,6 +78,18 @@ class ApiClient:
                     yield event
         except AttemptError:
             raise
+        except Exception as error:
+            raise AttemptError.from_exception(error) from None
+
+    async def call(self, method: str, url: str, body: Mapping[str, Any] | None = None) -> Any:
+        """One plain request to another route of the same server. Raises `AttemptError`."""
+        try:
+            client = await self._sdk_client()
+            arguments = {"cast_to": object, "options": dict(self._options)}
+            send = partial(
+                getattr(client, method), url, **arguments, **({"body": body} if body else {})
+            )
+            return await (send() if inspect.iscoroutinefunction(client.post) else in_thread(send))
         except Exception as error:
             raise AttemptError.from_exception(error) from None
 
@@ -127,6 +139,34 @@ class ApiClient:
         return self._source.with_options(**changes)
 
 
+@cache
+def _stream_class(sdk_name: Sdk, is_async: bool) -> Any:
+    """The SDK's stream, but it notes the closing line, which the SDK keeps to itself."""
+    sdk = importlib.import_module(sdk_name)
+    base: Any = sdk.AsyncStream if is_async else sdk.Stream
+
+    def watch(lines: Iterable[Any], seen: list[object]) -> Iterator[Any]:
+        for line in lines:
+            seen += [DONE] * line.data.startswith("[DONE]")
+            yield line
+
+    async def watch_async(lines: AsyncGenerator[Any], seen: list[object]) -> AsyncGenerator[Any]:
+        async with aclosing(lines):
+            async for line in lines:
+                seen += [DONE] * line.data.startswith("[DONE]")
+                yield line
+
+    class Stream(base[_T]):  # type: ignore[misc]
+        def __init__(self, **arguments: Any) -> None:
+            self.closing_events: list[object] = []
+            super().__init__(**arguments)
+
+        def _iter_events(self) -> Any:
+            return (watch_async if is_async else watch)(super()._iter_events(), self.closing_events)
+
+    return Stream[object]
+
+
 def _relayed_client(*, is_async: bool) -> Any:
     import httpx2
 
@@ -155,6 +195,8 @@ async def _post_async(client: Any, path: str, arguments: dict[str, Any]) -> Asyn
         while event is not _END:
             yield event
             event = await anext(response, _END)
+    for event in response.closing_events:
+        yield event
 
 
 def _post_sync(client: Any, path: str, arguments: dict[str, Any], deliver: Deliver) -> None:
@@ -169,6 +211,8 @@ def _post_sync(client: Any, path: str, arguments: dict[str, Any], deliver: Deliv
                 return
         if event is _END:
             _check_is_stream(response)
+    for event in response.closing_events:
+        deliver(event)
 
 
 def _check_is_stream(empty: Any) -> None:

@@ -19,10 +19,30 @@ _OVERFLOW = re.compile(
     r"|context size has been exceeded"  # llama.cpp, while generating
     r"|exceeds the context length|exceeded max context length|prompt too long"  # Ollama
     r"|greater than the context length"  # LM Studio
-    r"|maximum prompt length|reduce the length of the messages",  # xAI, Groq
+    r"|maximum prompt length|reduce the length of the messages"  # xAI, Groq
+    r"|exceeded model token limit|token count of \d+ exceeds"  # Kimi, Copilot
+    r"|prompt_too_long|too many tokens:|prompt exceeds max length"  # Mistral, Cohere, Z.ai
+    r"|range of input length|tokens \+ `max_new_tokens` must be"  # Alibaba, TGI and Together
+    r"|input tokens? (?:count )?(?:\(\d+\) )?exceed|max_prompt_tokens_exceeded"
+    # MiniMax, and whoever else speaks of a context that is exceeded
+    r"|context[ _](?:window|length|size|limit)[ _](?:\w+ ){0,2}(?:exceed|overflow)"
+    r"|(?:exceed\w*|longer than|too (?:long|large) for) (?:[\w']+ ){0,4}"
+    r"context[ _](?:window|length|size|limit)",
     re.I,
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|insufficient balance|credit balance", re.I)
+_WINDOW = re.compile(
+    r"maximum (?:context|model) length (?:is|of) (\d{4,9})\b|only (\d{4,9}) tokens"
+)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|insufficient balance|credit balance|exceeded_current_quota"
+    r"|(?:spend|usage)_limit_(?:exceeded|reached)"
+)
+_AFFORDABLE = re.compile(r"can only afford (\d{1,9})")  # OpenRouter
+_LENGTH_WORDS = (r"\w*tokens", "output", "completion")
+# "Please retry in 27.8s", "try again in 1m3s", "retry after 6 seconds", "retryDelay': '27s'"
+_WAIT_PART = r"(\d{1,9}(?:\.\d+)?) ?(ms|milliseconds?|s|sec|seconds?|m|minutes?|h|hours?)(?![a-z])"
+_WAIT = re.compile(rf"(?:(?:retry|try again) (?:in|after) |retrydelay\W+)((?:{_WAIT_PART} ?)+)")
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
 # The model's fault and not the request's, as a finish reason or as an error.
 _BROKEN_CALL = re.compile(
     r"(?:malformed|unexpected|invalid)[_-]?(?:function|tool)[_-]?(?:call|use)(?![\w\[])"  # Gemini
@@ -61,10 +81,15 @@ class AttemptError(Exception):
         self.detail = detail[:4000]
         self.status = status
         self.said = f"{self.detail} {labels}".lower()
-        self.retry_after = retry_after
+        self.retry_after = _stated_wait(self.said) if retry_after is None else retry_after
         self.advice = advice
         self.unstreamed = False  # a stream was asked for, and something else came
-        self.overflow = status != 429 and (status == 413 or bool(_OVERFLOW.search(self.said)))
+        # No wait helps a request that is larger than a whole minute's allowance.
+        too_large = status == 413 or self.said.startswith("request too large")
+        self.overflow = too_large or (status != 429 and bool(_OVERFLOW.search(self.said)))
+        window = _WINDOW.search(self.said) if self.overflow else None
+        self.window = int(window[1] or window[2]) if window else None
+        self.affordable = int(found[1]) if (found := _AFFORDABLE.search(self.said)) else 0
         self.no_credit = status == 402 or bool(_NO_CREDIT.search(self.said))
         broken = _BROKEN_CALL.search(self.said)
         self.broken_call = broken[0] if broken and not self.overflow else ""
@@ -91,6 +116,12 @@ class AttemptError(Exception):
         if isinstance(body.get("metadata"), dict) and (raw := body["metadata"].get("raw")):
             detail += f": {raw}"  # OpenRouter puts the real provider's words here
         failure = cls(detail, status, labels=" ".join(labels), retry_after=retry_after)
+        details = str(body.get("details", ""))[:8000].lower()  # Gemini's
+        if failure.retry_after is None:
+            failure.retry_after = _stated_wait(details)
+        if status == 429 and "perday" in details:  # it states a wait of seconds even so
+            failure.passing = False
+            failure.advice = "The day's quota is used up. Check the account's plan and billing."
         if failure.broken_call and body.get("failed_generation"):
             failure.broken_call = str(body["failed_generation"])[:4000]
         return failure
@@ -136,6 +167,11 @@ class AttemptError(Exception):
         return self.status in (400, 422) and any(
             re.search(rf"(?<![a-z_]){word}(?![a-z_])", self.said) for word in words
         )
+
+    @property
+    def may_be_about_cap(self) -> bool:
+        """Servers count a reply's cap against a window, a rate or credit, each in its own words."""
+        return self.overflow or self.status == 402 or self.refuses(*_LENGTH_WORDS)
 
     def error(
         self, subject: str, attempts: int, key_advice: str, secrets: Iterable[str]
@@ -183,6 +219,15 @@ def _scrubbed(text: str, secrets: Iterable[str]) -> str:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
     text = _KEY_SHAPES.sub("[key]", text)
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def _stated_wait(said: str) -> float | None:
+    if not (wait := _WAIT.search(said)):
+        return None
+    return sum(
+        float(number) * (0.001 if unit.startswith(("ms", "mil")) else _SECONDS[unit[0]])
+        for number, unit in re.findall(_WAIT_PART, wait[1])
+    )
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,11 +1,14 @@
 """OpenAI's Chat Completions API, and the providers that imitate it."""
 
+import re
 from typing import Any, Literal
 
 from legionpy._models import services
-from legionpy._models.adapter import Adapter, Collector, Delta, Quirks
+from legionpy._models.adapter import UNKNOWN_FIELD, Adapter, Collector, Delta, Quirks
+from legionpy._models.client import DONE
 from legionpy._models.failures import AttemptError, broken_call
 from legionpy._models.history import Json, count, data_url, declared, images_moved, tool_request
+from legionpy._models.ollama import OllamaWindow
 from legionpy._models.protocol import Message, Reply, Request, Usage
 
 # DeepSeek's reasoning, OpenRouter's reasoning and Gemini's thought signatures must be sent back.
@@ -19,8 +22,11 @@ _FINISHES: dict[str, Literal["length", "refusal"]] = {
 _ENVELOPE = ("id", "model", "usage", "service_tier")
 _REASONS = ("finish_reason", "native_finish_reason")  # OpenRouter passes on the provider's own
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
-# A call that the agent read from a reply's text has neither of these, and some models demand one.
+# Some models demand one of these with a call. It has neither after compaction, when another model
+# made it, or when the agent read it from a reply's text.
 _STAND_INS = ("thought_signature", "reasoning_content")
+_DEMANDS = ("missing", "passed back", "required", "requires")
+_USE_RESPONSES = re.compile(r"v1/responses|responses api")
 _USER_AFTER_TOOL = "role 'user' after role 'tool'"  # Mistral
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -29,11 +35,16 @@ class _Chunks(Collector):
     def __init__(self) -> None:
         self._response: Json = {}
         self._finish: Json = {}
+        self._is_whole = False
         self._texts: dict[str, list[str]] = {}
         self._message: Json = {"tool_calls": []}
         self._calls: dict[object, Json] = {}
 
     def add(self, event: Json) -> list[Delta]:
+        # Snowflake gives no finish reason. A first count of tokens comes with the last event, but
+        # one that was there before is a running total.
+        is_counted = count(event, "usage", "completion_tokens") and "usage" not in self._response
+        self._is_whole = event == DONE or bool(is_counted and (self._texts or self._calls))
         self._response |= {name: event[name] for name in _ENVELOPE if event.get(name)}
         choice: Json = next((c for c in event.get("choices") or () if not c.get("index")), {})
         if choice.get("error"):
@@ -89,7 +100,8 @@ class _Chunks(Collector):
                 )
 
     def response(self) -> Json:
-        if "finish_reason" not in self._finish:
+        has_content = self._texts.get("content") or self._calls
+        if "finish_reason" not in self._finish and not (self._is_whole and has_content):
             raise AttemptError.cut_short()
         message = self._message | {name: "".join(texts) for name, texts in self._texts.items()}
         return self._response | {"choices": [{"message": message, **self._finish}]}
@@ -103,13 +115,48 @@ class OpenAIChat(Adapter):
     _service = services.OPENAI
     _collector = _Chunks
     _optional = ("temperature", "stream_options")
+    _ollama: OllamaWindow | None = None
+
+    def _known_quirks(self) -> Quirks:
+        if self._host is services.GEMINI:
+            return Quirks().without("no thought_signature")
+        if self._host is services.DEEPSEEK:
+            return Quirks().without("no reasoning_content")
+        return Quirks()
+
+    async def complete(self, request: Request) -> Reply:
+        if self._host is services.OLLAMA:
+            self._ollama = self._ollama or OllamaWindow(
+                self._client, self._url, self.name, self.context_window
+            )
+            self.context_window = await self._ollama.tokens(request)
+            if self.context_window:
+                self._ollama.check(request, self.context_window)
+        return await super().complete(request)
+
+    def _needs_other_api(self, failure: AttemptError) -> bool:
+        return failure.status in (400, 404) and bool(_USE_RESPONSES.search(failure.said))
+
+    def _may_hide_cut(self, response: Json) -> bool:
+        return not response["choices"][0].get("finish_reason")
+
+    def _marks_cache(self, quirks: Quirks) -> bool:
+        """Claude caches only what is marked. A setting of the user's replaces our marks."""
+        name = self.name.lower()
+        by_gateway = self._host is services.OPENROUTER or "anthropic/" in name
+        is_ours = "cache_control" not in self._settings and "cache_control" not in quirks.refused
+        return "claude" in name and by_gateway and is_ours
 
     def _body(self, request: Request, cap: int | None, quirks: Quirks) -> Json:
         body: Json = {
             "messages": _messages(request, quirks),
-            "temperature": request.temperature,
+            "temperature": self._temperature(request),
             self._cap_name(quirks): cap,
         }
+        if self._marks_cache(quirks):
+            # The first mark serves every conversation, the second this one's next step.
+            for message in body["messages"][:1] + body["messages"][-1:]:
+                _mark_for_cache(message)
         if request.tools:
             body["tools"] = [{"type": "function", "function": declared(t)} for t in request.tools]
             body["tool_choice"] = "none" if request.must_answer else None
@@ -119,21 +166,24 @@ class OpenAIChat(Adapter):
 
     def _cap_name(self, quirks: Quirks) -> str:
         # OpenAI's newer models refuse the old name, and several imitators ignore the new one.
-        at_openai = services.same_origin(self._url, services.OPENAI.url)
-        new = (at_openai or self.provider.startswith("azure")) != ("cap name" in quirks.refused)
+        at_openai = services.service_at(self._url) is services.OPENAI
+        at_azure = services.is_azure(self._url) or self.provider.startswith("azure")
+        new = (at_openai or at_azure) != ("cap name" in quirks.refused)
         return "max_completion_tokens" if new else "max_tokens"
 
     def _adjusted(
         self, quirks: Quirks, failure: AttemptError, request: Request, body: Json
     ) -> Quirks | None:
         name = self._cap_name(quirks)
-        unknown = failure.refuses("unsupported", "unrecognized", "unknown", "not permitted")
+        unknown = failure.refuses(*UNKNOWN_FIELD)
         if name in body and "cap name" not in quirks.refused and unknown and failure.refuses(name):
             return quirks.without("cap name")
         for field in _STAND_INS:
-            is_missing = failure.refuses(field) and failure.refuses("missing", "passed back")
+            is_missing = failure.refuses(field) and failure.refuses(*_DEMANDS)
             if is_missing and f"no {field}" not in quirks.refused:
                 return quirks.without(f"no {field}")
+        if self._marks_cache(quirks) and failure.refuses("cache_control", "prompt caching"):
+            return quirks.without("cache_control")
         if failure.refuses(_USER_AFTER_TOOL) and "user after tool" not in quirks.refused:
             return quirks.without("user after tool")
         return super()._adjusted(quirks, failure, request, body)
@@ -193,7 +243,19 @@ def _messages(request: Request, quirks: Quirks) -> list[Json]:
         if follows_result and "user after tool" in quirks.refused:
             sent.append({"role": "assistant", "content": "OK."})
         sent.append(_message(message, quirks))
+        demands_reasoning = request.tools and "no reasoning_content" in quirks.refused
+        if (
+            message.role == "assistant" and demands_reasoning
+        ):  # of every reply, once there are tools
+            sent[-1].setdefault("reasoning_content", "")
     return sent
+
+
+def _mark_for_cache(message: Json) -> None:
+    if message["content"]:
+        if isinstance(message["content"], str):
+            message["content"] = [{"type": "text", "text": message["content"]}]
+        message["content"][-1]["cache_control"] = {"type": "ephemeral"}
 
 
 def _message(message: Message, quirks: Quirks) -> Json:

@@ -1,7 +1,6 @@
 """OpenAI's Responses API, used without state on the server."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, Literal
 
 from legionpy._models import services
@@ -61,7 +60,7 @@ class OpenAIResponses(Adapter):
             "input": [item for message in request.messages for item in _items(message)],
             "tools": tools or None,
             "tool_choice": "none" if tools and request.must_answer else None,
-            "temperature": request.temperature,
+            "temperature": self._temperature(request),
             "max_output_tokens": cap and max(cap, _SMALLEST_CAP),
             "store": False,
             "include": ["reasoning.encrypted_content"],
@@ -78,13 +77,12 @@ class OpenAIResponses(Adapter):
             return quirks.without("include")
         return super()._adjusted(quirks, failure, request, body)
 
-    async def _attempt(self, body: Json, request: Request, shown: list[Delta]) -> Reply:
-        reply = await super()._attempt(body, request, shown)
-        # llama.cpp calls a reply "completed" even when the cap ended it (December 2026).
-        cap = body.get("max_output_tokens")
-        if reply.finish == "stop" and reply.usage and reply.usage.completion_tokens == cap:
-            return replace(reply, finish="length")
-        return reply
+    def _needs_other_api(self, failure: AttemptError) -> bool:
+        # Azure words it in many ways: for an old version, a model, or a setting of the other API.
+        return failure.status in (400, 404, 405) and not failure.overflow
+
+    def _may_hide_cut(self, response: Json) -> bool:
+        return True  # llama.cpp calls a reply "completed" even then (December 2026)
 
     def _reply(self, response: Json) -> Reply:
         status = response.get("status") or "completed"
@@ -141,7 +139,9 @@ def _items(message: Message) -> Iterator[Json]:
     else:
         for part, content in in_order(message):
             if content is None:
-                yield part
+                # With an id, the server demands the next item's, or looks for a stored item.
+                is_sealed = "encrypted_content" in part
+                yield {name: part[name] for name in part if not (is_sealed and name == "id")}
             elif isinstance(content, str):
                 phase = {"phase": part["phase"]} if part.get("phase") else {}
                 yield {"type": "message", "role": "assistant", "content": content, **phase}

@@ -1,5 +1,6 @@
 """What a request costs, in US dollars: at the user's price, or at that of a public list."""
 
+import math
 import re
 import threading
 from collections.abc import Mapping
@@ -142,6 +143,15 @@ def price_of(model: Model) -> Price | ListPrice:
 def priced(usage: Usage, price: Price | ListPrice) -> Usage:
     """With its cost, unless it has one. The first use of the list blocks while that loads."""
     return usage if usage.cost is not None else replace(usage, cost=price.cost(usage))
+
+
+def reported_cost(usage: Mapping[str, Any]) -> float | None:
+    """OpenRouter's. With the user's own key for a provider, it charges only its fee."""
+    parts: list[Any] = [usage.get("cost")]
+    if usage.get("is_byok") and isinstance(details := usage.get("cost_details"), dict):
+        parts.append(details.get("upstream_inference_cost"))
+    are_amounts = all(type(part) in (int, float) and 0 <= part < math.inf for part in parts)
+    return float(sum(parts)) if are_amounts else None
 
 
 def dollars(cost: float) -> str:

@@ -120,6 +120,7 @@ class Request:
     on_delta: Callable[[Literal["text", "reasoning"], str], None] | None = None
     # Passages of worked examples that `system` may hold, each with the turns that it shows.
     examples: Sequence[tuple[str, Sequence[Message]]] = ()
+    context_window: int | None = None  # in tokens, if the user gave one to the agent
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,11 +43,24 @@ def model(spec: str, **settings: Any) -> Model:
     adapter, _, example = _PROVIDERS[provider]
     if not name:
         raise ConfigError(f'"{spec}" names no model. Add one, as in "{provider}:{example}".')
-    if provider == "openai":
-        url = getattr(settings.get("client"), "base_url", None) or settings.get("base_url")
-        if not f"{url or services.OPENAI.home()}/".startswith("https://api.openai.com/"):
-            adapter = OpenAIChat
-    return adapter(name, **settings)
+    return _openai(name, settings) if provider == "openai" else adapter(name, **settings)
+
+
+def _openai(name: str, settings: dict[str, Any]) -> Adapter:
+    """OpenAI's newer models take tools only through Responses, which most other servers lack."""
+    chat = OpenAIChat(name, **settings)  # it checks the settings, the address among them
+    responses = OpenAIResponses(name, **settings)
+    given = getattr(settings.get("client"), "base_url", None) or settings.get("base_url")
+    url = str(given or services.OPENAI.home())
+    if services.same_origin(url, services.OPENAI.url):
+        return responses
+    is_azure = services.is_azure(url) or (chat.provider != "openai" and name.startswith("gpt-"))
+    # The address of one deployment has no Responses under it.
+    if services.service_at(url) is services.OPENAI or (is_azure and "/deployments/" not in url):
+        responses.other_api = chat
+        return responses
+    chat.other_api = responses
+    return chat
 
 
 def provider_keys() -> Iterator[tuple[str, str, bool]]:

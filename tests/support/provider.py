@@ -28,7 +28,7 @@ class Say:
     text: str | None = ""  # None is sent as null
     reasoning: str = ""
     calls: tuple = ()  # (name, arguments as a dict or as written)
-    finish: str = "stop"  # or "length" or "refusal"
+    finish: str = "stop"  # or "length" or "refusal"; None is sent as null
     usage: bool = True  # 100 prompt tokens (30 cached) and 20 completion tokens (5 reasoning)
     # "cut": a stream ends cleanly but early. "drop": the connection is lost. "hang": silence.
     fault: str = ""
@@ -54,6 +54,17 @@ HANG = Say("Let me think about that", fault="hang")
 
 def OVERFLOW(request):
     return Raw(overflow(request.api), 400)
+
+
+@dataclass
+class Ollama:
+    window: int
+    loaded: str = ""
+
+    def listing(self):
+        return {
+            "models": [{"name": self.loaded, "context_length": self.window}] * bool(self.loaded)
+        }
 
 
 @dataclass
@@ -87,6 +98,7 @@ class Provider:
         self.rules = list(rules)
         self.replies = replies if callable(replies) else list(replies)
         self.requests = []
+        self.ollama = None  # an `Ollama`, to have its routes too
         self.hanging = threading.Event()  # a request has reached a "hang"
         self.hung_up = threading.Event()  # and its client has closed the connection
         self._lock = threading.Lock()
@@ -157,8 +169,16 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             super().handle()
 
+    def do_GET(self):
+        ollama = self.server.provider.ollama
+        self._send(*(200, ollama.listing()) if ollama and self.path == "/api/ps" else (404, "No"))
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path == "/api/generate":
+            self.server.provider.ollama.loaded = f"{body['model']}:latest"
+            self._send(200, {"done_reason": "load"})
+            return
         ending = self.path.partition("?")[0].rpartition("/")[2]
         api = {"completions": "chat", "responses": "responses"}.get(ending, "anthropic")
         headers = {name.lower(): value for name, value in self.headers.items()}

@@ -6,7 +6,7 @@ The wordings are from the providers' documentation and from public bug reports (
 import json
 from itertools import pairwise
 
-from support.provider import Fail
+from support.provider import Fail, Raw
 
 
 def _blocks(sent):
@@ -73,4 +73,79 @@ def mistral_order(sent):
     return None
 
 
-EVERY_API = (results_follow_calls, results_hold_what_they_may, choice_needs_tools)
+def cap_of(sent):
+    names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+    return max(sent.body.get(name, 0) for name in names)
+
+
+def caps_up_to(most, refusal):
+    return lambda sent: refusal if cap_of(sent) > most else None
+
+
+def window_of(tokens):
+    """OpenRouter's and vLLM's: the cap counts as if it were used."""
+
+    def rule(sent):
+        prompt, cap = len(json.dumps(sent.messages)) // 4, cap_of(sent)
+        message = (
+            f"This endpoint's maximum context length is {tokens} tokens. However, you requested "
+            f"about {prompt + cap} tokens ({prompt} of text input, {cap} in the output)."
+        )
+        return Fail(400, message) if prompt + cap > tokens else None
+
+    return rule
+
+
+def credit_for(tokens):
+    """OpenRouter's: with no cap, the credit must cover the longest reply."""
+    message = (
+        f"This request requires more credits, or fewer max_tokens. You can only afford {tokens}."
+    )
+    return lambda sent: None if 0 < cap_of(sent) <= tokens else Fail(402, message)
+
+
+def _calls_of_this_turn(sent):
+    start = max(i for i, message in enumerate(sent.messages) if message["role"] == "user")
+    return [message for message in sent.messages[start:] if message.get("tool_calls")]
+
+
+def gemini_signatures(sent):
+    firsts = (message["tool_calls"][0] for message in _calls_of_this_turn(sent))
+    if any("thought_signature" not in json.dumps(call) for call in firsts):
+        message = "Function call is missing a thought_signature in functionCall parts."
+        return Raw([{"error": {"code": 400, "message": message}}], 400)
+    return None
+
+
+def deepseek_reasoning(sent):
+    if any("reasoning_content" not in message for message in _calls_of_this_turn(sent)):
+        return Fail(400, "The `reasoning_content` in the thinking mode must be passed back.")
+    return None
+
+
+def no_reasoning_field(sent):
+    """Groq's."""
+    if any("reasoning_content" in message for message in sent.messages):
+        return Fail(400, "for 'role:assistant' the property 'reasoning_content' is unsupported")
+    return None
+
+
+def reasoning_ids_come_in_pairs(sent):
+    for item, following in pairwise(sent.messages):
+        if item.get("type") == "reasoning" and "id" in item and "id" not in following:
+            return Fail(400, "Item of type 'reasoning' was provided without its following item.")
+    return None
+
+
+def tools_need_responses(sent):
+    if sent.api == "chat" and sent.body.get("tools"):
+        return Fail(400, "Function tools with reasoning_effort need /v1/responses instead.")
+    return None
+
+
+EVERY_API = (
+    results_follow_calls,
+    results_hold_what_they_may,
+    choice_needs_tools,
+    reasoning_ids_come_in_pairs,
+)
