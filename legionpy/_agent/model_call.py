@@ -13,6 +13,7 @@ from legionpy._agent.compaction import compact
 from legionpy._agent.replies.attempts import Callables, interpret
 from legionpy._agent.setup import Setup
 from legionpy._agent.spans import record_reply
+from legionpy._agent.streamed_thoughts import ThoughtSplitter, opens_in_thought
 from legionpy._agent.transcript import (
     CHARS_PER_TOKEN,
     fixed_size_of,
@@ -104,10 +105,19 @@ def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: i
 
 
 def _ask(setup: Setup, turn: RunningTurn, request: Request) -> Reply:
-    completion = setup.model.complete(request)
+    splitter = None
+    if request.on_delta:
+        steps = (step for each in reversed(turn.journal.turns) for step in reversed(each.steps))
+        last = next((step.replied.reply.text for step in steps if step.replied), "")
+        splitter = ThoughtSplitter(request.on_delta, may_be_thinking=opens_in_thought(last))
+        request = replace(request, on_delta=splitter.add)
+    completion = setup.model.complete(replace(request, context_window=setup.context_window))
     if not inspect.isawaitable(completion):
         raise ModelError("A model's complete() must be async: `async def complete(request)`.")
-    return _storable(turn.runtime.wait(completion))
+    reply = _storable(turn.runtime.wait(completion))
+    if splitter:
+        splitter.finish()
+    return reply
 
 
 def _tokens_by_last_count(turn: RunningTurn) -> int:
