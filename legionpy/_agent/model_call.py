@@ -59,7 +59,8 @@ def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:
                 raise
     callables = Callables(turn.offering, setup.answer_type.schema)
     by_code = journal.turn.started.mode == "code"
-    journal.append(interpret(reply, perf_counter() - started, callables, by_code=by_code))
+    seconds = perf_counter() - started
+    journal.append(interpret(reply, seconds, callables, by_code=by_code, by_call=setup.by_call))
     return journal.turn.steps[-1]
 
 
@@ -69,7 +70,7 @@ def request_for(setup: Setup, turn: RunningTurn, messages: Sequence[Message]) ->
     return Request(
         record.system,
         messages,
-        turn.offering.schemas() if by_json else (),
+        turn.offering.schemas() if by_json else setup.code_tools,
         must_answer=by_json and record.last_request is not None,
         temperature=_TOOLS_TEMPERATURE if by_json else None,
         on_delta=_delta_sender(turn) if turn.tracing.streams else None,
