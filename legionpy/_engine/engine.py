@@ -33,6 +33,7 @@ from legionpy._journal.records import StepRecord, random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._prompts import notice
 from legionpy._tools import Crossing, Offering
+from legionpy._tools.following import followed
 from legionpy_sandbox.launch.supervisor import Overrun
 from legionpy_sandbox.wire.protocol import RULES, Call, Problem
 
@@ -134,7 +135,7 @@ class Engine:
         give(journal, files)
         if journal.history is None:
             endings.reset_variables(journal)
-        turn = self.enter(offering, context, runtime, budget)
+        turn = self.enter(followed(offering), context, runtime, budget)
 
         def work() -> None:
             self.run_code(turn, code)
