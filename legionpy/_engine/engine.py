@@ -32,6 +32,7 @@ from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._prompts import notice
+from legionpy._prompts.insides import with_inside_hint
 from legionpy._tools import Crossing, Offering
 from legionpy._tools.following import followed
 from legionpy_sandbox.launch.supervisor import Overrun
@@ -250,7 +251,7 @@ class Engine:
             text=done.text,
             value=done.value,
             finished=done.finished,
-            problem=done.problem,
+            problem=with_inside_hint(done.problem, turn.offering),
             variables=done.variables,
             images=done.images,
             digest=done.digest,

@@ -305,8 +305,9 @@ class Repl:
         tools, modules, classes = self._stand_ins.offer(manifest)
         self._precheck.offer(tools, modules)
         self._is_offered = True
+        help = provided.make_help(lambda *topic: self._call(HELP, topic, {}), tools)
         names = {
-            "help": provided.make_help(lambda *topic: self._call(HELP, topic, {}), tools),
+            "help": provided.with_history(help, self._call),
             "parallel": provided.make_parallel(self._scheduler),
             **tools,
             "final_answer": provided.make_final_answer(self._finish),
