@@ -3,15 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._config import schema
-from legionpy._config.files import read_json
-from legionpy._config.kinds import Place, nearest, table, table_of, word
+from legionpy._config.kinds import Place, nearest, table, word
+from legionpy._config.servers import read_servers
 from legionpy._config.sources import (
     NoSuchModule,
     database_url,
@@ -129,27 +128,14 @@ class Catalog:
         if "mcp_servers" not in self._settings:
             return {}
         at = self._place / "mcp_servers"
-        path = locate(word(self._settings["mcp_servers"], at), at.folder)
-        with at.blamed():
-            data = read_json(path)
-        keys = [key for key in ("mcpServers", "servers") if isinstance(data, dict) and key in data]
-        if not keys:
-            raise Place(path).error('expected {"mcpServers": {"NAME": {"command": ...}}}.')
-        place = replace(at, file=path, key=keys[0])
-        servers = table_of(table_of(lambda value, _: value))(data[keys[0]], place)
-        # Other keys belong to other clients, and so does "timeout", whose unit differs by client.
-        ours = schema.CONNECTION.keys() - {"timeout"}
-        return {
-            name: ({k: v for k, v in server.items() if k in ours and v is not None}, place / name)
-            for name, server in servers.items()
-            if server.get("disabled") is not True
-        }
+        return read_servers(locate(word(self._settings["mcp_servers"], at), at.folder), at)
 
 
 def _connection(written: dict[str, Any], place: Place) -> dict[str, Any]:
     if bool(written.get("command")) == ("url" in written):
         raise place.error("give either command (a program to start) or url.")
-    kind, unfit = ("url", {"args", "env", "cwd"}) if "url" in written else ("command", {"headers"})
+    kind = "url" if "url" in written else "command"
+    unfit = {"args", "env", "cwd"} if kind == "url" else {"headers", "auth", "transport"}
     if stray := sorted(key for key in unfit if written.get(key)):
         raise (place / stray[0]).error(f"doesn't go with {kind}.")
     arguments = {key: value for key, value in written.items() if key not in unfit}

@@ -152,6 +152,9 @@ CONNECTION: dict[str, Kind] = {
     "cwd": word,
     "url": word,
     "headers": table_of(text),
+    "auth": converted(word, reference),
+    "transport": choice("http", "sse"),
+    "later": _names,
     "timeout": duration,
 }
 SERVER = _TOOL_OPTIONS | CONNECTION
