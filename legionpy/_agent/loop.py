@@ -24,6 +24,7 @@ from legionpy._engine.tracing import logger
 from legionpy._journal.entries import LastRequested, TurnEnded
 from legionpy._journal.records import StepRecord
 from legionpy._prompts import notice
+from legionpy._prompts.edits import describe_edits
 
 _PATIENCE = 3  # times max_failures, for attempts that differ
 
@@ -62,6 +63,8 @@ class Loop:
         self._unreported = step
 
         verdict = actions.act(self._setup, self._engine, self._turn, step)
+        if edits := describe_edits(step):
+            verdict.observed.text = f"{verdict.observed.text}\n{edits}".lstrip()
         journal.stage(verdict.observed)
         answer = self._answer = verdict.answer
         data, is_text = (answer.data, answer.is_text) if answer else (b"", False)

@@ -111,7 +111,7 @@ def _rules(offering: Offering, brief: Brief) -> str:
         how=notice("by_call", tool=CODE_TOOL) if brief.by_call else notice("by_block"),
         variables=notice(f"variables_{brief.variables}"),
         finish=notice("finish_typed" if brief.is_typed else "finish_freely"),
-        sandbox=" ".join([sandbox, *_figures(offering, brief)]),
+        sandbox=" ".join([sandbox, *_details(offering, brief)]),
         steps=brief.max_steps,
         limits=notice(
             "step_limits",
@@ -123,10 +123,15 @@ def _rules(offering: Offering, brief: Brief) -> str:
     )
 
 
-def _figures(offering: Offering, brief: Brief) -> list[str]:
-    if _DRAWING.isdisjoint(name.partition(".")[0] for name in offering.info.allowed_modules):
-        return []
-    return [notice("figures"), *[notice("figures_seen")] * brief.show_images]
+def _details(offering: Offering, brief: Brief) -> list[str]:
+    draws = any(name.partition(".")[0] in _DRAWING for name in offering.info.allowed_modules)
+    applies = {
+        "relative_paths": brief.folder.is_writable,
+        "figures": draws,
+        "figures_seen": draws and brief.show_images,
+        "tools_imports": bool(offering.tools),
+    }
+    return [notice(name) for name in applies if applies[name]]
 
 
 def repl_description(offering: Offering, folder: FolderInfo) -> str:

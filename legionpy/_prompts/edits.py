@@ -4,6 +4,7 @@ from legionpy._base.text import one_line, safe_repr, storable
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._journal.values import plain
 from legionpy._prompts import notice
+from legionpy._prompts.marking import as_data
 
 _MOST_CALLS = 20
 
@@ -13,7 +14,7 @@ def describe_edits(step: StepRecord) -> str:
     lines = [f"- {call.made.name}: {_changes(call)}" for call in edited[:_MOST_CALLS]]
     if len(edited) > _MOST_CALLS:
         lines.append(f"- ({len(edited) - _MOST_CALLS:,} more calls)")
-    return storable(notice("calls_edited", calls="\n".join(lines))) if lines else ""
+    return storable(notice("calls_edited", calls=as_data("\n".join(lines)))) if lines else ""
 
 
 def _changes(call: CallRecord) -> str:

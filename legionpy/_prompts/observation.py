@@ -23,6 +23,7 @@ BRIEF_CHARS = 2000
 _MOST_VARIABLES = 40
 _MOST_CALLS = 20
 _MOST_KEYS = 40
+_NO_REPLY = re.compile("Timeout|Connection")  # in the names of an exception's classes
 
 
 def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
@@ -43,7 +44,9 @@ def describe_snippet(step: StepRecord, limit: int | None = None) -> str:
     if ran.rolled_back and not (ran.problem and ran.problem.type == "VariablesLost"):
         parts.append(notice("rolled_back"))
     # After a failure the model tends to send the whole step again.
-    if ran.problem and (effects := [c for c in calls if _may_have_acted(c, ran.rolled_back)]):
+    if ran.problem and any(_may_have_acted(call, ran.rolled_back) for call in calls):
+        # A call that is missing from the list would be taken to have done nothing.
+        effects = [c for c in calls if _may_have_acted(c, ran.rolled_back) or _lost_touch(c)]
         parts.append(notice("calls_happened", calls=mark(describe_calls(effects))))
     if ran.rolled_back and (decided := [call for call in calls if call.was_held]):
         outcomes = (f"- {describe_call(call)}: {_outcome(call, limit)}" for call in decided)
@@ -109,6 +112,11 @@ def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:
     if call.finished is None or call.made.read_only:
         return False
     return call.finished.how == "unknown" or (call.started if rolled_back else call.had_effect)
+
+
+def _lost_touch(call: CallRecord) -> bool:
+    failure = call.finished and call.finished.how == "raised" and call.finished.failure
+    return bool(failure and not call.made.read_only and _NO_REPLY.search(str(failure.bases)))
 
 
 def describe_calls(calls: Sequence[CallRecord]) -> str:
