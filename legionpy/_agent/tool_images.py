@@ -3,20 +3,23 @@
 import base64
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
 from msgspec.structs import replace
 
+from legionpy._agent.compaction import compact
+from legionpy._agent.transcript import messages_of, size_of, step_messages
 from legionpy._base.errors import LegionError
 from legionpy._base.pictures import is_other_image, longer_side
 from legionpy._base.text import one_line
 from legionpy._engine.sandbox import Sandbox
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.entries import Observed
+from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord
-from legionpy._models.protocol import Image, Message, image_type
+from legionpy._models.protocol import Image, image_type
 from legionpy._prompts import images as wording
 from legionpy._tools.call.pillow import from_pillow, is_pillow
 from legionpy_sandbox import wire
@@ -75,21 +78,19 @@ def with_tool_images(turn: RunningTurn, step: StepRecord, observed: Observed) ->
     return replace(observed, text=text, images=tuple(shown))
 
 
-def shown_images(step: StepRecord, call: int | None = None) -> tuple[Image, ...]:
-    """Those of one JSON call, or else a snippet's: from its tools, and then its own figures."""
-    observed = step.observed
-    if observed is None or (call is None) != (step.snippet is not None):
-        return ()
-    returned = [image for index, image in observed.images if call in (None, index)]
-    figures = step.finished.images if step.finished and observed.with_images else ()
-    return (*returned, *map(Image, figures))
-
-
-def has_too_many_images(steps: Sequence[StepRecord], messages: Sequence[Message]) -> bool:
-    """Whether those from tools would take a request past a provider's limits."""
-    returned = {id(image) for step in steps if step.observed for _, image in step.observed.images}
-    sizes = [len(image.data) for each in messages for image in each.images if id(image) in returned]
-    return len(sizes) > _REQUEST_IMAGES or sum(sizes) > _REQUEST_BYTES
+def make_room_for_images(journal: Journal) -> None:
+    """Compacts the conversation while tools' images would take a request past its limits."""
+    steps = [step for turn in journal.turns for step in turn.steps]
+    while True:
+        first = journal.compaction.step if journal.compaction else 0
+        kept = (step.observed for step in steps if step.observed and step.number >= first)
+        sizes = [len(image.data) for observed in kept for _, image in observed.images]
+        if len(sizes) <= _REQUEST_IMAGES and sum(sizes) <= _REQUEST_BYTES:
+            return
+        whole = size_of(messages_of(journal.turns, journal.compaction))
+        latest = size_of(step_messages(steps[-1], native=False))  # whose images must stay
+        if not compact(journal, max(whole * 2 // 3, latest * 4 // 3 + 2)):
+            return
 
 
 def _images_of(turn: RunningTurn, call: CallRecord) -> Iterator[bytes]:

@@ -47,6 +47,6 @@ def without_bytes(value: Any) -> Any:
             return without_binary(value) if len(value) > _SHORT else value
         case dict():
             return {key: without_bytes(item) for key, item in value.items()}
-        case list() | tuple():
+        case list() | tuple() | set() | frozenset():
             return [without_bytes(item) for item in value]
     return value
