@@ -5,7 +5,6 @@ import os
 import re
 import stat
 import tomllib
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -87,12 +86,12 @@ def read_json(path: Path) -> Any:
                     f"{path} is not valid JSON: {error}. A file with comments or trailing commas "
                     f"may have at most {_MAX_COMMENTED_CHARS:,} characters."
                 ) from None
-            return _read_commented(text, path, once)
+            return _read_commented(text, path)
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
 
 
-def _read_commented(text: str, path: Path, once: Callable[[Any], Any]) -> Any:
+def _read_commented(text: str, path: Path) -> Any:
     try:
         import json5
     except ImportError:
@@ -105,10 +104,14 @@ def _read_commented(text: str, path: Path, once: Callable[[Any], Any]) -> Any:
             raise ConfigError(
                 f"{path} is not valid JSON: line {line} has a lone backslash. Write / or \\\\."
             )
+    objects: list[Any] = []  # checked afterwards, since json5 rewords an error from a hook
+
+    def noted(pairs: Any) -> dict[str, Any]:
+        objects.append(pairs)
+        return dict(pairs)
+
     try:
-        data = json5.loads(text, object_pairs_hook=once)
-    except ConfigError:
-        raise
+        data = json5.loads(text, object_pairs_hook=noted)
     except ValueError as error:
         found = re.search(r":(\d+) .* column (\d+)$", str(error), re.DOTALL)
         where = f"line {found[1]}, column {found[2]}" if found else "it is empty"
@@ -116,6 +119,8 @@ def _read_commented(text: str, path: Path, once: Callable[[Any], Any]) -> Any:
         hints = (hint for pattern, hint in _HINTS[:2] if re.search(pattern, "".join(lines[:1])))
         fix = next(hints, "Check the commas, quotes and brackets.")
         raise ConfigError(f"{path} is not valid JSON: {where}. {fix}") from None
+    for pairs in objects:
+        _once(pairs, path)
     return json.loads(json.dumps(data))  # which joins the halves of an escaped emoji
 
 

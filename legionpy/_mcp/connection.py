@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextvars
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 from urllib.parse import urlsplit
 
 import httpx2
@@ -21,6 +22,7 @@ from pydantic_core import to_jsonable_python
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import require_number
 from legionpy._base.text import clip, one_line
+from legionpy._engine.current import running_call
 from legionpy._engine.settings import names_in
 from legionpy._mcp import results
 from legionpy._mcp.dialogue import Dialogue
@@ -124,7 +126,10 @@ class _Remote:
 
     def submit(self, work: Callable[[Link], Coroutine[Any, Any, T]]) -> Future[T]:
         link = self._link.get()
-        return asyncio.run_coroutine_threadsafe(work(link), link.loop)
+        # The SDK keeps a request's context, through which its call would keep this open for good.
+        context = contextvars.copy_context()
+        context.run(running_call.set, cast(Any, None))
+        return context.run(asyncio.run_coroutine_threadsafe, work(link), link.loop)
 
     @property
     def has_new_tools(self) -> bool:

@@ -1,7 +1,6 @@
 """Stays connected to one server: connects again after a loss, and repeats only what is safe."""
 
 import asyncio
-import contextlib
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from legionpy._base.text import clip
 from legionpy._mcp import results
 from legionpy._mcp.flights import Flight, Flights, InputRequired, Questions, form_of, stop_for_input
 from legionpy._mcp.leniency import mend
-from legionpy._mcp.transports import Endpoint, ServerCommand, Watch
+from legionpy._mcp.transports import Endpoint, ServerCommand, Watch, status_of
 
 _LOOP = -1  # none of the user's tools run on this one, so any thread may wait for it
 _PROBE_SECONDS = 5
@@ -96,11 +95,15 @@ class _HeldClient:
         """The newest protocol sends notices only to a client that asks for them."""
         pause = 1
         while True:
-            with contextlib.suppress(MCPError, SubscriptionLost, OAuthError):
+            try:
                 async with client.listen(tools_list_changed=True) as changes:
                     self.has_new_tools = True  # while nobody was listening
                     async for _ in changes:
                         self.has_new_tools = True
+            except (MCPError, SubscriptionLost):
+                pass
+            except OAuthError:
+                return  # or a person would be asked to sign in again and again
             await anyio.sleep(pause := min(2 * pause, 60))
 
     async def is_sound(self, timeout: float) -> bool:
@@ -165,7 +168,9 @@ class Link:
                     cursors.append(page.next_cursor)
         except TimeoutError:
             problem = f"did not list its tools within {self.timeout:g} s."
-        except (MCPError, OAuthError, ValueError) as error:
+        except OAuthError as error:
+            raise ConnectionError(self._report(f"refused: {_reason(error)}", held)) from None
+        except (MCPError, ValueError) as error:
             problem = f"could not list its tools: {_reason(error)}"
         held.is_suspect = True
         if held.watch.over.is_set():
@@ -352,6 +357,8 @@ def _reason(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, ConnectionClosedError) and error.__cause__:
         error = error.__cause__
+    if isinstance(error, httpx2.HTTPStatusError):
+        return status_of(error.response)
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}."

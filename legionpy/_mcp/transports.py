@@ -28,6 +28,7 @@ logger = logging.getLogger("legionpy.mcp")
 _ANCESTORS = "LEGIONPY_MCP_ANCESTORS"
 _MAX_EVENT_BYTES = 64 * 1024 * 1024
 _ADVICE = dict.fromkeys((401, 403), "Check the token in headers, or sign in with auth.")
+_ADVICE |= dict.fromkeys((404, 405), "Check the url, and the transport.")
 
 
 @dataclass
@@ -125,9 +126,8 @@ class Endpoint:
         async def note_status(response: httpx2.Response) -> None:  # the SDK's errors omit it
             if response.request.method == "POST" and response.request.url == self.url:
                 watch.last_words.clear()
-                if (status := response.status_code) >= 400:
-                    advice = "Check the url." if status == 404 else _ADVICE.get(status, "")
-                    watch.last_words.append(f"HTTP {status} {response.reason_phrase}. {advice}")
+                if response.is_error:
+                    watch.last_words.append(status_of(response))
 
         async with (
             httpx2.AsyncClient(
@@ -144,6 +144,11 @@ class Endpoint:
             ) as streams,
         ):
             yield streams
+
+
+def status_of(response: httpx2.Response) -> str:
+    advice = _ADVICE.get(response.status_code, "")
+    return f"HTTP {response.status_code} {response.reason_phrase}. {advice}".strip()
 
 
 @contextlib.asynccontextmanager
