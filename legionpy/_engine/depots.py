@@ -30,7 +30,7 @@ from legionpy._journal.entries import CallFinished, CallMade, FileVersion
 from legionpy._journal.records import CallRecord, StepRecord
 from legionpy._prompts import notice
 from legionpy._tools import Operation
-from legionpy_sandbox.folder import FILE, FILE_KEY
+from legionpy_sandbox.folder import FILE, FILE_KEY, TEMP
 from legionpy_sandbox.wire import Member
 
 
@@ -44,7 +44,7 @@ class RecordedFiles(Depot):
     def read(self, value: object) -> File:
         if version := self._files().get(_path_in(value)):
             return file_of(version.name, self._contents.get(version.hash, version.size))
-        raise ValueError(notice("no_such_file", path=repr(_path_in(value)[:200])))
+        raise ValueError(_miss(_path_in(value), self._files()))
 
     def send(self, file: File) -> str:
         return file.name
@@ -194,6 +194,15 @@ class ResultFiles(Depot):
             return unused_name(folder.place_for(file.name), is_taken)
         is_blocked = any(file.name.startswith(f"{name}/") for name in journal.files)
         return unused_name(posixpath.basename(file.name) if is_blocked else file.name, is_taken)
+
+
+def _miss(path: str, names: Iterable[str]) -> str:
+    """An answer's path starts at the top of the folder, wherever the snippet has gone."""
+    if path.startswith(f"{TEMP}/"):
+        return "a temporary file isn't kept, so copy it into the working folder"
+    alike = next((name for name in names if name.endswith(f"/{path}")), None)
+    missing = notice("no_such_file", path=repr(path[:200]))
+    return f"{missing}, but there is {alike[:200]!r}" if alike else missing
 
 
 def _likeliest(path: str, recorded: Iterable[FileVersion]) -> FileVersion | None:

@@ -63,8 +63,9 @@ class Directory:
     def open(self, name: str, flags: int) -> Iterator[int]:
         """A regular file's descriptor."""
         # Looked at first, since merely opening a device can have an effect.
-        if not flags & os.O_EXCL and not is_plain_file(self.status(name)):
-            raise OSError(errno.EINVAL, "Not a regular file")
+        if not flags & os.O_EXCL and not is_plain_file(status := self.status(name)):
+            why = "It is a folder; name its files" if is_folder(status) else "Not a regular file"
+            raise OSError(errno.EINVAL, why)
         descriptor = os.open(self._at(name), flags | _CAREFUL, 0o644, dir_fd=self.descriptor)
         try:
             if not is_plain_file(os.fstat(descriptor)):

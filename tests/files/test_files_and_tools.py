@@ -95,11 +95,13 @@ sizes, mail({'attachments': [Path('a.txt')]})""")
 
 
 def test_a_file_parameter_reaches_nothing_of_the_hosts(box, home):
+    box.run("os.mkdir('sub')")
     for path, message in [
         ("host.txt", "no file 'host.txt' in the working folder"),
         (str(home / "host.txt"), "not a file in the working folder"),
         ("data/../../host.txt", "not a file in the working folder"),
         ("data", "not a file in the working folder"),
+        ("sub", "It is a folder"),
         (b"one", "save the data and pass its path"),
         ({"name": "a", "size": 1, "sha256": "0"}, "save the data and pass its path"),
     ]:
@@ -245,6 +247,19 @@ def test_an_answer_can_be_a_file():
         chat.send("Again.")
         answers = [result.output.attachments for result in chat.results()]
     assert answers == [[File("a", "1")], [File("a", "2")]]
+
+
+def test_an_answer_that_misses_its_file_is_told_where_that_is():
+    model = writes(
+        "import os, tempfile\nfinal_answer(tempfile.mkstemp()[1])",
+        "os.mkdir('out'); os.chdir('out'); open('a', 'w').close()\nfinal_answer('a')",
+        "final_answer(os.path.abspath('a'))",
+    )
+    with Agent(model, output=File) as agent:
+        result = agent.run("Go.")
+    assert "a temporary file isn't kept" in result.steps[0].observation
+    assert "but there is 'out/a'" in result.steps[1].observation
+    assert result.output == File("out/a", "")
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
