@@ -53,7 +53,7 @@ class Replica:
         self.discard_worker()
         limits = self._limits
         libraries = {*self._settings.libraries(offering), *_recorded_libraries(history)}
-        worker = self._settings.start(libraries)
+        worker = self._settings.start(libraries, load_parts=not _has_first_rules(history))
         start = Start(
             seed=history.reset.seed,
             memory_mb=limits.memory_mb,
@@ -260,6 +260,11 @@ def _match(step: StepRecord, first: int, calls: list[Call]) -> None:
             and weights.stands_for(record.made.raw, call.arguments)
         ):
             raise Diverged(f"step {step.number} made a different tool call when it was replayed")
+
+
+def _has_first_rules(history: History) -> bool:
+    steps = (item for item in history.items if isinstance(item, StepRecord))
+    return any(step.snippet and step.snippet.rules == 1 for step in steps)
 
 
 def _recorded_libraries(history: History) -> set[str]:

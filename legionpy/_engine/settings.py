@@ -94,11 +94,15 @@ class Settings:
         manifest = Manifest(offering.specs, self.libraries(offering), offering.libraries)
         return msgspec.msgpack.encode(manifest)
 
-    def start(self, libraries: Iterable[str]) -> Worker:
+    def start(self, libraries: Iterable[str], *, load_parts: bool = True) -> Worker:
         libraries = tuple(libraries)
         try:
             worker = start_worker(
-                libraries, self.launcher, disk_mb=self.limits.disk_mb, mounts=self.mounts
+                libraries,
+                self.launcher,
+                disk_mb=self.limits.disk_mb,
+                mounts=self.mounts,
+                load_parts=load_parts,
             )
             check_walls(
                 worker,
