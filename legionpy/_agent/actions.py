@@ -7,6 +7,7 @@ from legionpy._agent.output import WrongAnswer
 from legionpy._agent.replies.attempts import Callables, how_to_call
 from legionpy._agent.replies.markdown import read_reply
 from legionpy._agent.setup import Setup
+from legionpy._base.binary import without_binary
 from legionpy._base.text import clip, one_line, storable
 from legionpy._engine.depots import RecordedFiles
 from legionpy._engine.endings import reset_variables
@@ -78,10 +79,10 @@ def _run_code(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord)
                 given = engine.decoder(turn.offering)(ran.value)
                 value = setup.answer_type.from_value(given)
         except WrongAnswer as wrong:
-            return _failure(
-                "WrongAnswer", f"{text}\n{notice('wrong_value', reason=as_data(str(wrong)))}", wrong
-            )
-        told = notice("answered", answer=as_data(clip(ran.text or "None", BRIEF_CHARS)))
+            told = notice("wrong_value", reason=as_data(str(wrong)))
+            return _failure("WrongAnswer", f"{text}\n{told}", wrong)
+        brief = clip(without_binary(ran.text or "None"), BRIEF_CHARS)
+        told = notice("answered", answer=as_data(brief))
         return Verdict(Observed(told), Answer(value, ran.value, is_text=False))
     if step.replied.kept is not None and read_reply(step.replied.reply.text).dropped:
         text = f"{text}\n{notice('dropped')}"

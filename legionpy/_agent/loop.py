@@ -8,9 +8,11 @@ from collections import Counter
 from itertools import takewhile
 
 from legionpy._agent import actions
+from legionpy._agent.changed_tools import with_changed_tools
 from legionpy._agent.model_call import call_model
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
+from legionpy._agent.tool_images import make_room_for_images, with_tool_images
 from legionpy._agent.transcript import messages_of
 from legionpy._base.text import one_line
 from legionpy._engine import events
@@ -21,7 +23,7 @@ from legionpy._engine.repeats import without_plan
 from legionpy._engine.results import Step
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import logger
-from legionpy._journal.entries import LastRequested, TurnEnded
+from legionpy._journal.entries import LastRequested, Observed, TurnEnded
 from legionpy._journal.records import StepRecord
 from legionpy._prompts import notice
 from legionpy._prompts.edits import describe_edits
@@ -59,13 +61,13 @@ class Loop:
         if step is None:
             if record.last_request is None:
                 self._check_limits()
+            if self._setup.show_images:
+                make_room_for_images(journal)
             step = call_model(self._setup, self._turn)
         self._unreported = step
 
         verdict = actions.act(self._setup, self._engine, self._turn, step)
-        if edits := describe_edits(step):
-            verdict.observed.text = f"{verdict.observed.text}\n{edits}".lstrip()
-        journal.stage(verdict.observed)
+        journal.stage(self._with_news(step, verdict))
         answer = self._answer = verdict.answer
         data, is_text = (answer.data, answer.is_text) if answer else (b"", False)
         if record.last_request:
@@ -75,6 +77,17 @@ class Loop:
         else:
             journal.flush()
         self._report()
+
+    def _with_news(self, step: StepRecord, verdict: actions.Verdict) -> Observed:
+        """Adds what the model has to know, whichever kind of step it was."""
+        observed = verdict.observed
+        if edits := describe_edits(step):
+            observed.text = f"{observed.text}\n{edits}".lstrip()
+        if verdict.answer or self._record.last_request:
+            return observed
+        if self._setup.show_images:
+            observed = with_tool_images(self._turn, step, observed)
+        return with_changed_tools(self._turn, observed)
 
     def _check_limits(self) -> None:
         """At a limit the model gets one last request, in which it can call no tool."""

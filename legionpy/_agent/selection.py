@@ -10,6 +10,7 @@ from legionpy._engine.tracing import logger
 from legionpy._journal.entries import ToolOrigin, TurnStarted
 from legionpy._journal.records import TurnRecord
 from legionpy._tools import Offering, ToolDefinition, ToolSet
+from legionpy._tools.following import followed, followed_tool
 
 
 @dataclass(slots=True)
@@ -83,8 +84,8 @@ class Selection:
 
     def _offer(self, tools: list[ToolDefinition], without: tuple[str, ...]) -> Offering:
         if not without and tools == list(self.setup.tools):
-            return self.setup.offering
-        toolset = ToolSet(tools)
+            return followed(self.setup.offering)
+        toolset = ToolSet(map(followed_tool, tools))
         return self.setup.offer(toolset.exclude(without) if without else toolset)
 
 
@@ -119,5 +120,5 @@ def _same_origin(one: str, other: str) -> bool:
 
 
 def _still_there(started: TurnStarted, tools: list[ToolDefinition]) -> tuple[str, ...]:
-    toolset = ToolSet(tools)
+    toolset = ToolSet(map(followed_tool, tools))
     return tuple(name for name in started.without if name in toolset)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from legionpy._journal.entries import Compacted
 from legionpy._journal.records import StepRecord, TurnRecord
@@ -37,7 +38,9 @@ def messages_of(
             if step.number >= first_step:
                 cut = compaction.clip if compaction and step.number <= compaction.until else None
                 is_native = same_start and step.compaction is compaction
-                if is_native and step.observed:  # the usual case, and the same at every request
+                if turn is not turns[-1] and _may_have_failed_on_images(turn, step):
+                    messages += (replace(m, images=()) for m in step_messages(step, is_native, cut))
+                elif is_native and step.observed:  # the usual case, and the same at every request
                     step.messages = step.messages or tuple(step_messages(step, native=True))
                     messages += step.messages
                 else:
@@ -53,6 +56,11 @@ def task_message(turn: TurnRecord) -> Message:
 
 def _got_no_reply(turn: TurnRecord) -> bool:
     return not turn.steps and turn.status == "failed"
+
+
+def _may_have_failed_on_images(turn: TurnRecord, step: StepRecord) -> bool:
+    has_images = bool(step.observed and step.observed.images)
+    return has_images and step is turn.steps[-1] and turn.status == "failed"
 
 
 def _prefix_of(turn: TurnRecord) -> object:
@@ -75,9 +83,10 @@ def step_messages(step: StepRecord, native: bool, cut: int | None = None) -> Ite
     for index, (request, result) in enumerate(zip(requests, observed.results, strict=True)):
         call = step.calls.get(index)
         failed = not (call and call.finished and call.finished.failure is None)
-        yield Message("tool", fit(result), request_id=request.id, is_error=failed)
+        own = () if cut else tuple(image for at, image in observed.images if at == index)
+        yield Message("tool", fit(result), own, request_id=request.id, is_error=failed)
     figures = step.finished.images if step.finished and observed.with_images else ()
-    images = () if cut else tuple(map(Image, figures))
+    images = () if cut else (*(image for _, image in observed.images), *map(Image, figures))
     if code_calls:
         first, *others = code_calls
         yield Message(

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from itertools import groupby
 from typing import Any
 
+from legionpy._base.binary import without_binary, without_bytes
 from legionpy._base.json import to_json
 from legionpy._base.text import clip, one_line, safe_repr, storable
 from legionpy._journal.entries import CallFinished, Decided
@@ -62,15 +63,16 @@ def describe_output(step: StepRecord, limit: int = sys.maxsize) -> str:
     assert ran
     parts = []
     if ran.stdout.strip():
-        parts.append(f"Output:\n{clip(ran.stdout.rstrip(), limit)}")
+        parts.append(f"Output:\n{clip(without_binary(ran.stdout.rstrip()), limit)}")
     if ran.text is not None:
-        parts.append(f"{'Answer' if ran.finished else 'Value'}: {clip(ran.text, limit)}")
+        text = clip(without_binary(ran.text), limit)
+        parts.append(f"{'Answer' if ran.finished else 'Value'}: {text}")
     if ran.images:
         parts.append(f"Figures drawn: {len(ran.images)}.")
     if ran.files or ran.removed or ran.not_kept:
         parts += describe_changes(ran)
     if ran.problem:
-        parts.append(str(error_of(ran.problem)))
+        parts.append(without_binary(str(error_of(ran.problem))))
     return "\n".join(parts)
 
 
@@ -97,15 +99,16 @@ def describe_result(outcome: CallFinished | None, limit: int) -> str:
     if outcome is None:
         return notice("call_not_run")
     if outcome.failure:
-        return clip(f"{outcome.failure.name}: {outcome.failure.message}", limit)
-    value = plain(outcome.value)
+        return clip(without_binary(f"{outcome.failure.name}: {outcome.failure.message}"), limit)
+    value = without_bytes(plain(outcome.value))
     text = value if isinstance(value, str) else to_json(value, "model")
     return clip(storable(notice("reused", result=text) if outcome.how == "reused" else text), limit)
 
 
 def _outcome(call: CallRecord, limit: int) -> str:
     done = call_of(call)
-    return clip(done.error or f"it returned {safe_repr(done.result)}", max(limit, BRIEF_CHARS))
+    told = without_binary(done.error or f"it returned {safe_repr(done.result)}")
+    return clip(told, max(limit, BRIEF_CHARS))
 
 
 def _may_have_acted(call: CallRecord, rolled_back: bool) -> bool:
