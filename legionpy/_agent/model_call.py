@@ -24,7 +24,6 @@ from legionpy._agent.transcript import (
 from legionpy._base.errors import ContextOverflow, ModelError
 from legionpy._base.text import storable
 from legionpy._engine import events
-from legionpy._engine.budget import OutOfBudget
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.records import StepRecord
 from legionpy._models.prices import price_of, priced
@@ -32,9 +31,6 @@ from legionpy._models.protocol import Message, Reply, Request, ToolRequest, Usag
 
 _TOOLS_TEMPERATURE = 0.2
 _FULL = 0.75  # of the window; the rest is for the reply, and for the error in our estimate
-
-
-OutOfTokens = OutOfBudget
 
 
 def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:

@@ -9,8 +9,7 @@ from decimal import Decimal
 import pytest
 
 from legionpy import Agent, Budget, ConfigError, ModelError, Usage, tool
-from legionpy._models.prices import Price
-from legionpy.models import Reply, model
+from legionpy.models import Price, Reply, model
 from legionpy.testing import ScriptedModel
 from legionpy_tools import Subagents
 from support.asking import ask
@@ -174,6 +173,7 @@ def test_what_is_left_of_the_cost_caps_each_reply_and_ends_the_turn():
     result = Agent(scripted, tools=[nothing], mode="tools", budget=Budget(cost=0.03005)).run("Go.")
     assert (result.status, result.usage.cost, result.steps[0].usage.cost) == ("limit", 0.03, 0.01)
     assert [request.max_tokens for request in scripted.requests] == [300, 200, 100]
+    assert "cost" in result.reason
 
 
 def test_a_prompt_that_the_budget_cannot_pay_for_is_not_sent():
