@@ -12,11 +12,11 @@ from legionpy._prompts import notice
 from legionpy._prompts.files import describe_folder
 from legionpy._prompts.history import words_of_user
 from legionpy._prompts.marking import as_data, fair_share
-from legionpy._prompts.observation import describe_calls, describe_variables
+from legionpy._prompts.observation import describe_calls, describe_replies, describe_variables
 
 _ANSWERS_RECALLED = 5
 _SHORTEST_CUT = 200
-_LEAST_ROOM = 1000  # for each half of the summary
+_LEAST_ROOM = 1000  # for each part of the summary
 _HEADING_CHARS = 20
 
 
@@ -30,10 +30,13 @@ def compact(journal: Journal, room: int) -> bool:
     words = sum(len(words_of_user(each)) + _HEADING_CHARS for each in turns[:-1])
     for_steps = max(latest, min(for_steps, room - words))
     turn, step, cut = _first_kept(turns, earlier, for_steps)
+    dropped = [each for each in turns[turn].steps if each.number < step]
+    replies = [text for each in dropped for text in describe_replies(turns[turn], each)]
     parts = (
         notice("compacted" if journal.turn.started.mode == "tools" else "compacted_by_code"),
         _users_words(turns[:turn], for_words),
-        _facts(journal, turn, step, max(room // 4, _LEAST_ROOM)),
+        clip("\n".join(replies), max(room // 4, _LEAST_ROOM)),
+        _facts(journal, turn, dropped, max(room // 4, _LEAST_ROOM)),
         notice("back_to_task"),
     )
     compaction = Compacted(turn, step, "\n".join(filter(None, parts)), cut, journal.steps)
@@ -86,7 +89,7 @@ def _users_words(turns: list[TurnRecord], room: int) -> str:
     return words and notice("earlier_words", words=words)
 
 
-def _facts(journal: Journal, first_turn: int, first_step: int, room: int) -> str:
+def _facts(journal: Journal, first_turn: int, dropped: list[StepRecord], room: int) -> str:
     turns, parts = journal.turns, []
     answered = [(n, t) for n, t in enumerate(turns[:first_turn], 1) if t.status == "done"]
     if answers := [
@@ -95,7 +98,6 @@ def _facts(journal: Journal, first_turn: int, first_step: int, room: int) -> str
         if turn.steps
     ]:
         parts.append(notice("earlier_answers", answers="\n".join(answers)))
-    dropped = [step for step in turns[first_turn].steps if step.number < first_step]
     if calls := [call for step in dropped for call in step.calls.values() if call.had_effect]:
         parts.append(notice("earlier_calls", calls=describe_calls(calls)))
     if journal.history and journal.history.variables:

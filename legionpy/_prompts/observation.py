@@ -81,6 +81,8 @@ def describe_replies(turn: TurnRecord, step: StepRecord) -> list[str]:
 
     Only those that the snippet got: an answer that a tool kept to itself may be a secret.
     """
+    if not turn.decisions:
+        return []
     outcomes = [call.finished for call in step.calls.values() if call.finished]
     failures = [each.failure for each in outcomes if each.failure]
     denials = [each.message for each in failures if each.name == "PermissionError"]

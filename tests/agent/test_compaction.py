@@ -49,15 +49,17 @@ def test_of_too_many_messages_the_first_and_the_latest_stay():
     assert max(len(r.system) + sum(len(m.text) for m in r.messages) for r in model.requests) < 8000
 
 
-def test_a_reason_for_a_denial_is_the_users_word_too():
+@pytest.mark.parametrize("answers", [[], ["Sorry."]], ids=["same turn", "earlier turn"])
+def test_a_reason_for_a_denial_is_the_users_word_too(answers):
     def refund(order: int) -> None:
         pass
 
-    model = ScriptedModel([py("refund(1)"), "Sorry.", *FILLER, "Done."], context_window=6000)
+    model = ScriptedModel([py("refund(1)"), *answers, *FILLER, "Done."], context_window=6000)
     with Agent(model, tools=[tool(refund, needs_approval=True)], max_steps=20) as agent:
         chat = agent.conversation()
         chat.deny(chat.send("Refund it.").pending[0].id, "No refunds on Sundays.")
-        chat.send("Go on.")
+        if answers:
+            chat.send("Go on.")
     assert "refund(1)" not in sent(model) and "No refunds on Sundays." in sent(model)
 
 
