@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import Budget
 from legionpy._journal.entries import Spent
-from legionpy._models.prices import ListPrice, Price
-from legionpy._models.protocol import Usage
+from legionpy._models.protocol import Pricing, Usage
 
 _NO_USAGE = Usage()
 
@@ -49,9 +48,7 @@ class Account:
         self.charge(spent.usage, tool_calls=spent.tool_calls, subagents=spent.subagents, sign=sign)
 
     @contextmanager
-    def reserve(
-        self, prompt_tokens: int, price: Price | ListPrice, model: str
-    ) -> Iterator[int | None]:
+    def reserve(self, prompt_tokens: int, price: Pricing, model: str) -> Iterator[int | None]:
         """Sets a prompt aside for one request, and gives the most tokens that its reply may have.
 
         The caller charges what was really used before it leaves the block. Requests in parallel
@@ -68,7 +65,7 @@ class Account:
         finally:
             self.charge(prompt, sign=-1)
 
-    def rooms(self, prompt: Usage, price: Price | ListPrice, model: str) -> Iterator[int]:
+    def rooms(self, prompt: Usage, price: Pricing, model: str) -> Iterator[int]:
         """The tokens that each cap of this budget leaves for the reply to a prompt."""
         if self.budget.tokens is not None:
             if (room := self.budget.tokens - self.tokens - prompt.prompt_tokens) < 1:
@@ -85,11 +82,11 @@ class Account:
             if each > 0:
                 yield int(min(left / each, 2**31 - 1))
 
-    def _unpriced_cost(self, price: Price | ListPrice, model: str) -> float:
+    def _unpriced_cost(self, price: Pricing, model: str) -> float:
         """Replies that were stored without a cost count at today's price."""
         tokens = max(self.unpriced_prompt_tokens, 0), max(self.unpriced_completion_tokens, 0)
         cost = price.cost(Usage(*tokens))
-        will_be_told = isinstance(price, ListPrice) and price.is_reported and not any(tokens)
+        will_be_told = price.is_reported and not any(tokens)
         if cost is None and not will_be_told:
             raise ConfigError(
                 f"Budget(cost=...) needs the price of {model}, which is not known. Give the model "

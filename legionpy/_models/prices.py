@@ -11,7 +11,7 @@ from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import require_number
-from legionpy._models.protocol import Model, Usage
+from legionpy._models.protocol import Model, Pricing, Usage
 from legionpy_sandbox.per_process import PerProcess
 
 # From the names of traces to those of the list.
@@ -39,6 +39,10 @@ class Price:
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+
+    @property
+    def is_reported(self) -> bool:
+        return False
 
     def __post_init__(self) -> None:
         for name in ("input", "output", "cache_read", "cache_write"):
@@ -132,7 +136,7 @@ def given_price(price: object) -> Price | None:
     )
 
 
-def price_of(model: Model) -> Price | ListPrice:
+def price_of(model: Model) -> Pricing:
     price = getattr(model, "price", None)
     if isinstance(price, ListPrice):
         return price
@@ -140,7 +144,7 @@ def price_of(model: Model) -> Price | ListPrice:
     return given_price(price) or ListPrice((str(model.name),), provider)
 
 
-def priced(usage: Usage, price: Price | ListPrice) -> Usage:
+def priced(usage: Usage, price: Pricing) -> Usage:
     """With its cost, unless it has one. The first use of the list blocks while that loads."""
     return usage if usage.cost is not None else replace(usage, cost=price.cost(usage))
 

@@ -140,6 +140,17 @@ class Reply:
     broken_call: str = ""
 
 
+class Pricing(Protocol):
+    """What a budget needs to know of a model's price."""
+
+    @property
+    def is_reported(self) -> bool:
+        """Whether each reply says what it cost, so that a budget can do without `cost`."""
+        ...
+
+    def cost(self, usage: Usage) -> float | None: ...
+
+
 @runtime_checkable
 class Model(Protocol):
     """Anything that can answer a `Request`.
