@@ -245,6 +245,8 @@ def _not_in_flight(gate: Gate, call: Entrant) -> Settled | None:
     """One that had started may start again only if that was safe then, and still is."""
     if call.record is None or not call.record.started:
         return None
+    if any(hold.bookmark and hold.name == call.made.name for hold in call.record.holds):
+        return None  # it stopped at a question, and goes on from there
     is_safe = call.operation.idempotent and (call.made.read_only or call.made.idempotent)
     return None if is_safe else gate.settle(call.made, unknown_outcome(call.made))
 
