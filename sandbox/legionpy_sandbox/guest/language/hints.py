@@ -18,6 +18,7 @@ from legionpy_sandbox.spelling import near_miss
 
 _UNKNOWN = object()
 _MOST_LISTED = 20
+_MOST_MEMBERS = 45  # they come in alphabetical order, and the useful ones may be late
 
 _NO_EXIT = "Call final_answer(value) to finish."
 # Told to define a name, a model fills it with data of its own.
@@ -175,9 +176,9 @@ def _public(obj: object) -> list[str]:
     return [name for name in dir(obj) if not name.startswith("_")]
 
 
-def _listed(items: Iterable[object]) -> str:
-    shown = [repr(item)[:40] for item in itertools.islice(items, _MOST_LISTED + 1)]
-    return ", ".join(shown[:_MOST_LISTED]) + (", ..." if len(shown) > _MOST_LISTED else "")
+def _listed(items: Iterable[object], most: int = _MOST_LISTED) -> str:
+    shown = [repr(item)[:40] for item in itertools.islice(items, most + 1)]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
 
 
 def _for_shadowed_tool(error: Exception, scene: Scene) -> str:
@@ -303,7 +304,7 @@ def _for_attribute(obj: Any, name: str, scene: Scene) -> str:
     if type(obj) is dict:
         return near_miss(name, dir(obj)) or f"{text} is a dict with the keys {_listed(obj)}."
     public = _public(obj)
-    return near_miss(name, public) or (f"It has: {_listed(public)}." if public else "")
+    return near_miss(name, public) or (f"It has: {_listed(public, _MOST_MEMBERS)}." if public else "")
 
 
 def _has_key(obj: object, name: str) -> bool:
@@ -338,7 +339,7 @@ def _for_uncallable(node: ast.expr, scene: Scene) -> str:
         functions = [name for name in _public(value) if callable(getattr(value, name, None))]
         if value.__name__ in functions:
             return f"{text} is the module. Write {text}.{value.__name__}(...)."
-        return f"{text} is a module. Call one of its functions: {_listed(functions)}."
+        return f"{text} is a module. Call one of its functions: {_listed(functions, _MOST_MEMBERS)}."
     if isinstance(node, ast.Name) and scene.entry and node.id in scene.entry.tb_frame.f_builtins:
         return f"A variable now hides the function {text}. Run `del {text}` and use another name."
     return f"{text} is a value, not a function. Leave out the parentheses, or index it with [ ]."
