@@ -125,7 +125,10 @@ def model():
 def folder(tmp_path_factory, model):
     folder = tmp_path_factory.mktemp("cluster")
     shutil.copy(Path(__file__).with_name("till.py"), folder)
-    (folder / "legionpy.toml").write_text(model.setting + SETTINGS)
+    priced = model.setting.replace(
+        " }", ", price = { input = 0, output = 2000 } }"
+    )  # a cent a step
+    (folder / "legionpy.toml").write_text(priced + SETTINGS)
     return folder
 
 
