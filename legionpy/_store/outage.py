@@ -33,11 +33,11 @@ class Outage:
         while True:
             try:
                 return work()
-            except Unreachable:
+            except Unreachable as error:
                 # Its own start counts too: other work may succeed where this never does.
                 since = min(since, self._note())
                 if is_cancelled.get()() or time.monotonic() - since >= PATIENCE_SECONDS:
-                    raise
+                    raise StoreError(*error.args) from None
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
