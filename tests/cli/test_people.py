@@ -82,6 +82,22 @@ def test_a_stored_turn_pauses_and_the_printed_commands_finish_it(bank):
     assert (gone.returncode, gone.stdout) == (2, "")
 
 
+def test_a_team_edits_and_approves_by_name(bank):
+    store = ("--store", "runs.db")
+    approve = hinted("approve", bank("run", "Pay.", *store, "--id", "ticket").stderr)
+    for edit, why in (("{amount: 2}", "JSON object"), ('{"amount": "x"}', "still pending")):
+        refused = bank(*approve, "--arguments", edit)
+        assert (refused.returncode, why in refused.stderr, bank.paid) == (2, True, [])
+    done = bank(*approve, "--arguments", '{"amount": 2}', "--rest", "--by", "ana\x1b[2J", "--json")
+    assert (done.returncode, bank.paid) == (0, ["2", "7"])
+    assert json.loads(done.stdout)["steps"][0]["tool_calls"][1]["decisions"][0]["rest"]
+    shown = bank("runs", "show", "ticket", *store).stdout
+    assert re.search(
+        r"approved with changed arguments.* by ana.* UTC\n +in place of bank.pay", shown
+    )
+    assert "\x1b" not in shown
+
+
 def test_a_question_is_answered_at_the_terminal_or_later(cli):
     cli.write("legionpy.toml", 'store = "runs.db"\ntools.human.source = "legionpy_tools:Human"')
     cli.script("final_answer(human.ask('Town?') + human.ask('Street?'))")

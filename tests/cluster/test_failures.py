@@ -103,11 +103,13 @@ def test_sigterm_lets_a_tool_finish_and_no_outage_loses_the_turn(cluster, postgr
         worker = cluster.worker(f"--drain-seconds={PATIENCE}")
         cluster.wait_for_stall("outage")
         postgres_server.stop()
-        with pytest.raises(StoreError, match="Can't use the store"):
-            cluster.client.submit(task)
-    until(lambda: "will be tried again. StoreError" in worker.log(), "the worker to notice")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("legionpy._store.outage.PATIENCE_SECONDS", 0.3)
+            with pytest.raises(StoreError, match="Can't use the store"):
+                cluster.client.submit(task)
     postgres_server.start()
     call = turn.result(PATIENCE).pending[0].id
+    assert "will be tried again" not in worker.log()
 
     cluster.temporal.stop()
     assert turn.poll().status == "paused"

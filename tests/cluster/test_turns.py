@@ -1,6 +1,7 @@
 """The client, against one healthy worker."""
 
 import asyncio
+import hashlib
 import re
 import signal
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from legionpy import (
     Result,
     Runs,
 )
+from support.stores import sql
 from support.temporal import PATIENCE, script, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(2 * PATIENCE)]
@@ -64,6 +66,14 @@ def test_a_turn_keeps_its_budget_and_its_switched_off_tools(served):
     assert submit(pays("x"), budget=Budget(seconds=0)).result(PATIENCE).status == "limit"
     assert submit(pays("x"), without=["till.pay"]).result(PATIENCE).steps[0].error
     assert served.effects()["x"] == 0
+
+
+def test_a_cost_budget_holds_across_a_pause(served):
+    task = script("print(1)", "till.refund('dear')", "print(2)", "final_answer(3)")
+    turn, call = paused(served, task, budget=Budget(cost=0.031))
+    turn.approve(call)
+    result = turn.result(PATIENCE)
+    assert (result.status, len(result.steps), result.usage.cost) == ("limit", 3, 0.03)
 
 
 def test_turns_of_a_conversation_run_in_order_past_the_end_of_a_history(served):
@@ -342,6 +352,52 @@ def test_nothing_stays_in_the_inbox_after_a_turn(served):
     with psycopg.connect(served.url) as database:
         rows = database.execute("SELECT * FROM legionpy_inbox WHERE conversation = 'tidy'")
         assert (turn.poll().status, rows.fetchall()) == ("done", [])
+
+
+def test_a_team_decides_through_the_workers(served):
+    code = "final_answer([*parallel(till.refund, ['t1', 't2', 't3']), till.refund('t4')])"
+    turn = served.client.submit(script(code))
+    ids = {call.arguments["name"]: call.id for call in turn.result(PATIENCE).pending}
+    with pytest.raises(ConfigError, match=r"name: .*string"):
+        turn.approve(ids["t1"], arguments={"name": 1})
+    with pytest.raises(NotFoundError):
+        turn.approve([ids["t1"], "typo"])
+    turn.approve([ids["t1"], ids["t2"]], by="ana")
+    with pytest.raises(NotFoundError, match="approved by ana"):
+        turn.deny(ids["t2"])
+    turn.approve(ids["t3"], arguments={"name": "t9"}, rest=True, by="bo")
+    result = turn.result(PATIENCE)
+    assert result.output == [f"refunded t{n}" for n in (1, 2, 9, 4)]
+    assert [call.decisions[0].by for call in result.steps[0].tool_calls] == [
+        "ana",
+        "ana",
+        "bo",
+        "bo",
+    ]
+
+
+def test_an_edit_that_only_a_worker_can_refuse_is_raised_by_result(served):
+    task = script(f"final_answer(Subagents.run('clerk', {refunds('deep')!r}))")
+    turn = served.client_of(served.open_agent("manager")).submit(task)
+    (call,) = turn.result(PATIENCE).pending
+    turn.approve(call.id, arguments={"name": 1})
+    with pytest.raises(ConfigError, match="still pending"):
+        turn.result(PATIENCE)
+    assert turn.result(PATIENCE).pending == [call]
+    turn.approve(call.id, arguments={"name": "deeper"})
+    assert turn.result(PATIENCE).output == "refunded deeper"
+
+
+def test_a_decision_that_the_release_left_in_the_inbox_is_applied(served):
+    turn, call = paused(served, script("till.refund('old')", "final_answer(0)"), conversation="old")
+    message = hashlib.sha256(turn.key.encode()).hexdigest()[:32]
+    row = (
+        f"""'old', '{message}', '{call}', 'waiting', '{{"verb":"deny","text":"No."}}', NULL, 1e9"""
+    )
+    sql(served.url, f"INSERT INTO legionpy_inbox VALUES ({row})")
+    turn.deny(call, "No.")  # the same again, which only wakes the workflow
+    (decision,) = turn.result(PATIENCE).steps[0].tool_calls[0].decisions
+    assert (decision.verdict, decision.text, decision.time) == ("denied", "No.", 1e9)
 
 
 def test_files_reach_a_worker_and_come_back(served, tmp_path):

@@ -1,6 +1,9 @@
 import asyncio
 import contextlib
+import re
 import threading
+
+import pytest
 
 from legionpy import Agent, ModelError, RateLimit, tool
 from legionpy._agent.agent import registry_of
@@ -163,3 +166,24 @@ def test_a_number_too_long_for_repr_does_not_break_the_page(visitor, agent, till
         + visitor.get("text", id="long", step=1, call=0, part="result").text
     )
     assert "0x1000" in page and "a Fraction with a number too long to show" in page
+
+
+def test_the_page_says_who_decided_and_what_they_changed(visitor, agent):
+    chat = agent.conversation()
+    (call,) = chat.send("do final_answer(Till.pay(7))").pending
+    chat.approve(call.id, arguments={"amount": 5}, by="<b>ana</b>")
+    page = visitor.page(chat.id)
+    assert "<b>ana" not in page and "Till.pay(amount=5)" in words(page)
+    assert re.search(r"approved by <b>ana</b>, 20.*edited from \(amount=7\)", words(page))
+
+
+@pytest.mark.slow
+def test_a_decision_is_kept_while_a_call_is_running(visitor, till, monkeypatch):
+    monkeypatch.setattr("legionpy._agent.decisions.PATIENCE_SECONDS", 0)
+    id = visitor.start("do final_answer(parallel(lambda f: f(), [Till.wait, lambda: Till.pay(7)]))")
+    assert visitor.press(visitor.sees(id, "Approve Till.pay?"), "approve").status_code == 303
+    assert "Approve Till.pay?" not in words(
+        visitor.sees(id, "Waiting for the call that is running")
+    )
+    till.released.set()
+    visitor.sees(id, "Answer ['released', 'paid']")
