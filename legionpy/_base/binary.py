@@ -9,9 +9,10 @@ _HEAD = 40
 # The inside of a literal. It needs no quotes, since output that was cut may have lost them.
 _STRETCH = re.compile(r"(?:[^'\\\n]++|\\.)++")
 _IMAGE_REPR = re.compile(r"\\x89PNG\\r\\n|\\xff\\xd8\\xff|GIF8[79]a|RIFF.{4,16}WEBP")
+_CUT = re.compile(r"\s?\[\.\.\. cut[^\]\n]{1,60} \.\.\.\]\s?")
 _IMAGE_BASE64 = re.compile(
     r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/]{500,}+"
-    r"(?:\s?\[\.\.\. [^\]\n]{1,60} \.\.\.\]\s?[A-Za-z0-9+/]++)?=*"
+    rf"(?:({_CUT.pattern})[A-Za-z0-9+/]++)?=*"
 )
 
 
@@ -24,15 +25,16 @@ def without_binary(text: str) -> str:
         stretch = found[0]
         if len(stretch) <= _SHORT or stretch.count("\\x") * 16 < len(stretch):
             return stretch
+        cuts = "".join(_CUT.findall(stretch))  # more than bytes may be missing there
         if _IMAGE_REPR.match(stretch):
-            return "[image data]"
+            return f"[image data]{cuts}"
         if len(stretch) <= allowance:
             allowance -= len(stretch)
             return stretch
         head = stretch[: stretch.find("\\x", _HEAD)]
-        return f"{head}[... binary data left out ...]"
+        return f"{head}[... binary data left out ...]{cuts}"
 
-    text = _IMAGE_BASE64.sub("[image data in base64]", text)
+    text = _IMAGE_BASE64.sub(r"[image data in base64]\1", text)
     return _STRETCH.sub(shortened, text) if "\\x" in text else text
 
 

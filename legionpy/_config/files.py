@@ -118,6 +118,7 @@ def _read_commented(text: str, path: Path) -> Any:
         lines = text.split("\n")[int(found[1]) - 1 :] if found else []
         hints = (hint for pattern, hint in _HINTS[:2] if re.search(pattern, "".join(lines[:1])))
         fix = next(hints, "Check the commas, quotes and brackets.")
+        fix = "Remove the ``` lines around it." if text.lstrip().startswith("```") else fix
         raise ConfigError(f"{path} is not valid JSON: {where}. {fix}") from None
     for pairs in objects:
         _once(pairs, path)
