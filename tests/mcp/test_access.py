@@ -120,7 +120,7 @@ async def test_the_sdks_verifier_names_the_caller_and_its_settings_hold(agent):
         assert "'ann'" in text(first)
     for other in ("bob,editor,run,mcp", "ann,phone,run,mcp"):
         async with http_client(app, other) as client:
-            assert (await repl(client, "1", handle_of(first))).is_error
+            assert "handle is unknown" in text(await repl(client, "1", handle_of(first)))
     for token, status in [("ann,editor,read,mcp", 403), ("ann,editor,run,elsewhere", 401)]:
         assert (await ping(app, {"Authorization": f"Bearer {token}"})).status_code == status
     metadata = await ping(app, {}, "/.well-known/oauth-protected-resource/mcp", "GET")

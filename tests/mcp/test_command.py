@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 from click.testing import CliRunner
 from mcp.client import Client
@@ -118,9 +119,9 @@ async def test_http_is_on_loopback_and_takes_its_token_from_the_environment(proj
                 async with http_client(url, "ann", mode) as client:
                     first = await repl(client, "x = notes.whoami()")
                     assert "'mcp'" in text(await repl(client, "x", handle_of(first)))
-            with pytest.raises(ExceptionGroup):
-                async with http_client(url, "bob"):
-                    pass
+            for headers in ({}, {"Authorization": f"Bearer {TOKENS['bob']}"}):
+                async with httpx2.AsyncClient(headers=headers, trust_env=False) as http:
+                    assert (await http.post(url, json={})).status_code == 401
         finally:
             server.send_signal(signal.SIGINT)
         assert "Traceback" not in server.communicate(timeout=60)[1]
@@ -169,5 +170,6 @@ async def test_the_sqlite_example_answers_queries_and_refuses_changes():
         await repl(client, "rows = db.query('SELECT * FROM loans JOIN books b ON b.id = book_id')")
         code = "import statistics\nstatistics.mode(row['title'] for row in rows['rows'])"
         assert "Value: 'Frankenstein'" in text(await repl(client, code))
-        assert (await repl(client, "db.query('DELETE FROM loans')")).is_error
+        refused = await repl(client, "db.query('DELETE FROM loans')")
+        assert refused.is_error and "readonly database" in text(refused)
         assert (await client.list_tools()).tools[0].annotations.read_only_hint

@@ -52,7 +52,7 @@ async def test_a_handle_keeps_variables_for_its_caller_alone(serve, mode, era):
             handle = handle_of(first)
             assert f'handle="{handle}"' in text(first)
             stolen = await repl(bob, "x = 0", handle)
-            assert stolen.is_error
+            assert stolen.is_error and "handle is unknown" in text(stolen)
             assert text(stolen) == text(await repl(bob, "x = 0", "made-up"))
             assert "(42, 'ann')" in text(await repl(ann, "x, whoami()", handle))
             assert "'bob'" in text(await repl(bob, "whoami()"))
@@ -150,7 +150,7 @@ async def test_with_a_store_another_server_rebuilds_a_handle_and_repeats_nothing
         assert "Value: 2" in text(await repl(there, "receipt += 1\nreceipt", handle))
         assert "Value: 2" in text(await repl(here, "receipt", handle))
     async with http_client(other, "bob") as bob:
-        assert (await repl(bob, "receipt", handle)).is_error
+        assert "handle is unknown" in text(await repl(bob, "receipt", handle))
     assert paid == [5]
     [stored] = serve.agent.store.find()
     assert (stored.identity, stored.steps, stored.status) == ("ann", 3, "done")
@@ -193,10 +193,10 @@ async def test_only_the_servers_approver_can_approve(serve, tmp_path):
     async with http_client(serve(guarded, store=tmp_path / "runs.db"), "ann") as client:
         denied = await repl(client, "refund(1)")
         assert denied.is_error and "needs approval" in text(denied)
-        assert (await repl(client, "refund(1)", handle_of(denied))).is_error
+        assert "needs approval" in text(await repl(client, "refund(1)", handle_of(denied)))
     app = serve(guarded, approver=lambda pending: pending.arguments["amount"] < 10)
     async with http_client(app, "ann") as client:
-        assert (await repl(client, "refund(2)\nrefund(20)")).is_error
+        assert "was denied" in text(await repl(client, "refund(2)\nrefund(20)"))
     assert refunded == [2]
 
 
@@ -235,7 +235,7 @@ async def test_a_tool_that_exits_does_not_end_the_server(serve, error):
 
     async with http_client(serve([leave]), "ann") as client:
         handle = handle_of(await repl(client, "x = 1"))
-        assert (await repl(client, "leave()", handle)).is_error
+        assert "The server failed" in text(await repl(client, "leave()", handle))
         assert "Value: 1" in text(await repl(client, "x", handle))
 
 
@@ -259,7 +259,8 @@ async def test_tools_that_are_not_for_mcp_are_absent_with_their_modules(serve, m
         for name in ("payroll", "salaries", "msgspec"):
             assert name not in "\n".join(told)
             for code in (name, f"import {name}"):
-                assert (await repl(client, code, handle_of(listed))).is_error
+                refused = text(await repl(client, code, handle_of(listed)))
+                assert re.search(f"(Name|Import|ModuleNotFound)Error: .*{name}", refused)
 
 
 @pytest.mark.parametrize("role", ["Be brief.", "Be thorough. 🙂" * 400 + "THE END"], ids=len)

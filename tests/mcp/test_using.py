@@ -103,7 +103,7 @@ def test_the_options_of_tools_apply(stub):
     with Sandbox([narrowed]) as box:
         assert value(box, "stub.import_('Peru')")["arguments"]["size"] == "large"
         assert "needs approval" in box.run("stub.get_user_2()").error.message
-        assert box.run("stub.about()").error
+        assert box.run("stub.about()").error.type == "AttributeError"
 
 
 def said(*texts):
