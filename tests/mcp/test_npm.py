@@ -15,6 +15,7 @@ import legionpy.mcp
 from legionpy import Agent, Sandbox, ToolSet
 from support.mcp_clients import TOKENS, serving
 from support.processes import need
+from support.scripts import writes
 
 pytestmark = pytest.mark.slow
 HERE = Path(__file__).parent
@@ -57,16 +58,29 @@ def test_server_everything_is_a_module(node, transport):
     with (
         everything(node, transport) as where,
         legionpy.mcp.connect("demo", **where) as demo,
-        Sandbox([demo]) as box,
+        Sandbox(
+            [demo], approver=lambda _: "name: Ann; titledSingleSelectEnum: green lantern"
+        ) as box,
     ):
         assert value(box, "import demo\ndemo.echo('hi')") == "Echo: hi"
         sums = value(box, "parallel(lambda n: demo.get_sum(n, 1), [1, 2.5])")
         assert sums == ["The sum of 1 and 1 is 2.", "The sum of 2.5 and 1 is 3.5."]
         assert "humidity" in value(box, "demo.get_structured_content('Chicago')")
         assert value(box, "demo.get_tiny_image()[1].data[:4]") == b"\x89PNG"
-        assert value(box, "demo.get_resource_links(2)[1]['uri']").startswith("demo://")
+        _, blob, text = value(box, "demo.get_resource_links(2)")
+        assert blob["data"].startswith(b"Resource 1") and text["text"].startswith("Resource 2")
+        code = "import gzip\nlink = demo.gzip_file_as_resource('a.gz', 'data:text/plain,hi')\n"
+        assert value(box, code + "gzip.decompress(link['data'])") == b"hi"
+        filled = value(box, "demo.trigger_elicitation_request()[-1]")
+        assert '"name": "Ann"' in filled and '"hero-2"' in filled and '"integer": 42' in filled
         assert "text" in value(box, "demo.get_resource_reference()[1]")
-        assert box.run("demo.get_resource_links(99)").error.type == "RuntimeError"
+        assert "Invalid arguments" in box.run("demo.get_resource_links(99)").error.message
+        model = writes("final_answer(demo.trigger_elicitation_request()[1])")
+        with Agent(model, tools=[demo]) as agent:
+            chat = agent.conversation()
+            (asked,) = chat.send("Sign me up.").pending
+            assert "- name (text): Your full, legal name" in asked.question
+            assert "Name: Bo" in chat.answer(asked.id, "Bo").output
 
 
 def test_server_filesystem_is_a_module(node, tmp_path):
