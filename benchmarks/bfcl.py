@@ -23,6 +23,11 @@ from typing import Any
 from legionpy import Sandbox
 
 SETS = ("base", "long_context", "miss_func", "miss_param")
+KINDS = ILL_TYPED, EQUAL, FAULT = (
+    "Ill-typed calls",
+    "Equal, with a standard number for another library's",
+    "Faults (target 0)",
+)
 
 
 @dataclass
@@ -90,20 +95,24 @@ def report_search(base: list[Conversation]) -> None:
 @dataclass(frozen=True)
 class Difference:
     cause: str
-    is_ill_typed: bool
+    kind: str  # one of KINDS
 
 
 def difference(conversation: Conversation) -> Difference | None:
     """The first thing that a sandbox gives or does otherwise than direct calls."""
     direct, hosted = conversation.instances(), conversation.instances()
+    found = None
     with Sandbox(list(hosted.values())) as box:
         for call in conversation.calls():
             try:
-                expected = repr(eval(call, dict(direct)))
+                value = eval(call, dict(direct))
+                expected = repr(value)
             except Exception as error:
-                expected = f"raised {type(error).__name__}"
-            step = box.run(f"repr({call})")
+                value, expected = None, f"raised {type(error).__name__}"
+            step = box.run(f"result = {call}\nrepr(result)")
             got = f"raised {step.error.type}" if step.error else step.value
+            if got != expected and "mpf(" in expected and box.run("result").value == value:
+                found, got = Difference(function_of(call), EQUAL), expected
             if got != expected:
                 what = step.error.message if step.error else f"{got:.80}, not {expected:.80}"
             elif repr(state := state_of(hosted)) != repr(right := state_of(direct)):
@@ -112,9 +121,9 @@ def difference(conversation: Conversation) -> Difference | None:
                 continue
             if wrong := ill_typed(call, direct):
                 verdict = "refused" if step.error else "coerced"
-                return Difference(f"{function_of(call)}: {wrong}; {verdict}", is_ill_typed=True)
-            return Difference(f"{function_of(call)}: {what}", is_ill_typed=False)
-    return None
+                return Difference(f"{function_of(call)}: {wrong}; {verdict}", ILL_TYPED)
+            return Difference(f"{function_of(call)}: {what}", FAULT)
+    return found
 
 
 def state_of(value: Any, above: tuple[int, ...] = ()) -> Any:
@@ -168,8 +177,8 @@ def report_calls(everything: list[Conversation]) -> None:
     differing = {each.id: found for each in everything if (found := difference(each))}
     same = len(everything) - len(differing)
     print(f"The same results and state as direct calls: {same} of {len(everything)} sequences")
-    for label, is_ill_typed in (("Ill-typed calls", True), ("Faults (target 0)", False)):
-        causes = Counter(each for each in differing.values() if each.is_ill_typed == is_ill_typed)
+    for label in KINDS:
+        causes = Counter(each for each in differing.values() if each.kind == label)
         print(f"{label}: {causes.total()}")
         for found, times in causes.most_common():
             ids = [id.removeprefix("multi_turn_") for id in differing if differing[id] == found]

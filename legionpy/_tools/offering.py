@@ -29,6 +29,7 @@ from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy._tools.tools import ToolSet, tool, under_shared_rules
 from legionpy_sandbox.spelling import suggestion
 from legionpy_sandbox.wire.manifest import Answer, ToolSpec
+from legionpy_sandbox.wire.special import STANDARD_FUNCTIONS
 
 
 class Offering:
@@ -96,9 +97,22 @@ class Offering:
     def passable(self, kind: str, name: str, receiver: str) -> Any:
         """A function, a class or a sub-client as an argument of `receiver`. Raises ValueError."""
         head, _, path = name.partition(".")
+        if not head and path in STANDARD_FUNCTIONS:
+            if any(each.surface.is_guarded for each in self.tools):
+                raise BadRecord(
+                    f"{path} can't be an argument under the tools' rules. Call it yourself."
+                )
+            return STANDARD_FUNCTIONS[path]
         if head not in self._by_name or (kind == "function" and head != receiver.partition(".")[0]):
             raise BadRecord(f"{name[:100]} can be an argument only of its own tool's functions.")
         return self._by_name[head].passable(kind, path)
+
+    def require_passable(self, item: Any, path: str) -> None:
+        """Raises ValueError for a callable object that a rule keeps from being an argument."""
+        for each in self.tools:
+            if each.surface.is_guarded:
+                head, _, rest = path.partition(".")
+                each.require_passable(item, rest if head == each.name else "")
 
     def look_up(self, name: str, path: str, how: str, handles: Handles) -> bytes:
         tool = self._by_name.get(name)

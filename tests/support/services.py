@@ -17,6 +17,7 @@ def answers(url, path):
     message = {"role": "assistant", "content": "Hello"}
     return {
         "/": BUCKETS,
+        "/reports/a": "sums",
         "/echo": {"path": path},
         "/repos/ann/tools": {**repository, "stargazers_count": 7, "owner": {"login": "ann"}},
         "/repos/ann/tools/issues": [{"number": 1, "title": "A"}, {"number": 2, "title": "B"}],

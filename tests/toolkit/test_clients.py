@@ -43,11 +43,11 @@ def test_stripe_with_dotted_names_in_its_rules(server, sandbox):
     asked = []
     box = sandbox(offered, approver=lambda call: asked.append(call.name) or False)
     assert box.value("pay.v1.customers.list().data[0].email") == "ann@example.com"
-    box.error("pay.refunds.create({'charge': 'ch_1'})")
-    asked.clear()
     for path in ("v1.refunds", "refunds"):  # the second is a property that gives the same object
         assert "denied" in box.error(f"pay.{path}.create({{'charge': 'ch_1'}})")
     assert asked == ["pay.v1.refunds.create"] * 2
+    # Met first through the property, it has no path that a rule lists.
+    assert "leave it out" in sandbox(offered).error("pay.refunds.create({'charge': 'ch_1'})")
     assert server.requests == ["GET /v1/customers"]
     assert "refunds.create(" in box.printed("help('create a refund')")
 
@@ -77,11 +77,12 @@ def test_boto3(server, sandbox):
         aws_access_key_id="dummy",
         aws_secret_access_key=KEY,
     )
-    box = sandbox(tool(s3, name="s3", only=["list_buckets", "head_bucket"]))
+    box = sandbox(tool(s3, name="s3", only=["list_buckets", "head_bucket", "get_object"]))
     assert box.value("s3.list_buckets()['Buckets'][0]['Name']") == "reports"
     code = "from botocore.exceptions import ClientError\ntry:\n  s3.head_bucket(Bucket='no')\n"
     code += "except ClientError as error:\n  code = error.response['Error']['Code']\ncode"
     assert box.value(code) == "404"
+    assert box.value("s3.get_object(Bucket='reports', Key='a')['Body'].read()") == b"sums"
     box.error("s3.delete_bucket(Bucket='reports')")
     page = sandbox(tool(s3, name="s3")).printed("help(s3)")
     assert "delete_bucket" in page

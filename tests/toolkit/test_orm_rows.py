@@ -37,6 +37,8 @@ DJANGO = {
         django.setup()
         from django.db import connection
         from django.db.models import Count, QuerySet
+        from django.utils.functional import SimpleLazyObject
+        from django.utils.translation import gettext_lazy
         from crm.models import Customer, Order
         if _is_new:
             with connection.schema_editor() as _editor:
@@ -47,6 +49,11 @@ DJANGO = {
         def order(id: int) -> Order: return Order.objects.get(pk=id)
         def customer() -> Customer: return Customer.objects.get()
         def counts(): return Customer.objects.annotate(n=Count("orders")).values()
+        def loaded():
+            Customer.objects.bulk_create([Customer(name="x") for _ in range(1200)])
+            return Customer.objects.prefetch_related("orders").order_by("id")
+        def add_order(customer): customer.orders.create(total=1), customer.refresh_from_db()
+        def lazily(): return SimpleLazyObject(lambda: order(1)), gettext_lazy("Hello")
         def save(row):
             assert not row._state.adding
             row.save()
@@ -82,7 +89,7 @@ SQLALCHEMY = {
     "shop.py": """
         import os
         from sqlalchemy import create_engine, func, select, update
-        from sqlalchemy.orm import Session, joinedload
+        from sqlalchemy.orm import Session, joinedload, selectinload
         from tables import Base, Customer, Order
         _is_new = not os.path.exists("shop.db")
         session = Session(create_engine("sqlite:///shop.db"))
@@ -97,6 +104,10 @@ SQLALCHEMY = {
         def counts():
             n = select(func.count(Order.id)).scalar_subquery().label("n")
             return session.execute(select(Customer.name, Customer.password, n))
+        def loaded():
+            session.add_all([Customer(name="x") for _ in range(1200)])
+            return session.scalars(select(Customer).options(selectinload(Customer.orders)))
+        def add_order(customer): customer.orders.append(Order(total=1))
         def save(row):
             assert row in session
             session.commit()
@@ -141,7 +152,7 @@ def test_rows_are_data_and_only_the_tools_functions_change_them(run):
         "os_ = shop.orders()\nint(sum(o.total for o in os_))": "2400",
         "{o.customer.name for o in os_}, os_.count()": "({'ann'}, 1200)",
         "o = shop.order(1)\no.id, o == os_.first(), isinstance(o, Order)": "(1, True, True)",
-        "c = o.customer\nstr(c), len(c.orders.all()), sorted(c)": "('ann', 1200, ['id', 'name'])",
+        "c = o.customer\nstr(c), len(c.orders.all()), 'password' in c": "('ann', 1200, False)",
         "r = shop.counts()[0]\nr['n'], r['password']": "(1200, '**********')",
         "shop.pay(o)\no.status, shop.status(1)": "('paid', 'paid')",
         "o.status = 'void'\nshop.save(o)\nshop.status(1)": "'void'",
@@ -217,3 +228,16 @@ def test_after_an_approval_in_a_new_process_a_row_is_the_real_one(run):
 def test_a_row_that_changed_while_a_person_decided_is_refused(run):
     run(PAUSE + "shop._change()")
     assert run(APPROVE) == [["refused", "open"]]
+
+
+def test_relations_that_were_loaded_travel_with_their_rows_and_stay_current(run):
+    snippets = {
+        "cs = shop.loaded()\nsum(len(c.orders.all()) for c in cs)": "1200",
+        "ann = cs[0]\nann.orders.all()[0].customer.name, len(repr(ann)) < 99": "('ann', True)",
+        "shop.add_order(ann)\nann.orders.count()": "1201",
+    }
+    if run.is_django:
+        snippets["o, text = shop.lazily()\no.get_status_display(), text"] = "('Open', 'Hello')"
+        snippets["Order.Status.PAID.label"] = "'Paid'"
+    program = f"with Sandbox([shop]) as box:\n    for c in {list(snippets)}: show(box.run(c))"
+    assert run(program) == list(snippets.values())

@@ -46,6 +46,34 @@ FILES = {
         def fetch(id): return {"id": id}
         drop = remove
         """,
+    "extra": """
+        import dataclasses, acme
+        from collections.abc import MutableMapping, Sequence
+        @dataclasses.dataclass
+        class Login:
+            user: str
+            token: str
+        class Invalid(Exception):
+            def __bool__(self): return False
+        class Headers(MutableMapping):
+            def __init__(self): self._data = {"Authorization": "Basic YW5uOmh1bnRlcjI="}
+            def __getitem__(self, key): return self._data[key]
+            def __setitem__(self, key, value): self._data[key] = value
+            def __delitem__(self, key): del self._data[key]
+            def __iter__(self): return iter(self._data)
+            def __len__(self): return len(self._data)
+        class Job:
+            def __init__(self):
+                self.again, self.headers = self.start, Headers()
+                self.login = Login("ann", "t0k3n-t0k3n")
+            def start(self): acme.done.append("start")
+            def __call__(self): acme.done.append("call")
+            def sent(self): return sorted(self.headers)
+        nightly = Job()
+        def job(): return Job()
+        def check(): return Invalid("no")
+        def size(items: Sequence[str]): return len(items)
+        """,
     "errors": """
         class AcmeError(Exception): pass
         class Missing(AcmeError): pass
@@ -351,3 +379,36 @@ def test_help_leads_into_submodules_and_methods(acme, sandbox):
     assert "acme.Lazy.greet()" in box.printed("help('greet someone')")
     client = sandbox(tool(acme.default))
     assert "Client.notes.delete(id)" in client.printed("help('delete a note')")
+
+
+@pytest.mark.parametrize("rule", ["exclude", "needs_approval"])
+def test_a_rule_follows_a_method_into_an_attribute_and_an_object_into_an_argument(
+    acme, sandbox, rule
+):
+    names = ["extra.Job.start", "extra.Job.__call__"]
+    listed = {"idempotent": ["extra.Job"]} if rule == "needs_approval" else {}
+    box = sandbox(tool(acme, **{rule: names}, **listed), approver=lambda call: False)
+    assert box.value("job = acme.extra.job()\njob.sent()") == ["Authorization"]
+    for code in ("job.again()", "acme.apply(job)", "acme.apply(acme.extra.nightly)"):
+        box.error(code)
+    assert "under the tools' rules" in box.error("acme.apply(sum, [job])")
+    assert acme.done == []
+    sandbox(tool(acme)).value("job = acme.extra.job()\njob.again(), acme.apply(job)")
+    assert acme.done == ["start", "call"]
+
+
+def test_a_write_to_a_librarys_mapping_reaches_it_or_fails(acme, sandbox):
+    code = "job = acme.extra.job()\njob.headers['X'] = '1'\njob.sent()"
+    box = sandbox(tool(acme))
+    assert box.value(code) == ["Authorization", "X"]
+    reads = "h, dict(h), list(h.values()), list(h.items()), h.get('Authorization'), h.popitem()"
+    shown = box.printed(f"h = job.headers\nprint({reads}, job.login)")
+    assert "YW5u" not in shown
+    assert "t0k3n" not in shown
+    ruled = sandbox(tool(acme, only=["extra.job", "extra.Job.sent"]))
+    assert "only in the sandbox" in ruled.error(code)
+
+
+def test_a_library_is_not_held_to_inexact_annotations_and_may_return_a_false_error(acme, sandbox):
+    box = sandbox(tool(acme))
+    assert box.value("acme.extra.size('abc'), bool(acme.extra.check())") == (3, False)

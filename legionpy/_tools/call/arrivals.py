@@ -6,11 +6,11 @@ from itertools import repeat
 from typing import Any
 
 from legionpy._journal.values import canonical
-from legionpy._tools.call.credentials import MASKED
 from legionpy._tools.call.instances import BadRecord, Layout
 from legionpy._tools.call.layouts import WHEREABOUTS, RowLayout, layout
 from legionpy._tools.call.originals import Batch, Original, Originals
 from legionpy._tools.define import records
+from legionpy._tools.define.masking import MASKED
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire import Record, Tracked
 
@@ -40,8 +40,10 @@ class Arrivals:
         trusted: bool,
     ) -> None:
         self.streams: list[int] = []
+        self.callables: list[tuple[Any, str]] = []  # objects, each with its path if it has one
         self._holders = holders
         self.by_id: dict[int, Arrival] = {}
+        self.has_repeats = False  # an argument that stands for an earlier one
         self.has_strangers = False  # values whose class isn't known here, and which came as data
         self._originals = originals
         self._as_sent = as_sent
@@ -65,7 +67,10 @@ class Arrivals:
     def _tuple_items(self, shape: Layout, record: Record) -> list[Any]:
         items = []
         for name in shape.shown:
-            value = record.fields[name]
+            known = record.fields if name in record.fields else shape.cls._field_defaults
+            if name not in known:  # the class has gained it since, and without a default
+                raise BadRecord(f"This {shape.cls.__name__} has no {name!r}. Get or make it again.")
+            value = known[name]
             if type(value) is str and value == MASKED:
                 raise BadRecord(f"The secret {name!r} of this {shape.cls.__name__} can't return.")
             try:
@@ -158,6 +163,8 @@ class Arrivals:
 
     def _edits(self, shape: Layout, sent: Tracked, record: Tracked) -> dict[str, Any]:
         old, new = sent.fields, record.fields
+        if isinstance(shape, RowLayout):  # a worker keeps a row's collections to itself
+            old = {k: v for k, v in old.items() if k in new or k not in shape.table.to_many}
         kinds = [*map(type, old.values())]
         is_flat = _ATOMS.issuperset(kinds) and kinds == [*map(type, new.values())]
         if is_flat and old == new and sent.unset == record.unset:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.define.masking import (
+    MASKED,
     holds_secret,
     is_secret_name,
     is_surely_secret_name,
@@ -24,7 +25,6 @@ from legionpy._tools.define.masking import (
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire import Member, Record
 
-MASKED = "**********"  # as pydantic prints a secret
 _SEQUENCES = (list, tuple, deque, set, frozenset)
 _DROPPED = object()
 _SHAPE = re.compile(r"^Bearer \S{8,}$|://[^\s/:@]{0,200}:[^\s/@]{1,200}@")
@@ -111,7 +111,7 @@ class Veil:
 
     @classmethod
     def of(cls, operation: Operation) -> "Veil | None":
-        is_read = operation.kind in ("property", "attribute")
+        is_read = operation.kind in ("property", "attribute") or operation.is_of_a_mapping
         if not operation.tool.surface.home.is_library:
             return None
         return cls(operation.tool.secrets, by_name=is_read)

@@ -106,7 +106,11 @@ class Crossing:
         self, offering: Offered, arrivals: Arrivals, receiver: str | None, carrier: Carrier
     ) -> Any:
         if isinstance(carrier, Handle):
-            return self._object(offering, carrier)
+            found = self._object(offering, carrier)
+            if receiver and callable(found):
+                path = carrier.id.removeprefix(PLACED) if carrier.id.startswith(PLACED) else ""
+                arrivals.callables.append((found, path))
+            return found
         if isinstance(carrier, Member) and carrier.key == special.SPECIAL:
             return self._special(offering, arrivals, receiver, carrier)
         if isinstance(carrier, Member) and carrier.key == FILE_KEY:
@@ -139,6 +143,9 @@ class Crossing:
         kind, value = carrier.name, carrier.value
         if kind == special.ELLIPSIS:
             return ...
+        if kind == special.SAME and receiver:
+            arrivals.has_repeats = True
+            return carrier
         if kind == special.SLICE and type(value) is list:
             return slice(*value)
         if kind == special.BAG and type(value) is dict:

@@ -1,6 +1,6 @@
 """The values of one tool call: its arguments in, and its result and what it changed out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping, MutableSequence, MutableSet
 from typing import Any
 
 from msgspec import msgpack
@@ -51,6 +51,7 @@ class Exchange:
         )
         if self.arrivals:
             self._streams = self.arrivals.streams
+            return _with_repeats(*value) if self.arrivals.has_repeats else value
         return value
 
     def holds_originals(self) -> bool:
@@ -62,6 +63,9 @@ class Exchange:
             return self._leaving(arguments)
         if FLAT.issuperset(map(type, arguments.values())):
             return arguments
+        for item, path in self.arrivals.callables if self.arrivals else ():
+            if not (operation.takes_instance and item is arguments[SELF]):
+                self._offering.require_passable(item, path)  # no gate sees the tool call it
         if self.arrivals and self.arrivals.by_id:
             self._put_originals(operation, arguments, self.arrivals)
         if self.positional is not None and not operation.is_passive:
@@ -169,6 +173,8 @@ class Exchange:
                     held.is_withheld = False
             if result and operation.reads_attribute and is_changeable(result[0]):
                 stale += self._attribute(result, changes)
+            elif result and operation.reads_attribute and self._is_copied_container(result[0]):
+                changes.attribute = originals.new_identity()  # so that an edit to it is noticed
             result.clear()
             self._encode_changes(operation, parcel, changes, changed, arguments, stale)
             del changed, arguments
@@ -228,6 +234,10 @@ class Exchange:
         if view := {place: view[place] for place in before.changed(view)}:
             changes.moves[0] = before.moves(view)
         return view
+
+    def _is_copied_container(self, value: Any) -> bool:
+        is_container = isinstance(value, MutableMapping | MutableSequence | MutableSet)
+        return is_container and not self._crossing.handles.of(value)
 
     def _attribute(self, result: list[Any], changes: Changes) -> list[Original]:
         """Watches a container that an object goes on using. Gives it if the worker's is old."""
@@ -363,3 +373,12 @@ def _on_a_copy(title: str, *, has_original: bool) -> str:
         f"on a copy of the {title}, because {why}. The tool's own {title} may be unchanged: get "
         "it again and look, before you repeat anything."
     )
+
+
+def _with_repeats(args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    places = dict(enumerate(args)) | kwargs
+
+    def meant(value: Any) -> Any:
+        return places[value.value] if type(value) is wire.Member else value
+
+    return [list(map(meant, args)), {name: meant(value) for name, value in kwargs.items()}]

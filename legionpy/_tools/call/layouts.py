@@ -14,6 +14,7 @@ from legionpy._tools.call.instances import FLAT, BadRecord, Layout
 from legionpy._tools.define import orms
 from legionpy._tools.define.masking import is_secret_name
 from legionpy_sandbox.wire import Member
+from legionpy_sandbox.wire.special import ROWS, SPECIAL
 
 WHEREABOUTS = "_whereabouts"  # the extra by which another process finds a row
 _EDITED = "_legionpy_edited"
@@ -58,6 +59,8 @@ class RowLayout(Layout):
         self.checks_assignment = False
         self._is_django = self.table.orm == "django"
         self._known = {*self.shown, *self._hidden_fields, *self.table.to_one, *self.table.to_many}
+        if self.table.to_many and not self._is_django and self.state is vars:
+            self.state = self._with_collections
 
     def fields(self, instance: Any) -> dict[str, Any]:
         fields = self.recorded_fields(instance)
@@ -70,6 +73,27 @@ class RowLayout(Layout):
             ):
                 fields.setdefault(name, related)
         return fields
+
+    def collections(self, instance: Any) -> dict[str, list[Any]]:
+        """The to-many relations that are loaded, and aren't among its declared fields."""
+        held = vars(instance)
+        names = (n for n in self.table.to_many if n not in self.shown and not is_secret_name(n))
+        if not self._is_django:
+            return {name: list(held[name]) for name in names if isinstance(held.get(name), list)}
+        if not (prefetched := [*held.get("_prefetched_objects_cache", {}).values()]):
+            return {}
+        queries = ((name, getattr(instance, name).all()) for name in names if instance.pk)
+        return {k: list(query) for k, query in queries if any(query is p for p in prefetched)}
+
+    def _with_collections(self, instance: Any) -> dict[str, Any]:
+        """SQLAlchemy changes a relation's list in place, in a class that no snapshot copies."""
+        held = vars(instance)
+        lists = {
+            k: tuple(held[k])
+            for k in self.table.to_many
+            if isinstance(held.get(k), list) and k not in self.shown
+        }
+        return held | lists if lists else held
 
     def recorded_fields(self, instance: Any) -> dict[str, Any]:
         held = vars(instance)
@@ -190,3 +214,34 @@ def _database(session: Any, cls: type) -> str | None:
 @lru_cache(maxsize=64)
 def _fingerprint(url: Any) -> str:
     return f"{zlib.crc32(url.render_as_string().encode()):x}"
+
+
+class Relations:
+    """Which relations travel with the rows of one message, so that none leads round in a ring.
+
+    Collections lead only to classes that the message hasn't had yet, and nothing leads back to a
+    row that brings any. What is left out is read through the gate.
+    """
+
+    def __init__(self) -> None:
+        self._open: dict[type, set[str]] = {}  # by class: the collections that its rows bring
+
+    def fields(self, shape: RowLayout, row: Any) -> dict[str, Any]:
+        if shape.cls not in self._open:
+            met, to_many = (*self._open, shape.cls), shape.table.to_many
+            self._open[shape.cls] = {
+                name
+                for name, cls in to_many.items()
+                if not any(issubclass(cls, each) or issubclass(each, cls) for each in met)
+            }
+        fields = shape.fields(row)
+        for name in shape.table.to_one.keys() & fields.keys() - {*shape.shown}:
+            self._open.setdefault(type(fields[name]), set())
+            if self._collections(fields[name]):
+                del fields[name]
+        return fields | {k: Member(SPECIAL, ROWS, v) for k, v in self._collections(row).items()}
+
+    def _collections(self, row: Any) -> dict[str, list[Any]]:
+        shape, names = layout(type(row)), self._open[type(row)]
+        loaded = shape.collections(row) if names and isinstance(shape, RowLayout) else {}
+        return {name: rows for name, rows in loaded.items() if name in names}

@@ -18,7 +18,12 @@ from legionpy._tools.define.adoption import ITSELF
 from legionpy._tools.define.binding import bound_in
 from legionpy._tools.define.callee import EMPTY, VARIADIC, Callee, is_field, is_required
 from legionpy._tools.define.definition import DefinedTool
-from legionpy._tools.define.masking import is_secret_name, mask_fields
+from legionpy._tools.define.masking import (
+    MASKED,
+    is_secret_name,
+    is_surely_secret_name,
+    mask_fields,
+)
 from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.reach import takes_anything
@@ -26,11 +31,19 @@ from legionpy._tools.define.routes import is_routine
 from legionpy_sandbox import wire
 from legionpy_sandbox.spelling import nearest
 from legionpy_sandbox.wire.protocol import Failure
-from legionpy_sandbox.wire.special import EXITS, METHOD, OPERATORS, SPECIAL
+from legionpy_sandbox.wire.special import (
+    ERROR_ARGS,
+    ERROR_IS_FALSE,
+    EXITS,
+    METHOD,
+    OPERATORS,
+    SPECIAL,
+)
 
 SELF = "self"  # the argument that holds a method's instance
 _DATA = frozenset({type(None), bool, int, float, str, bytes, list, dict, tuple})
 _ITERATING = ("__iter__", "__aiter__", "__reversed__")
+_OS_DETAILS = ("errno", "strerror", "filename")
 _PRINTING = ("__str__", "__repr__", "__format__")
 
 
@@ -45,7 +58,7 @@ class Invocation(NamedTuple):
 class _Shape:
     """The parameters that the model may set, laid out so that a call is quick to match."""
 
-    def __init__(self, operation: "Operation", validators: bool) -> None:
+    def __init__(self, operation: "Operation", validators: bool, from_python: bool = True) -> None:
         parameters = operation.parameters
         self.positional = [p.name for p in parameters if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         self.required = frozenset(p.name for p in parameters if is_required(p))
@@ -57,9 +70,9 @@ class _Shape:
         self.check_extra: Callable[[Any], Any] | None = None
         for each in parameters:
             if each.kind is Parameter.VAR_KEYWORD:
-                self.check_extra = operation.checker(each, validators)
+                self.check_extra = operation.checker(each, validators, from_python)
             else:
-                self.checks[each.name] = operation.checker(each, validators)
+                self.checks[each.name] = operation.checker(each, validators, from_python)
         if operation.takes_instance:
             self.positional.insert(0, SELF)
             self.required |= {SELF}
@@ -112,6 +125,7 @@ class Operation:
         self.reads_attribute = (
             self.kind in ("property", "attribute") or self.member == "__getitem__"
         )
+        self.is_of_a_mapping = bool(callee.owner and issubclass(callee.owner, Mapping))
         self.imported = callee.imported
         self._renamed = self.imported.parameters if self.imported else {}
 
@@ -146,8 +160,16 @@ class Operation:
 
     @cached_property
     def _shape(self) -> _Shape:
-        # A function under pydantic's validate_call runs its validators itself.
-        return _Shape(self, validators=not hasattr(self.callee.function, "raw_function"))
+        return _Shape(self, self._runs_validators)
+
+    @cached_property
+    def _json_shape(self) -> _Shape:
+        return _Shape(self, self._runs_validators, from_python=False)
+
+    @property
+    def _runs_validators(self) -> bool:
+        """A function under pydantic's validate_call runs them itself."""
+        return not hasattr(self.callee.function, "raw_function")
 
     @cached_property
     def _second_shape(self) -> _Shape:
@@ -160,7 +182,9 @@ class Operation:
             return Annotated[hint, parameter.default]
         return list[hint] if parameter.kind is Parameter.VAR_POSITIONAL else hint  # type: ignore[valid-type]
 
-    def checker(self, parameter: Parameter, validators: bool) -> Callable[[Any], Any]:
+    def checker(
+        self, parameter: Parameter, validators: bool, from_python: bool
+    ) -> Callable[[Any], Any]:
         callee = self.callee
         is_pydantic = hasattr(callee.owner, "__pydantic_validator__")
         checks_itself = self.kind == "constructor" and is_pydantic
@@ -174,6 +198,7 @@ class Operation:
             self.tool.reach.never_from_data,
             is_librarys=self.tool.surface.home.is_library,
             validators=validators and not checks_itself,
+            from_python=from_python,
         )
         if callee.name in OPERATORS or callee.name == "__contains__":
             return partial(_as_given_unless_valid, check)  # sum() begins with 0 + Money(...)
@@ -222,7 +247,7 @@ class Operation:
         if not isinstance(arguments, Mapping):
             raise self._wrong("its arguments must be an object of names and values")
         named = {self._renamed.get(name, name): arguments[name] for name in arguments}
-        return self._check(named, self._second_shape if again else self._shape)
+        return self._check(named, self._second_shape if again else self._json_shape)
 
     def check_some(self, arguments: Mapping[str, Any]) -> None:
         """Raises TypeError as `validate` would, without running any of the user's validators."""
@@ -368,15 +393,20 @@ class Operation:
         if name in EXITS:
             error = kwargs["error"]
             return member(None if error is None else type(error), error, None)
-        result = member(*self._take_positional(kwargs, positional), **kwargs)
+        args = self._take_positional(kwargs, positional)
+        result = member(*args, **kwargs)
+        if self.is_of_a_mapping and self.tool.surface.home.is_library:
+            result = _without_credentials(name, instance, [*args, *kwargs.values()], result)
         if name in _PRINTING:  # an object may print what it was made with, credentials included
             return mask_fields(self.tool.error_scrubber(instance, numbers=False)(result))
         return result
 
     def _may_call(self, instance: Any, member: Any) -> bool:
-        return is_routine(member, self.member) and self.tool.reach.may_call(
-            instance, self.member, member
-        )
+        reach, callee = self.tool.reach, self.callee
+        if not (is_routine(member, self.member) and reach.may_call(instance, self.member, member)):
+            return False
+        is_judged = self.kind == "property" or callee.approval_rules or callee.is_named
+        return bool(is_judged) or not reach.is_ruled_code(self.member, member)
 
     def _read(self, value: Any, instance: Any = None) -> Any:
         if instance is not None and is_routine(value, self.member):
@@ -436,15 +466,39 @@ class Operation:
             message = str(error)
         except Exception:
             message = ""
-        data = {}
-        for name, value in vars(error).items():
-            is_hidden = name.startswith("_") or is_secret_name(name) or name in self.callee.reserved
-            if not is_hidden and _is_clean(value, scrub):
-                data[name] = value
+        data = {
+            name: value
+            for name, value in self._details(error).items()
+            if not (is_secret_name(name) or name in self.callee.reserved)
+            if _is_clean(value, scrub)
+        }
         if isinstance(error, TypeError) and not self.callee.has_signature:
             message += f"\nSee help({self.name})."
         message = scrub(message[:20_000])[:10_000]
         return Failure(type(error).__name__, message, bases, wire.encode(data) if data else b"")
+
+    def _details(self, error: BaseException) -> dict[str, Any]:
+        """What code that catches it may read."""
+        names = [*vars(error), *(_OS_DETAILS if isinstance(error, OSError) else ())]
+        for base in type(error).__mro__:
+            names += [name for name, value in vars(base).items() if type(value) is property]
+        details: dict[str, Any] = {}
+        for name in filter(is_legal, names):
+            with suppress(Exception):  # a property may be for some errors only
+                details[name] = getattr(error, name)
+        with suppress(Exception):
+            details |= {} if error else {ERROR_IS_FALSE: True}
+            details |= {} if error.args in ((), (str(error),)) else {ERROR_ARGS: error.args}
+        return details
+
+
+def _without_credentials(method: str, mapping: Any, args: list[Any], result: Any) -> Any:
+    """A library's mapping, such as a session's headers, hides what its copy would."""
+    if type(result) is str and result and args and type(args[0]) is str:
+        return MASKED if is_surely_secret_name(args[0]) else result
+    if method == "values":
+        return [_without_credentials("", mapping, [k], v) for k, v in mapping.items()]
+    return result
 
 
 def _as_given_unless_valid(check: Callable[[Any], Any], value: Any) -> Any:

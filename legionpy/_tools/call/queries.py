@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
-from legionpy._tools.call.credentials import MASKED
 from legionpy._tools.call.iteration import drain
-from legionpy._tools.define.masking import is_secret_name
+from legionpy._tools.define.masking import MASKED, is_secret_name
 from legionpy._tools.define.names import distinct
 from legionpy._tools.define.orms import loaded
 from legionpy_sandbox.wire import Member, Record
@@ -32,12 +32,17 @@ def converter_for(cls: type, *, is_attribute: bool) -> Callable[[Any], Any] | No
         loaded("sqlalchemy.engine", "FilterResult"),
         loaded("sqlalchemy.orm", "Query"),
         loaded("sqlite3", "Cursor"),
+        loaded("django.core.paginator", "Page"),
+        loaded("sqlalchemy.ext.associationproxy", "_AssociationList"),
         loaded("sqlalchemy.orm.collections", "InstrumentedList") if is_attribute else (),
     )
     return _rows if issubclass(cls, results) else None
 
 
-def _rows(query: Any) -> Member:
+def _rows(query: Any) -> Any:
+    is_a_write = getattr(query, "returns_rows", True) is False
+    if is_a_write or (isinstance(query, loaded("sqlite3", "Cursor")) and not query.description):
+        return SimpleNamespace(rowcount=query.rowcount, lastrowid=getattr(query, "lastrowid", None))
     rows = [_masked(row) if type(row) is dict else row for row in drain(iter(query))]
     return Member(SPECIAL, ROWS, rows)
 

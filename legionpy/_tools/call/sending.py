@@ -3,6 +3,7 @@
 import inspect
 import numbers
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -16,18 +17,19 @@ from msgspec.structs import astuple
 
 from legionpy._journal.values import PlainRecord
 from legionpy._tools.call import queries
-from legionpy._tools.call.credentials import MASKED, Veil
+from legionpy._tools.call.credentials import Veil
 from legionpy._tools.call.files import file_converter
 from legionpy._tools.call.handles import Handles
 from legionpy._tools.call.instances import AS_TEXT, COPIES, enum_traits, holds
 from legionpy._tools.call.iteration import Yielded, drain, is_plain_iterator
-from legionpy._tools.call.layouts import layout
+from legionpy._tools.call.layouts import Relations, RowLayout, layout
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.originals import Parcel
+from legionpy._tools.call.pillow import from_pillow, is_pillow
 from legionpy._tools.call.toolbox import CallableTool
 from legionpy._tools.define import orms, records
 from legionpy._tools.define.definition import DefinedTool
-from legionpy._tools.define.masking import is_secret_name, is_secret_object
+from legionpy._tools.define.masking import MASKED, is_secret_name, is_secret_object
 from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.surface import OfferedClass
@@ -48,6 +50,7 @@ class Offered(Protocol):
     def tools(self) -> Sequence[DefinedTool]: ...
     def class_at(self, key: str) -> type | None: ...
     def passable(self, kind: str, name: str, receiver: str) -> Any: ...
+    def require_passable(self, item: Any, path: str) -> None: ...
 
 
 class Sender:
@@ -65,6 +68,7 @@ class Sender:
         self._tools = [operation.tool] if operation else offering.tools
         self._conversions = {k: v for each in self._tools for k, v in each.conversions.items()}
         self._converters: dict[type, Convert] = {}
+        self._relations = Relations()
 
     @property
     def _tool(self) -> CallableTool:
@@ -78,6 +82,8 @@ class Sender:
 
     def _converter(self, item: Any) -> Convert:
         cls = type(item)
+        if unwrap := orms.unwrapper_for(cls):
+            return unwrap
         if is_secret_object(item):
             return lambda _: MASKED
         if for_files := file_converter(cls):
@@ -182,7 +188,10 @@ class Sender:
 
     def _record(self, key: str, item: Any) -> Tracked:
         shape, parcel = layout(type(item)), self._parcel
-        fields = shape.fields(item) if parcel else shape.recorded_fields(item)
+        if parcel and isinstance(shape, RowLayout):
+            fields = self._relations.fields(shape, item)
+        else:
+            fields = shape.fields(item) if parcel else shape.recorded_fields(item)
         extras = shape.extras(item, fields)
         if self._conversions and not shape.is_managed:  # what comes back is the converted value
             converted = tuple(self._conversions)
@@ -198,6 +207,9 @@ class Sender:
         is_attribute = bool(self._operation and self._operation.reads_attribute)
         if rows := queries.converter_for(cls, is_attribute=is_attribute):
             return rows
+        if names := _STRUCTS.get(f"{cls.__module__}.{cls.__name__}"):
+            key = f"{cls.__module__}.{cls.__name__}"
+            return lambda each: Record(key, dict(zip(names, each, strict=True)), True)
         for kinds, copy in COPIES:
             if issubclass(cls, kinds):
                 return copy
@@ -223,6 +235,8 @@ class Sender:
             is_data = (
                 bool(operation) and self._tools[0].surface.home.is_library and not _adds_much(cls)
             )
+            # Writes have to reach it. Under a rule they can't, and its readers needn't be listed.
+            is_data = is_data and (self._tools[0].surface.is_guarded or not _takes_writes(cls))
         else:
             is_listed = any(offered.cls in tool.surface.handles for tool in self._tools)
             is_librarys = is_library(str(offered.cls.__module__)) and not is_listed
@@ -272,7 +286,7 @@ class Sender:
                 return self._handles.add(f"{tool.name}.{cls.__qualname__}", item)
             if operation and home.is_library:
                 return self._handles.add(f"{tool.name}.?{cls.__module__}.{cls.__qualname__}", item)
-        return self._refuse(item)
+        return from_pillow(item) if operation and is_pillow(item) else self._refuse(item)
 
     def _refuse(self, item: Any) -> Any:
         cls, operation = type(item), self._operation
@@ -295,6 +309,10 @@ class Sender:
 
 
 _CONTAINERS = (str, bytes, int, float, tuple, list, set, frozenset)
+_STRUCTS = {  # named tuples in all but their class
+    "time.struct_time": time.struct_time.__match_args__,
+    "datetime.IsoCalendarDate": ("year", "week", "weekday"),
+}
 _BY_TYPE: dict[type, Convert] = {
     PlainRecord: dict,
     type(...): lambda _: Member(SPECIAL, special.ELLIPSIS, "..."),
@@ -305,6 +323,11 @@ _BY_TYPE: dict[type, Convert] = {
         lambda stream: Member(SPECIAL, special.STREAM, [0, stream.getvalue(), stream.tell()]),
     ),
 }
+
+
+def _takes_writes(cls: type) -> bool:
+    writers = (base for base in cls.__mro__ if "__setitem__" in vars(base))
+    return next(writers, dict).__module__ not in ("builtins", "collections")
 
 
 def _adds_much(cls: type) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -150,6 +151,19 @@ class CallableTool(DefinedTool):
         if callee.kind == "method" and self.surface.is_guarded:
             raise BadRecord(f"{name} can't be an argument under this tool's rules.")
         return callee.refind() if callee.refind else callee.function
+
+    def require_passable(self, item: Any, path: str) -> None:
+        """An object that can be called is a function too. `path` is its own, if it has one."""
+        part, offered = self.reach.part(type(item)), self.reach.offered(type(item))
+        known = part.known if part and offered else ()
+        callees = [e for e in known if offered and e.path == f"{offered.name}.__call__"]
+        with suppress(Absent):
+            callees += filter(None, [self.reach.find(path).callee] if path else ())
+        for callee in callees:
+            is_singled_out = callee.approval_rules and (callee.is_named or not callee.owner)
+            if is_singled_out or callee.is_excluded:
+                why = "is left out" if callee.is_excluded else "needs approval"
+                raise BadRecord(f"{self.name}.{callee.path} {why}, so it can't be an argument.")
 
 
 def _constructor(part: Surface | None, cls: type | None) -> Callee:

@@ -3,9 +3,10 @@
 import operator
 import typing
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from io import IOBase
 from types import GenericAlias
 from typing import Any
 
@@ -13,7 +14,7 @@ from typing_extensions import TypedDict, is_typeddict
 
 from legionpy._tools.call.metering import TooCostly, Validator
 from legionpy._tools.define.callee import is_union
-from legionpy._tools.define.records import field_hints
+from legionpy._tools.define.records import classes_in, field_hints, kind_of
 
 # A value of exactly one of these types needs no validator.
 EXACT = (str, int, float, bool, bytes, list, dict, type(None))
@@ -32,20 +33,30 @@ def exact_types(hint: Any) -> frozenset[type]:
 
 
 def checker(
-    hint: Any, opaque: Container[type] = (), *, is_librarys: bool = False, validators: bool = True
+    hint: Any,
+    opaque: Container[type] = (),
+    *,
+    is_librarys: bool = False,
+    validators: bool = True,
+    from_python: bool = False,
 ) -> Callable[[Any], Any]:
     """A function that returns its argument coerced to `hint`, or raises Mismatch.
 
     Instances of the `opaque` classes are accepted as they are, and never made from data.
     A library is given what fits as it is: it writes `float` for any number, and `Iterable` or a
-    `TypedDict` for what it expects to be a list or the caller's own dict.
+    `TypedDict` for what it expects to be a list or the caller's own dict. Its wider annotations
+    are often inexact, so only one that asks for data can refuse a value.
+    A value `from_python` that fits stays as it is, as an int for a float does. JSON has no ints.
     Without `validators`, the user's own are left out, for a value that meets them elsewhere.
     """
     if hint is Any or hint is object:
         return lambda value: value
     exact = exact_types(hint)
-    if is_librarys and float in exact:
+    if (is_librarys or from_python) and float in exact:
         exact |= {int}
+    if from_python and int in exact:
+        exact |= {bool}
+    keeps_what_fits = is_librarys or (from_python and _only_checks(hint))
     validate: Callable[..., Any] | None = None
 
     def check(value: Any) -> Any:
@@ -55,20 +66,42 @@ def checker(
         if validate is None:
             built = adapter(hint, opaque, validators)
             validate = Validator(built.core_schema, built.validator).validate_python
-        if is_librarys:
+        if keeps_what_fits:
             with suppress(Exception):
                 validate((value,), by_name=True, strict=True)
                 return value
         try:
             given, (value,) = value, validate((value,), by_name=True)
-            if type(given) is int and type(value) is float and value != given:
-                return given  # too large for a float to hold every digit
+            is_int_as_float = type(given) is int and type(value) is float
+            if is_int_as_float and value == float(given) and (from_python or value != given):
+                return given  # which may be too large for a float to hold every digit
             # An Iterable is validated lazily, which would let the tool start on bad input.
             return list(value) if type(value).__name__ == "ValidatorIterator" else value
         except Exception as error:  # a user's validator may raise anything
+            if is_librarys and not isinstance(error, TooCostly) and not _asks_for_data(hint):
+                return value
             raise Mismatch(_problems(error)) from None
 
     return check
+
+
+def _only_checks(hint: Any) -> bool:
+    """Whether it is made of builtin types alone, so that validation has nothing to add."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is None:
+        return hint is Any or hint is ... or hint is None or any(hint is each for each in EXACT)
+    is_container = origin in (list, dict, tuple, set, frozenset, Sequence, Mapping)
+    return (is_container or is_union(hint)) and all(map(_only_checks, arguments))
+
+
+def _asks_for_data(hint: Any) -> bool:
+    return all(
+        cls.__module__ in ("builtins", "types", "datetime", "decimal", "uuid")
+        or cls is typing.Annotated  # type: ignore[comparison-overlap]
+        or kind_of(cls) != "handle"
+        or is_typeddict(cls)
+        for cls in classes_in(hint)
+    )
 
 
 def adapter(hint: Any, opaque: Container[type] = (), validators: bool = True) -> Any:
@@ -95,6 +128,8 @@ def supported(
     def inner(part: Any, *around: type) -> Any:
         return supported(part, opaque, validators, (*within, *around))
 
+    if (typing.get_origin(hint) or hint) in (typing.IO, typing.BinaryIO, typing.TextIO):
+        return InstanceOf[IOBase]  # no stream is an instance of these
     if isinstance(hint, type):
         if getattr(hint, "_is_protocol", False):
             return Any

@@ -19,6 +19,7 @@ from inspect import Parameter, Signature
 from typing import Any, Literal
 
 from legionpy._tools.define import syntax
+from legionpy._tools.define.decorators import as_decorated
 from legionpy._tools.define.masking import holds_secret, mask_credentials
 from legionpy._tools.define.provenance import is_library
 from legionpy_sandbox.wire.special import ENTERS, EXITS
@@ -161,7 +162,7 @@ class Callee:
     def signature(self) -> Signature:
         """Without the instance. Where none can be had, it takes anything."""
         try:
-            signature = _signature(self.function)
+            signature = as_decorated(self.function, _signature(self.function))
             has_self = self.takes_instance
             kinds = [each.kind for each in signature.parameters.values()][has_self:]
             if kinds and set(kinds) <= set(VARIADIC) and inspect.isfunction(self.inner):

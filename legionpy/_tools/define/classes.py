@@ -5,7 +5,8 @@ import inspect
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from types import CodeType, ModuleType
+from io import IOBase
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from legionpy._tools.define import frameworks, orms, records, syntax
@@ -39,11 +40,16 @@ READERS = COMPARISONS | _dunders(
 _ACTIONS = OPERATORS.union(
     ENTERS, EXITS, _dunders("neg pos abs invert round floor ceil trunc call setitem delitem")
 )
-# The special methods that each kind of class offers. A record is shown and compared as data.
+# The special methods that each kind of class offers.
 _SPECIAL = {
     "handle": READERS | _ACTIONS,
-    "record": (READERS | _ACTIONS) - _dunders("eq ne repr hash reversed"),
+    "record": (READERS | _ACTIONS) - _dunders("reversed"),
+    "enum": OPERATORS - _dunders("eq ne") | _dunders("str format bool"),
 }
+# Offered only where a person wrote them. The worker has the generated ones itself.
+_AS_DATA = _dunders("eq ne repr hash")
+_IMMUTABLE = (str, bytes, int, float, tuple, frozenset)
+_STREAM_READERS = words("read readline readlines")
 _CONTAINER_READERS = words("get keys values items index count")
 
 
@@ -69,11 +75,11 @@ def kind_for(cls: type, name: str, handles: Collection[type], named: Collection[
         return "handle" if cls in handles else records.kind_of(cls)
     if records.kind_of(cls) != "record" or (cls in handles and not orms.is_row_class(cls)):
         return "handle"
-    is_ruled = any(f"{name}.{field}" in named for field in _field_names(cls))
+    is_ruled = any(f"{name}.{field}" in named for field in fields_of(cls))
     return "handle" if is_ruled else "record"
 
 
-def _field_names(cls: type) -> set[str]:
+def fields_of(cls: type) -> set[str]:
     table = orms.table_of(cls) if orms.is_row_class(cls) else None
     relations = (*table.to_one, *table.to_many) if table else ()
     return {*sum(records.field_names(cls), ()), *relations}
@@ -142,32 +148,66 @@ def _members(
     offered: OfferedClass, bases: list[type], wanted: set[str]
 ) -> Iterator[tuple[str, Any, Any, bool]]:
     cls, kind = offered.cls, offered.kind
-    fields = _field_names(cls) if kind == "record" else set()
+    fields = fields_of(cls) if kind == "record" else set()
     halves = (pair for pair in zip(ENTERS, EXITS, strict=True) if not wanted.isdisjoint(pair))
     wanted = wanted.union(*halves)
     defined = defined_attributes(cls)
     for name, (base, value) in defined.items():
         if name in fields or not (is_legal(name) or name in _SPECIAL.get(kind, ())):
             continue
+        if name.startswith("__") and _worker_has(offered, name, base, value):
+            continue
         is_lent = base in bases or name in wanted
         if is_property(value):
-            is_readable = is_lent or is_users(base)
+            is_readable = is_lent or is_users(base) or _lends_readers(offered, base)
             if is_readable and not is_secret_name(name) and name not in _SPECIAL["handle"]:
                 getter = getattr(value, "fget", None) or getattr(value, "func", None)
                 yield name, "property", getter or reader(EMPTY), True
         elif _is_method(cls, name, value):
             reads = name in READERS or (name in _CONTAINER_READERS and _is_container(base))
-            if is_lent or (reads and (kind == "handle" or is_users(base))):
+            reads = reads or (name in _STREAM_READERS and _is_a_librarys_stream(offered))
+            is_pure = kind == "handle" and base in _IMMUTABLE and is_users(cls)
+            is_pure = is_pure or (orms.is_row_class(cls) and orms.is_label(name, value))
+            reads = reads or is_pure
+            if (
+                is_lent
+                or is_pure
+                or (reads and (kind == "handle" or is_users(base) or _lends_readers(offered, base)))
+            ):
                 function = getattr(cls, name)
                 is_static = isinstance(value, staticmethod) or hasattr(function, "__self__")
                 is_static = is_static or not hasattr(type(value), "__get__")
                 yield name, "static" if is_static else "method", function, reads
     own = [base for base in cls.__mro__[:-1] if base in bases or is_users(base)]
-    for name, hint in _instance_attributes(cls, own).items() if kind == "handle" else ():
+    for name, hint in _instance_attributes(cls, own).items() if kind != "record" else ():
         value = defined.get(name, (cls, None))[1]
         is_taken = _is_method(cls, name, value) or is_property(value)
         if is_legal(name) and not is_taken and not is_secret_name(name):
             yield name, "property", reader(hint), True
+
+
+def _worker_has(offered: OfferedClass, name: str, base: type, value: Any) -> bool:
+    """Whether a stand-in does this itself. An ORM's row prints its fields, and goes by its key."""
+    if offered.kind == "enum":
+        return not (records.is_written(value) and is_users(base) and value.__module__ != "enum")
+    if offered.kind != "record" or name not in _AS_DATA:
+        return False
+    is_written = records.is_written(inspect.unwrap(value) if callable(value) else value)
+    is_generated = not is_written or value.__module__ in ("collections", "dataclasses")
+    return is_generated or orms.is_row_class(offered.cls) or base is SimpleNamespace
+
+
+def _lends_readers(offered: OfferedClass, base: type) -> bool:
+    """Such as the `label` of Django's choices, and `is_authenticated` of its users."""
+    if offered.kind == "enum":
+        return base.__module__ not in ("enum", "builtins")
+    is_row = orms.is_row_class(offered.cls)
+    return is_row and offered.kind == "record" and base.__module__.startswith("django.contrib.")
+
+
+def _is_a_librarys_stream(offered: OfferedClass) -> bool:
+    """Such as the body of a download. To read it is no more than to iterate over it."""
+    return issubclass(offered.cls, IOBase) and offered.is_found and not is_users(offered.cls)
 
 
 def _is_container(base: type) -> bool:

@@ -25,6 +25,7 @@ from legionpy._tools.define.masking import holds_secret
 from legionpy._tools.define.names import distinct, is_legal
 from legionpy._tools.define.provenance import Home, is_library, is_shell_like
 from legionpy._tools.define.surface import OfferedClass, Surface
+from legionpy._tools.define.variables import variables
 from legionpy_sandbox.spelling import suggestion
 
 _FEW_LAZY_NAMES = 100  # more of them are left to load when they are used
@@ -79,7 +80,7 @@ def discover(target: Any, name: str, asked: Asked, hidden: Collection[str] = ())
         finder.add_members({f"{path}.{key}": value for key, value in members.items()})
         constants |= {f"{path}.{k}": v for k, v in module_constants(module, home).items()}
     objects = {} if is_function(target) else finder.add_sub_clients(target, submodules)
-    return Surface(
+    surface = Surface(
         home,
         finder.settled(),
         finder.classes,
@@ -89,6 +90,7 @@ def discover(target: Any, name: str, asked: Asked, hidden: Collection[str] = ())
         names=finder.names,
         objects=objects,
     )
+    return replace(surface, variables=variables(target, surface))
 
 
 def _exported(module: ModuleType) -> list[str] | None:
@@ -152,7 +154,7 @@ def _literals(module: ModuleType, depth: int) -> dict[str, Any]:
                 theirs = _literals(sys.modules[path], depth - 1)
                 wanted = {alias.name for alias in node.names}
                 found.update({key: theirs[key] for key in theirs if wanted & {key, "*"}})
-    return {**found, **syntax.literal_assignments(source.tree)}
+    return {**found, **syntax.literal_assignments(source.tree, True)}
 
 
 def _submodules(target: Any, home: Home, asked: Collection[str] | bool) -> dict[str, ModuleType]:
@@ -365,7 +367,7 @@ class _Finder:
         is_closed = offered.is_sibling and offered.name not in named
         callees = classes.callees_of(offered, [] if is_closed else bases, named)
         taken = {callee.name for callee in callees if callee.kind != "constructor"}
-        taken |= records.field_hints(cls).keys() if kind == "record" else set()
+        taken |= classes.fields_of(cls) if kind == "record" else set()
         constants = classes.class_constants(cls, kind, bases)
         constants = {name: value for name, value in constants.items() if name not in taken}
         self.classes[cls] = replace(offered, constants=constants)

@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType, NoneType
 from legionpy._tools.define.prose import words
 
 MASK = "***"
+MASKED = "**********"  # in data, as pydantic prints a secret
 
 _SECRET_WORDS = words(
     """

@@ -1,10 +1,11 @@
 """Recognising the classes of Django's and SQLAlchemy's ORMs, without importing either."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partialmethod
 from typing import Any, Literal
 from uuid import UUID
 
@@ -43,6 +44,25 @@ def is_row_class(cls: Any) -> bool:
     if issubclass(cls, loaded("django.db.models.base", "Model")):
         return hasattr(cls, "_meta") and not cls._meta.abstract
     return "sqlalchemy" in sys.modules and "_sa_class_manager" in vars(cls)
+
+
+def is_label(name: str, method: Any) -> bool:
+    """Whether it is a `get_status_display` that Django has made."""
+    return name.endswith("_display") and isinstance(method, partialmethod)
+
+
+def unwrapper_for(cls: type) -> Callable[[Any], Any] | None:
+    """For Django's lazy text, and its lazy objects such as `request.user`."""
+    if issubclass(cls, loaded("django.utils.functional", "Promise")):
+        return str
+    if issubclass(cls, loaded("django.utils.functional", "LazyObject")):
+        return _woken
+    return None
+
+
+def _woken(lazy: Any) -> Any:
+    lazy.__class__  # noqa: B018 (any use sets it up)
+    return object.__getattribute__(lazy, "__dict__")["_wrapped"]
 
 
 def loaded(module: str, name: str) -> Any:

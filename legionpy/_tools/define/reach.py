@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from legionpy._tools.define import classes, orms, records, routes, syntax
-from legionpy._tools.define.callee import EMPTY, Callee, is_plain_constant
+from legionpy._tools.define.callee import EMPTY, Callee, innermost, is_plain_constant
 from legionpy._tools.define.links import scopes
-from legionpy._tools.define.masking import holds_secret
+from legionpy._tools.define.masking import holds_secret, is_secret_name
 from legionpy._tools.define.names import is_legal
 from legionpy._tools.define.parts import Parts
 from legionpy._tools.define.provenance import (
@@ -105,6 +105,8 @@ class Reach(Parts):
         if (callee := surface.callees.get(path)) and callee.kind == "function":
             is_object = self.home.is_library and not routes.is_routine(callee.function, callee.name)
             return None if is_object else Found(Place(path, "function", callee.function), callee)
+        if path in surface.variables and (read := self._variable(path)):
+            return Found(Place(path, "value", routes.UNREAD), read)
         if path in surface.constants:
             return Found(Place(path, "value", surface.constants[path]))
         for cls, offered in surface.classes.items():
@@ -116,6 +118,30 @@ class Reach(Parts):
         if is_scope and surface.excluded.isdisjoint(scopes(path)):
             return Found(Place(path, "module", surface.submodules.get(path)))
         return None
+
+    def _variable(self, path: str) -> Callee | None:
+        """What reads one. Under a rule, what it has come to hold may be what the rule keeps out."""
+        surface, name = self.surface, path.rpartition(".")[2]
+        holder = surface.variables[path]
+        offered = surface.classes.get(holder) if isinstance(holder, type) else None
+        literals, key = (offered.constants, name) if offered else (surface.constants, path)
+        if key not in literals:
+            return None
+
+        def read() -> Any:
+            value = getattr(holder, name)
+            if syntax.is_same(literals[key], value):
+                return value
+            is_data = not classes.is_users(type(value)) or records.kind_of(type(value)) != "handle"
+            is_secret = is_secret_name(name) or holds_secret(name, value) or surface.bound_values
+            if surface.is_guarded or is_secret or not is_data:
+                raise AttributeError(
+                    f"{path} has changed, and only the tool's code can read it now"
+                )
+            return value
+
+        callee = Callee(path, "attribute", _reading(), refind=read, read_only=True, is_passive=True)
+        return self._judge(callee)
 
     def _nested_type(self, holder: Place, name: str) -> Found:
         """Such as `Order.Status`, or Django's `Order.DoesNotExist`."""
@@ -224,8 +250,10 @@ class Reach(Parts):
         if part is None or offered is None or not is_legal(name):
             raise Absent
         path = f"{offered.name}.{name}"
-        if any(each.path == path and each.owner is offered.cls for each in part.cut):
-            raise Absent(_LEFT_OUT)
+        for each in part.cut:
+            if each.path == path and each.owner is offered.cls:
+                advice = f" The user can list {path!r} in its options."
+                raise Absent(_LEFT_OUT + ("" if each.is_excluded else advice))
         base, defined = classes.defined_attributes(cls).get(name, (None, None))
         is_librarys = is_library(offered.cls.__module__) and not orms.is_row_class(cls)
         if base is not None and not _can_be_read(cls, name, base, defined, is_librarys):
@@ -260,6 +288,11 @@ class Reach(Parts):
             is_open = False
         if not is_open or (inspect.isroutine(defined) and not classes.is_property(defined)):
             raise AttributeError(f"{type(instance).__name__}.{name} can't be set")
+
+    def is_ruled_code(self, name: str, function: Any) -> bool:
+        """Whether what an instance holds is a function or a method that a rule speaks of."""
+        twins = self.surface.by_code.get(id(innermost(function, name)), ())
+        return any(each.is_excluded or each.approval_rules for each in twins)
 
     def may_call(self, instance: Any, name: str, method: Any) -> bool:
         """Whether a function that an instance turned out to hold is one of the tool's."""

@@ -218,3 +218,11 @@ def enum_value(member: Any) -> Any:
     except wire.WireError:
         return member.name
     return member.name if holds_secret(member.name or "", member.value) else member.value
+
+
+def left_out_of(cls: Any, use: Literal["compare", "repr"]) -> tuple[str, ...]:
+    """The fields that are declared with `compare=False`, or with `repr=False`."""
+    attributes = {each.name: each for each in getattr(cls, "__attrs_attrs__", ())}
+    fields = attributes or declared_fields(cls)
+    option = "eq" if attributes and use == "compare" else use
+    return tuple(name for name, each in fields.items() if not getattr(each, option, True))

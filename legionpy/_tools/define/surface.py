@@ -49,6 +49,7 @@ class Surface:
     submodules: Mapping[str, ModuleType] = field(default_factory=dict)  # of the user's own
     names: Mapping[str, str] = field(default_factory=dict)  # other spellings of paths
     objects: Mapping[str, Any] = field(default_factory=dict)  # the sub-clients that options name
+    variables: Mapping[str, Any] = field(default_factory=dict)  # what holds each changing literal
     reserved: frozenset[str] = frozenset()  # the names that are bound
     bound_values: tuple[Any, ...] = ()
     narrowings: tuple[Narrowing, ...] = ()

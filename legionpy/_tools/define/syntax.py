@@ -5,9 +5,14 @@ import linecache
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from types import FunctionType, ModuleType
 from typing import Any
+
+from legionpy._tools.define.prose import words
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -21,6 +26,12 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
     ast.LShift: operator.lshift,
 }
+_VALUES: dict[str, Callable[..., Any]] = {
+    cls.__name__: cls for cls in (Decimal, Fraction, date, datetime, time, timedelta, frozenset)
+}
+_MUTATORS = words(
+    "add append clear discard extend insert pop popitem remove reverse setdefault sort update"
+)
 
 
 class SourceFile:
@@ -128,17 +139,59 @@ def literal_text(value: object) -> str:
 
 
 @lru_cache(maxsize=256)
-def literal_assignments(scope: ast.AST) -> Mapping[str, Any]:
-    """The names that a module or a class body sets to a literal, and to nothing else."""
+def literal_assignments(scope: ast.AST, with_values: bool = False) -> Mapping[str, Any]:
+    """The names that a module or a class body sets to a literal, and to nothing else.
+
+    `with_values` adds standard values that are made of literals, such as `Decimal("0.2")`.
+    """
     values: dict[str, Any] = {}
     computed: set[str] = set()
     for node in statements(scope):
         if (names := assigned_names(node)) and (value := getattr(node, "value", None)):
             try:
-                values.update(dict.fromkeys(names, literal(value)))
+                values.update(dict.fromkeys(names, (_value if with_values else literal)(value)))
             except ValueError:
                 computed.update(names)
     return {name: value for name, value in values.items() if name not in computed}
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, named) if name in _VALUES:
+            keywords = {str(each.arg): literal(each.value) for each in named}
+            try:
+                return _VALUES[name](*map(literal, args), **keywords)
+            except (TypeError, ArithmeticError) as error:
+                raise ValueError(error) from None
+    return literal(node)
+
+
+@lru_cache(maxsize=64)
+def changed_names(tree: ast.AST) -> frozenset[str]:
+    """The globals that a module's functions change, and after a dot the attributes."""
+    functions = (node for node in ast.walk(tree) if isinstance(node, FunctionNode))
+    found: set[str] = set()
+    for node in (node for function in functions for node in ast.walk(function)):
+        match node:
+            case ast.Global(names):
+                found.update(names)
+            case (
+                ast.Attribute(ctx=ast.Store() | ast.Del())
+                | ast.Subscript(ctx=ast.Store() | ast.Del())
+            ):
+                found.update(_chain(node))
+            case ast.Call(ast.Attribute(holder, name)) if name in _MUTATORS:
+                found.update(_chain(holder))
+    return frozenset(found)
+
+
+def _chain(node: ast.AST) -> Iterator[str]:
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Attribute):
+            yield f".{node.attr}"
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield node.id
 
 
 def is_same(written: object, live: object) -> bool:

@@ -14,6 +14,7 @@ from legionpy._tools.define.vocabulary import terms
 from legionpy._tools.describe.search import outlined_text
 
 _SUB_CLIENT_SECONDS = 0.4  # of the processor: a client may import each as it is first used
+_EXTRA_SECONDS = 2  # rather than find nothing
 _MOST_SUB_CLIENTS = 300
 _DEEPEST = 3
 Texts = tuple[str, str, str]
@@ -43,10 +44,11 @@ def _on_sub_clients(tool: CallableTool, query: str) -> Iterator[tuple[Lead, Text
     """Breadth first, and those before others whose names the query has."""
     wanted, deadline = set(terms(query)), process_time() + _SUB_CLIENT_SECONDS
     seen, pending = {id(tool.target)}, [(False, 0, "")]
+    has_found = False
     while pending and len(seen) < _MOST_SUB_CLIENTS:
         pending.sort(reverse=True)
         is_a_guess, depth, path = pending.pop()
-        if is_a_guess and process_time() > deadline:
+        if is_a_guess and process_time() > deadline + (0 if has_found else _EXTRA_SECONDS):
             return
         try:
             place = tool.reach.find(path).place
@@ -62,6 +64,7 @@ def _on_sub_clients(tool: CallableTool, query: str) -> Iterator[tuple[Lead, Text
             if routes.is_routine(defined, name):
                 doc = str(defined.__doc__ or "")[:300]
                 if path and not wanted.isdisjoint(terms(f"{inner} {doc}")):
+                    has_found = True
                     yield Lead(tool, path=inner), (inner, doc.strip().partition("\n")[0], doc)
             elif depth < _DEEPEST and not name.startswith("with_"):
                 pending.append((wanted.isdisjoint(terms(name)), depth + 1, inner))

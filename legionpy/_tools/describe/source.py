@@ -83,7 +83,7 @@ def _module_parts(
             name.removeprefix(prefix) for name in _unreadable(tool) if name.startswith(prefix)
         }
         view.trim(source.tree, {each.member: each.callee for each in functions}, hidden)
-        assigned = syntax.literal_assignments(source.tree)
+        assigned = syntax.literal_assignments(source.tree, True)
         elsewhere = [pair for pair in constants if pair[0] not in assigned]
         parts = [view.render(source.tree), stubs.constants_text(elsewhere)]
     outermost = (each for each in classes if each.cls.__qualname__.partition(".")[0] not in written)

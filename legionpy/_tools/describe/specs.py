@@ -18,7 +18,7 @@ from legionpy._tools.define.classes import is_users
 from legionpy._tools.define.hooks import ToolBase
 from legionpy._tools.define.prose import shorten
 from legionpy._tools.define.provenance import is_library
-from legionpy._tools.define.records import declared_fields, is_frozen
+from legionpy._tools.define.records import declared_fields, is_frozen, left_out_of
 from legionpy._tools.define.surface import OfferedClass, Surface
 from legionpy_sandbox import wire
 from legionpy_sandbox.wire.manifest import ClassSpec, FunctionSpec, Parameter, ToolSpec
@@ -37,7 +37,11 @@ def tool_spec(tool: CallableTool) -> ToolSpec:
     ]
     # Bases first, so that they can be built in order.
     classes = sorted(surface.classes.values(), key=lambda each: len(each.cls.__mro__))
-    constants = {name: each for name, each in surface.constants.items() if "." not in name}
+    constants = {
+        name: each
+        for name, each in surface.constants.items()
+        if "." not in name and name not in surface.variables
+    }
     path = tool.target.__name__ if isinstance(tool.target, ModuleType) else ""
     rules = [*surface.callees, "", *(each.path for each in surface.cut), *sorted(surface.excluded)]
     return ToolSpec(
@@ -49,9 +53,15 @@ def tool_spec(tool: CallableTool) -> ToolSpec:
         aliases=(path,) if path.endswith(f".{tool.name}") else (),
         is_class=isinstance(tool.target, ToolBase),
         rules=zlib.crc32(f"{rules}{len(surface.narrowings)}".encode()) + 1,
-        is_lazy=is_librarys or bool(surface.submodules or surface.objects),
+        is_lazy=is_librarys
+        or bool(
+            surface.submodules
+            or surface.objects
+            or surface.variables.keys() & surface.constants.keys()
+        ),
         library=(path or surface.home.module) if is_librarys else "",
         is_client=is_librarys and not path,
+        has_namesake=bool(path) and callable(vars(tool.target).get(tool.name)),
     )
 
 
@@ -109,6 +119,7 @@ def class_spec(tool: CallableTool, part: Surface, offered: OfferedClass) -> Clas
     )
     constructor = next((each for each in members if each.kind == "constructor"), None)
     is_row = offered.kind == "record" and orms.is_row_class(cls)
+    is_data = offered.kind == "record" and not is_row
     has_hook = any("__getattr__" in vars(b) for b in cls.__mro__ if b.__module__ != "pydantic.main")
     return ClassSpec(
         cls.__name__ if offered.is_found else offered.name,
@@ -119,13 +130,22 @@ def class_spec(tool: CallableTool, part: Surface, offered: OfferedClass) -> Clas
         of_kind("method") + refused,
         of_kind("static"),
         of_kind("property"),
-        _constants(offered.constants),
+        _constants(
+            {
+                k: v
+                for k, v in offered.constants.items()
+                if f"{offered.name}.{k}" not in part.variables
+            }
+        ),
         offered.kind == "record" and is_frozen(cls),
         identities=tuple(f"{base.__module__}:{base.__qualname__}" for base in cls.__mro__[:-1]),
         route=offered.route
         or ("" if offered.is_found or not _has_more(tool, offered) else offered.name),
         dynamic=f"{tool.name}.{offered.name}" * (offered.kind == "handle" or is_row or has_hook),
         primary_key=orms.table_of(cls).primary_key if is_row and not declared_fields(cls) else (),
+        uncompared=left_out_of(cls, "compare") if is_data else (),
+        unprinted=left_out_of(cls, "repr") if is_data else (),
+        by_identity=is_data and cls.__eq__ is object.__eq__,
         module="" if offered.is_found else _home_elsewhere(tool, offered),
     )
 
@@ -146,7 +166,8 @@ def _bases(tool: CallableTool, offered: OfferedClass) -> tuple[str, ...]:
 def _has_more(tool: CallableTool, offered: OfferedClass) -> bool:
     """Whether there are paths that go on from one of the user's classes."""
     nested = (value for base in offered.cls.__mro__[:-1] for value in vars(base).values())
-    is_passed = any(path.startswith(f"{offered.name}.") for path in tool.surface.objects)
+    paths = (*tool.surface.objects, *tool.surface.variables)
+    is_passed = any(path.startswith(f"{offered.name}.") for path in paths)
     return is_passed or any(isinstance(each, type) and is_users(each) for each in nested)
 
 

@@ -60,7 +60,9 @@ class ToolDefinition(CallableTool):
         if sentence := first_sentence(self.doc):
             return sentence
         written = "" if self.written_description is None else self.description(sandbox)
-        return first_sentence(written) or self.name
+        is_client = self.surface.home.is_library and not (self.is_module or self.is_function)
+        about = f"A client of {self.surface.home.module}: {type(self.target).__name__}."
+        return first_sentence(written) or (about if is_client else self.name)
 
     def _written(self, hook: str, text: Text, sandbox: SandboxInfo) -> str:
         if callable(text):

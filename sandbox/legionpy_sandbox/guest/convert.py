@@ -19,7 +19,7 @@ from decimal import Decimal
 from fractions import Fraction
 from io import BytesIO, IOBase, StringIO
 from itertools import islice
-from types import CoroutineType, FunctionType, SimpleNamespace
+from types import BuiltinFunctionType, CoroutineType, FunctionType, SimpleNamespace
 from typing import Any
 
 from legionpy_sandbox import wire
@@ -28,7 +28,7 @@ from legionpy_sandbox.guest.language.attributes import get_attribute
 from legionpy_sandbox.guest.language.ownership import is_own_class
 from legionpy_sandbox.guest.namespace import hinted
 from legionpy_sandbox.guest.records import Fields, Remote, Row, origin_of
-from legionpy_sandbox.guest.results import Items
+from legionpy_sandbox.guest.results import Items, Rows
 from legionpy_sandbox.guest.tasks import Future
 from legionpy_sandbox.wire import special
 from legionpy_sandbox.wire.special import SPECIAL
@@ -142,12 +142,19 @@ class Outgoing:
     def _record(self, record: Fields) -> wire.Record:
         key, fields = type(record)._legionpy_key, dict(dict.items(record))
         ref, unset = origin_of(record)
+        if ref and Rows in map(type, fields.values()):
+            fields = {k: v for k, v in fields.items() if not _is_a_relation(record, k, v)}
         if self._rules < 2 and not ref:
             return wire.Record(key, fields)
         if id(record) not in self._slots:
             self.records.append(record)
             self._slots[id(record)] = len(self.records)
         return wire.Tracked(key, fields, False, ref, unset, self._slots[id(record)])
+
+
+def _is_a_relation(row: Fields, name: str, value: Any) -> bool:
+    """One that came with an ORM's row can't have been changed, and the host has it."""
+    return type(value) is Rows and bool(row._read) and f"={name}" not in origin_of(row)[1].split()
 
 
 def _special(value: Any) -> wire.Member | None:
@@ -167,6 +174,8 @@ def _special(value: Any) -> wire.Member | None:
         )
     if kind is FunctionType and "_spec" in vars(value):
         return wire.Member(SPECIAL, special.FUNCTION, vars(value)["_spec"].call)
+    if kind is BuiltinFunctionType and special.STANDARD_FUNCTIONS.get(value.__name__) is value:
+        return wire.Member(SPECIAL, special.FUNCTION, f".{value.__name__}")
     if not issubclass(kind, type):
         return None
     key = vars(value).get("_legionpy_key")

@@ -1,6 +1,7 @@
 """The members of a tool that the manifest doesn't list, which the host is asked for."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -20,6 +21,21 @@ class Builder(Protocol):
     def learn(self, spec: ClassSpec) -> Any: ...
     def placed(self, handle: wire.Handle, members: Namespace, call: Any) -> Any: ...
     def decode(self, data: bytes) -> Any: ...
+
+
+class WithNamesake(Namespace):
+    """A module such as `slugify`, which also stands for its function or class of that name.
+
+    Each step begins with a tool's name meaning the tool, also after `from slugify import slugify`.
+    """
+
+    __slots__ = ()
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        return getattr(self, self.__name__)(*args, **kwargs)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, getattr(self, self.__name__))
 
 
 class Lookups:
@@ -52,12 +68,18 @@ class Lookups:
         path = f"{scope}.{name}".lstrip(".")
         if (tool, path, "member") not in self._found:
             answer = self._ask(tool, path, "member")
+            if not (answer.kind or scope or name == tool) and self._has_namesake(tool):
+                with suppress(AttributeError):
+                    return getattr(self.member(tool, "", tool), name)
             if not answer.kind:
                 title = f"{tool}.{scope}".rstrip(".").replace(f"{tool}.^", self._library(tool))
                 raise AttributeError(f"{title} has no attribute {name!r}. {answer.message}".strip())
             self._found[tool, path, "member"] = answer.kind, self._built(tool, path, answer)
         kind, found = self._found[tool, path, "member"]
         return found if kind != "value" else None if only_at_rest else found()
+
+    def _has_namesake(self, tool: str) -> bool:
+        return tool in self._tools and self._tools[tool].has_namesake
 
     def _library(self, tool: str) -> str:
         return self._tools[tool].library if tool in self._tools else tool

@@ -1,16 +1,19 @@
 """The members of a stand-in class: each makes a call, and Python's protocols want more of some."""
 
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 from legionpy_sandbox.guest.convert import Refusal
 from legionpy_sandbox.guest.namespace import no_member
-from legionpy_sandbox.guest.records import Remote, set_pending
+from legionpy_sandbox.guest.records import Fields, Remote, Row, set_pending
+from legionpy_sandbox.wire import Member
 from legionpy_sandbox.wire.manifest import ClassSpec, FunctionSpec
-from legionpy_sandbox.wire.special import CALLING, OPERATORS
+from legionpy_sandbox.wire.special import CALLING, OPERATORS, SAME, SPECIAL
 
 Caller = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
 A_METHOD = object()  # what reading an attribute gives, if only the host can call it
+_CONTAINERS = (list, dict, set, tuple, bytearray)
 _MOST_REPRS = 300  # in a step, so that printing a long list leaves it some calls
 
 
@@ -19,11 +22,14 @@ class Methods:
         self._call = call
         self._failure: list[AttributeError] = []
         self.reprs = 0
+        self.has_first_rules = False
 
     def function(self, spec: FunctionSpec) -> Any:
         call, name = self._call, spec.call
 
         def function(*args: Any, **kwargs: Any) -> Any:
+            if len(args) + len(kwargs) > 1 and not self.has_first_rules:
+                args, kwargs = _without_repeats(args, kwargs)
             return call(name, args, kwargs)
 
         function.__name__ = function.__qualname__ = spec.name
@@ -95,14 +101,35 @@ class Methods:
         return method
 
     def _printer(self, ask: Any) -> Any:
-        def __repr__(instance: Remote) -> Any:
+        def plainly(instance: Any) -> Any:
+            shapes = (each for each in (Fields, Row) if isinstance(instance, each))
+            return next(shapes, Remote).__repr__(instance)
+
+        def __repr__(instance: Any) -> Any:
             self.reprs += 1
             try:
-                return ask(instance) if self.reprs <= _MOST_REPRS else Remote.__repr__(instance)
+                return ask(instance) if self.reprs <= _MOST_REPRS else plainly(instance)
             except (LookupError, PermissionError, RuntimeError, NameError):  # it is gone, say
-                return Remote.__repr__(instance)
+                return plainly(instance)
 
         return __repr__
+
+
+def _without_repeats(args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A container that is passed twice has to arrive as one."""
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, _CONTAINERS):
+            break
+    else:
+        return args, kwargs
+    first: dict[int, int | str] = {}
+
+    def marked(place: int | str, value: Any) -> Any:
+        is_copied = isinstance(value, _CONTAINERS) and not isinstance(value, Fields)
+        earlier = first.setdefault(id(value), place) if is_copied else place
+        return value if earlier == place else Member(SPECIAL, SAME, earlier)
+
+    return tuple(starmap(marked, enumerate(args))), {k: marked(k, v) for k, v in kwargs.items()}
 
 
 def _operator(method: Any) -> Any:

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, NoReturn, Self
 from legionpy_sandbox.guest.language.names import words
 from legionpy_sandbox.guest.language.ownership import MAIN
 from legionpy_sandbox.guest.namespace import Namespace, no_member, suggest
+from legionpy_sandbox.guest.results import Rows
 
 
 class StandInClass(type):
@@ -106,6 +107,9 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     _computed: ClassVar[set[str]]  # the fields that are properties too
     _frozen: ClassVar[bool] = False
     _primary_key: ClassVar[tuple[str, ...]] = ()
+    _uncompared: ClassVar[tuple[str, ...]] = ()
+    _unprinted: ClassVar[tuple[str, ...]] = ()
+    _by_identity: ClassVar[bool] = False
     _read: ClassVar[Any] = None  # asks the host for what the record didn't bring
     __dataclass_fields__ = _DataclassFields()
 
@@ -138,8 +142,7 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
 
     @recursive_repr()
     def __repr__(self) -> str:
-        fields = ", ".join([f"{name}={value!r}" for name, value in dict.items(self)])
-        return f"{type(self).__name__}({fields})"
+        return f"{type(self).__name__}({', '.join(printed_fields(self))})"
 
     def __eq__(self, other: object) -> bool:
         kind: Any = type(other)
@@ -148,6 +151,10 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
                 return False
             if key := _saved_key(self):
                 return key == _saved_key(other)  # type: ignore[arg-type]
+            if self._by_identity or self._uncompared:
+                return self is other or (
+                    not self._by_identity and _compared(self) == _compared(other)
+                )  # type: ignore[arg-type]
         return dict.__eq__(self, other)
 
     def __ne__(self, other: object) -> bool:
@@ -156,8 +163,10 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
     def __hash__(self) -> int:  # type: ignore[override]
         if key := _saved_key(self):
             return hash(key)
+        if self._by_identity:  # not its address, which a replay wouldn't repeat
+            return 0
         # None hashes by its address before Python 3.12, which would reorder sets in a replay.
-        return hash(frozenset(pair for pair in dict.items(self) if pair[1] is not None))
+        return hash(frozenset(pair for pair in _compared(self) if pair[1] is not None))
 
     def __copy__(self) -> Self:
         return self._replace()
@@ -196,11 +205,12 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         include: Iterable[str] | None = None,
         exclude: Iterable[str] = (),
         exclude_none: bool = False,
+        exclude_unset: bool = False,
     ) -> Any:
         names = set(self if include is None else include) - set(exclude or ())
         fields = {name: value for name, value in dict.items(self) if name in names}
         fields |= {name: getattr(self, name) for name in fields if name in self._computed}
-        data = _dump(self._only(fields), exclude_none)
+        data = _dump(self._only(fields), exclude_none, exclude_unset)
         return json.loads(json.dumps(data, default=_jsonable)) if mode == "json" else data
 
     def model_dump_json(self, *, indent: int | None = None, **options: Any) -> str:
@@ -212,10 +222,26 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
         return (copy.deepcopy(self) if deep else self)._replace(**update or {})
 
     def _only(self, fields: dict[str, Any]) -> Any:
-        return type.__call__(type(self), fields)
+        part = type.__call__(type(self), fields)
+        set_origin(part, (0, origin_of(self)[1]))
+        return part
 
 
 set_origin = vars(Fields)["_origin"].__set__
+
+
+def printed_fields(record: Fields) -> list[str]:
+    pairs = dict.items(record)
+    return [
+        f"{name}={value!r}"
+        for name, value in pairs
+        if name not in record._unprinted and not (record._primary_key and type(value) is Rows)
+    ]
+
+
+def _compared(record: Fields) -> Iterable[tuple[str, Any]]:
+    pairs, left_out = dict.items(record), record._uncompared
+    return [pair for pair in pairs if pair[0] not in left_out] if left_out else pairs
 
 
 def _saved_key(record: Fields) -> tuple[Any, ...]:
@@ -240,14 +266,14 @@ def _assigned(unset: str, names: Iterable[str]) -> str:
     return " ".join([*kept, *(f"={name}" for name in names)])
 
 
-def _dump(value: Any, exclude_none: bool) -> Any:
+def _dump(value: Any, exclude_none: bool, exclude_unset: bool) -> Any:
+    dump = partial(_dump, exclude_none=exclude_none, exclude_unset=exclude_unset)
     if isinstance(value, dict):
         keeps_none = not exclude_none or type(value) is dict
+        unset = origin_of(value)[1].split() if exclude_unset and isinstance(value, Fields) else ()
         pairs = [pair for pair in dict.items(value) if keeps_none or pair[1] is not None]
-        return {key: _dump(item, exclude_none) for key, item in pairs}
-    if type(value) in (list, tuple):
-        return type(value)(_dump(item, exclude_none) for item in value)
-    return value
+        return {key: dump(item) for key, item in pairs if key not in unset}
+    return type(value)(map(dump, value)) if type(value) in (list, tuple) else value
 
 
 def _jsonable(value: Any) -> object:
@@ -370,6 +396,10 @@ class Row(_Final, tuple[Any, ...], metaclass=StandInClass):
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self, strict=True))
 
+    @classmethod
+    def _make(cls, items: Iterable[Any]) -> Self:
+        return cls(*items)
+
     def _replace(self, /, **changes: Any) -> Self:
         if unknown := [name for name in changes if name not in self._fields]:
             raise TypeError(f"{type(self).__name__} has no field {unknown[0]!r}")
@@ -405,6 +435,9 @@ class Remote(_Final, metaclass=StandInClass):
     __slots__ = ("_id", "_pending")
     _id: str
     _read: ClassVar[Any] = None  # asks the host for what the class doesn't show
+
+    def __class_getitem__(cls, parameters: object) -> type:
+        return cls  # `Stack[int]()`
 
     def __getattr__(self, name: str) -> Any:
         if self._read and not name.startswith("_"):

@@ -86,6 +86,10 @@ class Rows(list[Any]):
     def count(self, *item: Any) -> int:
         return list.count(self, *item) if item else len(self)
 
+    def __getitem__(self, at: Any) -> Any:
+        found = list.__getitem__(self, at)
+        return Rows(found) if type(at) is slice else found
+
     def exists(self) -> bool:
         return bool(self)
 

@@ -7,6 +7,7 @@ import sys
 import types
 from ast import literal_eval
 from collections.abc import Callable, Set
+from contextlib import suppress
 from datetime import tzinfo
 from decimal import DivisionByZero, InvalidOperation
 from functools import partial
@@ -17,7 +18,7 @@ from msgspec.structs import replace
 
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import streams
-from legionpy_sandbox.guest.lookups import Lookups
+from legionpy_sandbox.guest.lookups import Lookups, WithNamesake
 from legionpy_sandbox.guest.methods import A_METHOD, Caller, Methods
 from legionpy_sandbox.guest.namespace import Namespace, ToolInstance, fill
 from legionpy_sandbox.guest.records import (
@@ -28,6 +29,7 @@ from legionpy_sandbox.guest.records import (
     StandInClass,
     learn_fields,
     learn_positions,
+    printed_fields,
     set_origin,
     take_container_methods,
 )
@@ -66,7 +68,7 @@ def is_tool(value: object) -> bool:
     kind = type(value)
     if kind is types.FunctionType:
         return "_spec" in vars(value)
-    return kind is Namespace or kind is ToolInstance or kind is StandInClass
+    return kind is Namespace or kind is ToolInstance or kind is WithNamesake or kind is StandInClass
 
 
 class Offer(NamedTuple):
@@ -97,7 +99,7 @@ class StandIns:
 
     def begin_step(self, rules: int) -> None:
         self._rules, self._methods.reprs = rules, 0
-        zones.Rules.are_first = rules == 1
+        zones.Rules.are_first = self._methods.has_first_rules = rules == 1
 
     def offer(self, manifest: Manifest) -> Offer:
         self._lookups.offer(manifest)
@@ -148,7 +150,7 @@ class StandIns:
             function = self.function(spec.function)
             vars(function).update(members)
             return function
-        kind = ToolInstance if spec.is_class else Namespace
+        kind = ToolInstance if spec.is_class else WithNamesake if spec.has_namesake else Namespace
         if type(self._tools.get(spec.name)) is not kind:
             self._tools[spec.name] = kind(spec.name, {})
         fill(self._tools[spec.name], spec.name, members | self._constants(spec.constants))
@@ -206,7 +208,7 @@ class StandIns:
             return self._enum(spec)
         if spec.kind == "exception":
             return self._error_class(spec.key)
-        is_tuple = "tuple" in self._ancestors(spec.key)
+        is_tuple = not self._ancestors(spec.key).isdisjoint(("tuple", "builtins:tuple"))
         return self._shaped(
             spec.key, Remote if spec.kind == "handle" else Row if is_tuple else Fields
         )
@@ -245,7 +247,12 @@ class StandIns:
         constants = self._constants(spec.constants)
         members = self._methods.of(spec)
         own = take_container_methods(members) if spec.kind == "record" else {}
-        members |= own if issubclass(cls, Fields) else {}
+        if issubclass(cls, Fields):
+            cls._uncompared, cls._unprinted = spec.uncompared, spec.unprinted
+            cls._by_identity = spec.by_identity
+            members = _as_its_class(spec, own) | members | own
+        elif issubclass(cls, Row) and not cls._fields and spec.constructor:
+            learn_positions(cls, tuple(each.name for each in spec.constructor.parameters or ()))
         if issubclass(cls, Placed):
             constants, members = {}, _by_path(members, issubclass(cls, tzinfo))
         for name, member in (constants | members).items():
@@ -263,7 +270,7 @@ class StandIns:
         cls = self._enums[spec.key, spec.constants]
         cls._legionpy_key = spec.key
         for name, member in self._methods.of(spec).items():
-            if name not in ("name", "value"):
+            if name not in ("name", "value", *cls.__members__):
                 setattr(cls, name, member)
         return cls
 
@@ -368,23 +375,25 @@ class StandIns:
         if name in _STANDARD_ERRORS and issubclass(_STANDARD_ERRORS[name], known[0]):
             known.insert(0, _STANDARD_ERRORS[name])
         bases = [a for a in known if not any(b is not a and issubclass(b, a) for b in known)]
-        return type(name, tuple(bases), {"__module__": "builtins", "__str__": _error_text})
+        body = {"__module__": "builtins", "__str__": _error_text, "__bool__": _error_truth}
+        return type(name, tuple(bases), body)
 
     def error(self, failure: Failure) -> Exception:
         """The exception that a tool raised, as nearly as the worker can have it."""
         ancestry = failure.bases or (failure.name,)
         cls = self._error_class(ancestry[0])
         args = _error_args(cls, failure.message)
-        if cls is None or cls.__name__ != failure.name or not _says(cls, args, failure.message):
+        attributes = self._constants(failure.attributes)
+        args = attributes.get(special.ERROR_ARGS, args)
+        says = cls and _says(cls, args, attributes, failure.message)
+        if cls is None or cls.__name__ != failure.name or not says:
             key = f"{failure.name}{ancestry}"
             if key not in self._errors:
                 self._errors[key] = self._make_error_class(failure.name, ancestry)
             cls = self._errors[key]
-        error = cls.__new__(cls)
-        error.args = args
-        for name, value in self._constants(failure.attributes).items():
-            if not name.startswith("_") and name != "args" and not _is_os_detail(error, name):
-                setattr(error, name, value)
+        error = _built_error(cls, args, attributes)
+        if special.ERROR_IS_FALSE in attributes:
+            vars(error)["_is_false"] = True
         if cls.__str__ is _error_text:
             vars(error)["_message"] = failure.message
         self._last_error = id(error)  # not the error, which would keep its frames alive
@@ -400,6 +409,21 @@ class StandIns:
             "bases": [keys.get(id(base), base.__name__) for base in type(error).__mro__],
             "from_tool": id(error) == self._last_error,
         }
+
+
+def _as_its_class(spec: ClassSpec, own: dict[str, Any]) -> dict[str, Any]:
+    """Where a record differs from the dict that it is. Stored format 1 has no identities."""
+    members: dict[str, Any] = {}
+    if spec.identities and "__len__" not in own:
+        members["__bool__"] = lambda record: True
+    if "pydantic.main:BaseModel" in spec.identities:
+        members["__str__"] = lambda record: " ".join(printed_fields(record))
+        members["model_validate"] = classmethod(_validated)
+    return members
+
+
+def _validated(cls: Any, data: Any) -> Any:
+    return data if isinstance(data, cls) else cls(**data)
 
 
 def _by_path(members: dict[str, Any], is_a_zone: bool) -> dict[str, Any]:
@@ -419,10 +443,25 @@ def _error_text(error: Exception) -> str:
     return vars(error).get("_message") or Exception.__str__(error)
 
 
-def _is_os_detail(error: Exception, name: str) -> bool:
-    """Setting these would make a builtin OSError rewrite its message."""
-    is_builtin = type(error).__str__ is OSError.__str__
-    return is_builtin and name in ("strerror", "filename", "filename2")
+def _error_truth(error: Exception) -> bool:
+    return "_is_false" not in vars(error)
+
+
+def _built_error(cls: type[Exception], args: Any, attributes: dict[str, Any]) -> Exception:
+    error = cls.__new__(cls)
+    error.args = args
+    # Without `errno`, as stored format 1 has them, these would make an OSError rewrite its message.
+    is_kept_out = cls.__str__ is OSError.__str__ and attributes.get("errno") is None
+    for name, value in attributes.items():
+        is_os_detail = name in ("errno", "strerror", "filename", "filename2")
+        if (
+            name[:1] != "_"
+            and name != "args"
+            and not (is_os_detail and (is_kept_out or value is None))
+        ):
+            with suppress(AttributeError, TypeError):  # a builtin's may be read-only, or typed
+                setattr(error, name, value)
+    return error
 
 
 def _error_args(cls: type | None, message: str) -> tuple[object, ...]:
@@ -434,10 +473,8 @@ def _error_args(cls: type | None, message: str) -> tuple[object, ...]:
     return (message,) if message else ()
 
 
-def _says(cls: type[Exception], args: tuple[object, ...], message: str) -> bool:
-    probe = cls.__new__(cls)
-    probe.args = args
-    return str(probe) == message
+def _says(cls: type[Exception], args: Any, attributes: dict[str, Any], message: str) -> bool:
+    return cls.__str__ is _error_text or str(_built_error(cls, args, attributes)) == message
 
 
 def _enum_class(name: str, members: list[tuple[str, Any]], traits: Set[str]) -> Any:

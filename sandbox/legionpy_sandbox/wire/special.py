@@ -17,8 +17,9 @@ ROWS = "rows"  # the items of a query's result
 ITEMS = "items"  # the items of an iterator; after spaces, the call and the handle for the rest
 ERROR = "error"  # the fields of a Failure
 METHOD = "method"  # an attribute that turned out to be one
-FUNCTION = "function"  # its name at the gate
+FUNCTION = "function"  # its name at the gate, or after a dot that of one of the STANDARD_FUNCTIONS
 CLASS = "class"  # its key, or the name of one of the STANDARD_CLASSES
+SAME = "same"  # the position or keyword of an earlier argument, which is the very same object
 STREAM = "stream"  # [number, contents, position] of a BytesIO or a StringIO
 
 STANDARD_CLASSES: dict[str, type] = {
@@ -28,6 +29,11 @@ STANDARD_CLASSES: dict[str, type] = {
         *(date, datetime, time, timedelta, Decimal, Fraction, UUID),
     )
 }
+# As in `key=len`. They are arguments only of a tool with no rules, since they use operators.
+STANDARD_FUNCTIONS = {each.__name__: each for each in (abs, len, max, min, round, sorted, sum)}
+
+# Among an exception's attributes: its `args` if they aren't its message, and that it is false.
+ERROR_ARGS, ERROR_IS_FALSE = "_args", "_is_false"
 
 # A keyword that no function can have. It marks the call of a method that only the instance has.
 CALLING = ""
