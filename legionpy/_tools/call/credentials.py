@@ -110,10 +110,8 @@ class Veil:
         self._by_name = by_name
 
     @classmethod
-    def of(cls, operation: Operation) -> "Veil | None":
+    def of(cls, operation: Operation) -> "Veil":
         is_read = operation.kind in ("property", "attribute") or operation.is_of_a_mapping
-        if not operation.tool.surface.home.is_library:
-            return None
         return cls(operation.tool.secrets, by_name=is_read)
 
     def over(self, data: bytes) -> bytes:

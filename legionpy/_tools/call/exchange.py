@@ -150,7 +150,7 @@ class Exchange:
         """
         crossing, originals = self._crossing, self._crossing.originals
         may_have_changed = originals.watched and not operation.read_only
-        veil = Veil.of(operation)
+        veil = Veil.of(operation) if operation.tool.surface.home.is_library else None
         if not (self._given or self._places or may_have_changed or crossing.streams.open) and (
             not result or type(result[0]) in FLAT
         ):
@@ -376,7 +376,7 @@ def _on_a_copy(title: str, *, has_original: bool) -> str:
 
 
 def _with_repeats(args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
-    places = dict(enumerate(args)) | kwargs
+    places: dict[Any, Any] = dict(enumerate(args)) | kwargs
 
     def meant(value: Any) -> Any:
         return places[value.value] if type(value) is wire.Member else value

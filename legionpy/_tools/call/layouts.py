@@ -87,7 +87,7 @@ class RowLayout(Layout):
 
     def _with_collections(self, instance: Any) -> dict[str, Any]:
         """SQLAlchemy changes a relation's list in place, in a class that no snapshot copies."""
-        held = vars(instance)
+        held: dict[str, Any] = vars(instance)
         lists = {
             k: tuple(held[k])
             for k in self.table.to_many

@@ -18,7 +18,8 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 def as_decorated(function: Any, signature: Signature) -> Signature:
     """`signature` is the one that `inspect` gives for `function`."""
     is_bound = inspect.ismethod(function)
-    layers, layer = [], function.__func__ if is_bound else function
+    layers: list[Any] = []
+    layer = function.__func__ if is_bound else function
     while inspect.isfunction(layer) and "__wrapped__" in vars(layer) and len(layers) < 20:
         if "__signature__" in vars(layer):  # the decorator has said so itself
             return signature
@@ -56,9 +57,10 @@ def _through(wrapper: Any, inner: Signature, is_bound: bool) -> Signature:
     ((positions, keywords),) = shapes
     slots = (each.name for each in parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD)
     supplied = {name for at, name in enumerate(slots, is_bound) if at in positions} | keywords
-    filled = _keys_set(place[1], own) - supplied
-    kept = [each for each in parameters if each.name not in supplied]
-    kept = [_optional(each) if each.name in filled else each for each in kept]
+    # A wrapper that looks into its arguments may be passing on what it took out of them.
+    is_sure = not _looks_into(place[1], own)
+    filled = _keys_set(place[1], own) | (set() if is_sure else keywords)
+    kept = _with_defaults([e for e in parameters if not (is_sure and e.name in supplied)], filled)
     added = (each for each in named if each.kind is each.KEYWORD_ONLY)
     kept += [each for each in added if all(each.name != other.name for other in kept)]
     return inner.replace(parameters=sorted(kept, key=lambda each: each.kind))
@@ -99,7 +101,26 @@ def _keys_set(node: ast.AST, own: list[Parameter]) -> set[object]:
     return keys
 
 
-def _optional(parameter: Parameter) -> Parameter:
-    if parameter.default is not Parameter.empty:
-        return parameter
-    return parameter.replace(kind=Parameter.KEYWORD_ONLY, default=...)
+def _looks_into(node: ast.AST, own: list[Parameter]) -> bool:
+    """Whether it does more with `*args` and `**kwargs` than to unpack them in a call."""
+    variadic = {each.name for each in own if each.kind in _VARIADIC}
+    nodes = list(ast.walk(node))
+    unpacked = [each.value for each in nodes if isinstance(each, ast.Starred)]
+    unpacked += (each.value for each in nodes if isinstance(each, ast.keyword) and not each.arg)
+    printed = (each.value for each in nodes if isinstance(each, ast.FormattedValue))
+    harmless = {*unpacked, *printed}
+    return any(isinstance(e, ast.Name) and e.id in variadic and e not in harmless for e in nodes)
+
+
+def _with_defaults(parameters: list[Parameter], names: set[object]) -> list[Parameter]:
+    """Makes these optional, where no required one follows by position."""
+    result: list[Parameter] = []
+    is_last = True
+    for each in reversed(parameters):
+        is_required = each.default is each.empty and each.kind not in _VARIADIC
+        if is_required and each.name in names and (is_last or each.kind is each.KEYWORD_ONLY):
+            each = each.replace(default=...)
+        elif is_required and each.kind is not each.KEYWORD_ONLY:
+            is_last = False
+        result.insert(0, each)
+    return result

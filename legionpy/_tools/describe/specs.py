@@ -145,7 +145,7 @@ def class_spec(tool: CallableTool, part: Surface, offered: OfferedClass) -> Clas
         primary_key=orms.table_of(cls).primary_key if is_row and not declared_fields(cls) else (),
         uncompared=left_out_of(cls, "compare") if is_data else (),
         unprinted=left_out_of(cls, "repr") if is_data else (),
-        by_identity=is_data and cls.__eq__ is object.__eq__,
+        by_identity=is_data and not any("__eq__" in vars(base) for base in cls.__mro__[:-1]),
         module="" if offered.is_found else _home_elsewhere(tool, offered),
     )
 

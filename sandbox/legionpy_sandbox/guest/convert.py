@@ -174,7 +174,7 @@ def _special(value: Any) -> wire.Member | None:
         )
     if kind is FunctionType and "_spec" in vars(value):
         return wire.Member(SPECIAL, special.FUNCTION, vars(value)["_spec"].call)
-    if kind is BuiltinFunctionType and special.STANDARD_FUNCTIONS.get(value.__name__) is value:
+    if kind is BuiltinFunctionType and value in special.STANDARD_FUNCTIONS.values():
         return wire.Member(SPECIAL, special.FUNCTION, f".{value.__name__}")
     if not issubclass(kind, type):
         return None

@@ -151,10 +151,10 @@ class Fields(_Final, dict[str, Any], metaclass=StandInClass):
                 return False
             if key := _saved_key(self):
                 return key == _saved_key(other)  # type: ignore[arg-type]
-            if self._by_identity or self._uncompared:
-                return self is other or (
-                    not self._by_identity and _compared(self) == _compared(other)
-                )  # type: ignore[arg-type]
+            if self._by_identity:
+                return self is other
+            if self._uncompared:
+                return _compared(self) == _compared(other)  # type: ignore[arg-type]
         return dict.__eq__(self, other)
 
     def __ne__(self, other: object) -> bool:

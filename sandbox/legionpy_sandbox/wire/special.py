@@ -6,6 +6,7 @@ Each crosses as `Member(SPECIAL, kind, value)`, so a reader that knows no better
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
+from typing import Any
 from uuid import UUID
 
 SPECIAL = "!"
@@ -30,7 +31,9 @@ STANDARD_CLASSES: dict[str, type] = {
     )
 }
 # As in `key=len`. They are arguments only of a tool with no rules, since they use operators.
-STANDARD_FUNCTIONS = {each.__name__: each for each in (abs, len, max, min, round, sorted, sum)}
+STANDARD_FUNCTIONS: dict[str, Any] = {
+    each.__name__: each for each in (abs, len, max, min, round, sorted, sum)
+}
 
 # Among an exception's attributes: its `args` if they aren't its message, and that it is false.
 ERROR_ARGS, ERROR_IS_FALSE = "_args", "_is_false"
