@@ -161,6 +161,15 @@ def test_a_cancelled_call_gets_its_result(stock):
     assert [m.role for m in model.requests[1].messages] == ["user", "assistant", "tool", "user"]
 
 
+@pytest.mark.parametrize(("code_in", "value"), [("block", "'theirs'"), ("tool_call", "2")])
+def test_a_function_of_the_users_may_have_our_tools_name(code_in, value):
+    def run_python(code: str) -> str:
+        return "theirs"
+
+    model = ScriptedModel([runs("1 + 1"), "Done."])
+    assert Agent(model, tools=[run_python], code_in=code_in).run("Go.").steps[0].text == value
+
+
 def test_prose_streams():
     model = ScriptedModel([runs("1"), "It is one."])
     seen = list(Agent(model, code_in="tool_call").stream("Go."))

@@ -95,7 +95,11 @@ def _in_code_calls(reply: Reply, seconds: float, callables: Callables) -> ModelR
     """The calls stay in the history as they were made, since providers sign them."""
     native = reply.tool_requests
     calls = [WrittenCall(each.name, each.arguments) for each in native]
-    code, is_whole = (None, False) if reply.finish == "length" else _as_code(calls, callables)
+    code, is_whole = _given_code(calls[0]), len(calls) == 1
+    if code is None:
+        code, is_whole = _as_code(calls, callables)
+    if reply.finish == "length":
+        code, is_whole = None, False
     reply = replace(reply, tool_requests=(), broken_call="" if is_whole else _written(native))
     return ModelReplied(reply, seconds, code, code_calls=native)
 
@@ -167,10 +171,8 @@ def call_id() -> str:
 def _as_code(calls: list[WrittenCall], callables: Callables) -> tuple[str | None, bool]:
     """The snippet, and whether it stands for all the calls. As with blocks, only one runs."""
     try:
-        if calls and (code := _given_code(calls[0])):
-            return code, len(calls) == 1
         if calls and not callables.json_name(calls[0].name):
-            return _own_code(calls[0]), len(calls) == 1
+            return _given_code(calls[0]) or _own_code(calls[0]), len(calls) == 1
         lines = [_call_source(call, callables) for call in calls]
     except (ValueError, RecursionError):
         return None, False
@@ -180,7 +182,7 @@ def _as_code(calls: list[WrittenCall], callables: Callables) -> tuple[str | None
 
 def _given_code(call: WrittenCall) -> str | None:
     """From a well-formed call of our own tool. It is taken as it is: Python will judge it."""
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         code = _object(call.arguments).get("code") if _bare(call.name) == CODE_TOOL else None
         if isinstance(code, str) and storable(code) == code and code.lstrip()[:1] not in ("", "`"):
             return code

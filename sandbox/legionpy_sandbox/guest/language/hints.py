@@ -304,7 +304,9 @@ def _for_attribute(obj: Any, name: str, scene: Scene) -> str:
     if type(obj) is dict:
         return near_miss(name, dir(obj)) or f"{text} is a dict with the keys {_listed(obj)}."
     public = _public(obj)
-    return near_miss(name, public) or (f"It has: {_listed(public, _MOST_MEMBERS)}." if public else "")
+    return near_miss(name, public) or (
+        f"It has: {_listed(public, _MOST_MEMBERS)}." if public else ""
+    )
 
 
 def _has_key(obj: object, name: str) -> bool:
@@ -339,7 +341,9 @@ def _for_uncallable(node: ast.expr, scene: Scene) -> str:
         functions = [name for name in _public(value) if callable(getattr(value, name, None))]
         if value.__name__ in functions:
             return f"{text} is the module. Write {text}.{value.__name__}(...)."
-        return f"{text} is a module. Call one of its functions: {_listed(functions, _MOST_MEMBERS)}."
+        return (
+            f"{text} is a module. Call one of its functions: {_listed(functions, _MOST_MEMBERS)}."
+        )
     if isinstance(node, ast.Name) and scene.entry and node.id in scene.entry.tb_frame.f_builtins:
         return f"A variable now hides the function {text}. Run `del {text}` and use another name."
     return f"{text} is a value, not a function. Leave out the parentheses, or index it with [ ]."
