@@ -34,7 +34,7 @@ def with_inside_hint(problem: Problem | None, offering: Offering) -> Problem | N
         return problem
     parts = found.groupdict()
     name = parts["name"]
-    has_a_way = problem.hint.startswith(_HAS_A_WAY)
+    has_a_way = problem.hint.startswith((*_HAS_A_WAY, f"{name} is private to the tool"))
     if has_a_way and name not in _OPEN_DATA:
         return problem
     for tool in offering.tools:
@@ -42,6 +42,7 @@ def with_inside_hint(problem: Problem | None, offering: Offering) -> Problem | N
             calls = (f"- {e.name}{e.signature.removeprefix(e.short_name)}" for e in users)
             advice = "tools_own_data" if has_a_way else "inside_tool"
             hint = notice(advice, name=name, tool=tool.name, calls="\n".join(calls))
+            hint = f"{notice('private_name')} {hint}" if name.startswith("_") else hint
             unrun = problem.hint.partition("Nothing in this snippet has run")[1:]
             message = problem.message.partition(" Did you mean")[0]
             return replace(problem, message=message, hint=f"{hint}\n{''.join(unrun)}".strip())

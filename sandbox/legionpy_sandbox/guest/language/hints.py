@@ -260,7 +260,7 @@ def _for_unknown_tool(name: str, scene: Scene) -> str:
         return ""
     if tool := _tool_called(call[1], scene):
         return f"There is no {name}. Use {tool}."
-    return f"There is no {name}, so don't make one up. The tools are: {_listed(tools)}."
+    return f"There is no {name}, so don't make one up. Use one of the tools: {_listed(tools)}."
 
 
 def _for_key(error: KeyError, scene: Scene) -> str:
