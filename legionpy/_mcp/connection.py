@@ -12,17 +12,17 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
 from mcp_types import Tool
+from opentelemetry import context as tracing
 from pydantic_core import to_jsonable_python
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import require_number
 from legionpy._base.text import clip, one_line
-from legionpy._engine.current import running_call
 from legionpy._engine.settings import names_in
 from legionpy._mcp import results
 from legionpy._mcp.dialogue import Dialogue
@@ -126,9 +126,9 @@ class _Remote:
 
     def submit(self, work: Callable[[Link], Coroutine[Any, Any, T]]) -> Future[T]:
         link = self._link.get()
-        # The SDK keeps a request's context, through which its call would keep this open for good.
-        context = contextvars.copy_context()
-        context.run(running_call.set, cast(Any, None))
+        # The SDK keeps a request's context, through which a turn would keep this open for good.
+        context = contextvars.Context()
+        context.run(tracing.attach, tracing.get_current())
         return context.run(asyncio.run_coroutine_threadsafe, work(link), link.loop)
 
     @property
