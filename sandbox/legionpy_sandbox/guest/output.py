@@ -3,6 +3,7 @@
 import io
 
 from legionpy_sandbox import folder
+from legionpy_sandbox.guest.binary import brief
 
 
 def hide_folder(text: str) -> str:
@@ -45,10 +46,13 @@ class OutputBuffer:
         self._parts: list[str] = []
         self._size = 0
         self._dropped = 0
+        self.shortens_binary = True  # not under the first rules, whose digests are stored
 
     def write(self, text: str) -> None:
         if not text:
             return
+        if len(text) > self._limit and self.shortens_binary:
+            text = brief(text)
         self._parts.append(text := hide_folder(text))
         self._size += len(text)
         if self._size > 4 * self._limit:

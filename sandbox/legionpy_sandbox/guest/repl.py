@@ -95,6 +95,7 @@ class Repl:
     def run(self, run: Run) -> Done:
         done = self._done = Done()
         self._is_replaying, self._rules = run.replaying, run.rules
+        self.output.shortens_binary = run.rules > 1
         self._stand_ins.begin_step(run.rules)
         self._interpreter.clock.begin(run.readings)
         words = set(_WORD.findall(run.code))
@@ -215,7 +216,7 @@ class Repl:
     def _show(self, value: object, wants_value: bool) -> None:
         if value is None:
             return
-        self._done.text = describe(value, self._limits.output_chars)
+        self._done.text = describe(value, self._limits.output_chars, self._rules > 1)
         if wants_value:
             try:
                 self._done.value = self._encode(value, Outgoing(self._rules).data)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from legionpy_sandbox.guest.binary import brief
 from legionpy_sandbox.guest.output import clean, join_ends, shorten
 from legionpy_sandbox.guest.records import Fields
 from legionpy_sandbox.guest.results import Rows
@@ -28,14 +29,15 @@ _TEXTS = (str, bytes, bytearray)
 _ATOMS = frozenset({int, float, bool, type(None)})
 
 
-def describe(value: object, limit: int) -> str:
+def describe(value: object, limit: int, shortens_binary: bool = False) -> str:
     try:
         if type(value) in _ATOMS or not _is_large(value, limit):
             return shorten(_repr(value), limit)
-        head = _gather(_pieces(value, limit, False, ()), limit)
+        fit = brief if shortens_binary and type(value) not in _TEXTS else str
+        head = _gather(map(fit, _pieces(value, limit, False, ())), limit)
         if sum(map(len, head)) <= limit:
             return shorten("".join(head), limit)
-        tail = _gather(_pieces(value, limit, True, ()), limit)
+        tail = _gather(map(fit, _pieces(value, limit, True, ())), limit)
         note = f" [... cut; its length is {len(value):,} ...] "  # type: ignore[arg-type]
         return join_ends(clean("".join(head)), note, clean("".join(reversed(tail))), limit)
     except RecursionError:
