@@ -1,7 +1,7 @@
 """`legionpy tools`."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -33,7 +33,10 @@ def command(setup: Invocation, form: str | None) -> None:
     from legionpy._cli.display import counted
 
     # No model and no store: looking needs no key, and creates no database.
-    with reserved_stdout() as stdout, setup.agent(model=None, store=None) as agent:
+    with (
+        reserved_stdout() as stdout,
+        setup.agent(model=_stand_in(setup) if form == "prompt" else None, store=None) as agent,
+    ):
         if form is None and setup.arguments("mode").get("mode") == "tools":
             form = "openai-chat"  # in that mode the model sees definitions, not source
         if form in _SCHEMAS:
@@ -48,6 +51,22 @@ def command(setup: Invocation, form: str | None) -> None:
         note(f"{counted(tools, 'tool')}, {counted(functions, 'function')}, {size:,} characters.")
         if not tools:
             note("Name one with -t FILE.py, or in legionpy.toml.")
+
+
+def _stand_in(setup: Invocation) -> Any:
+    """For the configured model, since the local one gets another prompt."""
+    from legionpy._base.errors import ConfigError
+    from legionpy._models.scripted import ScriptedModel
+
+    try:
+        model = setup.arguments("model").get("model")
+    except ConfigError:  # a hosted model with settings, whose key isn't set
+        model = "hosted"
+    if not isinstance(model, str):
+        return model
+    stand_in: Any = ScriptedModel([])
+    stand_in.needs_examples = model.partition(":")[0].strip().lower() == "local"
+    return stand_in
 
 
 def _docs(agent: "Agent", setup: Invocation) -> str:
