@@ -79,7 +79,7 @@ class Admitted:
         finished = CallFinished(self._record.made.index, "returned")
         # The result travels in this list alone, so that the exchange can tell who else holds it.
         result: list[Any] = []
-        is_withheld = False
+        is_withheld = is_stores_fault = False
         started = perf_counter()
         call_token, nesting_token = running_call.set(current), nesting.set(nesting.get() + 1)
         context_token = run_context.set(turn.context)
@@ -87,6 +87,7 @@ class Admitted:
             try:
                 self._invoke(on_pool, result)
             except Exception as error:
+                is_stores_fault = error is turn.journal.failure
                 finished.how, finished.failure = (
                     "raised",
                     self._exchange.failure(self.operation, error),
@@ -115,8 +116,8 @@ class Admitted:
         # After a second Ctrl-C its step was closed without it, and the journal has moved on.
         if self._record.finished is not None:
             return Settled(finished)
-        if current.questions or current.delegations:
-            # It may have failed only because the store did, and is safe to enter again.
+        if is_stores_fault or current.questions or current.delegations:
+            # It may have failed only because the store did, which is no outcome to keep.
             turn.journal.append(finished)
         else:
             unstored.store(turn.journal, self._record, finished)
