@@ -29,6 +29,7 @@ from legionpy._engine.results import Result, Step
 from legionpy._models.specs import default_spec
 
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
+_EXITS["running"] = Exit.PAUSED  # a decision was left to the process that is running the turn
 
 
 def build_agent(setup: Invocation, *, quiet: bool, needs_store: bool = False) -> Agent:
@@ -104,6 +105,8 @@ class Reporter:
             print(result_json(result, self.figures.saved, self.out.saved), file=self.stdout)
         elif result.status == "done":
             print(answer_text(result.output), file=self.stdout)
+        if result.status == "running":
+            note("The decision is stored. It takes effect when the running calls have finished.")
         explain(result, self.setup)
         return _EXITS.get(result.status, Exit.FAILED) or (Exit.DONE if is_saved else Exit.FAILED)
 
