@@ -1,61 +1,28 @@
 """Starts workers, supervises them and ends them.
 
-In the host: `forked` (Linux), `spawned` (elsewhere, or under a launcher) and `windows` start one,
-`handle` holds it, and `supervisor` talks to it under the time limit.
-In the processes that it starts: `child`, `template`, `keeper`, and for workers' folders `tenancy`
-and `steward`. In both: `command`, `messages`, `folders` and `removal`.
+In the host: `start` chooses among `forked` (Linux) and `spawned` (elsewhere, or under a launcher),
+with `windows` and `stderr`; `handle` holds a worker, and `supervisor` talks to it under the time
+limit. In the processes that it starts: `child`, `template`, `keeper`, and for workers' folders
+`tenancy` and `steward`. In both: `command`, `messages`, `folders` and `removal`.
 """
 
-import sys
-from collections.abc import Collection, Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-from legionpy_sandbox.launch import forked, spawned
-from legionpy_sandbox.launch.folders import Mounts, Plan
-from legionpy_sandbox.launch.handle import Worker
-from legionpy_sandbox.launch.messages import LaunchError
-from legionpy_sandbox.launch.spawned import Launcher
+if TYPE_CHECKING:
+    from legionpy_sandbox.launch.handle import Worker
+    from legionpy_sandbox.launch.messages import LaunchError
+    from legionpy_sandbox.launch.spawned import Launcher
+    from legionpy_sandbox.launch.start import check_walls, start_worker
 
 __all__ = ["LaunchError", "Launcher", "Worker", "check_walls", "start_worker"]
 
 
-def start_worker(
-    libraries: tuple[str, ...] = (),
-    launcher: Launcher | None = None,
-    *,
-    disk_mb: int = 0,
-    mounts: Mounts | None = None,
-    load_parts: bool = True,
-) -> Worker:
-    """Returns a worker that has run nothing yet, with `libraries` loaded and its walls up.
+def __getattr__(name: str) -> object:
+    """A template must not load the host's side, which imports `threading`.
 
-    It has a folder of its own unless `disk_mb` is 0, and can read each of `mounts` under its name.
-    Steps of stored format 1 need `load_parts` off: importing `scipy.stats` there drew randomness.
+    That module's hook after a fork would make each worker copy more of the template's pages.
     """
-    for name in libraries:
-        if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
-            raise LaunchError(f"{name!r} is not a module name. Name a library as you import it.")
-    libraries = tuple(sorted(set(libraries)))
-    try:
-        plan = Plan.checked(disk_mb, mounts or {})
-        if launcher is None and sys.platform == "linux":
-            return forked.start(forked.Recipe(libraries, plan, load_parts))
-        return spawned.start(libraries, launcher, plan)
-    except OSError as error:
-        raise LaunchError.from_os(error) from error
-
-
-def check_walls(
-    worker: Worker, libraries: Iterable[str], *, require_jail: bool, allow_unjailed: Collection[str]
-) -> None:
-    """Closes a new worker and raises LaunchError if it lacks a wall that it may not do without."""
-    exposed = [name for name in libraries if name not in allow_unjailed]
-    if worker.isolation.full or not (exposed or require_jail):
-        return
-    worker.close()
-    missing = " ".join(worker.isolation.missing)
-    if require_jail:
-        raise LaunchError(f"require_jail is set, and the kernel jail is not whole. {missing}")
-    raise LaunchError(
-        f"{', '.join(exposed)} could read your files and reach the network here, because the "
-        f"kernel jail is not whole. {missing} To accept that, pass allow_unjailed={exposed}."
-    )
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.start"), name)

@@ -29,6 +29,7 @@ from legionpy_sandbox.launch.messages import (
     describe_exit,
     parse_greeting,
 )
+from legionpy_sandbox.launch.stderr import Stderr
 from legionpy_sandbox.per_process import PerProcess
 
 _ATTEMPTS = 6  # more than there are spares, all of which may have been killed while they waited
@@ -80,7 +81,7 @@ class _TemplateHandle:
             raise
 
     def _await_ready(self) -> None:
-        stderr = command.Stderr(self._process.stderr)
+        stderr = Stderr(self._process.stderr)
         try:
             packet = self._control.recv(1 << 16)
         except TimeoutError:

@@ -13,6 +13,7 @@ from legionpy_sandbox.launch import command, folders
 from legionpy_sandbox.launch.folders import NO_DISK, Plan
 from legionpy_sandbox.launch.handle import NoGreeting, Worker
 from legionpy_sandbox.launch.messages import START_SECONDS, LaunchError, describe_exit
+from legionpy_sandbox.launch.stderr import Stderr
 
 Launcher = Sequence[str] | Callable[[list[str]], Sequence[str]]
 """Words to put before the worker's command, or a function from it to the command to run."""
@@ -110,7 +111,7 @@ class _SpawnedWorker(Worker):
             ours.close()
             theirs.close()
             raise
-        self.stderr = command.Stderr(self._process.stderr)
+        self.stderr = Stderr(self._process.stderr)
         super().__init__(ours, self._process.pid, root.path if root else None)
 
     def _interrupt(self) -> None:

@@ -225,7 +225,7 @@ def has_attribute(obj: object, name: str, /) -> bool:
     return True
 
 
-def set_attribute(obj: object, name: str, value: object, /) -> None:
+def set_attribute(obj: Any, name: str, value: object, /) -> None:
     name = exact(name)
     if _is_setting(obj, name):
         obj = _libraries[obj]
