@@ -66,6 +66,7 @@ def test_a_rolled_back_step_leaves_the_files_as_they_were():
         assert (after.value, after.files) == ([False, "1", "2"], {})
 
 
+@pytest.mark.slow
 def test_any_series_of_steps_and_rollbacks_leaves_the_files_of_those_that_held(box):
     draw, names = random.Random(16), ["a", "b", "d/a", "d/e/a"]
     expected = dict.fromkeys(names[:2], b"given")

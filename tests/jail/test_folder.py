@@ -244,23 +244,43 @@ def in_use(folder):
     return sum(max(size, 512 * blocks) for size, blocks in sizes), len(sizes)
 
 
-@pytest.mark.parametrize("fill", FILLS)
-def test_the_quota_holds(shared_host, fill):
-    shared_host.start()
-    worker = len(shared_host.folders) - 1
-    outcome = shared_host.run(HELPERS + FILLS[fill], worker)
+# The settings differ in what the warden sees of the worker, which these three depend on.
+IN_EVERY_SETTING = ("holes", "deleted", "deleted and mapped")
+
+
+def check_the_quota(host, fill):
+    host.start()
+    worker = len(host.folders) - 1
+    outcome = host.run(HELPERS + FILLS[fill], worker)
     assert outcome in ("EDQUOT", "ENOSYS", "ENOTSUP", "EOPNOTSUPP", "EPERM")
-    size, files = in_use(shared_host.folders[worker])
+    size, files = in_use(host.folders[worker])
     deleted = "[os.fstat(f.fileno()) for f in held if hasattr(f, 'fileno')]"
-    size += shared_host.run(
+    size += host.run(
         f"result = taken + sum(s.st_size for s in {deleted} if not s.st_nlink)", worker
     )
     assert size <= QUOTA + SLACK
     assert files <= most_files(4)
     if outcome == "EDQUOT" and "long" not in fill:  # it was not refused early
         assert size >= QUOTA / 2 or files == most_files(4)
-    shared_host.run(None, worker)
-    assert eventually(lambda: not shared_host.folders[worker].exists())
+    host.run(None, worker)
+    assert eventually(lambda: not host.folders[worker].exists())
+
+
+@pytest.fixture(scope="module")
+def one_host():
+    with host_in("no namespaces") as host:
+        yield host
+
+
+@slow
+@pytest.mark.parametrize("fill", [fill for fill in FILLS if fill not in IN_EVERY_SETTING])
+def test_the_quota_holds(one_host, fill):
+    check_the_quota(one_host, fill)
+
+
+@pytest.mark.parametrize("fill", IN_EVERY_SETTING)
+def test_the_quota_holds_in_every_setting(shared_host, fill):
+    check_the_quota(shared_host, fill)
 
 
 def test_space_that_is_given_back_can_be_used_again(host):
@@ -308,10 +328,9 @@ def test_the_folders_go_when_the_host_is_killed_and_the_mount_stays(setting):
 
 
 def stewards_of(host):
-    root, family = str(host.folders[0].parent), psutil.Process(host.process.pid).children(True)
-    ours = (
-        p for p in psutil.process_iter(["cmdline"]) if root in " ".join(p.info["cmdline"] or ())
-    )
+    root, everyone = str(host.folders[0].parent), psutil.process_iter(["cmdline"])
+    ours = [p for p in everyone if root in " ".join(p.info["cmdline"] or ())]
+    family = psutil.Process(host.process.pid).children(True)  # last: spares are still being forked
     return [process for process in ours if process not in family]
 
 
@@ -378,9 +397,10 @@ def test_a_mount_may_not_show_other_sandboxes_or_processes(path):
         start_worker(disk_mb=1, mounts={"all": path})
 
 
+@pytest.mark.slow
 def test_each_worker_has_a_folder_whose_name_no_other_could_work_out():
     with contextlib.ExitStack() as stack:
-        workers = [start_worker(disk_mb=size) for size in (1, 1, 512)]
+        workers = [start_worker(disk_mb=size) for size in (512, 512, 1)]
         for worker in workers:
             stack.callback(worker.close)
         assert len({worker.folder.name for worker in workers}) == 3

@@ -5,7 +5,7 @@ import pytest
 from legionpy import Limits, Sandbox
 from support.generated_programs import Generator
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 40))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 16))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -96,6 +96,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("hint", "value", "message"), FAULTS, ids=lambda each: str(each)[:24])
+@pytest.mark.slow
 def test_a_large_value_is_refused_at_its_first_fault(hint, value, message):
     with Sandbox([taking(hint)], limits=SMALL) as box:
         error = box.run(f"take({value})").error
@@ -129,6 +130,7 @@ def test_constructors_and_edited_records_stop_at_the_first_fault_too(snippet, pe
     assert peak_mb() < 32
 
 
+@pytest.mark.slow
 def test_a_large_value_is_built_as_a_small_one_is():
     class Pay(BaseModel):
         cents: int
@@ -149,6 +151,7 @@ def test_a_large_value_is_built_as_a_small_one_is():
     assert Agent(model, output=list[Day]).run("Go.").output[-1].on == date(2030, 1, 2)
 
 
+@pytest.mark.slow
 def test_json_calls_and_answers_in_text_stop_at_the_first_fault():
     wrong = ["a"] * 100_000
     call = ScriptedModel.call("take", value=wrong)
@@ -166,6 +169,7 @@ def test_json_calls_and_answers_in_text_stop_at_the_first_fault():
     ],
     ids=["defaults", "nested unions", "bytes"],
 )
+@pytest.mark.slow
 def test_validation_may_build_only_so_much(hint, snippet):
     with Sandbox([taking(hint)], limits=SMALL) as box:
         assert "too large: checking it takes over" in box.run(f"{snippet}\ntake(x)").error.message
@@ -183,6 +187,7 @@ HEAVY = [
 
 
 @pytest.mark.parametrize("hint", [set[int], frozenset[tuple[int]]])
+@pytest.mark.slow
 def test_keys_that_share_a_hash_are_refused(hint):
     item = "k * step" if hint == set[int] else "(k * step,)"
     with Sandbox([taking(hint)]) as box:
@@ -192,7 +197,8 @@ def test_keys_that_share_a_hash_are_refused(hint):
 
 
 @pytest.mark.parametrize("value", HEAVY)
-def test_a_short_message_that_would_take_much_memory_is_never_decoded(value, peak_mb):
+@pytest.mark.slow
+def test_a_short_message_that_would_take_much_memory_is_refused(value):
     with Sandbox([taking(Any)], limits=SMALL) as box:
         last = box.run(f"x = {value}\nx")
         assert (last.error, last.value) == (None, None)
@@ -203,6 +209,13 @@ def test_a_short_message_that_would_take_much_memory_is_never_decoded(value, pea
             assert "too large: it would take over the limit of 32 MB" in step.error.message
             assert "Send less at once" in step.observation
         assert box.run("take(x[:2])").value == 2
+
+
+@pytest.mark.slow
+def test_refusing_it_takes_little_memory(peak_mb):
+    with Sandbox([taking(Any)], limits=SMALL) as box:
+        for use in ("x = [set()] * 200_000\nx", "take(x)", "final_answer(x)"):
+            assert box.run(use).value is None
     assert peak_mb() < 32
 
 

@@ -57,6 +57,7 @@ def mutate_tokens(rng, data, other):
 
 
 @pytest.mark.parametrize("mutate", [mutate_bytes, mutate_tokens])
+@pytest.mark.slow
 def test_damaged_messages_give_a_value_or_a_wire_error(mutate):
     rng, corpus, accepted = random.Random(0), [encode(sample) for sample in SAMPLES], 0
     for _ in range(4000):

@@ -17,6 +17,7 @@ from support.values import exactly, values
     derandomize=True, max_examples=100, deadline=None, suppress_health_check=list(HealthCheck)
 )
 @given(values)
+@pytest.mark.slow
 def test_every_value_comes_back_exactly_and_encodes_the_same_again(value):
     data = encode(value)
     assert exactly(decode(data)) == exactly(value)

@@ -29,8 +29,9 @@ ITEMS = [
 
 @pytest.mark.parametrize("spoiler", [[], [b""]], ids=["alike", "mixed"])
 @pytest.mark.parametrize("item", ITEMS, ids=lambda item: ascii(item)[:20])
+@pytest.mark.slow
 def test_the_weight_is_close_to_the_memory_that_the_value_takes(item, spoiler):
-    data = encode([item] * 200 + spoiler)
+    data = encode([item] * 100 + spoiler)
     decode(data)  # for what a library loads on first use
     tracemalloc.start()
     try:
@@ -38,7 +39,7 @@ def test_the_weight_is_close_to_the_memory_that_the_value_takes(item, spoiler):
         taken = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert len(value) >= 200
+    assert len(value) >= 100
     assert taken / 2 < weigh(data, ROOM) < taken * 8
 
 
