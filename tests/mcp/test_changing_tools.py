@@ -117,6 +117,7 @@ def test_a_newcomer_takes_neither_the_name_nor_the_place_of_a_ruled_tool(stub, r
         assert box.run("stub.get_user_3()['name']").value == "get.user"
 
 
+@pytest.mark.slow
 def test_stored_steps_replay_after_their_tool_has_gone(stub, relist, tmp_path):
     first = writes(
         "try:\n    stub.measure()\nexcept AttributeError:\n    early = 'missing'",
@@ -131,6 +132,7 @@ def test_stored_steps_replay_after_their_tool_has_gone(stub, relist, tmp_path):
         assert agent.conversation("c").send("And?").output == ["missing", "measure", False]
 
 
+@pytest.mark.slow
 def test_a_list_may_become_empty_and_a_restart_reads_it_again(tmp_path):
     with connect("stub", mcp_stub.COMMAND, cwd=tmp_path) as stub, Sandbox([stub]) as box:
         box.run(f"stub.relist(add=[{named('measure')!r}])")

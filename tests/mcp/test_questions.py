@@ -129,6 +129,7 @@ def stub(tmp_path):
         yield stub
 
 
+@pytest.mark.slow
 def test_a_turn_pauses_for_each_question_while_the_call_stays_open(stub, tmp_path):
     with Agent(asks(SEATS, SEATS), tools=[stub], store=tmp_path / "runs.db") as agent:
         chat = agent.conversation()
@@ -174,6 +175,7 @@ def test_after_a_restart_only_a_person_has_an_effect_repeated(tmp_path, name, co
 
 
 @pytest.mark.parametrize("is_error", [True, False])
+@pytest.mark.slow
 def test_a_server_that_gave_up_waiting_does_not_pass_for_one_that_was_answered(
     stub, tmp_path, is_error
 ):

@@ -24,6 +24,7 @@ def agent_for(folder, content, *snippets, more=""):
     ("opening", "closing", "encoding"),
     [('"servers": {', "}", "utf-8-sig"), ('"mcp": {"servers": {', "}}", "utf-16")],
 )
+@pytest.mark.slow
 def test_comments_and_trailing_commas_change_nothing(tmp_path, opening, closing, encoding):
     text = rf"""// Don't edit C:\by "hand
     {{ {opening}
