@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+from contextlib import closing
 
 import pytest
 
+from legionpy.stores import open_store
 from support.provider import HANG
+from support.stores import acquire
 
 pytestmark = pytest.mark.slow
 
@@ -96,6 +99,16 @@ def test_a_team_edits_and_approves_by_name(bank):
         r"approved with changed arguments.* by ana.* UTC\n +in place of bank.pay", shown
     )
     assert "\x1b" not in shown
+
+
+def test_a_decision_is_left_to_the_process_that_holds_the_turn(bank, tmp_path):
+    path = tmp_path / "held.db"
+    approve = hinted("approve", bank("run", "Pay.", "--store", str(path), "--id", "c").stderr)
+    with closing(open_store(path)) as store, closing(acquire(store, agent="agent")):
+        kept = bank(*approve)
+    assert (kept.returncode, "decision is stored" in kept.stderr, bank.paid) == (4, True, [])
+    bank("runs", "resume", "c", "--store", str(path))
+    assert bank.paid == ["5"]
 
 
 def test_a_question_is_answered_at_the_terminal_or_later(cli):

@@ -377,7 +377,8 @@ def test_a_team_decides_through_the_workers(served):
 
 
 def test_an_edit_that_only_a_worker_can_refuse_is_raised_by_result(served):
-    task = script(f"final_answer(Subagents.run('clerk', {refunds('deep')!r}))")
+    hidden = refunds("deep").replace("<", "{lt}")  # from the parent's model
+    task = script(f"final_answer(Subagents.run('clerk', {hidden!r}.format(lt='<')))")
     turn = served.client_of(served.open_agent("manager")).submit(task)
     (call,) = turn.result(PATIENCE).pending
     turn.approve(call.id, arguments={"name": 1})
