@@ -118,3 +118,14 @@ def test_help_on_a_large_package_is_a_map_that_leads_to_the_rest(name, sandbox):
         assert expected in page
         assert page.endswith("```\n")
         assert len(page) < 16_100
+
+
+def test_a_client_that_is_called_and_holds_classes(sandbox):
+    import pint
+
+    units = pint.UnitRegistry()
+    code = "str(units('3 kW') + units.Quantity(200, 'W'))"
+    assert sandbox(tool(units, name="units")).value(code) == "3.2 kilowatt"
+    box = sandbox(tool(units, name="units", exclude=["parse_expression"]))
+    for code in ("units('3 kW')", "units.Quantity('3 kW')"):
+        box.error(code)

@@ -69,7 +69,17 @@ FILES = {
             def start(self): acme.done.append("start")
             def __call__(self): acme.done.append("call")
             def sent(self): return sorted(self.headers)
+        class Pages:
+            def __iter__(self):
+                self.number = 0
+                return self
+            def __next__(self):
+                self.number += 1
+                if self.number > 20:
+                    raise StopIteration
+                return self
         nightly = Job()
+        def pages(): return Pages()
         def job(): return Job()
         def check(): return Invalid("no")
         def size(items: Sequence[str]): return len(items)
@@ -412,3 +422,8 @@ def test_a_write_to_a_librarys_mapping_reaches_it_or_fails(acme, sandbox):
 def test_a_library_is_not_held_to_inexact_annotations_and_may_return_a_false_error(acme, sandbox):
     box = sandbox(tool(acme))
     assert box.value("acme.extra.size('abc'), bool(acme.extra.check())") == (3, False)
+
+
+def test_a_response_that_is_its_own_iterator_gives_each_page_once(acme, sandbox):
+    code = "[page.number for page in acme.extra.pages()]"
+    assert sandbox(tool(acme)).value(code) == list(range(1, 21))

@@ -31,27 +31,32 @@ class Rest:
     def take(self) -> Yielded:
         batch, size, deadline = self._begin()
         try:
-            if deadline is None:
+            if deadline is None and is_plain_iterator(self.items):
                 batch += islice(self.items, size)
                 return self._end(batch, has_more=len(batch) == size)
-            for item in self.items:
-                batch.append(item)
-                if len(batch) == size or monotonic() > deadline:
-                    return self._end(batch, has_more=True)
+            while len(batch) < size and not self._is_due(batch, deadline):
+                batch.append(next(self.items))  # not a `for`: its __iter__ may start it again
+        except StopIteration:
+            return self._end(batch, has_more=False)
         except Exception as error:
             return self._fail(batch, error)
-        return self._end(batch, has_more=False)
+        return self._end(batch, has_more=True)
 
     async def take_async(self) -> Yielded:
         batch, size, deadline = self._begin()
         try:
-            while len(batch) < size and not (batch and deadline and monotonic() > deadline):
+            while len(batch) < size and not self._is_due(batch, deadline):
                 batch.append(await anext(self.items))
         except StopAsyncIteration:
             return self._end(batch, has_more=False)
         except Exception as error:
             return self._fail(batch, error)
         return self._end(batch, has_more=True)
+
+    def _is_due(self, batch: Yielded, deadline: float | None) -> bool:
+        """An iterator that yields itself, as a page of results may, changes with the next item."""
+        is_itself = bool(batch) and batch[-1] is self.items and self._pace != "all"
+        return is_itself or bool(batch and deadline and monotonic() > deadline)
 
     def _begin(self) -> tuple[Yielded, int, float | None]:
         if self._error:

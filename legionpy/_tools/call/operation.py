@@ -435,10 +435,7 @@ class Operation:
             at
             for at, each in enumerate(leading, 1)
             if rest
-            or (
-                is_required(each)
-                and not (self._is_librarys and given >= 0 and each.name not in self.callee.bound)
-            )
+            or (is_required(each) and (given < 0 or each.name in self.callee.bound))
             or (
                 each.name in kwargs
                 and (each.kind is each.POSITIONAL_ONLY or each.name in by_position)

@@ -74,6 +74,8 @@ def discover(target: Any, name: str, asked: Asked, hidden: Collection[str] = ())
         }
     finder = _Finder(home, asked, type(target))
     finder.add_members(adoption.members(target, members))
+    if home.is_library and callable(target) and not is_function(target):
+        finder.add_calling(target)
     submodules = _submodules(target, home, asked.submodules)
     for path, module in submodules.items():
         members = adoption.members(module, _module_members(module, Home.of(module.__name__)))
@@ -246,6 +248,11 @@ class _Finder:
                 self._add_class(value, path)
         while self._unvisited:
             self._visit(*self._unvisited.pop(0))
+
+    def add_calling(self, client: Any) -> None:
+        """For a library's object that is called, as a registry of units or a pipeline is."""
+        if not is_shell_like(self.home.module) and adoption.ITSELF not in self.callees:
+            self._add(Callee(adoption.ITSELF, "function", client.__call__, needs_listing=True))
 
     def add_sub_clients(self, target: Any, submodules: Collection[str]) -> dict[str, Any]:
         """The objects that options name paths through, such as `orders` in "orders.list"."""

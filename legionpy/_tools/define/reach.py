@@ -206,8 +206,8 @@ class Reach(Parts):
         cls = place.value
         part = self.part(cls)
         if part and (offered := part.classes.get(cls)) and not offered.route:
-            is_routed = self.top.kind == "module" and place.holders[0] is self.top.value
-            if is_routed and all(isinstance(each, ModuleType | type) for each in place.holders):
+            top, *between = place.holders
+            if top is self.top.value and all(isinstance(e, ModuleType | type) for e in between):
                 if (cls, place.path) not in self._parts:
                     self._parts[cls, place.path] = self._part(cls, place.path)
                 part = self._parts[cls, place.path]

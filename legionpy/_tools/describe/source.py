@@ -9,7 +9,7 @@ from types import ModuleType
 
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.toolbox import CallableTool
-from legionpy._tools.define import adoption, syntax
+from legionpy._tools.define import adoption, orms, syntax
 from legionpy._tools.define.callee import Callee, docstring
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.discovery import own_bases
@@ -29,6 +29,8 @@ def tool_source(tool: CallableTool) -> str | None:
         parts = [*(class_source(tool, each) for each in classes), *map(function_source, functions)]
     else:
         parts = _object_parts(tool, classes)
+    if parts and any(orms.is_row_class(each.cls) for each in classes):
+        parts.append("# A query's rows arrive as a list: filter, sort and sum them in Python.")
     return "\n\n\n".join(part.strip("\n") for part in parts if part) + "\n" if parts else None
 
 

@@ -8,11 +8,14 @@ from inspect import Parameter as InspectedParameter
 from types import ModuleType
 from typing import Any, Literal, get_args, get_origin
 
+from msgspec.structs import replace
+
 from legionpy._tools.call.instances import enum_traits
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.toolbox import CallableTool
 from legionpy._tools.call.validation import exact_types
 from legionpy._tools.define import orms
+from legionpy._tools.define.adoption import ITSELF
 from legionpy._tools.define.callee import is_required, is_union
 from legionpy._tools.define.classes import is_users
 from legionpy._tools.define.hooks import ToolBase
@@ -35,6 +38,10 @@ def tool_spec(tool: CallableTool) -> ToolSpec:
         for each in tool.operations_of(None)
         if each.name == tool.name or not (is_librarys or "." in each.callee.path)
     ]
+    itself = next((each for each in functions if each.call == tool.name), None)
+    functions = [each for each in functions if each is not itself]
+    if itself and is_librarys and not (tool.is_function or tool.is_module):  # it has paths too
+        itself, functions = None, [replace(itself, name=ITSELF)]
     # Bases first, so that they can be built in order.
     classes = sorted(surface.classes.values(), key=lambda each: len(each.cls.__mro__))
     constants = {
@@ -46,8 +53,8 @@ def tool_spec(tool: CallableTool) -> ToolSpec:
     rules = [*surface.callees, "", *(each.path for each in surface.cut), *sorted(surface.excluded)]
     return ToolSpec(
         tool.name,
-        function=next((each for each in functions if each.call == tool.name), None),
-        functions=tuple(each for each in functions if each.call != tool.name),
+        function=itself,
+        functions=tuple(functions),
         classes=tuple(class_spec(tool, surface, each) for each in classes if not each.is_found),
         constants=b"" if is_librarys else _constants(constants),
         aliases=(path,) if path.endswith(f".{tool.name}") else (),

@@ -38,6 +38,13 @@ class WithNamesake(Namespace):
         return isinstance(instance, getattr(self, self.__name__))
 
 
+class CallableClient(Namespace):
+    __slots__ = ()
+
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
+        return vars(self)["__call__"](*args, **kwargs)
+
+
 class Lookups:
     """Each is a recorded call, so a replay finds the same without the tool."""
 

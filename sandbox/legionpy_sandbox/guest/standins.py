@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import streams
-from legionpy_sandbox.guest.lookups import Lookups, WithNamesake
+from legionpy_sandbox.guest.lookups import CallableClient, Lookups, WithNamesake
 from legionpy_sandbox.guest.methods import A_METHOD, Caller, Methods
 from legionpy_sandbox.guest.namespace import Namespace, ToolInstance, fill
 from legionpy_sandbox.guest.records import (
@@ -68,7 +68,7 @@ def is_tool(value: object) -> bool:
     kind = type(value)
     if kind is types.FunctionType:
         return "_spec" in vars(value)
-    return kind is Namespace or kind is ToolInstance or kind is WithNamesake or kind is StandInClass
+    return issubclass(kind, Namespace) or kind is StandInClass
 
 
 class Offer(NamedTuple):
@@ -150,7 +150,10 @@ class StandIns:
             function = self.function(spec.function)
             vars(function).update(members)
             return function
-        kind = ToolInstance if spec.is_class else WithNamesake if spec.has_namesake else Namespace
+        kind: Any = (
+            ToolInstance if spec.is_class else WithNamesake if spec.has_namesake else Namespace
+        )
+        kind = CallableClient if "__call__" in members else kind
         if type(self._tools.get(spec.name)) is not kind:
             self._tools[spec.name] = kind(spec.name, {})
         fill(self._tools[spec.name], spec.name, members | self._constants(spec.constants))
