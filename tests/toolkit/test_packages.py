@@ -38,6 +38,9 @@ FILES = {
             if name == "Lazy":
                 from acme.deep.down import Lazy
                 return Lazy
+            if name == "Voucher":
+                from acme._voucher import Voucher
+                return Voucher
             raise AttributeError(name)
         ''',
     "api": """
@@ -83,6 +86,10 @@ FILES = {
         def job(): return Job()
         def check(): return Invalid("no")
         def size(items: Sequence[str]): return len(items)
+        """,
+    "_voucher": """
+        class Voucher:
+            def redeem(self): "Spends it."
         """,
     "errors": """
         class AcmeError(Exception): pass
@@ -427,3 +434,7 @@ def test_a_library_is_not_held_to_inexact_annotations_and_may_return_a_false_err
 def test_a_response_that_is_its_own_iterator_gives_each_page_once(acme, sandbox):
     code = "[page.number for page in acme.extra.pages()]"
     assert sandbox(tool(acme)).value(code) == list(range(1, 21))
+
+
+def test_search_finds_what_a_private_module_has_before_it_is_loaded(acme, sandbox):
+    assert "Voucher.redeem(" in sandbox(tool(acme)).printed("help('redeem a voucher')")

@@ -83,7 +83,8 @@ def follow(lead: Lead) -> Operation | None:
             callee = reach.find(lead.path).callee
             return tool.operation_for(callee) if callee else None
         head, _, member = definition.qualname.partition(".")
-        thing = getattr(reach.module(definition.module), head, None)
+        module = reach.module(definition.module) or _loaded_lazily(tool, definition.module, head)
+        thing = getattr(module, head, None)
         route = routes.route_to(thing, reach.package) if thing and reach.package else None
         if isinstance(thing, type):
             is_routed = route and reach.top.kind == "module"
@@ -94,3 +95,11 @@ def follow(lead: Lead) -> Operation | None:
         elif route and (callee := reach.find(route).callee):
             return tool.operation_for(callee)
     return None
+
+
+def _loaded_lazily(tool: CallableTool, private_module: str, name: str) -> Any:
+    """A package imports such a module when it is first asked for something in it."""
+    package = tool.reach.module(private_module.partition("._")[0])
+    if package is not None:
+        routes.step(Place("", "module", package), name, tool.surface.home)
+    return tool.reach.module(private_module)
