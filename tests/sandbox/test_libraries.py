@@ -12,12 +12,13 @@ import pytest
 from msgspec import msgpack
 from PIL import Image
 
-from legionpy import ConfigError, Limits, Sandbox
+from legionpy import Agent, ConfigError, Limits, Sandbox
 from legionpy_sandbox.launch import start_worker
 from legionpy_sandbox.wire.channel import HostChannel
 from legionpy_sandbox.wire.manifest import Manifest
 from legionpy_sandbox.wire.protocol import Offer, Run, Start
 from support.processes import linux_only
+from support.scripts import writes
 from support.tables import ARRAYS, COLUMNS, INDEXES
 
 pytestmark = [linux_only, pytest.mark.slow]
@@ -246,9 +247,9 @@ def test_a_file_that_is_too_large_to_map_names_the_limit(tmp_path):
     assert "Limits(memory_mb)" in step.error.hint
 
 
-def in_one_worker(libraries, steps, **options):
+def in_one_worker(libraries, steps):
     """Runs steps that are each a snippet and the rules that it was stored under."""
-    with contextlib.closing(start_worker(libraries, disk_mb=512, **options)) as worker:
+    with contextlib.closing(start_worker(libraries, disk_mb=512)) as worker:
         channel = HostChannel(worker.socket, 2**24)
         offer = Offer(msgpack.encode(Manifest(libraries=libraries)))
         channel.send(Start(bytes(32), 512, 9999, 2**24, 4), offer, timeout=60)
@@ -271,8 +272,18 @@ def test_a_step_of_the_first_format_meets_the_libraries_as_they_come():
     ] == [(False, True, False), (True, False, True)]
 
 
-def test_slow_parts_are_loaded_before_any_step_unless_old_steps_are_to_replay():
-    steps = [("import pyarrow\nhasattr(pyarrow, 'dataset')", 1)]
-    for load_parts in (True, False):
-        (done,) = in_one_worker(("pyarrow",), steps, load_parts=load_parts)
-        assert done.text == str(load_parts)
+def test_slow_parts_are_loaded_before_any_step_unless_old_steps_are_to_replay(
+    tmp_path, monkeypatch
+):
+    """Importing them can draw randomness, so an old step must find them as it did."""
+    looks = "import pyarrow\nfinal_answer(is_loaded := hasattr(pyarrow, 'dataset'))"
+
+    def send(conversation, code):
+        with Agent(writes(code), allow=["pyarrow"], store=tmp_path / "runs.db") as agent:
+            return agent.conversation(conversation).send("Go.").output
+
+    assert send("new", looks) is True
+    with monkeypatch.context() as patch:
+        patch.setattr("legionpy._engine.engine.RULES", 1)
+        assert send("old", looks) is False
+    assert send("old", "final_answer(is_loaded)") is False
