@@ -33,6 +33,9 @@ from legionpy._store.protocol import ConversationInfo, Status, Store
 if TYPE_CHECKING:
     from legionpy._agent.decisions import Decision
 
+_calls = group(
+    click.argument("call", metavar="CALL"), click.argument("more", metavar="[CALL]...", nargs=-1)
+)
 _by = click.option("--by", metavar="NAME", help="Who decides. It is stored with the time.")
 _conversation = click.argument("conversation_id", metavar="ID")
 _continuing = group(agent_options, out_option, figures_option, json_option, quiet_option)
@@ -163,7 +166,7 @@ def resume(setup: Invocation, **options: Any) -> None:
 
 @command.command()
 @_conversation
-@click.argument("calls", metavar="CALL...", nargs=-1, required=True)
+@_calls
 @click.option(
     "--arguments",
     metavar="JSON",
@@ -175,7 +178,8 @@ def resume(setup: Invocation, **options: Any) -> None:
 @_continuing
 def approve(
     setup: Invocation,
-    calls: tuple[str, ...],
+    call: str,
+    more: tuple[str, ...],
     arguments: dict[str, Any] | None,
     rest: bool,
     by: str | None,
@@ -185,23 +189,25 @@ def approve(
     from legionpy._agent.decisions import Decision
 
     _continue(
-        setup, Decision.of("approve", calls, arguments=arguments, rest=rest, by=by), **options
+        setup,
+        Decision.of("approve", (call, *more), arguments=arguments, rest=rest, by=by),
+        **options,
     )
 
 
 @command.command()
 @_conversation
-@click.argument("calls", metavar="CALL...", nargs=-1, required=True)
+@_calls
 @click.option("--reason", default="", metavar="TEXT", help="What the agent is told.")
 @_by
 @_continuing
 def deny(
-    setup: Invocation, calls: tuple[str, ...], reason: str, by: str | None, **options: Any
+    setup: Invocation, call: str, more: tuple[str, ...], reason: str, by: str | None, **options: Any
 ) -> None:
     """Refuse waiting calls, and continue."""
     from legionpy._agent.decisions import Decision
 
-    _continue(setup, Decision.of("deny", calls, reason, by=by), **options)
+    _continue(setup, Decision.of("deny", (call, *more), reason, by=by), **options)
 
 
 @command.command()
