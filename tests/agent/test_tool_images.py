@@ -146,6 +146,12 @@ def test_what_a_model_can_read_is_left_in(box, code):
     assert step.text in step.observation
 
 
+@pytest.mark.parametrize("code", ["{}", "print({})"])
+def test_what_lies_between_large_images_is_kept(box, code):
+    told = box.run(code.format("[(name, png) for name in 'abc']")).observation
+    assert ", ".join(f"('{name}', b'[image data]')" for name in "abc") in told
+
+
 def test_a_cut_that_took_more_than_an_image_is_still_marked(box):
     told = box.run("[(name, base64.b64encode(png).decode()) for name in 'abc']").observation
     assert "cut; its length is 3" in told

@@ -2,7 +2,8 @@
 
 import re
 
-_LITERAL = re.compile(r"b'(?:[^'\\\n]++|\\.)*+'")
+# Without its quotes, or a text that ends in b would take the one that opens the next literal.
+_LITERAL = re.compile(r"(?<=b')(?:[^'\\\n]++|\\.)++")
 _LONG = 2000
 _HEAD = 200
 
@@ -16,4 +17,4 @@ def _shortened(found: re.Match[str]) -> str:
     if len(literal) <= _LONG or literal.count("\\x") * 16 < len(literal):
         return literal
     end = literal.find("\\x", _HEAD)
-    return f"{literal[:end]}[... binary data left out ...]'"
+    return f"{literal[:end]}[... binary data left out ...]"
