@@ -257,6 +257,8 @@ class Journal:
         call = self._step.calls[entry.index]
         call.holds = entry.holds
         call.was_held |= bool(entry.holds)
+        if call.finished is None:
+            self._step.unfinished_held.add(entry.index)
         self._step.held.update((hold.id, (call, hold)) for hold in entry.holds)
         if entry.spent:
             self._spend(call, entry.spent)
@@ -289,6 +291,7 @@ class Journal:
     def _call_finished(self, entry: entries.CallFinished) -> None:
         call = self._step.calls[entry.index]
         call.finished = entry
+        self._step.unfinished_held.discard(entry.index)
         self._step.size += len(entry.value) + len(entry.changes) + len(entry.origins)
         if entry.files and self._step.snippet is None:  # else they last only if the snippet does
             self._change_files(entry.files, ())

@@ -86,6 +86,7 @@ class StepRecord:
     in_doubt: list[CallRecord] = field(default_factory=list)
     delegated: list[CallRecord] = field(default_factory=list)  # its sub-agents' finished effects
     held: dict[str, tuple[CallRecord, entries.Hold]] = field(default_factory=dict)  # by hold id
+    unfinished_held: set[int] = field(default_factory=set)  # the indexes of those calls
     decided_early: dict[str, entries.Decided] = field(default_factory=dict)  # before their calls
     approved_rest: dict[str, entries.Decided] = field(default_factory=dict)  # by function
     size: int = 0  # bytes recorded for its calls
@@ -180,7 +181,7 @@ class TurnRecord:
         step = self.open_step
         if self.ended or step is None:
             return []
-        waiting = (call for call in list(step.calls.values()) if call.finished is None)
+        waiting = (step.calls[index] for index in sorted(step.unfinished_held.copy()))
         return [hold for call in waiting for hold in call.holds if hold.id not in self.decisions]
 
     @property

@@ -1,34 +1,17 @@
 """Conversations that release 0.1.0 left unfinished are finished by today's code."""
 
-import contextlib
-import shutil
-import sqlite3
-
 import pytest
 
 from legionpy import Runs
-from legionpy.stores import open_store
 from support.bank import outcomes
+from support.old_store import restore
 from support.release_shop import Colour, Customer, Order, Point, Rank, Speed
 from support.release_store import SCRIPTS, opened
-from support.stores import connect
 
 
 @pytest.fixture
-def old_store(pytestconfig, tmp_path, store_url):
-    original = pytestconfig.rootpath / "tests/cases/release-0.1.0.db"
-    path = shutil.copyfile(original, tmp_path / "old.db")
-    if store_url.startswith("sqlite:"):
-        return path
-    open_store(store_url).close()
-    with contextlib.closing(sqlite3.connect(path)) as source, connect(store_url) as target:
-        for table in ("legionpy_conversations", "legionpy_entries"):
-            rows = source.execute(f"SELECT * FROM {table}")
-            columns = [column[0] for column in rows.description]
-            marks = ", ".join(["%s"] * len(columns))
-            insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})"
-            target.cursor().executemany(insert, rows.fetchall())
-    return store_url
+def old_store(store_url):
+    return restore(store_url)
 
 
 def approve(chat):
