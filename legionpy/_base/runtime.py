@@ -175,7 +175,8 @@ def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
     loops = _loops.get()
     with _loops_lock.get():
         if level not in loops:
-            loop = loops[level] = asyncio.new_event_loop()
+            # A loop keeps the context that it is made in, and so would keep the first turn alive.
+            loop = loops[level] = contextvars.Context().run(asyncio.new_event_loop)
             threading.Thread(target=serve, args=(loop,), name="legionpy-loop", daemon=True).start()
         return loops[level]
 
