@@ -24,7 +24,7 @@ from legionpy._journal.views import Pending, decision_of, pending_of
 from legionpy._store.decisions import Row, State, StoredDecision, Verb
 from legionpy._store.protocol import Store
 from legionpy._tools import SELF, Crossing, Offering
-from legionpy._tools.call.credentials import MASKED
+from legionpy._tools.define.masking import MASKED
 
 PATIENCE_SECONDS = 3.0  # that a decision waits for another's turn, before it is left to that
 _IF_STUCK = " If no process is running the turn, call resume()."
