@@ -15,6 +15,7 @@ import inspect
 import queue
 import sys
 import threading
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
@@ -45,12 +46,13 @@ class Stopped(BaseException):
 class Stop:
     """A request, from any thread, that a turn end early."""
 
-    __slots__ = ("kind", "reason", "wakers")
+    __slots__ = ("_countdown", "kind", "reason", "wakers")
 
     def __init__(self) -> None:
         self.kind: StopKind | None = None
         self.reason = ""
         self.wakers: set[Callable[[], object]] = set()
+        self._countdown: _Countdown | None = None
 
     def trip(self, kind: StopKind = "cancelled", reason: str = "The turn was cancelled.") -> None:
         if self.kind is None:
@@ -82,13 +84,49 @@ class Stop:
         reason = f"The budget of {seconds:g} seconds is used up."
         if seconds == 0:
             self.trip("limit", reason)
-        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self.trip, ("limit", reason))
-        timer.daemon = True
-        timer.start()
+        self._countdown = _Countdown(seconds, partial(self.trip, "limit", reason))
         try:
             yield
         finally:
-            timer.cancel()
+            countdown, self._countdown = self._countdown, None
+            countdown.hold()
+
+    @contextlib.contextmanager
+    def not_counting(self) -> Iterator[None]:
+        """The time that this block takes is left out of the budget."""
+        if (countdown := self._countdown) is None:
+            yield
+            return
+        countdown.hold()
+        try:
+            yield
+        finally:
+            countdown.go_on()
+
+
+class _Countdown:
+    """A timer that runs while nobody holds it."""
+
+    def __init__(self, seconds: float, action: Callable[[], object]) -> None:
+        self._left, self._action = seconds, action
+        self._holds = 1
+        self._lock = threading.Lock()
+        self.go_on()
+
+    def go_on(self) -> None:
+        with self._lock:
+            self._holds -= 1
+            if not self._holds:
+                self._timer = threading.Timer(min(self._left, threading.TIMEOUT_MAX), self._action)
+                self._timer.daemon, self._since = True, time.monotonic()
+                self._timer.start()
+
+    def hold(self) -> None:
+        with self._lock:
+            self._holds += 1
+            if self._holds == 1:
+                self._timer.cancel()
+                self._left -= time.monotonic() - self._since
 
 
 class Runtime:

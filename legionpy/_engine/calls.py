@@ -35,6 +35,10 @@ class OpenCalls:
         self._running: dict[_Running, int] = {}  # each with its weight
         self._pool: ThreadPoolExecutor | None = None
 
+    def start_at(self, index: int) -> None:
+        """For a step that goes on from the middle."""
+        self.made = self.answered = index
+
     def next_outcome(self, calls: Sequence[Call]) -> CallFinished:
         """Adds these calls and waits for the oldest open one. Raises `Paused` if that is held."""
         self._is_alone = len(calls) == 1 and self.made == self.answered

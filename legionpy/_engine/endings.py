@@ -74,3 +74,4 @@ def end_turn(journal: Journal, status: Literal["limit", "cancelled"], reason: st
 
 def reset_variables(journal: Journal, *, keep_earlier_inputs: bool = False) -> None:
     journal.stage(entries.VariablesReset(os.urandom(32), PYTHON, keep_earlier_inputs))
+    journal.contents.keep_blobs(())

@@ -13,7 +13,8 @@ from legionpy._base.files import File
 from legionpy._base.limits import MEGABYTE, Budget
 from legionpy._base.runtime import Runtime, Stopped
 from legionpy._base.text import clip, storable
-from legionpy._engine import endings, events, parked
+from legionpy._base.zone import time_zone
+from legionpy._engine import endings, events, losses, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
 from legionpy._engine.gate import Gate
@@ -22,11 +23,13 @@ from legionpy._engine.hooks import run_hooks
 from legionpy._engine.inputs import decode_value
 from legionpy._engine.pool import Tenant, WorkerPool
 from legionpy._engine.repeats import Protected
-from legionpy._engine.replay import Diverged, Replica
+from legionpy._engine.replay import Replica
+from legionpy._engine.restoring import Lost
 from legionpy._engine.results import Decoder, Step
 from legionpy._engine.settings import Settings
 from legionpy._engine.state import CallersError, ConversationState, Paused, RunningTurn
 from legionpy._engine.tracing import Tracing
+from legionpy._engine.workspace import Diverged
 from legionpy._journal import entries
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, random_id
@@ -205,7 +208,7 @@ class Engine:
         elif reason := run_hooks(settings.hooks, "before_snippet", code, turn.runtime):
             refusal = Problem("PermissionError", storable(f"The code was not run. {reason}"))
         self.replica.offer(turn.journal, turn.offering)
-        turn.journal.stage(entries.SnippetStarted(storable(code), RULES))
+        turn.journal.stage(entries.SnippetStarted(storable(code), RULES, time_zone()))
         step = turn.journal.turn.steps[-1]
         if refusal:
             endings.roll_back(turn.journal, step, refusal)
@@ -226,11 +229,15 @@ class Engine:
                 done, changes = self.replica.run(turn, step, calls)
             finally:
                 calls.close()
-        except (Overrun, Diverged) as stopped:
+        except (Overrun, Diverged, Lost) as stopped:
             gate.carry_out(was_waiting)
             if isinstance(stopped, Diverged):
                 self._end_blocks(turn, "The step was stopped.")
-                self._lose_variables(journal, step, str(stopped))
+                losses.undo_step(journal, step, str(stopped))
+            elif isinstance(stopped, Lost):
+                self._end_blocks(turn, "The step was stopped.")
+                keeps_inputs = self.conversation.settings.keeps_earlier_inputs
+                losses.record_loss(journal, step, stopped, keeps_inputs)
             else:
                 self._end_blocks(turn, stopped.problem.message)
                 seconds, stdout = time.perf_counter() - started, stopped.stdout
@@ -258,25 +265,12 @@ class Engine:
         )
         if changes:
             changes.record(finished, journal.contents)
+        if step.checkpoints:
+            _add_files_of_marks(finished, step, journal.files)
         journal.stage(finished)
-        self.replica.forget_if_too_large()
+        self.replica.settle(journal, done)
         most = self.conversation.settings.limits.disk_mb * MEGABYTE
         journal.contents.trim(journal.files.values(), most)
-
-    def _lose_variables(self, journal: Journal, step: StepRecord, reason: str) -> None:
-        history = journal.history
-        assert history
-        if history.reset.python != endings.PYTHON:
-            reason += notice("other_python", then=history.reset.python, now=endings.PYTHON)
-        # Without earlier turns, the earlier inputs were only in the history.
-        has_lost_inputs = history.forgotten and step.replied is None
-        kept = "The tools and the latest inputs" if has_lost_inputs else "Inputs and tools"
-        kept = f"All files, and the {kept.lower().removeprefix('the ')}," if journal.files else kept
-        message, hint = notice("variables_lost", reason=reason), notice("start_over", kept=kept)
-        history.variables = ()
-        endings.roll_back(journal, step, Problem("VariablesLost", message, hint=hint))
-        keeps = self.conversation.settings.keeps_earlier_inputs
-        endings.reset_variables(journal, keep_earlier_inputs=keeps)
 
     def _end_blocks(self, turn: RunningTurn, reason: str) -> None:
         """Ends each `with` that a snippet left open on a tool's object, as an error would."""
@@ -307,6 +301,21 @@ def _fail(journal: Journal, error: BaseException) -> None:
         if journal.has_caller:
             endings.abandon_step(journal, f"It was interrupted by a {type(error).__name__}.")
         journal.append(entries.TurnEnded("failed", storable(f"{type(error).__name__}{detail}")))
+
+
+def _add_files_of_marks(
+    finished: entries.SnippetFinished, step: StepRecord, before: Collection[str]
+) -> None:
+    """Each mark has the changes since the one before, and the step's end has them all."""
+    marks = [each.mark for each in step.checkpoints if each.mark]
+    parts: list[entries.Mark | entries.SnippetFinished] = [*marks, finished]
+    latest: dict[str, entries.FileVersion | None] = {}
+    for part in parts:
+        latest.update(dict.fromkeys(part.removed))
+        latest.update((file.name, file) for file in part.files)
+    finished.files = tuple(file for file in latest.values() if file)
+    finished.removed = tuple(name for name in before if latest.get(name, True) is None)
+    finished.not_kept = tuple(note for part in parts for note in part.not_kept)
 
 
 def _block_problem(name: str) -> Problem:

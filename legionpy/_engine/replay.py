@@ -1,33 +1,63 @@
-"""Keeps a worker level with a journal: runs a new snippet, after replaying old ones if it must."""
+"""Keeps a worker level with a journal, and runs the open snippet in it."""
 
-from collections.abc import Collection
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 from time import monotonic
 
 import msgspec
 
-from legionpy._base.content import Content
 from legionpy._base.errors import SandboxError
 from legionpy._base.limits import MEGABYTE
 from legionpy._engine import weights
 from legionpy._engine.calls import OpenCalls
 from legionpy._engine.folder import Changes, Folder, TooFull
-from legionpy._engine.gate import NAME_CHARS
+from legionpy._engine.restoring import Lessons, Lost, Restoration, StartOver
 from legionpy._engine.settings import Settings
-from legionpy._engine.state import RunningTurn
+from legionpy._engine.state import Paused, RunningTurn
+from legionpy._engine.workspace import Diverged, Workspace, expected, match, run_message
 from legionpy._journal import entries
-from legionpy._journal.contents import Contents
+from legionpy._journal.lineage import Part
 from legionpy._journal.log import Journal
-from legionpy._journal.records import CallRecord, History, StepRecord
+from legionpy._journal.records import History, StepRecord
 from legionpy._prompts import notice
 from legionpy._tools import Offering, is_installed
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch.supervisor import Overrun, Supervisor, crashed
+from legionpy_sandbox.text import clip
 from legionpy_sandbox.wire.manifest import Manifest
-from legionpy_sandbox.wire.protocol import Assign, Call, Done, Offer, Outcome, Problem, Run, Start
+from legionpy_sandbox.wire.protocol import (
+    AddData,
+    Call,
+    Calls,
+    Done,
+    Keeping,
+    Mark,
+    Missing,
+    Outcome,
+    Probe,
+    Probed,
+    Problem,
+    Proceed,
+    Save,
+    Start,
+)
+
+_MOST_MARKS = 100  # in a step
+_SAVED_IN_THE_LOG = 2 * MEGABYTE  # for a group, in a store that can never let go of it
+_FED = (entries.TurnStarted, entries.ToolsOffered, entries.FilesGiven)
 
 
-class Diverged(Exception):
-    """A replay did not do what the record says. The message follows "because"."""
+@dataclass(slots=True)
+class _Wait:
+    """Where a worker stands while its step waits for a person."""
+
+    step: StepRecord
+    recorded: tuple[int, int, int]
+    calls: list[Call]  # those that it has no outcome of
+    answered: int
+    seconds_left: float
 
 
 class Replica:
@@ -36,24 +66,29 @@ class Replica:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._limits = settings.limits
-        self._worker: Supervisor | None = None
-        self._folder: Folder | None = None
+        self._space: Workspace | None = None
         self._history: History | None = None  # the one that the worker follows
         self._position = 0  # how many of its items the worker has had
+        self._restoration: Restoration | None = None
+        self._lessons = Lessons()
+        self._wait: _Wait | None = None
+        self._saves = True  # until saving has cost a worker its life
+        self._checkpoints = 0
         self._libraries: frozenset[str] = frozenset()
         self._offering: Offering | None = None
         self._manifest = b""
 
     def discard_worker(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.close()
+        space, self._space, self._wait, self._restoration = self._space, None, None, None
+        if space:
+            space.worker.close()
 
-    def start_worker(self, history: History, offering: Offering) -> Isolation:
+    def start_worker(self, journal: Journal, offering: Offering) -> Isolation:
         self.discard_worker()
-        limits = self._limits
-        libraries = {*self._settings.libraries(offering), *_recorded_libraries(history)}
-        worker = self._settings.start(libraries, load_parts=not _has_first_rules(history))
+        limits, history, lineage = self._limits, journal.history, journal.lineage()
+        assert history
+        libraries = {*self._settings.libraries(offering), *_libraries_in(lineage.manifests)}
+        worker = self._settings.start(libraries, load_parts=not _has_first_rules(journal))
         start = Start(
             seed=history.reset.seed,
             memory_mb=limits.memory_mb,
@@ -61,11 +96,14 @@ class Replica:
             message_bytes=limits.message_mb * MEGABYTE,
             parallel_calls=limits.parallel_calls,
         )
-        self._worker = Supervisor(worker, start, limits.seconds)
-        path = worker.folder
-        self._folder = (
-            Folder(path, worker.pid, self._settings.mounts, limits.disk_mb) if path else None
-        )
+        if journal.contents.is_in_log:
+            start.saved_bytes = _SAVED_IN_THE_LOG
+        path, mounts = worker.folder, self._settings.mounts
+        folder = Folder(path, worker.pid, mounts, limits.disk_mb) if path else None
+        supervisor = Supervisor(worker, start, limits.seconds)
+        self._space = Workspace(supervisor, folder, limits, journal.contents)
+        if history is not self._history:
+            self._lessons = Lessons()
         self._history, self._position, self._libraries = history, 0, frozenset(libraries)
         return worker.isolation
 
@@ -81,195 +119,296 @@ class Replica:
     def run(
         self, turn: RunningTurn, step: StepRecord, calls: OpenCalls
     ) -> tuple[Done, Changes | None]:
-        """Runs the open snippet to its end. Its calls on record are answered from the record."""
-        history, stop = turn.journal.history, turn.runtime.stop
-        assert history
-        if not (self._worker and self._history is history and self._worker.is_usable()):
-            self.start_worker(history, turn.offering)
-        worker = self._worker
-        assert worker
-        stop.wakers.add(worker.kill)
+        """Runs the open snippet to its end. Its calls on record are answered from the record.
+
+        Raises `Overrun`, `Diverged` if it can't be continued, or `Lost`.
+        """
+        stop = turn.runtime.stop
+        stop.wakers.add(self._kill)
         try:
-            stop.check()
-            self._catch_up(worker, history, step, turn.journal.contents)
-            turn.conversation.folder = self._folder
-            done = self._run(worker, step, calls, turn.journal)
-            return done, self._changes(done)
+            while True:
+                stop.check()
+                try:
+                    space = self._level(turn, step)
+                    turn.conversation.folder = space.folder
+                    done = self._run(space, turn, step, calls)
+                    return done, self._changes(space, done.stdout)
+                except StartOver:
+                    self.discard_worker()
+        except Paused:
+            if self._wait is None:
+                self.discard_worker()
+            raise
         except BaseException as error:
             self.discard_worker()
-            if isinstance(error, Overrun | Diverged | SandboxError):
-                stop.check()  # the worker was killed on request, and is not to blame
+            if isinstance(error, Overrun | Diverged | Lost | SandboxError):
+                if stop.kind is not None:  # the worker was killed on request, and is not to blame
+                    self._lessons = Lessons()
+                stop.check()
             raise
         finally:
             turn.conversation.folder = None
-            stop.wakers.discard(worker.kill)
+            stop.wakers.discard(self._kill)
             if stop.kind is not None:
+                self._lessons = Lessons()
                 self.discard_worker()
 
-    def forget_if_too_large(self) -> None:
-        """The live worker keeps its variables; only rebuilding them is given up."""
-        history = self._history
-        if history and history.size > self._limits.journal_mb * MEGABYTE:
-            history.forgotten += len(history.items)
-            history.items.clear()
+    def _kill(self) -> None:
+        if space := self._space:
+            space.worker.kill()
 
-    def _catch_up(
-        self, worker: Supervisor, history: History, step: StepRecord, contents: Contents
-    ) -> None:
-        most = self._limits.journal_mb
-        too_large = f"their record is over the limit of {most} MB"
-        if self._position < history.forgotten:
-            raise Diverged(too_large)
-        while (item := history.items[self._position - history.forgotten]) is not step:
-            if isinstance(item, entries.TurnStarted):
-                worker.outbox.append(Assign(item.inputs))
-            elif isinstance(item, entries.ToolsOffered):
-                worker.outbox.append(Offer(item.manifest))
-            elif isinstance(item, entries.FilesGiven):
-                self._put_given(item, contents)
-            elif item.finished and not item.finished.rolled_back:
-                if history.size > most * MEGABYTE:
-                    raise Diverged(too_large)
+    def _level(self, turn: RunningTurn, step: StepRecord) -> Workspace:
+        """A worker that has had all of the history before this step, or up to its last mark."""
+        journal, space, wait = turn.journal, self._space, self._wait
+        history = journal.history
+        assert history
+        is_usable = space and self._history is history and space.worker.is_usable()
+        if space and is_usable and wait and (wait.step, wait.recorded) == (step, _recorded(step)):
+            return space
+        if wait or not (is_usable and _needs_no_restoring(history, self._position, step)):
+            self.start_worker(journal, turn.offering)
+            turn.runtime.stop.check()
+        space = self._space
+        assert space
+        if self._position or _needs_no_restoring(history, 0, step):
+            for item in history.items[self._position - history.forgotten : -1]:
                 try:
-                    self._replay(worker, item, item.finished, contents)
-                except (OSError, TooFull):
-                    raise Diverged(f"the files of step {item.number} did not fit again") from None
-            self._position += 1
-        self._position += 1
+                    space.feed(item)  # type: ignore[arg-type]
+                except Diverged as error:
+                    raise Lost({}, str(error), is_tail=True) from None
+        else:
+            lineage = journal.lineage().with_marks_of(step)
+            self._restoration = Restoration(space, lineage, self._lessons)
+            with _off_the_clock(turn):
+                self._restoration.run(history.variables)
+        self._position = history.forgotten + len(history.items)
+        return space
 
-    def _put_given(self, given: entries.FilesGiven, contents: Contents) -> None:
-        if not all(contents.has(file.hash) for file in given.files):
-            raise Diverged("a file that they were made from is no longer kept")
+    def _keeping(self, turn: RunningTurn, step: StepRecord) -> Keeping:
+        if not self._saves or (step.snippet and step.snippet.rules == 1):
+            return "follow"
+        may_be_resumed = turn.can_pause or turn.conversation.stored.store
+        return "mark" if may_be_resumed and step.replied else "save"
+
+    def _run(self, space: Workspace, turn: RunningTurn, step: StepRecord, calls: OpenCalls) -> Done:
+        journal, worker, wait = turn.journal, space.worker, self._wait
+        recorded, waiting, self._wait = len(step.calls), deque[Call](), None
+        with contextlib.ExitStack() as catching_up:
+            if wait:
+                calls.start_at(wait.answered)
+                left, message, recorded = wait.seconds_left, Calls(wait.calls), 0
+                message.cwd = space.folder.current if space.folder else "."
+            else:
+                part = Part(step, step.last_mark, None)
+                calls.start_at(part.calls.start)
+                is_replay = recorded > calls.made
+                worker.outbox.append(
+                    run_message(part, self._keeping(turn, step), replaying=is_replay)
+                )
+                left, message = space.patience() if is_replay else self._limits.seconds, None
+                if is_replay:
+                    catching_up.enter_context(_off_the_clock(turn))
+            while True:
+                if message is None:
+                    sent = monotonic()
+                    received = worker.exchange(left)
+                    left -= monotonic() - sent
+                    if type(received) is not Calls:
+                        if type(received) is Done:
+                            break
+                        self._attend_to(received, space, turn, step, calls)
+                        continue
+                    message = received
+                if message.readings:
+                    journal.stage(entries.ClockRead(message.readings))
+                if calls.made < recorded:
+                    match(step, calls.made, message.calls[: recorded - calls.made])
+                if recorded and _has_caught_up(step, calls, len(message.calls)):
+                    self._compare(space, step, calls, len(message.calls))
+                    catching_up.close()
+                    left = min(left, self._limits.seconds)
+                if calls.made + len(message.calls) == calls.answered:
+                    raise crashed("The worker was stopped: it waited without making a call.")
+                if problem := calls.excess(len(message.calls)):
+                    raise Overrun(problem)
+                if space.folder:
+                    space.folder.current = message.cwd
+                waiting += message.calls
+                answered = calls.answered
+                try:
+                    outcome = calls.next_outcome(message.calls)
+                except Paused:
+                    self._pause(space, journal, _Wait(step, (0, 0, 0), [*waiting], answered, left))
+                    raise
+                waiting.popleft()
+                if outcome.files:
+                    self._deliver(space, step, outcome.index)
+                live = calls.answered >= recorded
+                worker.outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
+                message = None
+
+        if received.readings:
+            journal.stage(entries.ClockRead(received.readings))
+        if received.fatal:
+            problem = received.problem or Problem("RuntimeError", "The worker ended.")
+            raise Overrun(problem, received.stdout)
+        if calls.made < recorded:
+            raise Diverged(f"step {step.number} made fewer tool calls when it was replayed")
+        calls.finish_all()
+        weights.drop_heavy_value(received, self._limits)
+        return received
+
+    def _attend_to(
+        self,
+        message: object,
+        space: Workspace,
+        turn: RunningTurn,
+        step: StepRecord,
+        calls: OpenCalls,
+    ) -> None:
+        if type(message) is Missing and self._restoration:
+            with _off_the_clock(turn):
+                self._restoration.supply(message)
+            return
+        mark, journal = expected(message, Mark), turn.journal  # type: ignore[arg-type]
+        is_idle = calls.made == calls.answered == len(step.calls)
+        if not is_idle or len(step.checkpoints) > _MOST_MARKS + len(step.held):
+            raise crashed("The worker was stopped: it sent Mark out of turn.")
+        if mark.readings:
+            journal.stage(entries.ClockRead(mark.readings))
         try:
-            if self._folder:
-                self._folder.put(_with_contents(given.files, contents))
+            checkpoint = space.receive_checkpoint()
+        except Overrun:
+            self._saves = False
+            raise
+        stdout = clip(mark.stdout, self._limits.output_chars + 2000)
+        checkpoint.mark = entries.Mark(
+            mark.line, calls.made, len(step.readings), stdout, mark.digest[:64]
+        )
+        checkpoint.mark.seconds = mark.seconds if 0 <= mark.seconds < space.patience() else 0.0
+        if changes := self._changes(space, stdout):
+            changes.record(checkpoint.mark, journal.contents)  # type: ignore[arg-type]
+        journal.stage(checkpoint)
+        space.worker.outbox.append(Proceed())
+
+    def _deliver(self, space: Workspace, step: StepRecord, index: int) -> None:
+        try:
+            space.deliver(step.calls[index])
         except OSError as error:
-            if self._position:  # a new history starts with a folder that holds nothing else
-                raise Diverged("the files did not fit in the working folder") from None
-            raise SandboxError(
-                f"The conversation's files can't be put in the working folder: {error.strerror}. "
-                "Check Limits.disk_mb, mounts= and the space for temporary files."
-            ) from None
+            why = f"A tool's file could not be saved: {error.strerror}."
+            raise Overrun(Problem("OSError", why, hint=notice("folder_full"))) from None
 
-    def _deliver(self, call: CallRecord, contents: Contents) -> None:
-        """Just before its outcome, so that a replay finds them at the same moment."""
-        if self._folder and call.finished:
-            files = _with_contents(call.finished.files, contents)
-            self._folder.make_way(files, [given.name for given in call.made.files])
-            self._folder.put(files, is_news=True)
-
-    def _changes(self, done: Done) -> Changes | None:
+    def _changes(self, space: Workspace, stdout: str) -> Changes | None:
         try:
-            return self._folder.changes() if self._folder else None
+            return space.folder.changes() if space.folder else None
         except TooFull as error:
             message = f"The working folder held {error}."
         except OSError as error:
             message = f"The step's files could not be kept: {error.strerror}."
-        raise Overrun(Problem("OSError", message, hint=notice("folder_full")), done.stdout)
+        raise Overrun(Problem("OSError", message, hint=notice("folder_full")), stdout)
 
-    def _run(
-        self, worker: Supervisor, step: StepRecord, calls: OpenCalls, journal: Journal
-    ) -> Done:
-        recorded, left = len(step.calls), self._limits.seconds
-        worker.outbox.append(_run_message(step, replaying=recorded > 0))
-        while True:
-            sent = monotonic()
-            message = worker.exchange(left)
-            left -= monotonic() - sent
-            if message.readings:
-                journal.stage(entries.ClockRead(message.readings))
-            if isinstance(message, Done):
-                break
-            if calls.made < recorded:
-                _match(step, calls.made, message.calls[: recorded - calls.made])
-            if calls.made + len(message.calls) == calls.answered:
-                raise crashed("The worker was stopped: it waited without making a call.")
-            if problem := calls.excess(len(message.calls)):
-                raise Overrun(problem)
-            if self._folder:
-                self._folder.current = message.cwd
-            outcome = calls.next_outcome(message.calls)
-            if outcome.files:
-                try:
-                    self._deliver(step.calls[outcome.index], journal.contents)
-                except OSError as error:
-                    why = f"A tool's file could not be saved: {error.strerror}."
-                    raise Overrun(Problem("OSError", why, hint=notice("folder_full"))) from None
-            live = calls.answered >= recorded
-            worker.outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
-
-        if message.fatal:
-            problem = message.problem or Problem("RuntimeError", "The worker ended.")
-            raise Overrun(problem, message.stdout)
-        if calls.made < recorded:
-            raise Diverged(f"step {step.number} made fewer tool calls when it was replayed")
-        calls.finish_all()
-        weights.drop_heavy_value(message, self._limits)
-        return message
-
-    def _replay(
-        self, worker: Supervisor, step: StepRecord, ran: entries.SnippetFinished, contents: Contents
-    ) -> None:
-        # Generous, because a step that just made the limit may now run on a busier machine.
-        deadline = monotonic() + 3 * max(self._limits.seconds, ran.seconds) + 5
-        made = answered = 0
-        worker.outbox.append(_run_message(step, replaying=True))
-        while True:
+    def _pause(self, space: Workspace, journal: Journal, wait: _Wait) -> None:
+        """The wait may be long, so this is the time to store what would be slow to recompute."""
+        step = wait.step
+        if self._saves and step.snippet and step.snippet.rules > 1:
             try:
-                message = worker.exchange(deadline - monotonic())
+                self._add_data(space, journal, AddData())
+                prints = dict(list(space.ask(Probe(), Probed).fingerprints.items())[:200])
             except Overrun:
-                raise Diverged(f"step {step.number} did not finish when it was replayed") from None
-            if isinstance(message, Done):
-                break
-            _match(step, made, message.calls)
-            made += len(message.calls)
-            outcome = step.calls[answered].finished if answered < made else None
-            if outcome is None:
-                raise Diverged(f"step {step.number} waited for a call that is not on record")
-            answered += 1
-            if outcome.files:
-                if not all(contents.has(file.hash) for file in outcome.files):
-                    raise Diverged(f"a file that step {step.number} got is no longer kept")
-                self._deliver(step.calls[outcome.index], contents)
-            worker.outbox.append(Outcome(outcome.value, outcome.failure, False, outcome.changes))
-        if message.fatal or made != len(step.calls) or message.digest != ran.digest:
-            raise Diverged(f"step {step.number} gave other results when it was replayed")
-        if self._folder:
-            self._folder.correct(ran, contents)
+                return
+            prints = {name[:200]: value[:16] for name, value in prints.items()}
+            journal.stage(entries.Waited(wait.answered + len(wait.calls), wait.answered, prints))
+        wait.recorded, self._wait = _recorded(step), wait
+
+    def _compare(self, space: Workspace, step: StepRecord, calls: OpenCalls, new: int) -> None:
+        """The statement that waited was run again, so what it has at hand may have changed."""
+        then = step.waited
+        if then and (then.made, then.answered) == (calls.made + new, calls.answered):
+            now = space.ask(Probe(), Probed).fingerprints
+            if changed := [n for n, was in then.fingerprints.items() if now.get(n, was) != was]:
+                names = ", ".join(changed[:10])
+                raise Diverged(f"running it again up to the wait gave another value to {names}")
+
+    def _add_data(self, space: Workspace, journal: Journal, request: AddData) -> None:
+        space.worker.outbox.append(request)
+        if (checkpoint := space.receive_checkpoint()).groups:
+            checkpoint.kind = "addition"
+            journal.stage(checkpoint)
+
+    def settle(self, journal: Journal, done: Done) -> None:
+        """After a step is on record: takes its checkpoint, and lets go of what that supersedes."""
+        space, history, most = self._space, self._history, self._limits.journal_mb * MEGABYTE
+        if space is None or history is None:
+            return
+        has_blobs = False
+        try:
+            is_due = self._saves and history.size > most and not done.saves
+            if is_due:
+                space.worker.outbox.append(Save())
+            if is_due or done.saves:
+                journal.stage(checkpoint := space.receive_checkpoint())
+                self._checkpoints += 1
+                has_blobs = bool(checkpoint.blobs) or self._checkpoints % 32 == 0
+            if (
+                self._saves
+                and history.size > most
+                and journal.lineage().shed(float("inf")) > most // 2
+            ):
+                self._add_data(space, journal, AddData(whatever_it_takes=True))
+        except Overrun:  # the step is on record, so the next worker can replay it
+            self._saves = False
+            self.discard_worker()
+        except BaseException:
+            self.discard_worker()
+            raise
+        if history.size > most:
+            history.size, has_blobs = min(journal.lineage().shed(most), most // 2), True
+            history.forgotten += len(history.items)
+            history.items.clear()
+        if has_blobs and journal.contents.has_blobs:
+            lineage = journal.lineage()
+            journal.contents.keep_blobs(b.hash for b in lineage.blobs_of(lineage.in_use()[0]))
+        self._position = history.forgotten + len(history.items)
 
 
-def _with_contents(
-    files: Collection[entries.FileVersion], contents: Contents
-) -> dict[entries.FileVersion, Content]:
-    return {file: contents.get(file.hash, file.size) for file in files}
+def _needs_no_restoring(history: History, position: int, step: StepRecord) -> bool:
+    """Whether a worker at this position has missed no step."""
+    if position < history.forgotten or step.checkpoints or history.items[-1] is not step:
+        return False
+    return all(isinstance(item, _FED) for item in history.items[position - history.forgotten : -1])
 
 
-def _run_message(step: StepRecord, *, replaying: bool) -> Run:
-    assert step.snippet
-    wants_value = step.replied is None  # a model is only ever shown the text
-    readings = b"".join(step.readings)
-    return Run(step.snippet.code, step.number, wants_value, replaying, readings, step.snippet.rules)
+def _recorded(step: StepRecord) -> tuple[int, int, int]:
+    """It differs once another process has taken the step further."""
+    return len(step.calls), len(step.readings), len(step.checkpoints)
 
 
-def _match(step: StepRecord, first: int, calls: list[Call]) -> None:
-    for index, call in enumerate(calls, first):
-        record = step.calls.get(index)
-        if not (
-            record
-            and record.made.name == call.name[:NAME_CHARS]
-            and weights.stands_for(record.made.raw, call.arguments)
-        ):
-            raise Diverged(f"step {step.number} made a different tool call when it was replayed")
+def _has_caught_up(step: StepRecord, calls: OpenCalls, new: int) -> bool:
+    """Whether the next outcome is one that the record lacks, or the one that was waited for."""
+    then, call = step.waited, step.calls.get(calls.answered)
+    is_at_the_wait = then and (then.made, then.answered) == (calls.made + new, calls.answered)
+    return bool(is_at_the_wait) or call is None or call.finished is None
 
 
-def _has_first_rules(history: History) -> bool:
-    steps = (item for item in history.items if isinstance(item, StepRecord))
-    return any(step.snippet and step.snippet.rules == 1 for step in steps)
+@contextlib.contextmanager
+def _off_the_clock(turn: RunningTurn | None) -> Iterator[None]:
+    """Catching up is no work of the turn's, nor of its parents'."""
+    with contextlib.ExitStack() as stack:
+        while turn is not None:
+            stack.enter_context(turn.runtime.stop.not_counting())
+            turn = turn.parent
+        yield
 
 
-def _recorded_libraries(history: History) -> set[str]:
+def _has_first_rules(journal: Journal) -> bool:
+    step = journal.turn.open_step if journal.turns else None
+    return journal.lineage().has_first_rules or bool(
+        step and step.snippet and step.snippet.rules == 1
+    )
+
+
+def _libraries_in(manifests: set[bytes]) -> set[str]:
     """Old snippets may have used libraries that are no longer on offer."""
-    manifests = {i.manifest for i in history.items if isinstance(i, entries.ToolsOffered)}
     return {
         name
         for manifest in manifests

@@ -55,8 +55,7 @@ class Sandbox:
         self._running: Stop | None = None
         self._closed = False
         reset_variables(stored.journal)
-        assert stored.journal.history
-        self.isolation = self._engine.replica.start_worker(stored.journal.history, self._offering)
+        self.isolation = self._engine.replica.start_worker(stored.journal, self._offering)
 
     def run(
         self,

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from legionpy._base.limits import Budget
 from legionpy._models.protocol import Image, Reply, ToolRequest, Usage
+from legionpy_sandbox.wire.checkpoint import Group
 from legionpy_sandbox.wire.protocol import Failure, Problem, Variable
 
 
@@ -123,6 +124,7 @@ class ToolsOffered(_Entry):
 class SnippetStarted(_Entry):
     code: str
     rules: int = 1  # those of the sandbox that it ran under
+    zone: str = ""  # the time zone that it ran in, as a value for TZ
 
 
 class ClockRead(_Entry):
@@ -143,6 +145,46 @@ class SnippetFinished(_Entry):
     files: tuple[FileVersion, ...] = ()  # made or changed
     removed: tuple[str, ...] = ()
     not_kept: tuple[str, ...] = ()  # each a file's name and why, for the model
+
+
+class Blob(Struct, frozen=True, array_like=True, gc=False):
+    key: str  # by which workers know it
+    hash: str
+    size: int
+
+
+class Mark(Struct, omit_defaults=True, gc=False):
+    """A place between two top-level statements of a step, and how far the step had come."""
+
+    line: int
+    calls: int
+    readings: int  # how many `ClockRead` entries
+    stdout: str = ""
+    digest: bytes = b""  # raw
+    files: tuple[FileVersion, ...] = ()  # since the last mark
+    removed: tuple[str, ...] = ()
+    not_kept: tuple[str, ...] = ()
+    seconds: float = 0
+
+
+class Checkpointed(_Entry):
+    """The variables that have changed since the last one. It is undone with the step it is in."""
+
+    groups: tuple[Group, ...] = ()
+    reads: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    blobs: tuple[Blob, ...] = ()  # those that are new
+    mark: Mark | None = None
+    # An addition only amends the last one. After a loss the steps since can't be replayed.
+    kind: Literal["save", "addition", "loss"] = "save"
+
+
+class Waited(_Entry):
+    """What a step had at hand when it paused, with this many calls made and answered."""
+
+    made: int
+    answered: int
+    fingerprints: dict[str, bytes]
 
 
 class CallMade(_Entry):
@@ -221,6 +263,19 @@ class CallFinished(_Entry):
     files: tuple[FileVersion, ...] = ()  # those that it puts in the working folder
 
 
+class Stretch(Struct, frozen=True, omit_defaults=True, gc=False):
+    data: bytes = b""  # raw; or else it is the content with this hash
+    hash: str = ""
+    size: int = 0
+
+
+class Large(_Entry):
+    """An entry whose large values are kept as content. It stands for that entry."""
+
+    entry: TurnStarted | CallMade | CallFinished | SnippetFinished | TurnEnded
+    values: dict[str, tuple[Stretch, ...]]  # by field
+
+
 Entry = (
     TurnStarted
     | FilesGiven
@@ -236,6 +291,9 @@ Entry = (
     | SnippetStarted
     | ClockRead
     | SnippetFinished
+    | Checkpointed
+    | Waited
+    | Large
     | CallMade
     | CallReleased
     | CallHeld

@@ -1,5 +1,6 @@
 """The journal: appends entries, keeps the records current, and hands the entries to a store."""
 
+import contextlib
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
@@ -8,8 +9,10 @@ import msgspec
 
 from legionpy._base.errors import StoreError
 from legionpy._base.text import one_line
-from legionpy._journal import entries
+from legionpy._journal import entries, large
 from legionpy._journal.contents import Contents
+from legionpy._journal.large import size_of
+from legionpy._journal.lineage import Lineage
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
 from legionpy._store.protocol import Progress, Writer
 
@@ -21,7 +24,10 @@ _FILE_BYTES = 300  # about what the record of a file takes
 class Journal:
     """Nothing changes a conversation but `stage` and `append`, so a replay sees what a run saw."""
 
-    def __init__(self, contents: Contents | None = None) -> None:
+    def __init__(self, contents: Contents | None = None, *, is_lazy: bool = False) -> None:
+        """A lazy one reads a large value from the store only when that is wanted."""
+        self._is_lazy = is_lazy
+        self._lineage = Lineage()
         self.contents = contents or Contents()
         self.files: dict[str, entries.FileVersion] = {}  # the working folder, between steps
         self.turns: list[TurnRecord] = []
@@ -52,6 +58,15 @@ class Journal:
         """Those of this turn, and the earlier ones that made today's variables."""
         items = [*(self.history.items if self.history else ()), *self.turn.steps]
         return list(dict.fromkeys(item for item in items if isinstance(item, StepRecord)))
+
+    def lineage(self) -> Lineage:
+        """Of all that came before the open step."""
+        history, lineage = self.history, self._lineage
+        for item in history.items[lineage.position - history.forgotten :] if history else ():
+            if item is self._step and self._step.finished is None:
+                break
+            lineage.add(item)
+        return lineage
 
     def files_after(self, last: TurnRecord) -> dict[str, entries.FileVersion]:
         """The working folder as this turn left it."""
@@ -118,10 +133,13 @@ class Journal:
         if self.failure:
             raise self.failure
         try:
-            for piece in self.contents.save():
+            contents, unsaved = self.contents, self._unsaved
+            if contents.takes_values:
+                unsaved = [large.set_apart(entry, contents) for entry in unsaved]
+            for piece in contents.save():
                 writer.append([_encode(piece)])
                 self.stored += 1
-            documents = [_encode(entry) for entry in self._unsaved]
+            documents = [_encode(entry) for entry in unsaved]
             writer.append(documents, self._progress())
         except BaseException as error:
             self.failure = error
@@ -130,6 +148,8 @@ class Journal:
         self.last_stored = documents[-1]
         self._unsaved.clear()
         self._unsaved_tokens = self._unsaved_steps = 0
+        with contextlib.suppress(StoreError):  # then they go with the conversation
+            contents.release()
 
     def _progress(self) -> Progress | None:
         title, tokens, steps = None, self._unsaved_tokens, self._unsaved_steps
@@ -158,11 +178,11 @@ class Journal:
     def _turn_started(self, entry: entries.TurnStarted) -> None:
         system = self.turn.system if self.turns else ""
         self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
-        if entry.inputs:
+        if size := size_of(entry, "inputs"):
             self._latest_inputs = [entry]
-        if entry.inputs and self.history:
+        if size and self.history:
             self.history.items.append(entry)
-            self.history.size += len(entry.inputs)
+            self.history.size += size
 
     def _files_given(self, entry: entries.FilesGiven) -> None:
         self.turn.given = entry.files
@@ -209,8 +229,10 @@ class Journal:
         let_go = {item.id: item for item in items if isinstance(item, entries.TurnStarted)}
         known = {each.id for each in starts}
         starts[:0] = [each for id, each in let_go.items() if id not in known]
-        given = [each for each in starts[0 if entry.keeps_earlier_inputs else -1 :] if each.inputs]
-        self.history = History(entry, [*given], sum(len(turn.inputs) for turn in given))
+        kept = starts[0 if entry.keeps_earlier_inputs else -1 :]
+        given = [each for each in kept if size_of(each, "inputs")]
+        self.history = History(entry, [*given], sum(size_of(turn, "inputs") for turn in given))
+        self._lineage = Lineage()
         if self.files:  # they need no replay, and so outlast the variables
             self.history.items.insert(0, entries.FilesGiven(tuple(self.files.values())))
 
@@ -237,8 +259,28 @@ class Journal:
         if entry.files or entry.removed:
             self._change_files(entry.files, entry.removed)
         self.history.variables = entry.variables
-        self.history.size += step.size + len(step.snippet.code) + len(entry.stdout) + 500
-        self.history.size += len(entry.value) + sum(map(len, entry.images))
+        step.weight = step.size + len(step.snippet.code) + len(entry.stdout) + 500
+        step.weight += size_of(entry, "value") + sum(map(len, entry.images))
+        self.history.size += step.weight
+
+    def _checkpointed(self, entry: entries.Checkpointed) -> None:
+        assert self.history
+        size = sum(len(group.data) + 100 for group in entry.groups) + 20 * len(entry.reads)
+        if entry.blobs:
+            self.contents.note_blobs(blob.hash for blob in entry.blobs)
+        if self._step.finished is None:
+            self._step.checkpoints.append(entry)
+            self._step.size += size + (len(entry.mark.stdout) if entry.mark else 0)
+        else:
+            self.history.items.append(entry)
+            self.history.size += size
+
+    def _waited(self, entry: entries.Waited) -> None:
+        self._step.waited = entry
+
+    def _large(self, entry: entries.Large) -> None:
+        whole = large.whole(entry, self.contents, at_once=not self._is_lazy)
+        self._APPLY[type(entry.entry)](self, whole)
 
     def _call_made(self, entry: entries.CallMade) -> None:
         step = self._step
@@ -292,7 +334,7 @@ class Journal:
         call = self._step.calls[entry.index]
         call.finished = entry
         self._step.unfinished_held.discard(entry.index)
-        self._step.size += len(entry.value) + len(entry.changes) + len(entry.origins)
+        self._step.size += size_of(entry, "value") + len(entry.changes) + len(entry.origins)
         if entry.files and self._step.snippet is None:  # else they last only if the snippet does
             self._change_files(entry.files, ())
             self._add_files(entries.FilesGiven(entry.files))
@@ -316,6 +358,9 @@ class Journal:
         entries.SnippetStarted: _snippet_started,
         entries.ClockRead: _clock_read,
         entries.SnippetFinished: _snippet_finished,
+        entries.Checkpointed: _checkpointed,
+        entries.Waited: _waited,
+        entries.Large: _large,
         entries.CallMade: _call_made,
         entries.CallReleased: _call_released,
         entries.CallHeld: _call_held,

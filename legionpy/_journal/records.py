@@ -90,6 +90,9 @@ class StepRecord:
     decided_early: dict[str, entries.Decided] = field(default_factory=dict)  # before their calls
     approved_rest: dict[str, entries.Decided] = field(default_factory=dict)  # by function
     size: int = 0  # bytes recorded for its calls
+    weight: int = 0  # and for all of it, once it has finished
+    checkpoints: list[entries.Checkpointed] = field(default_factory=list)  # within it
+    waited: entries.Waited | None = None
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None
     messages: tuple[Message, ...] = ()  # a cache of what the model is sent of it
@@ -107,6 +110,10 @@ class StepRecord:
     @property
     def is_open(self) -> bool:
         return (self.observed if self.replied else self.finished) is None
+
+    @property
+    def last_mark(self) -> entries.Mark | None:
+        return next((each.mark for each in reversed(self.checkpoints) if each.mark), None)
 
     @property
     def problem(self) -> Problem | None:
@@ -202,12 +209,21 @@ class TurnRecord:
         )
 
 
+HistoryItem = (
+    entries.TurnStarted
+    | entries.FilesGiven
+    | entries.ToolsOffered
+    | entries.Checkpointed
+    | StepRecord
+)
+
+
 @dataclass(slots=True, eq=False)
 class History:
-    """What a new worker must be fed to have today's variables and files."""
+    """All that has made today's variables and files."""
 
     reset: entries.VariablesReset
-    items: list[entries.TurnStarted | entries.FilesGiven | entries.ToolsOffered | StepRecord]
+    items: list[HistoryItem]
     size: int = 0
     manifest: bytes | None = None
     variables: tuple[Variable, ...] = ()

@@ -25,7 +25,7 @@ class StoredJournal:
         self.identity = identity
         self.parent = parent
         self.store = store
-        self.journal = Journal(Contents(store, id))
+        self.journal = Journal(Contents(store, id), is_lazy=True)
         self.running: Stop | None = None  # that of the turn that this process is running
         self._lock = threading.RLock()
 
@@ -116,5 +116,5 @@ class StoredJournal:
         if documents := self.store.read(self.id):
             self.check_stored_owner()
         if journal.stored or journal.failure:
-            self.journal = Journal(Contents(self.store, self.id))
+            self.journal = Journal(Contents(self.store, self.id), is_lazy=True)
         self.journal.load(documents)

@@ -72,16 +72,22 @@ def test_a_failed_snippet_of_an_mcp_client_is_closed_with_its_turn(tmp_path, mon
     assert paid == ["a", "b"]
 
 
-def test_the_latest_inputs_outlast_the_variables():
+def test_past_the_journals_limit_a_variable_is_lost_alone_and_only_if_it_needs_replay():
     def big() -> str:
         return "x" * 600_000
 
     with Sandbox([big], limits=Limits(journal_mb=1, memory_mb=64)) as box:
         box.run("a", inputs={"a": 7})
-        for code in ("len(big())", "len(big())", "bytearray(2**30)"):
+        box.run("text = big()")
+        box.run("letters = (c for c in text + big())")
+        for code in ("len(big()), next(letters)", "len(big()), next(letters)", "bytearray(2**30)"):
             box.run(code)
-        assert box.run("1").error.type == "VariablesLost"
-        assert box.run("a").value == 7
+        assert box.run("a, len(text)").value == (7, 600_000)
+        lost = box.run("next(letters)")
+        assert lost.error.type == "VariablesLost"
+        assert "limit of 1 MB. Gone: letters." in lost.error.message
+        assert "as they were" not in lost.observation
+        assert [variable.name for variable in box.run("a").variables] == ["text", "a"]
 
 
 def test_cancelling_a_failed_turn_leaves_a_later_one_alone(tmp_path):

@@ -289,25 +289,21 @@ def test_a_sandbox_stops_suspecting_after_ten_steps():
     assert refused == [True] * 10 + [False]
 
 
-@pytest.mark.parametrize("mode", ["printed", "passed"])
-def test_an_approved_call_runs_once_as_it_was_shown_although_its_step_cannot_be_replayed(
-    start, mode
-):
+def test_an_approved_call_runs_once_as_it_was_shown_although_its_step_cannot_be_replayed(start):
     seen = []
 
     def pay(amount: int, note: str = "") -> str:
         seen.append((amount, note))
         return f"receipt-{amount}"
 
-    now = "str(pd.Timestamp.now())"
     model = follows(
-        "import pandas as pd\n" + (f"print({now})" if mode == "printed" else ""),
-        f"parallel(lambda n: pay(n, {now}), [1, 2, 3])",
+        "import os",
+        "parallel(lambda n: pay(n, str(hash(os.getcwd()))), [1, 2, 3])",  # differs in each worker
         Reply("Done."),
     )
 
     def chat():
-        return start(model, tool(pay, needs_approval=True), allow=["pandas"]).conversation("c")
+        return start(model, tool(pay, needs_approval=True)).conversation("c")
 
     first, second, third = chat().send("Pay.").pending
     assert chat().approve(second.id).pending == [first, third]
@@ -316,5 +312,5 @@ def test_an_approved_call_runs_once_as_it_was_shown_although_its_step_cannot_be_
     assert chat().approve(first.id).output == "Done."
     assert seen == [(2, second.arguments["note"]), (1, first.arguments["note"])]
     told = model.requests[-1].messages[-1].text
-    assert all(text in told for text in ("'receipt-1'", "'receipt-2'", "Too much.", "are gone"))
-    assert "as they were" not in told
+    assert all(text in told for text in ("'receipt-1'", "'receipt-2'", "Too much.", "as they were"))
+    assert "gone" not in told

@@ -197,7 +197,7 @@ def test_a_replay_that_differs_loses_the_variables_and_repeats_nothing(start, ba
     assert (result.output, bank.paid) == (["receipt 1", 7], [1, 2])
 
 
-def test_a_journal_past_its_limit_keeps_its_worker_but_is_not_replayed(start, bank):
+def test_a_journal_past_its_limit_goes_on_from_its_checkpoints(start, bank):
     def download() -> bytes:
         return bytes(700_000)
 
@@ -205,17 +205,14 @@ def test_a_journal_past_its_limit_keeps_its_worker_but_is_not_replayed(start, ba
         "a = download()\nBank.pay(1)",
         "b = download()\nfinal_answer(0)",
         "final_answer(len(a + b))",
-        "len(a)",
-        "final_answer('gone')",
+        "final_answer(len(a))",
     )
     chats = [
         start(model, bank, download, limits=Limits(journal_mb=1)).conversation("c") for _ in "12"
     ]
     chats[0].send("Fetch.")
     assert chats[0].send("Size?").output == 1_400_000
-    lost = chats[1].send("Again.").steps[0].error
-    assert (lost.type, bank.paid) == ("VariablesLost", [1])
-    assert "over the limit of 1 MB" in lost.message
+    assert (chats[1].send("Again.").output, bank.paid) == (700_000, [1])
 
 
 def test_a_dead_handle_fails_before_any_effect(start, bank):

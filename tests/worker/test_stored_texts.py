@@ -26,5 +26,6 @@ IMPORT = "try:\n from math import Sqrt\nexcept Exception as e: print(e)"
 def test_printing_the_sandboxs_own_words_gives_the_digest_that_is_stored(code, digest):
     with contextlib.closing(start_worker()) as worker:
         channel = HostChannel(worker.socket, 2**20)
-        channel.send(Start(bytes(32), 256, 2000, 2**20, 4), Run(code, 1, True), timeout=20)
+        start, run = Start(bytes(32), 256, 2000, 2**20, 4), Run(code, 1, True, rules=1)
+        channel.send(start, run, timeout=20)
         assert channel.receive(20).digest.hex() == digest

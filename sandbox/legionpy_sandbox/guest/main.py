@@ -15,12 +15,14 @@ from msgspec import msgpack
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import figures, language, quota
 from legionpy_sandbox.guest.adapted import AdaptedRepl
+from legionpy_sandbox.guest.checkpoints import references
+from legionpy_sandbox.guest.language import library_clock
 from legionpy_sandbox.guest.libraries import ADAPTER, load_parts
 from legionpy_sandbox.guest.output import Stream
 from legionpy_sandbox.guest.repl import Repl
 from legionpy_sandbox.wire.channel import WorkerChannel, frame
 from legionpy_sandbox.wire.manifest import Manifest
-from legionpy_sandbox.wire.protocol import Assign, Offer, Run, Start
+from legionpy_sandbox.wire.protocol import Assign, Offer, Recall, Run, Start
 
 _REHEARSALS = 10
 # Loaded on first use by ordinary work, at tens of milliseconds and some megabytes per worker.
@@ -38,6 +40,7 @@ _LAZY_MODULES = {
 
 def preload(libraries: Sequence[str]) -> None:
     """Work for all workers to share, before the walls are up. Raises what an import raises."""
+    library_clock.install()
     for name in libraries:
         import_module(name)
     figures.prepare()
@@ -48,6 +51,7 @@ def preload(libraries: Sequence[str]) -> None:
                 import_module(lazy)
     language.prepare()
     ADAPTER.start()
+    references.note_singletons()
     wire.decode(wire.encode({1: (2,)}))
     msgpack.decode(msgpack.encode(Manifest()), type=Manifest)
     # The interpreter rewrites code that it has run a few times, which would cost each worker
@@ -59,6 +63,7 @@ def preload(libraries: Sequence[str]) -> None:
 def preload_parts(libraries: Sequence[str]) -> None:
     """Further work that pays only where many workers share it."""
     load_parts(libraries)
+    references.note_singletons()
 
 
 def warm_up() -> None:
@@ -84,18 +89,21 @@ def serve(channel: WorkerChannel, start: Start) -> None:
             channel.send(done)
             if done.fatal:
                 os._exit(0)  # unwinding would run the snippets' finalisers
+            saves = done.saves
             del done
-        elif isinstance(message, Offer | Assign):
+            if saves:
+                repl.save()
+        elif isinstance(message, Offer | Assign | Recall):
             repl.defer(message)
         else:
-            raise RuntimeError(f"unexpected {type(message).__name__} between steps")
+            repl.answer(message)
 
 
 def _rehearse() -> None:
     start = Start(bytes(32), 512, 1000, 2**20, 1)
     repl = AdaptedRepl(WorkerChannel(-1, -1), start)
     repl.defer(Offer(msgpack.encode(Manifest())))
-    frame(repl.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True)))
+    frame(repl.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True, keeping="save")))
     repl.close()
 
 

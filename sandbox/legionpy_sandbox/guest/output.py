@@ -47,9 +47,10 @@ class OutputBuffer:
         self._size = 0
         self._dropped = 0
         self.shortens_binary = True  # not under the first rules, whose digests are stored
+        self.is_muted = False
 
     def write(self, text: str) -> None:
-        if not text:
+        if not text or self.is_muted:
             return
         if len(text) > self._limit and self.shortens_binary:
             text = brief(text)

@@ -15,11 +15,19 @@ from enum import Enum
 from fractions import Fraction
 from hashlib import blake2b
 from itertools import islice
-from types import GetSetDescriptorType
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType
 from typing import Any
 from uuid import UUID
 
-from legionpy_sandbox.guest.language.ownership import dict_of, is_own_class, mro_of, name_of
+from legionpy_sandbox.guest.language.importer import IMPORTER
+from legionpy_sandbox.guest.language.ownership import (
+    dict_of,
+    is_class,
+    is_own,
+    is_own_class,
+    mro_of,
+    name_of,
+)
 from legionpy_sandbox.guest.output import clean
 from legionpy_sandbox.guest.records import Fields
 from legionpy_sandbox.guest.results import Rows
@@ -41,8 +49,23 @@ _PRINTED_SET = re.compile(r"\{([^{}:]*)\}")
 
 def summarise(variables: dict[str, Any]) -> tuple[Variable, ...]:
     """The latest ones, if there are very many."""
-    latest = list(variables.items())[-_MAX_SUMMARIES:]
+    latest = [item for item in list(variables.items())[-_MAX_SUMMARIES:] if not _is_imported(*item)]
     return tuple([Variable(name, name_of(type(value)), _size(value)) for name, value in latest])
+
+
+def _is_imported(name: str, value: Any) -> bool:
+    """Whether it is a module's member, under that member's own name."""
+    kind = type(value)
+    if id(kind) in _UNITS or kind is int or is_own(value):
+        return False
+    if is_class(value):
+        return name_of(value) == name
+    if kind is FunctionType or kind is BuiltinFunctionType:
+        return bool(value.__name__ == name)
+    if not (callable(value) or (kind is float and name in ("pi", "e", "inf", "nan", "tau"))):
+        return False
+    modules = (*IMPORTER.standard.values(), *IMPORTER._made.values())
+    return any(vars(module).get(name) is value for module in modules)
 
 
 def _size(value: Any) -> str:
@@ -73,10 +96,13 @@ def _library_kind(kind: type) -> str | None:
     return name if getattr(library, name, None) is kind else None
 
 
-def digest(texts: Iterable[str], variables: dict[str, Any], mentioned: set[str]) -> bytes:
+def digest(
+    texts: Iterable[str], variables: dict[str, Any], mentioned: set[str] | None = None
+) -> bytes:
     """Samples the variables that the snippet mentions, and only glances at the others."""
     parts = [_mask(text) for text in texts]
     if variables:
+        mentioned = set(variables) if mentioned is None else mentioned
         sampled = sorted(mentioned.intersection(variables))[:_MAX_DIGESTED]
         budget = min(_VALUES_PER_VARIABLE, _VALUES_PER_STEP // (len(sampled) or 1))
         parts += [f"{name}={_sample(variables[name], budget)}" for name in sampled]

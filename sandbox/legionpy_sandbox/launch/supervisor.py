@@ -1,12 +1,13 @@
 """The host's side of a running worker: it keeps the time limit, and believes nothing it is told."""
 
 import contextlib
+from collections.abc import Iterable
 
 from legionpy_sandbox.launch.handle import Worker
 from legionpy_sandbox.text import clip
 from legionpy_sandbox.wire import WireError
 from legionpy_sandbox.wire.channel import HostChannel
-from legionpy_sandbox.wire.protocol import Calls, Done, HostMessage, Problem, Run, Start
+from legionpy_sandbox.wire.protocol import Done, HostMessage, Problem, Run, Start, WorkerMessage
 
 _GRACE_SECONDS = 0.3  # for an interrupted worker to say where it was
 _ENVELOPE_BYTES = 2**20
@@ -37,25 +38,39 @@ class Supervisor:
         """An idle worker says nothing, so anything to read means that it has died."""
         return not self._worker.inherited and self._channel.is_quiet()
 
-    def exchange(self, seconds: float) -> Calls | Done:
+    def exchange(self, seconds: float) -> WorkerMessage:
         """Sends the outbox, and gives the worker this long to answer. Raises `Overrun`."""
         try:
             if seconds <= 0:
                 raise TimeoutError
-            if self.outbox and type(self.outbox[-1]) is Run:
-                if self._has_run:  # the first write of all is counted from scratch
-                    self._worker.note_new_step()
-                self._has_run = True
-            self._channel.send(*self.outbox, timeout=seconds)
+            if self.outbox:
+                if type(self.outbox[-1]) is Run:
+                    if self._has_run:  # the first write of all is counted from scratch
+                        self._worker.note_new_step()
+                    self._has_run = True
+                self._channel.send(*self.outbox, timeout=seconds)
+                self.outbox.clear()
             message = self._channel.receive(seconds)
-        except TimeoutError:
-            raise self._timed_out() from None
-        except EOFError:
-            raise crashed(f"The worker crashed ({self._worker.exit_reason()}).") from None
-        except WireError as error:
-            raise crashed(f"The worker was stopped: {error}.") from None
-        self.outbox.clear()
-        return message if isinstance(message, Calls) else self._bounded(message)
+        except (TimeoutError, EOFError, WireError) as error:
+            raise self._overrun(error) from None
+        return self._bounded(message) if type(message) is Done else message
+
+    def send_with(self, blobs: Iterable[bytes | memoryview], seconds: float) -> None:
+        """Sends the outbox, and then raw bytes."""
+        try:
+            self._channel.send(*self.outbox, timeout=seconds)
+            self.outbox.clear()
+            for data in blobs:
+                self._channel.send_raw(data, seconds)
+        except (TimeoutError, EOFError, WireError) as error:
+            raise self._overrun(error) from None
+
+    def _overrun(self, error: Exception) -> Overrun:
+        if isinstance(error, TimeoutError):
+            return self._timed_out()
+        if isinstance(error, EOFError):
+            return crashed(f"The worker crashed ({self._worker.exit_reason()}).")
+        return crashed(f"The worker was stopped: {error}.")
 
     def _timed_out(self) -> Overrun:
         seconds = self._step_seconds

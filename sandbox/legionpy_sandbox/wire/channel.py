@@ -53,6 +53,9 @@ class HostChannel:
     def send(self, *messages: HostMessage, timeout: float) -> None:
         """Raises EOFError or TimeoutError. After either, the stream is of no further use."""
         data = frame(messages[0]) if len(messages) == 1 else b"".join(map(frame, messages))
+        self.send_raw(data, timeout)
+
+    def send_raw(self, data: bytes | memoryview, timeout: float) -> None:
         sent = self._write(data)
         if sent == len(data):
             return
@@ -174,6 +177,23 @@ class WorkerChannel:
             self._unread = data[end:]
             message = _from_host(data[_HEADER:end])
         return message
+
+    def receive_raw(self, sizes: list[int]) -> list[bytearray]:
+        """Blobs that follow a message. None of them, if they don't all fit in memory."""
+        try:
+            blobs = [bytearray(size) for size in sizes]
+        except MemoryError:
+            unread, self._unread = self._unread, self._unread[sum(sizes) :]
+            self._missing = max(sum(sizes) - len(unread), 0)
+            self.skip_message()
+            return []
+        for rest in [memoryview(blob) for blob in blobs]:
+            while rest:
+                data = self._unread or self._read(min(len(rest), 4 * _CHUNK))
+                size = min(len(data), len(rest))
+                rest[:size], self._unread = data[:size], data[size:]
+                rest = rest[size:]
+        return blobs
 
     def skip_message(self) -> bool:
         """Discards the rest of a message that didn't fit in memory. True if it was an Assign."""

@@ -3,11 +3,20 @@
 The host sends `Start` once, then any number of `Offer`, `Assign` and `Run`. Only `Run` is
 answered: by any number of `Calls`, each of which gets exactly one `Outcome`, and then by `Done`.
 
+Checkpoints add to this. A step that reaches a variable which the worker lacks says `Missing`, and
+one that has run on for a while may say `Mark`; each waits for `Proceed`. `Mark`, and a `Done` that
+says so, are followed by any number of `Piece` and then `Saved`. Whenever the worker waits, the host
+may send `Load`, `Check`, `Resume`, `Save`, `AddData` or `Probe`.
+
 `Outcome` always answers the oldest call that has none yet. Calls overlap on the host, but the
 snippet sees them finish in the order it made them, so a replay needs no record of the timing.
 """
 
+from typing import Literal
+
 from msgspec import Struct
+
+from legionpy_sandbox.wire.checkpoint import Group
 
 HELP = "help"  # the gate name of help(); its arguments are () or (topic,), its result is text
 LOOKUP = "?lookup"  # (tool, path, how) gives an Answer, in MessagePack
@@ -20,6 +29,8 @@ QUESTIONS = frozenset({HELP, LOOKUP, CHECK, HISTORY})  # calls that only ask, an
 # `with` on a tool's object hears of errors, and a model or an iterable isn't taken for a list.
 RULES = 2
 REFS_IN_BATCH = 2**24  # the refs of one outcome share the quotient, and later ones have a higher
+# Whether a worker follows what a step touches, saves that at its end, and does so within it too.
+Keeping = Literal["off", "follow", "save", "mark"]
 
 
 class _Message(Struct, array_like=True, tag=True):
@@ -32,6 +43,7 @@ class Start(_Message):
     output_chars: int  # printed output and the value's text each keep head and tail within this
     message_bytes: int
     parallel_calls: int
+    saved_bytes: int = 2**40  # the most that a checkpoint may add for one group
 
 
 class Offer(_Message):
@@ -51,6 +63,11 @@ class Run(_Message):
     replaying: bool = False  # skip sleeps, until an Outcome is live
     readings: bytes = b""  # every `readings` that this step sent before, concatenated
     rules: int = RULES
+    zone: str = ""  # a value for TZ
+    keeping: Keeping = "off"
+    first_line: int = 0  # to run a part, from one mark to the next; 0 for the start and the end
+    end_line: int = 0
+    stdout: str = ""  # what the parts before it printed
 
 
 class Failure(Struct, array_like=True):
@@ -122,7 +139,96 @@ class Done(_Message):
     images: tuple[bytes, ...] = ()  # PNG
     digest: bytes = b""  # of the output and data variables, equal in a faithful replay
     readings: bytes = b""
+    saves: bool = False
 
 
-HostMessage = Start | Offer | Assign | Run | Outcome
-WorkerMessage = Calls | Done
+class Recall(_Message):
+    """The lookups of steps that aren't replayed, each as its arguments and its result."""
+
+    lookups: list[tuple[bytes, bytes]]
+
+
+class Load(_Message):
+    """Answered by `Checked`. The blobs follow it as raw bytes, without their headers."""
+
+    names: list[str]
+    data: bytes
+    sizes: list[int]
+
+
+class Check(_Message):
+    """Asks whether these groups, just recomputed, have their fingerprints."""
+
+    groups: list[Group]
+
+
+class Checked(_Message):
+    results: list[bool | None]  # None where a variable is not there at all
+
+
+class Known(Struct, array_like=True):
+    group: Group
+    names: list[str]  # those of its names that nothing has bound since
+    size: int
+    seconds: float  # that recomputing it takes
+
+
+class Resume(_Message):
+    """Drops all variables but those `present`. The rest of `groups` are loaded when needed."""
+
+    present: list[str]
+    groups: list[Known] = []
+    variables: tuple[Variable, ...] = ()
+
+
+class Missing(_Message):
+    names: list[str]
+
+
+class Proceed(_Message):
+    pass
+
+
+class Mark(_Message):
+    """The step stands before the statement at this line."""
+
+    line: int
+    stdout: str
+    digest: bytes
+    readings: bytes
+    seconds: float  # of work since the last checkpoint
+
+
+class Piece(_Message):
+    key: str
+    data: bytes
+    is_last: bool = False
+
+
+class Saved(_Message):
+    groups: list[Group]  # those that are new or have changed
+    reads: list[str]  # the variables that a replay of the steps since the last one needs
+    removed: list[str]
+
+
+class Save(_Message):
+    """Between steps, asks for a checkpoint that the worker saw no need for."""
+
+
+class AddData(_Message):
+    """Asks for the data of groups that were left to replay. Answered as a `Mark` is followed."""
+
+    whatever_it_takes: bool = False
+
+
+class Probe(_Message):
+    pass
+
+
+class Probed(_Message):
+    fingerprints: dict[str, bytes]  # of what a waiting step has at hand
+
+
+_AboutCheckpoints = Recall | Load | Check | Resume | Proceed | Save | AddData | Probe
+HostMessage = Start | Offer | Assign | Run | Outcome | _AboutCheckpoints
+WorkerMessage = Calls | Done | Checked | Missing | Mark | Piece | Saved | Probed

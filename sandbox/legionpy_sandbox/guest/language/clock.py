@@ -1,14 +1,18 @@
 """The snippets' clock. Its readings are recorded, so that a replay sees the same times."""
 
+import os
 import struct
 import time
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, date, datetime, tzinfo
-from types import BuiltinMethodType
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
-_RUN = struct.Struct("<qQ")  # microseconds since 1970, and how many times in a row that was read
+# Microseconds since 1970, how many times in a row that was read, and by whom: 0 for a snippet.
+_RUN = struct.Struct("<qII")
+_real_time_ns = time.time_ns
+PATCHED_READERS: list[object] = []  # in the place of datetime's own methods
 
 # A replay may happen on another machine, so monotonic time is wall time that never goes back.
 # Counting from a recent moment keeps the floats precise.
@@ -25,7 +29,9 @@ def _resolution(runs: int) -> int:
 
 
 class Clock:
-    def __init__(self) -> None:
+    def __init__(self, reader: int = 0) -> None:
+        self._reader = reader
+        self._others: dict[int, Clock] = {}
         self.wait: Callable[[float], None] = time.sleep
         self._recorded: deque[list[int]] = deque()
         self._fresh: list[list[int]] = []
@@ -36,19 +42,27 @@ class Clock:
     def begin(self, readings: bytes) -> None:
         """Starts a step. These readings are served before the real clock is asked."""
         self._recorded.clear()
-        if readings:
-            self._recorded.extend(map(list, _RUN.iter_unpack(readings)))
+        self._others.clear()
+        for moment, times, reader in _RUN.iter_unpack(readings):
+            (self.of_reader(reader) if reader else self)._recorded.append([moment, times])
         self._fresh.clear()
         self._runs = self._holds_until = 0
 
+    def of_reader(self, reader: int) -> "Clock":
+        return self._others.get(reader) or self._others.setdefault(reader, Clock(reader))
+
+    @property
+    def is_on_record(self) -> bool:
+        return bool(self._recorded) or any(each._recorded for each in self._others.values())
+
     def take(self) -> bytes:
         """The readings of the real clock since the last call."""
-        if not self._fresh:
+        if not (self._fresh or self._others):
             return b""
-        readings = b"".join(_RUN.pack(*run) for run in self._fresh)
+        readings = [_RUN.pack(*run, self._reader) for run in self._fresh]
         self._fresh.clear()
         self._holds_until = 0
-        return readings
+        return b"".join([*readings, *(each.take() for each in self._others.values())])
 
     def microseconds(self) -> int:
         if self._recorded:
@@ -58,7 +72,7 @@ class Clock:
                 self._recorded.popleft()
             self._latest = run[0]
             return run[0]
-        now = time.time_ns() // 1000
+        now = _real_time_ns() // 1000
         if now < self._holds_until:
             self._fresh[-1][1] += 1
         else:
@@ -107,7 +121,9 @@ CLOCK = Clock()
 
 def recorded(method: Any) -> Any:
     """`now`, `utcnow` or `today` on the recorded clock. Any other callable stays as it is."""
-    if type(method) is not BuiltinMethodType or method.__name__ not in ("now", "utcnow", "today"):
+    is_patched = type(method) is MethodType and any(method.__func__ is f for f in PATCHED_READERS)
+    is_builtin = type(method) is BuiltinMethodType and method.__name__ in ("now", "utcnow", "today")
+    if not (is_patched or is_builtin):
         return method
     cls: Any = method.__self__
     if not (isinstance(cls, type) and issubclass(cls, date)):
@@ -146,3 +162,12 @@ def time_functions() -> dict[str, object]:
         functions[name] = lambda: CLOCK.monotonic()
         functions[f"{name}_ns"] = lambda: CLOCK.monotonic_ns()
     return functions
+
+
+def set_zone(zone: str, stand_in: object) -> None:
+    """A step runs in the time zone that it first ran in. `zone` is a value for TZ."""
+    if zone and zone != os.environ.get("TZ") and hasattr(time, "tzset"):
+        os.environ["TZ"] = zone
+        time.tzset()
+        names = ("altzone", "daylight", "timezone", "tzname")
+        vars(stand_in).update({name: getattr(time, name) for name in names})

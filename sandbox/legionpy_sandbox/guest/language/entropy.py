@@ -1,7 +1,6 @@
 """Derives all of the process's randomness from one seed, so that a replay draws the same."""
 
 import hashlib
-import itertools
 import operator
 import os
 import random
@@ -15,8 +14,12 @@ _GREGORIAN_TO_UNIX = 0x01B21DD213814000  # in the 100 ns units of a version 1 UU
 _seed_generator = random.Random.seed
 
 
+class Draws:
+    count = 0
+
+
 def install(seed: bytes) -> None:
-    draws = itertools.count()
+    Draws.count = 0
 
     def stream(label: bytes, size: int) -> bytes:
         return hashlib.shake_256(b"%b:%b" % (label, seed)).digest(size)
@@ -24,7 +27,8 @@ def install(seed: bytes) -> None:
     def urandom(size: int, /) -> bytes:
         if operator.index(size) < 0:
             raise ValueError("negative argument not allowed")
-        return stream(b"%d" % next(draws), size)
+        Draws.count += 1
+        return stream(b"%d" % (Draws.count - 1), size)
 
     # SystemRandom, secrets, uuid4 and numpy's default_rng() all draw from one of these two.
     os.urandom = vars(random)["_urandom"] = urandom

@@ -1,0 +1,139 @@
+"""Saves the functions and classes that no module holds, such as the snippets' own.
+
+The code is what the policy compiled. A class is put together without running any of its hooks.
+"""
+
+import abc
+import enum
+import linecache
+import marshal
+import sys
+import typing
+from collections.abc import Callable
+from importlib.util import MAGIC_NUMBER
+from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType
+from typing import Any
+
+from legionpy_sandbox.guest.checkpoints.marks import lines_of
+from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable, real_module
+from legionpy_sandbox.guest.language import compiler
+from legionpy_sandbox.guest.language.ownership import MAIN, dict_of, name_of
+from legionpy_sandbox.guest.language.policy import GUARDS_PLACEHOLDER
+from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE
+
+_METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
+_NEEDED_AT_CREATION = ("__slots__", "__orig_bases__", "__doc__", "_is_protocol")
+_FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
+_FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
+_NO_SHARING = 2  # the last version of marshal whose output doesn't depend on reference counts
+
+# What must wait until all of a checkpoint is loaded.
+finishing_touches: list[Callable[[], object]] = []
+
+
+class Sources:
+    """Of the steps, for tracebacks."""
+
+    by_file: dict[str, str]
+
+
+def code(value: CodeType) -> Recipe:
+    data = marshal.dumps(_unlinked(value), _NO_SHARING)
+    return _code, (MAGIC_NUMBER, data, Sources.by_file.get(value.co_filename))
+
+
+def _unlinked(value: Any) -> Any:
+    if type(value) is CodeType:
+        return value.replace(co_consts=tuple(map(_unlinked, value.co_consts)))
+    return GUARDS_PLACEHOLDER if value is compiler._GUARDS else value
+
+
+def _code(magic: bytes, data: bytes, source: str | None) -> CodeType:
+    if magic != MAGIC_NUMBER:
+        raise ValueError("the code was compiled by another version of Python")
+    loaded = compiler._linked(marshal.loads(data))
+    if source is not None:
+        name, lines = loaded.co_filename, lines_of(source)
+        Sources.by_file[name], linecache.cache[name] = source, (len(source), None, lines, name)
+    return loaded
+
+
+def function(value: FunctionType) -> Recipe:
+    scope, path = value.__globals__, value.__globals__.get("__name__")
+    home: Any
+    if scope is NAMESPACE:
+        home = None
+    elif type(path) is str and getattr(sys.modules.get(path), "__dict__", None) is scope:
+        home = path, _version_of(path)
+    elif scope.get("__builtins__") == {}:  # as namedtuple's `__new__` has
+        home = scope
+    else:
+        raise Unsavable
+    state = {name: getattr(value, name) for name in (*_FUNCTION_PARTS, *_FUNCTION_LABELS)}
+    return _function, (value.__code__, home, value.__closure__), state, None, None, _set_each
+
+
+def _version_of(path: str) -> str:
+    """A library's inner function belongs with the rest of that library."""
+    return str(vars(sys.modules[path.partition(".")[0]]).get("__version__"))
+
+
+def _function(body: CodeType, home: Any, closure: tuple[CellType, ...] | None) -> FunctionType:
+    if type(home) is tuple:
+        path, version = home
+        home = vars(real_module(path))
+        if _version_of(path) != version:
+            raise ValueError(f"{path} has changed")
+    assert NAMESPACE["__builtins__"] is BUILTINS
+    return FunctionType(body, NAMESPACE if home is None else home, None, None, closure)
+
+
+def _set_each(target: object, state: dict[str, Any]) -> None:
+    for name, value in state.items():
+        setattr(target, name, MAIN if name == "__module__" and value == MAIN else value)
+
+
+def cell(value: CellType) -> Recipe:
+    try:
+        return _cell, (), {"cell_contents": value.cell_contents}, None, None, _set_each
+    except ValueError:
+        return _cell, ()
+
+
+def _cell() -> CellType:
+    return CellType()
+
+
+def own_class(cls: type) -> Recipe:
+    kind = type(cls)
+    if not any(kind is each for each in _METACLASSES):
+        raise Unsavable
+    if issubclass(kind, abc.ABCMeta) and vars(abc)["_get_dump"](cls)[0]:
+        raise Unsavable  # it has registered subclasses
+    members = {
+        name: member
+        for name, member in dict_of(cls).items()
+        if name not in ("_abc_impl", "__module__") and not _is_made_with(cls, member)
+    }
+    body = {name: members[name] for name in _NEEDED_AT_CREATION if name in members}
+    body["__qualname__"] = vars(type)["__qualname__"].__get__(cls)
+    bases = vars(type)["__bases__"].__get__(cls)
+    return _class, (kind, name_of(cls), bases, body), members, None, None, _fill_class
+
+
+def _is_made_with(cls: type, member: Any) -> bool:
+    is_a_slot = type(member) is MemberDescriptorType or type(member) is GetSetDescriptorType
+    return is_a_slot and member.__objclass__ is cls
+
+
+def _class(kind: Any, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
+    create: Any = abc.ABCMeta.__new__ if issubclass(kind, abc.ABCMeta) else type.__new__
+    return create(kind, name, bases, {**body, "__module__": MAIN})
+
+
+def _fill_class(cls: type, members: dict[str, Any]) -> None:
+    for name, member in members.items():
+        if name == "__init_subclass__":  # it has already run for the subclasses that follow
+            finishing_touches.append(lambda n=name, m=member: type.__setattr__(cls, n, m))  # type: ignore[misc]
+        else:
+            type.__setattr__(cls, name, member)

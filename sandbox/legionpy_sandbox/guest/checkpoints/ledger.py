@@ -1,0 +1,132 @@
+"""Follows which variables each step can reach, so that only those are loaded, and saved."""
+
+import time
+from collections.abc import Collection, Iterable
+
+from legionpy_sandbox.guest.checkpoints import footprint
+from legionpy_sandbox.guest.checkpoints.footprint import ANY_NAME, CODE, Footprint
+from legionpy_sandbox.guest.checkpoints.references import ATOMS
+from legionpy_sandbox.guest.checkpoints.span import Held, Span
+from legionpy_sandbox.guest.language import Program
+from legionpy_sandbox.guest.language.importer import IMPORTER
+from legionpy_sandbox.guest.language.scope import NAMESPACE
+from legionpy_sandbox.guest.language.situation import NOW
+from legionpy_sandbox.wire.checkpoint import is_variable
+
+_STEP_SECONDS = 3e-4  # what the replay of any step takes
+_MOST_REPLAY_SECONDS = 0.01  # of repeatable steps, before they are saved too
+_UNBOUND = object()
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.held: dict[str, Held] = {}
+        self.span = Span()
+        self.tied: set[Held] = set()  # a tool call may change these
+        self.used_now: set[str] = set()
+        self._before: dict[str, int] = {}  # ids of the costly values that this code only rebinds
+        self._aliases: set[str] = set()
+        self._reached: dict[Held, None] = {}
+        self._started = 0.0
+
+    def reach(self, used: set[str]) -> dict[Held, None]:
+        """The groups that these words lead to. Adds what their code uses in turn."""
+        held, reached = self.held, dict[Held, None]()
+        new: Collection[str] = used
+        while new and held:
+            if ANY_NAME in new:
+                found = list(held.values())
+            else:
+                found = [held[key] for name in new for key in (name, f"[{name}]") if key in held]
+            new = {name for each in found if each not in reached for name in each.group.uses} - used
+            reached.update(dict.fromkeys(found))
+            used.update(new)
+        return reached
+
+    def enter(self, program: Program, words: set[str]) -> list[str]:
+        """Before code runs. Gives the names that must be loaded first."""
+        span, held, used = self.span, self.held, set(words)
+        if footprint.reflects(program.source, words):
+            used.add(ANY_NAME)
+        costly = [n for n in words if n in span.given or (n in held and held[n].is_costly)]
+        if costly:
+            closer = Footprint(program.tree)
+            for name in (name for name in costly if name not in closer.read):
+                used.remove(name)
+                if name in closer.bound:
+                    self._before[name] = id(NAMESPACE.get(name, _UNBOUND))
+            span.changed |= closer.changed | closer.bound
+            self._aliases = closer.changed & (closer.bound | span.fresh - span.given)
+        self._reached, self.used_now = self.reach(used), used
+        if CODE in used or ANY_NAME in used:
+            span.changed.add(ANY_NAME)
+        span.read |= self._reached
+        span.used |= used
+        if span.is_repeatable:
+            span.is_repeatable = self._is_repeatable(program, used)
+        self._started = time.process_time()
+        absent = {each for each in self._reached if not each.is_present}
+        return [name for each in absent for name in self.names_of(each)]
+
+    def _is_repeatable(self, program: Program, used: set[str]) -> bool:
+        """Plain Python reads a recorded clock and draws from a seed. Libraries may do anything."""
+        return not (
+            NOW.has_first_rules
+            or ANY_NAME in used
+            or not used.isdisjoint(NOW.libraries)
+            or not IMPORTER.everyday.keys().isdisjoint(used)
+            or footprint.may_depend_on_addresses(program.code, used)
+            or not all(each.group.is_plain for each in self._reached)
+        )
+
+    def leave(self) -> None:
+        """After it has run, or failed."""
+        span = self.span
+        span.seconds += _STEP_SECONDS + (self._started and time.process_time() - self._started)
+        self._started = 0.0
+        if span.has_result:
+            self.held.pop("_", None)
+        while self._before:
+            name, before = self._before.popitem()
+            if name in NAMESPACE and id(NAMESPACE[name]) != before:
+                self.rebound([name])
+            elif name in NAMESPACE:  # the old value, or a new one at its address
+                span.used.add(name)
+                span.read |= self.reach({name})
+        if any(type(NAMESPACE.get(name, _UNBOUND)) not in ATOMS for name in self._aliases):
+            span.changed.add(ANY_NAME)  # it wrote through a name that may stand for anything
+        self._aliases = set()
+
+    def rebound(self, names: Iterable[str], *, are_inputs: bool = False) -> None:
+        span = self.span
+        for name in names:
+            self.held.pop(name, None)
+            span.fresh.add(name)
+            if are_inputs:
+                span.given.add(name)
+                span.changed.discard(name)
+
+    def note_changes_by_a_tool(self) -> None:
+        for each in self.tied:
+            self.span.read[each] = None
+            self.span.changed.update(each.group.names)
+
+    def names_of(self, held: Held) -> list[str]:
+        return [name for name in held.group.names if self.held.get(name) is held]
+
+    def is_absent(self, name: str) -> bool:
+        return name in self.held and not self.held[name].is_present
+
+    def hold(self, held: Held, names: Iterable[str]) -> None:
+        self.held.update(dict.fromkeys(names, held))
+        if held.group.is_eager and is_variable(held.group.names[0]):
+            self.tied = {each for each in self.tied if self.names_of(each)} | {held}
+
+    @property
+    def wants_saving(self) -> bool:
+        return not self.span.is_repeatable or self.span.seconds > _MOST_REPLAY_SECONDS
+
+    @property
+    def has_news(self) -> bool:
+        span = self.span
+        return bool(span.read or span.fresh) or not NAMESPACE.keys().isdisjoint(span.used)

@@ -1,0 +1,261 @@
+"""Turns variables into bytes and back, inside the jail.
+
+Every step of loading is chosen here or by a library, and none by a snippet: its classes' recipes
+are never used, and a module's member is named only where it is that very object.
+"""
+
+import _thread
+import copyreg
+import enum
+import gc
+import io
+import pickle
+import time
+import types
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import PurePath
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+from legionpy_sandbox import folder
+from legionpy_sandbox.guest.checkpoints import (
+    definitions,
+    instances,
+    references,
+    set_order,
+    tables,
+    tool_objects,
+)
+from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
+from legionpy_sandbox.guest.checkpoints.survey import Survey
+from legionpy_sandbox.guest.language.ownership import is_class, is_own_class, is_own_function
+from legionpy_sandbox.guest.outgoing_paths import mentions_folder
+from legionpy_sandbox.guest.records import Fields, Row
+from legionpy_sandbox.guest.results import Items, Rows
+
+FORMAT = 1  # raise it when a recipe changes, or when the policy must compile old code anew
+_OWN_BLOB = 2**16  # a buffer of this size is stored apart, and so only once while it stays the same
+_VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
+_module_of = vars(type)["__module__"].__get__
+
+Part = list[Any]  # a pickle in chunks, or one buffer
+
+
+class TooCostly(Exception):
+    """Saving it would take more than the time or the bytes that were allowed."""
+
+
+class _Sink:
+    def __init__(self, most_bytes: float, deadline: float) -> None:
+        self.parts: list[Part] = [[]]
+        self._room, self._deadline = most_bytes, deadline
+
+    def write(self, data: Any) -> None:
+        self._take(memoryview(data).nbytes)
+        self.parts[0].append(data if type(data) is bytes else bytes(data))
+
+    def keep_in_line(self, buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes < _OWN_BLOB:
+            return True
+        self._take(raw.nbytes)
+        self.parts.append([raw])
+        return False
+
+    def _take(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0 or (size >= _OWN_BLOB and time.perf_counter() > self._deadline):
+            raise TooCostly
+
+
+class _Saver(pickle.Pickler):
+    def __init__(self, sink: _Sink, found: Survey) -> None:
+        super().__init__(sink, 5, buffer_callback=sink.keep_in_line)
+        arrays = {id(array): id(tables.owner_of(array)) for array in found.arrays}
+        sharers = Counter(arrays.values())
+        self._views = {own for own, owner in arrays.items() if own != owner and sharers[owner] > 1}
+        self._makers: dict[int, tuple[type, Callable[[Any], Any]]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType or kind is BuiltinFunctionType or is_class(value):
+            return _definition(value)
+        if recipe := references.singleton(value):
+            return recipe
+        if id(value) in self._views:
+            return tables.view(value)
+        if id(kind) not in self._makers:
+            self._makers[id(kind)] = kind, _maker_for(value)
+        return self._makers[id(kind)][1](value)
+
+
+class _PathSaver(_Saver):
+    """Slower, for text that holds the working folder's path."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is str and folder.path and folder.path in value:
+            return value.split(folder.path)
+        return None
+
+
+class _Loader(pickle.Unpickler):
+    def persistent_load(self, parts: list[str]) -> str:
+        return (folder.path or ".").join(parts)
+
+    def find_class(self, path: str, name: str) -> Any:
+        return references.real_member(path, name)
+
+
+def _definition(value: Any) -> Any:
+    if is_class(value) and is_own_class(value):
+        return definitions.own_class(value)
+    if type(value) is FunctionType and is_own_function(value):
+        return definitions.function(value)
+    if references.is_named(value, value.__module__, value.__qualname__):
+        return NotImplemented
+    if tool_objects.is_fixed(value):
+        return tool_objects.fixed(value)
+    if type(value) is BuiltinFunctionType and not issubclass(type(value.__self__), ModuleType):
+        return _by_its_class(value)
+    if recipe := references.definition(value) or _native_class(value):
+        return recipe
+    if type(value) is FunctionType:
+        return definitions.function(value)
+    raise Unsavable
+
+
+def _native_class(value: Any) -> Recipe | None:
+    name = next((name for name, each in vars(types).items() if each is value), None)
+    return (references.real_member, ("types", name)) if name and is_class(value) else None
+
+
+def _lock(make: Callable[[], object], lock: Any) -> Recipe:
+    if not repr(lock).startswith("<unlocked"):
+        raise Unsavable
+    return make, ()
+
+
+_SIMPLE: dict[type, Callable[[Any], Recipe]] = {
+    CodeType: definitions.code,
+    CellType: definitions.cell,
+    MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
+    property: lambda each: (property, (each.fget, each.fset, each.fdel, each.__doc__)),
+    classmethod: lambda method: (classmethod, (method.__func__,)),
+    staticmethod: lambda method: (staticmethod, (method.__func__,)),
+    type(_thread.allocate_lock()): partial(_lock, _thread.allocate_lock),
+    _thread.RLock: partial(_lock, _thread.RLock),
+    MappingProxyType: lambda proxy: (MappingProxyType, (_behind(proxy),)),
+    **{kind: lambda view: (_view_of, (_behind(view), _VIEWS[type(view)])) for kind in _VIEWS},
+}
+
+
+def _behind(view: object) -> Any:
+    return gc.get_referents(view)[0]
+
+
+def _view_of(mapping: dict[Any, Any], name: str) -> Any:
+    return getattr(dict, name)(mapping)
+
+
+def _maker_for(value: Any) -> Callable[[Any], Any]:
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return references.module
+    if issubclass(kind, Fields | Row):
+        return tool_objects.record
+    if tool_objects.is_fixed(value):
+        return tool_objects.fixed
+    if is_own_class(kind) or issubclass(kind, BaseException) or kind is Items or kind is Rows:
+        if not instances.is_transparent(kind):
+            raise Unsavable
+        return instances.recipe_maker(kind)
+    if type(kind) is type and kind in _SIMPLE:
+        return _SIMPLE[kind]
+    if instances.native_base(kind) is not kind and not references.definition(kind):
+        raise Unsavable  # a snippet's class can claim any module
+    path = _module_of(kind)
+    is_the_workers = path.startswith("legionpy_sandbox.guest.") and not issubclass(kind, enum.Enum)
+    if is_the_workers or path in ("weakref", "_weakrefset", "threading", "tempfile"):
+        raise Unsavable
+    if issubclass(kind, PurePath):  # as one text, in which the working folder can be found
+        return lambda path: (kind, (str(path),))
+    if instances.is_transparent(kind) and not instances.has_own_recipe(kind):
+        return instances.recipe_maker(kind)
+    return _by_its_class
+
+
+def _by_its_class(value: Any) -> Any:
+    kind: Any = type(value)
+    reduce = copyreg.dispatch_table.get(kind)
+    recipe = reduce(value) if reduce else kind.__reduce_ex__(value, 5)
+    if type(recipe) is str:
+        if named := references.definition(value, recipe):
+            return named
+        if instances.is_transparent(kind):  # a TypeVar, say
+            return instances.recipe_maker(kind)(value)
+        raise Unsavable
+    # The name must lead to this very value, or loading would read an attribute unchecked.
+    if recipe[0] is getattr and not _is_the_same(getattr(*recipe[1]), value):
+        raise Unsavable
+    return recipe
+
+
+def _is_the_same(found: Any, value: Any) -> bool:
+    return found is value or (type(found) is type(value) and found == value)
+
+
+def save(values: dict[str, Any], found: Survey, most_bytes: float, seconds: float) -> list[Part]:
+    """Raises `TooCostly` or `Unsavable`."""
+    deadline = time.perf_counter() + seconds
+    try:
+        parts = _save(_Saver, _Sink(most_bytes, deadline), values, found)
+        if any(map(mentions_folder, parts[0])):
+            parts = _save(_PathSaver, _Sink(most_bytes, deadline), values, found)
+    except MemoryError:
+        raise TooCostly from None
+    except (TooCostly, Unsavable):
+        raise
+    except Exception:
+        raise Unsavable from None
+    return parts
+
+
+def _save(kind: type[_Saver], sink: _Sink, values: dict[str, Any], found: Survey) -> list[Part]:
+    saver = kind(sink, found)
+    saver.dump((FORMAT, values, True))
+    saved = saver.memo.copy() if found.sets or len(found.frames) > 1 else {}
+    sets = {id(each): each for each in found.sets if id(each) in saved}.values()
+    frames = list({id(each): each for each in found.frames if id(each) in saved}.values())
+    layouts = [(each, set_order.layout_of(each)) for each in sets]
+    saver.dump((layouts, frames[1:], tool_objects.ties_of(found.ids)))
+    return sink.parts
+
+
+def load(parts: Sequence[Any]) -> dict[str, Any]:
+    """The first part is the pickle, and the others are its buffers."""
+    loader = _Loader(io.BytesIO(parts[0]), buffers=parts[1:])
+    definitions.finishing_touches.clear()
+    version, values, has_more = loader.load()
+    if version != FORMAT:
+        raise ValueError("it was saved by another release")
+    if not has_more:
+        return values  # type: ignore[no-any-return]
+    layouts, frames, ties = loader.load()
+    while definitions.finishing_touches:
+        definitions.finishing_touches.pop()()
+    for items, layout in layouts:
+        if layout:
+            set_order.arrange(items, layout)
+    for frame in frames:
+        tables.detach(frame)
+    tool_objects.tie(ties)
+    return values  # type: ignore[no-any-return]

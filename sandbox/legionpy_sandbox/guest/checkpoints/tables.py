@@ -1,0 +1,129 @@
+"""What a checkpoint has to know of numpy's arrays and of pandas' and polars' tables."""
+
+import sys
+from typing import Any
+
+from xxhash import xxh3_128
+
+from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
+
+_CHUNK_BYTES = 2**19  # it stays in the processor's cache
+
+
+def _classes(path: str, *names: str) -> tuple[type, ...]:
+    library = sys.modules.get(path)
+    return tuple(getattr(library, name) for name in names) if library else ()
+
+
+def is_array(kind: type) -> bool:
+    return issubclass(kind, _classes("numpy", "ndarray"))
+
+
+def is_frame(kind: type) -> bool:
+    return issubclass(kind, _classes("pandas", "DataFrame", "Series"))
+
+
+def is_columnar(kind: type) -> bool:
+    """Its values are native, and none of them is an object that anything else could hold."""
+    arrow = _classes("pyarrow", "Table", "Array", "ChunkedArray", "RecordBatch")
+    return issubclass(kind, (*_classes("polars", "DataFrame", "Series"), *arrow))
+
+
+def is_unchanging(kind: type) -> bool:
+    numpy = _classes("numpy", "dtype", "generic", "ufunc")
+    pandas = _classes("pandas", "Index", "Period", "Interval", "CategoricalDtype")
+    return issubclass(kind, (*numpy, *pandas))
+
+
+def columnar_size(table: Any) -> int:
+    return int(table.nbytes if hasattr(table, "nbytes") else table.estimated_size())
+
+
+def blocks_of(frame: Any) -> list[Any]:
+    """The arrays that hold its cells. No public method gives them without a copy."""
+    return [block.values for block in frame._mgr.blocks]
+
+
+def detach(frame: Any) -> None:
+    """pandas copies a shared block before it writes to it, but a loaded one doesn't know to."""
+    frame._mgr = frame.copy()._mgr
+
+
+def owner_of(array: Any) -> Any:
+    """The array whose memory this is a view of, or itself."""
+    while is_array(type(array.base)):
+        array = array.base
+    return array
+
+
+def view(array: Any) -> Recipe:
+    """So that a write through one name still shows through the other."""
+    owner = owner_of(array)
+    is_plain = type(array) is type(owner) is sys.modules["numpy"].ndarray
+    if not (is_plain and owner.flags.forc) or array.dtype.hasobject:
+        raise Unsavable
+    offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
+    return _view, (owner, array.shape, array.dtype, offset, array.strides, array.flags.writeable)
+
+
+def _view(owner: Any, shape: Any, dtype: Any, offset: int, strides: Any, writable: bool) -> Any:
+    array = type(owner)(shape, dtype, owner.reshape(-1, order="A"), offset, strides)
+    array.flags.writeable = writable
+    return array
+
+
+def contents_of(value: Any) -> list[Any] | None:
+    """Parts that are equal for equal arrays or tables, however those lie in memory."""
+    kind = type(value)
+    if is_array(kind):
+        return [str(value.dtype), value.shape, *_array_contents(value)]
+    if is_frame(kind):
+        columns: dict[int, Any] = {}
+        for block in value._mgr.blocks:
+            places = block.mgr_locs.as_array.tolist() if value.ndim == 2 else [0]
+            columns.update(zip(places, _columns(block.values), strict=True))
+        return [*value.axes, *(columns[place] for place in sorted(columns))]
+    if issubclass(kind, _classes("pandas", "RangeIndex")):
+        return [value.name, range(value.start, value.stop, value.step)]
+    if issubclass(kind, _classes("pandas", "MultiIndex")):
+        return [*value.levels, *value.codes]
+    if issubclass(kind, _classes("pandas", "Index")):
+        return [value.name, value.array]
+    if issubclass(kind, _classes("pandas.api.extensions", "ExtensionArray")):
+        if hasattr(value, "_pa_array"):
+            return [value._pa_array.combine_chunks()]
+        parts = [getattr(value, name, None) for name in ("_ndarray", "_data", "_mask")]
+        is_known = any(part is not None for part in parts)
+        kinds = [str(value.dtype), getattr(value.dtype, "categories", None)]
+        return [*kinds, *parts] if is_known else [*kinds, value.tolist()]
+    if issubclass(kind, _classes("polars", "DataFrame", "Series")):
+        table = value if hasattr(value, "hash_rows") else value.to_frame()
+        return [str(table.schema), table.width and table.hash_rows().implode().hash().item()]
+    return None
+
+
+def _array_contents(array: Any) -> list[Any]:
+    if array.dtype.names:  # the gaps between its fields hold anything
+        return [array[name] for name in array.dtype.names]
+    if array.dtype.hasobject:
+        return [list(array.flat)]
+    numpy, digest = sys.modules["numpy"], xxh3_128()
+    array = numpy.atleast_1d(numpy.asarray(array))
+    rows = max(_CHUNK_BYTES // (array[:1].nbytes or 1), 1)
+    for start in range(0, len(array), rows):
+        digest.update(array[start : start + rows].ravel().view("uint8"))
+    return [digest.digest()]
+
+
+def _columns(block: Any) -> list[Any]:
+    if block.ndim == 1:
+        block = [block] if not is_array(type(block)) else block[None]
+    if not is_array(type(block)) or block.dtype.hasobject:
+        return list(block)
+    # A stretch of all columns at a time, since they may lie interleaved.
+    digests = [xxh3_128(str(block.dtype).encode()) for _ in block]
+    rows = max(_CHUNK_BYTES // (len(block) * block.itemsize or 1), 64)
+    for start in range(0, block.shape[1], rows):
+        for digest, column in zip(digests, block[:, start : start + rows], strict=True):
+            digest.update(column.ravel().view("uint8"))
+    return [digest.digest() for digest in digests]

@@ -1,0 +1,61 @@
+"""A new worker has each variable as the old one has it."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from legionpy import Agent, Runs, tool
+from legionpy.testing import ScriptedModel
+from support import shop_of_orders
+from support.programs import programs
+from support.scripts import py
+
+LIBRARIES = {
+    "pandas": ["pandas", "numpy"],
+    "statsmodels": ["statsmodels", "sklearn", "numpy"],
+    "sklearn": ["statsmodels", "sklearn", "numpy"],
+    **{name: ["openpyxl", "docx", "duckdb", "polars"] for name in ("openpyxl", "docx")},
+    **{name: ["openpyxl", "docx", "duckdb", "polars"] for name in ("duckdb", "polars")},
+    "matplotlib": ["matplotlib"],
+}
+
+
+def cases():
+    for case in programs(Path(__file__).with_name("states.txt")):
+        allow = LIBRARIES.get(case.id.partition(":")[0], [])
+        first, second = case.values[0].split("---\n")
+        marks = [pytest.mark.slow] * bool(allow)
+        yield pytest.param(case.id, allow, first, second, id=case.id, marks=marks)
+
+
+def agent_on(store, allow, *snippets):
+    model = ScriptedModel([reply for code in snippets for reply in (py(code), "Done.")])
+    return Agent(model, tools=[tool(shop_of_orders, name="shop")], allow=allow, store=store)
+
+
+def next_step(agent):
+    return agent.conversation("c").send("Go on.").steps[0]
+
+
+@pytest.mark.parametrize(("title", "allow", "first", "second"), list(cases()))
+def test_a_step_does_the_same_after_a_restart(title, allow, first, second, tmp_path):
+    here, there = tmp_path / "here.db", tmp_path / "there.db"
+    with agent_on(here, allow, first, second) as agent:
+        assert next_step(agent).error is None
+        with closing(sqlite3.connect(here)) as old, closing(sqlite3.connect(there)) as new:
+            old.backup(new)
+        live = next_step(agent)
+    assert live.error is None or title.startswith(("a-traceback", "settings"))
+    with agent_on(there, allow, second) as agent:
+        restored = next_step(agent)
+    assert (restored.stdout, restored.error) == (live.stdout, live.error)
+
+    with Runs(there) as runs:
+        log = json.loads(runs.export("c"))["log"]
+    groups = next(entry["groups"] for entry in log if entry["type"] == "Checkpointed")
+    unsaved = {n for g in groups if not (g.get("data") or g.get("blobs")) for n in g["names"]}
+    unsaved |= {name for group in groups for name in group.get("left_out", ())}
+    assert bool(unsaved - {"_"}) == title.endswith("by-replay"), unsaved
