@@ -45,7 +45,7 @@ def test_a_replay_skips_sleeps(start, store):
 
 
 def test_a_difference_names_the_python_that_the_steps_first_ran_on(start, store):
-    agent = start(follows("x = 1 + 1\nfinal_answer(0)", "x", "final_answer(0)"))
+    agent = start(follows("x = (n for n in [1 + 1])\nfinal_answer(0)", "x", "final_answer(0)"))
     changed = copy(store, agent.run("Add.").conversation_id, b"1 + 1", b"1 + 2")
     older = copy(store, changed, platform.python_version().encode(), b"3.0.1")
     assert "on Python 3.0.1" in agent.conversation(older).send("Again.").steps[0].error.message
