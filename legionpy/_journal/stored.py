@@ -4,11 +4,21 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+import msgspec
+
 from legionpy._base.errors import BusyError, ConfigError, LegionError, other_agent, other_identity
 from legionpy._base.runtime import Stop, StopKind
+from legionpy._journal import entries
 from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
-from legionpy._store.protocol import RateLimit, Store
+from legionpy._store.protocol import ConversationInfo, RateLimit, Store
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+_read_type = msgspec.json.Decoder(_Typed).decode
 
 
 class StoredJournal:
@@ -50,6 +60,20 @@ class StoredJournal:
             if self.running is None:
                 self._refresh()
             yield self.journal
+
+    def holds(self) -> tuple[list[entries.Hold], Contents]:
+        """What waits for a person. It reads no more of a stored log than its last step."""
+        store, contents = self.store, self.journal.contents
+        if store is None or self.journal.stored or contents.is_in_log:
+            with self.reading() as journal:
+                return journal.turn.holds if journal.turns else [], journal.contents
+        if (info := store.info(self.id)) is None or info.status != "paused":
+            return [], contents
+        self.check_owner(info.agent, info.identity, info.parent)
+        step = Journal(Contents(store, self.id), is_lazy=True)
+        step.stage(entries.TurnStarted("", 0, "code"), entries.VariablesReset(b"", ""))
+        step.load(_last_step(store, info))
+        return step.turn.holds, contents
 
     @contextlib.contextmanager
     def writing(
@@ -118,3 +142,14 @@ class StoredJournal:
         if journal.stored or journal.failure:
             self.journal = Journal(Contents(self.store, self.id), is_lazy=True)
         self.journal.load(documents)
+
+
+def _last_step(store: Store, info: ConversationInfo) -> list[bytes]:
+    start, count = info.entries, 2
+    while start:
+        start, count = max(info.entries - count, 0), count * 2
+        documents = store.read(info.id, start)
+        for position in reversed(range(len(documents))):
+            if _read_type(documents[position]).type == "ModelReplied":
+                return documents[position:]
+    return []
