@@ -200,7 +200,15 @@ class Callee:
         """An annotation with its strings evaluated. What can't be found means anything."""
         if annotation is EMPTY:
             return Any
-        return annotation if type(annotation) is type else resolve(annotation, self._scope)
+        if type(annotation) is not str:
+            return annotation if type(annotation) is type else resolve(annotation, self._scope)
+        if annotation not in self._hints:
+            self._hints[annotation] = resolve(annotation, self._scope)
+        return self._hints[annotation]
+
+    @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return {}
 
     @cached_property
     def _scope(self) -> Mapping[str, Any]:

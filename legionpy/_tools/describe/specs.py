@@ -41,7 +41,8 @@ def tool_spec(tool: CallableTool) -> ToolSpec:
     itself = next((each for each in functions if each.call == tool.name), None)
     functions = [each for each in functions if each is not itself]
     if itself and is_librarys and not (tool.is_function or tool.is_module):  # it has paths too
-        itself, functions = None, [replace(itself, name=ITSELF)]
+        functions = [replace(itself, name=ITSELF)]
+        itself = None
     # Bases first, so that they can be built in order.
     classes = sorted(surface.classes.values(), key=lambda each: len(each.cls.__mro__))
     constants = {

@@ -90,7 +90,11 @@ class ToolDefinition(CallableTool):
         """The fullest form that fits: the source, the signatures, only names, or a map."""
         if not self.surface.home.is_library:
             return self._fullest() or maps.of_place(self, self.reach.top)
-        text = (whole := self.whole(_FEW_MEMBERS)) and whole._fullest()  # noqa: SLF001
+        whole = self.whole(_FEW_MEMBERS)
+        is_large = whole and len(whole.surface.callees) >= _FEW_MEMBERS
+        if is_large and self.is_module and not self.surface.is_closed:
+            return maps.of_place(self, self.reach.top)
+        text = whole and whole._fullest()  # noqa: SLF001
         if self.is_function or self.surface.is_closed:
             return text or self._fullest() or maps.of_place(self, self.reach.top)
         if not text or not self.surface.functions:
