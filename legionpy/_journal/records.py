@@ -89,6 +89,8 @@ class StepRecord:
     unfinished_held: set[int] = field(default_factory=set)  # the indexes of those calls
     decided_early: dict[str, entries.Decided] = field(default_factory=dict)  # before their calls
     approved_rest: dict[str, entries.Decided] = field(default_factory=dict)  # by function
+    block_calls: list[CallRecord] = field(default_factory=list)  # among the first `calls_read`
+    calls_read: int = 0
     size: int = 0  # bytes recorded for its calls
     weight: int = 0  # and for all of it, once it has finished
     checkpoints: list[entries.Checkpointed] = field(default_factory=list)  # within it
@@ -148,12 +150,17 @@ class StepRecord:
 
     def waiting_calls(self) -> list[CallRecord]:
         """Those that were held for a person and have no outcome, decided or not."""
-        return [call for call in self.calls.values() if call.was_held and not call.finished]
+        calls = (self.calls[index] for index in sorted(self.unfinished_held))
+        return [call for call in calls if call.was_held]
 
     def open_blocks(self) -> list[CallRecord]:
         """The calls that entered a `with` which no call has left."""
+        # Each call's name is read once, since this is asked at every approval.
+        new = list(self.calls.values())[self.calls_read :]
+        self.calls_read += len(new)
+        self.block_calls += [call for call in new if call.enters or call.exits]
         entered = []
-        for call in self.calls.values():
+        for call in self.block_calls:
             if call.enters and call.finished:
                 entered += [call] * (call.finished.how == "returned")
             elif call.exits and call.started:

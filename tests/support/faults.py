@@ -16,6 +16,7 @@ import traceback
 from datetime import datetime
 
 from legionpy import Agent, current_call, tool
+from legionpy._engine.workspace import Workspace
 from legionpy.testing import ScriptedModel
 from legionpy_tools import Subagents
 from support.scripts import py
@@ -23,6 +24,7 @@ from support.scripts import py
 EFFECTS = 50
 KINDS = ("plain", "keyed", "varied")
 _MARKS = len(KINDS) * (EFFECTS + 7)  # each effect, each request to a model, and the start
+_CHECKPOINTS = len(KINDS) * 8
 
 _PAY = """
 def pay(n):
@@ -38,13 +40,15 @@ import datetime, uuid
 def bill(n):
     return charge(n, str(uuid.uuid4()), datetime.datetime.now(), "{words}")
 """
+# Large enough to be stored apart, and made before the step's calls, so that it is saved at a mark.
+_BALLAST = "ballast = bytes([{stage}]) * 400_000 + bytes(len(set()))\n"
 _PARENT = [
     "paid = [{pay}(n) for n in range(20)]",
     "more = parallel(lambda n: {pay}(n), range(20, 40))\n"
     "for each in more:\n    if isinstance(each, Exception):\n        raise each\n"
     "paid += more",
     "paid += Subagents.run('clerk', 'Charge the rest.')",
-    "final_answer(paid)",
+    "assert earlier == {{2}}\nfinal_answer(paid)",
 ]
 _CLERK = ["paid = [{pay}(n) for n in range(40, 50)]", "final_answer(paid)"]
 
@@ -64,6 +68,8 @@ def _stubborn(stages, kind):
         code = stages[done].format(pay="pay" if is_retry else "bill")
         words = "Charging it, " + "once more " * len(told)
         bill = _VARIED_BILL.format(words=words) if kind == "varied" else _BILL
+        bill += "earlier = set(ballast[::1000])\n" * (done > 0 and not is_retry)
+        bill += _BALLAST.format(stage=done)
         return py(f"{bill}{_PAY if is_retry else ''}{code}\nprint('Stage', 'complete')")
 
     return ScriptedModel(reply)
@@ -111,9 +117,14 @@ def _die():
 
 
 def _arm(point):
-    """Death comes a random number of Python calls, or a random time, after a random mark."""
+    """Death comes a random number of Python calls, or a random time, after a random mark.
+
+    At every fourth point the marks are the starts of checkpoints, which it takes about that many
+    calls to receive and store.
+    """
     chance = random.Random(point)
-    marks = itertools.count(-chance.randrange(_MARKS - 4))
+    at_a_checkpoint = point % 4 == 3
+    marks = itertools.count(-chance.randrange(_CHECKPOINTS if at_a_checkpoint else _MARKS - 4))
     events = itertools.count(-int(chance.expovariate(1 / 300)))
     by_time, delay = chance.random() < 0.3, chance.uniform(0, 0.01)
 
@@ -128,8 +139,15 @@ def _arm(point):
         elif number >= 0 and not by_time:
             sys.setprofile(count)
 
+    def receive_checkpoint(space, receive=Workspace.receive_checkpoint):
+        armed()
+        return receive(space)
+
     global mark
-    mark = armed
+    if at_a_checkpoint:
+        Workspace.receive_checkpoint = receive_checkpoint
+    else:
+        mark = armed
 
 
 def _victim(url, folder, point):
