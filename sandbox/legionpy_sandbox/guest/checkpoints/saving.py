@@ -166,6 +166,13 @@ class Saver:
                 most = math.inf if is_in_doubt else _FREE_OBJECTS + spare * _OBJECTS_PER_SECOND
                 found = survey(NAMESPACE[name], most)
                 examined.append(_Cluster([name], found, {held} if held else set()))
+        if watches := tool_objects.Tools.mirror._watched.values():
+            # A tool changes a list through the record that holds it, which no variable may name.
+            holders = {place: watch.view for watch in watches for place in watch.base.places}
+            for found in (cluster.found for cluster in examined):
+                views = (holders[place] for place in holders.keys() & found.ids)
+                if unnamed := [view for view in views if id(view) not in found.ids]:
+                    found.add(survey(unnamed, math.inf))
         return _joined(examined, list(resting.values()))
 
     def _examine(self, cluster: _Cluster, span: Span, debt: float) -> Held:
