@@ -14,8 +14,8 @@ from msgspec import msgpack
 
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import figures, language, quota
-from legionpy_sandbox.guest.adapted import AdaptedRepl
 from legionpy_sandbox.guest.checkpoints import references
+from legionpy_sandbox.guest.kept import KeptRepl
 from legionpy_sandbox.guest.language import library_clock
 from legionpy_sandbox.guest.libraries import ADAPTER, load_parts
 from legionpy_sandbox.guest.output import Stream
@@ -74,7 +74,7 @@ def warm_up() -> None:
 
 def serve(channel: WorkerChannel, start: Start) -> None:
     """Serves one sandbox until a step is fatal. Raises EOFError once the host has gone."""
-    repl = AdaptedRepl(channel, start)
+    repl = KeptRepl(channel, start)
     _take_over_process(repl, channel)
     while True:
         try:
@@ -101,7 +101,7 @@ def serve(channel: WorkerChannel, start: Start) -> None:
 
 def _rehearse() -> None:
     start = Start(bytes(32), 512, 1000, 2**20, 1)
-    repl = AdaptedRepl(WorkerChannel(-1, -1), start)
+    repl = KeptRepl(WorkerChannel(-1, -1), start)
     repl.defer(Offer(msgpack.encode(Manifest())))
     frame(repl.run(Run("x = [1, 'a']\nprint(len(x) + 1)\nx", 0, True, keeping="save")))
     repl.close()

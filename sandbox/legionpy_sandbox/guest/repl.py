@@ -1,6 +1,5 @@
 """One sandbox's state in the worker, and the running of a step."""
 
-import contextlib
 import gc
 import mmap
 import os
@@ -18,9 +17,6 @@ from msgspec.msgpack import Decoder
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import asyncio, provided, queues, state, tasks, threads
 from legionpy_sandbox.guest.branches import ENVELOPE_BYTES, Scheduler
-from legionpy_sandbox.guest.checkpoints import ambient, definitions, footprint, marks, tool_objects
-from legionpy_sandbox.guest.checkpoints.keeper import Keeper
-from legionpy_sandbox.guest.checkpoints.references import ATOMS
 from legionpy_sandbox.guest.convert import Outgoing, Refusal, drain
 from legionpy_sandbox.guest.figures import Gallery
 from legionpy_sandbox.guest.handover import Handovers
@@ -29,14 +25,9 @@ from legionpy_sandbox.guest.language import (
     Interpreter,
     Program,
     add_modules,
-    clock,
     is_module,
 )
-from legionpy_sandbox.guest.language.control import STOP
-from legionpy_sandbox.guest.language.importer import IMPORTER
-from legionpy_sandbox.guest.language.library_clock import LIBRARY_CLOCK
-from legionpy_sandbox.guest.language.scope import OUTPUT
-from legionpy_sandbox.guest.mirror import Mirror, _edit_of
+from legionpy_sandbox.guest.mirror import Mirror
 from legionpy_sandbox.guest.namespace import hinted
 from legionpy_sandbox.guest.outgoing_paths import (
     current_folder,
@@ -60,12 +51,9 @@ from legionpy_sandbox.wire.protocol import (
     Calls,
     Done,
     HostMessage,
-    Mark,
-    Missing,
     Offer,
     Outcome,
     Problem,
-    Proceed,
     Recall,
     Run,
     Start,
@@ -76,7 +64,6 @@ _read_manifest = Decoder(Manifest).decode
 _WORD = re.compile(r"\w+")
 _RESERVE_BYTES = 2**21  # address space to give back when memory runs out; it is never touched
 _LONGEST_SLEEP = 1e8
-_INPUT_BYTES_PER_SECOND = 200e6  # in a replay
 
 add_modules({"concurrent": {}, "concurrent.futures": threads.MEMBERS, "queue": queues.MEMBERS})
 
@@ -100,31 +87,10 @@ class Repl:
         self._gallery = Gallery()
         self._context = copy_context()  # holds such state as the decimal precision across steps
         self._deferred: list[Offer | Assign | Recall] = []
-        self._recalled: dict[tuple[Any, ...], object] = {}  # lookups that need no call just now
-        self._keeper = self._make_keeper()
-        self._ledger = self._keeper.ledger
-        self._watched: set[str] = set()  # the variables that the digest looks at
         self._is_offered = self._is_replaying = self._is_collecting = False
         self._done = Done()
         self._reserve: object = mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY)
         gc.callbacks.append(self._on_collection)
-
-    def _make_keeper(self) -> Keeper:
-        def read() -> tuple[Any, ...]:
-            precheck = self._precheck
-            return dict(self._handovers.sites), sorted(precheck.shared), precheck._sees_all_names
-
-        def write(state: tuple[Any, ...]) -> None:
-            self._handovers.sites, shared, self._precheck._sees_all_names = state
-            self._precheck.shared = set(shared)
-
-        tool_objects.Tools.stand_ins, tool_objects.Tools.mirror = self._stand_ins, self._mirror
-        definitions.Sources.by_file = self._interpreter._sources
-        LIBRARY_CLOCK.recorded_thread = lambda: (
-            self._scheduler.running_thread if self.is_running and self._rules > 1 else None
-        )
-        kinds = ambient.kinds(about_code=ambient.Kind(read, write))
-        return Keeper(self._channel, self._limits.saved_bytes, kinds)
 
     def close(self) -> None:
         gc.callbacks.remove(self._on_collection)
@@ -134,50 +100,17 @@ class Repl:
         """Keeps it for the next step, which can report a failure and may run finalisers."""
         self._deferred.append(message)
 
-    def save(self) -> None:
-        """After a step whose `Done` said so."""
-        with self._aside():
-            self._context.run(self._keeper.save)
-
-    def answer(self, message: HostMessage) -> None:
-        """Between steps, a message about checkpoints."""
-        with self._aside():
-            self._apply_deferred()
-            self._context.run(self._keeper.answer, message)
-
-    @contextlib.contextmanager
-    def _aside(self) -> Iterator[None]:
-        """For work of which no step may notice anything, and which can call no tool."""
-        was_running, self.is_running, self.output.is_muted = self.is_running, False, True
-        try:
-            yield
-        finally:
-            self.is_running, self.output.is_muted = was_running, False
-            self._interpreter.clock.take()
-
-    def _wait(self) -> HostMessage:
-        """Within a step, for the message that lets it go on."""
-        while type(message := self._channel.receive()) not in (Outcome, Proceed):
-            with self._aside():
-                self._keeper.answer(message)
-        return message
-
     def run(self, run: Run) -> Done:
         done = self._done = Done()
         self._is_replaying, self._rules = run.replaying, run.rules
         self.output.shortens_binary = run.rules > 1
         self._stand_ins.begin_step(run.rules)
         self._interpreter.clock.begin(run.readings)
-        clock.set_zone(run.zone, IMPORTER.standard["time"])
-        self.output.write(run.stdout)
-        words, self._watched = set(_WORD.findall(run.code)), set()
+        words = set(_WORD.findall(run.code))
         self.is_running = True
         try:
             self._attempt(run, words)
             self._sum_up(done, words)
-            ends_a_turn = done.finished and run.keeping == "mark"
-            is_due = self._ledger.wants_saving or (ends_a_turn and self._ledger.has_news)
-            done.saves = is_due and run.keeping in ("save", "mark")
         except MemoryError as error:
             self._reserve = None
             done = self._fatal(error, f"the step passed its limit of {self._limits.memory_mb} MB")
@@ -229,13 +162,9 @@ class Repl:
                 done.problem, self.lacks_an_input = self._input_problem(), False
             else:
                 program = self._compile(run, words)
-                self._enter(program, run, run.first_line, words)
-                self._handovers.learn(program, words, self._interpreter.variable)
-                if not run.first_line:
-                    done.problem = self._precheck.check(program, words)
+                done.problem = self._prepare(program, run, words)
                 if done.problem is None:
                     value = self._execute(program, run)
-                    self._ledger.span.has_result |= value is not None
                     threads.finish_jobs()
                     self._mirror.require_no_edits()
                     self._show(value, run.wants_value)
@@ -258,18 +187,10 @@ class Repl:
             except BaseException as error:
                 if not (done.finished or done.problem):
                     done.problem = self._explain(error)
-        self._ledger.leave()
 
-    def _enter(self, program: Program, run: Run, line: int, words: set[str]) -> None:
-        """Has the host send what the code from this line on needs, and this worker lacks."""
-        rest = marks.rest(program, line)
-        if line or not program.source.isascii():
-            words = footprint.words_of(rest.source)
-        self._watched = footprint.named_by(rest.source, program.code)
-        if run.keeping != "off" and (missing := self._ledger.enter(rest, words)):
-            self._channel.send(Missing(missing))
-            self._wait()
-        self._ledger.used_now |= self._watched
+    def _prepare(self, program: Program, run: Run, words: set[str]) -> Problem | None:
+        self._handovers.learn(program, words, self._interpreter.variable)
+        return None if run.first_line else self._precheck.check(program, words)
 
     def _gather_leftovers(self) -> None:
         self._interpreter.namespace.pop(provided.FINISHER, None)
@@ -301,63 +222,7 @@ class Repl:
     def _execute(self, program: Program, run: Run) -> object:
         if program.is_async:
             return tasks.run_in(self._context, self._interpreter.execute(program))
-        may_mark = run.keeping == "mark" and not self._ledger.span.is_repeatable
-        may_mark = may_mark and self._leads_to_a_tool(self._ledger.used_now)
-        if may_mark and (lines := marks.places(program, run.first_line, self._leads_to_a_tool)):
-            return self._context.run(self._execute_with_marks, program, run, lines)
-        part = marks.cut(program, run.first_line, run.end_line)
-        return self._context.run(self._interpreter.execute, part)
-
-    def _leads_to_a_tool(self, words: set[str]) -> bool:
-        precheck, used = self._precheck, set(words)
-        self._ledger.reach(used)
-        if footprint.TOOLS in used or not (used.isdisjoint(precheck.tools)):
-            return True
-        unsaved = (self._interpreter.variable(word) for word in words - self._ledger.held.keys())
-        return not used.isdisjoint(precheck._roots - {"asyncio"}) or any(map(_may_call, unsaved))
-
-    def _execute_with_marks(self, program: Program, run: Run, lines: list[int]) -> object:
-        interpreter, first = self._interpreter, run.first_line
-        STOP.reason = None
-        try:
-            interpreter._enter()
-            for line in lines:
-                eval(marks.cut(program, first, line).code, interpreter.namespace)
-                first = line
-                if self._can_be_marked():
-                    self._mark(line)
-                    self._enter(program, run, line, set())
-            last = marks.cut(program, first, 0)
-            return interpreter._result(eval(last.code, interpreter.namespace))
-        finally:
-            interpreter._leave()
-
-    def _can_be_marked(self) -> bool:
-        """Whether the variables and the files are all that the step has under way."""
-        interpreter = self._interpreter
-        shadows = {*interpreter._provided, provided.FINISHER} & interpreter.namespace.keys()
-        is_under_way = (
-            self._is_replaying
-            or interpreter.clock.is_on_record
-            or self._scheduler.has_waiters()
-            or self._gallery._images
-            or self._gallery._charts
-            or (self._gallery._pyplot and self._gallery._pyplot.get_fignums())
-            or not (OUTPUT.redirected is OUTPUT.errors is STOP.reason is None)
-            or any(map(_edit_of, self._mirror._watched.values()))
-        )
-        return not (shadows or is_under_way or self._ledger.span.is_repeatable)
-
-    def _mark(self, line: int) -> None:
-        self._interpreter.flush_files()
-        self._ledger.leave()
-        self.output.write(stdout := self.output.take())
-        digest = self._digest((stdout, "", ""))
-        readings, seconds = self._interpreter.clock.take(), self._ledger.span.seconds
-        self._channel.send(Mark(line, stdout, digest, readings, seconds))
-        with self._aside():
-            self._keeper.save()
-        self._wait()
+        return self._context.run(self._interpreter.execute, program)
 
     def _show(self, value: object, wants_value: bool) -> None:
         if value is None:
@@ -404,19 +269,16 @@ class Repl:
             for name, value in self._interpreter.variables().items()
             if not is_module(value) and not is_tool(value)
         }
-        done.variables = (*self._keeper.absent(), *state.summarise(variables))
+        done.variables = state.summarise(variables)
         done.readings = self._interpreter.clock.take()
         done.stdout = self.output.take()
         texts = done.stdout, done.text or "", done.problem.type if done.problem else ""
-        is_old = self._rules == 1
-        done.digest = state.digest(texts, variables, words) if is_old else self._digest(texts)
+        done.digest = self._digest(texts, variables, words)
         if done.value or done.images:
             self._make_fit(done)
 
-    def _digest(self, texts: tuple[str, ...]) -> bytes:
-        """Only of what the code names, since a replay may be without the other variables."""
-        namespace = self._interpreter.namespace
-        return state.digest(texts, {n: namespace[n] for n in self._watched if n in namespace})
+    def _digest(self, texts: tuple[str, ...], variables: dict[str, Any], words: set[str]) -> bytes:
+        return state.digest(texts, variables, words)
 
     def _make_fit(self, done: Done) -> None:
         room = self._limits.message_bytes - self._overhead()
@@ -437,27 +299,17 @@ class Repl:
         failure = None
         for message in messages:
             try:
-                if isinstance(message, Offer):
-                    self._offer(_read_manifest(message.manifest))
-                elif isinstance(message, Recall):
-                    self._recall(message)
-                else:
-                    self._assign(message)
+                self._apply(message)
             except wire.WireError as error:
                 failure = hinted(error, "An input could not be loaded, so nothing has run.")
         if failure is not None:
             raise failure
 
-    def _recall(self, message: Recall) -> None:
-        lookups: Any = [
-            (wire.decode(asked), wire.decode(found)) for asked, found in message.lookups
-        ]
-        self._recalled = {tuple(asked[0]): found for asked, found in lookups}
-        with self._aside():
-            for asked in self._recalled:
-                with contextlib.suppress(AttributeError, ImportError, RuntimeError):
-                    tool_objects.recall(*asked)
-        self._recalled = {}
+    def _apply(self, message: Offer | Assign | Recall) -> None:
+        if isinstance(message, Offer):
+            self._offer(_read_manifest(message.manifest))
+        elif isinstance(message, Assign):
+            self._assign(message)
 
     def _assign(self, message: Assign) -> None:
         try:
@@ -465,9 +317,10 @@ class Repl:
         except MemoryError:
             self.lacks_an_input = True
         else:
-            self._interpreter.assign(variables)
-            self._ledger.rebound(variables, are_inputs=True)
-            self._ledger.span.seconds += len(message.variables) / _INPUT_BYTES_PER_SECOND
+            self._set(variables)
+
+    def _set(self, variables: dict[str, Any]) -> None:
+        self._interpreter.assign(variables)
 
     def _offer(self, manifest: Manifest) -> None:
         tools, modules, classes = self._stand_ins.offer(manifest)
@@ -505,8 +358,6 @@ class Repl:
         # One frame up is the tool's stand-in.
         if self._handovers.sites and self._handovers.covers(sys._getframe(2), name):
             return asyncio.to_thread(self._call, name, args, kwargs)
-        if self._recalled and args in self._recalled:
-            return self._recalled[args]
         if name in (LOOKUP, CHECK):  # also while a result is read, after the answer
             return self._send(name, args, kwargs, is_exit=True)
         if self._rules > 1 and name.rpartition(".")[2] in EXITS and len(args) == 4:
@@ -548,7 +399,6 @@ class Repl:
             raise self._too_large(f"the call of {name}", len(arguments))
         outcome = self._scheduler.call(Call(name, arguments))
         if outcome.changes:
-            self._ledger.note_changes_by_a_tool()
             places = dict(enumerate(args)) | kwargs
             result = self._mirror.receive(outcome, name, places, outgoing.records)
         if self._done.finished and not is_exit:  # another branch answered meanwhile
@@ -588,6 +438,9 @@ class Repl:
             self._is_replaying = False
         return outcome
 
+    def _wait(self) -> HostMessage:
+        return self._channel.receive()
+
     def _pause(self, seconds: float) -> None:
         """A snippet's `time.sleep`, during which a pool's jobs go on."""
         if self._scheduler.has_background():
@@ -598,8 +451,3 @@ class Repl:
     def _sleep(self, seconds: float) -> None:
         if seconds > 0 and not self._is_replaying:
             time.sleep(min(seconds, _LONGEST_SLEEP))
-
-
-def _may_call(value: object) -> bool:
-    """Of a variable that no checkpoint has looked into."""
-    return type(value) not in ATOMS and not is_module(value)
