@@ -204,14 +204,13 @@ def test_a_replay_that_differs_is_told_and_keeps_all_inputs():
 
 
 @linux_only
-def test_past_the_journals_limit_variables_last_only_as_long_as_the_worker():
+def test_past_the_journals_limit_saved_variables_outlast_the_worker():
     with Sandbox([stock], limits=Limits(memory_mb=64, journal_mb=1)) as box:
         for _ in range(4):
             assert box.run("text = stock.echo('x' * 200_000)").error is None
         assert box.run("len(text)").value == 200_000
         box.run(OUT_OF_MEMORY)
-        assert "limit of 1 MB" in box.run("text").error.message
-        assert box.run("1").value == 1
+        assert box.run("len(text)").value == 200_000
 
 
 @linux_only

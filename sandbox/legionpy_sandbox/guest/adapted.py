@@ -1,6 +1,6 @@
 """Steps as libraries and the quota need them: adapted libraries, shown charts, a full folder."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
@@ -26,6 +26,10 @@ class AdaptedRepl(Repl):
         done = super().run(run)
         quota.explain_refusals(done)
         return done
+
+    def answer(self, message: Any) -> None:
+        super().answer(message)
+        quota.take_refusals()  # those of bringing variables back are no step's
 
     def _switch(self, on: bool) -> None:
         """Off for the steps of stored format 1, which all come before the first new one."""

@@ -16,14 +16,20 @@ def listen() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGXFSZ,))
 
 
-def explain_refusals(done: Done) -> None:
+def take_refusals() -> bool:
+    """Whether there was one since this was last asked."""
     if sys.platform == "win32" or not folder.writable:
-        return
+        return False
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGXFSZ,))
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGXFSZ,))
-    if not _refusals:
-        return
+    count = len(_refusals)
     _refusals.clear()
+    return count > 0
+
+
+def explain_refusals(done: Done) -> None:
+    if not take_refusals():
+        return
     words = (
         f"A write was refused: the folder may hold {folder.disk_mb:,} MB in "
         f"{folder.most_files(folder.disk_mb):,} files, temporary ones included. Delete files or "

@@ -56,6 +56,7 @@ _plain: dict[type, type] = {}
 _writable: dict[type, type] = {}
 _provided: dict[int, object] = {}
 _libraries = WeakKeyDictionary[ModuleType, ModuleType]()  # by the view that snippets have
+assigned_settings: dict[tuple[str, str], object] = {}  # by the library's module and the name
 
 
 class SelfGuarding(ModuleType):
@@ -229,6 +230,7 @@ def set_attribute(obj: Any, name: str, value: object, /) -> None:
     name = exact(name)
     if _is_setting(obj, name):
         obj = _libraries[obj]
+        assigned_settings[obj.__name__, name] = value
     else:
         check_write(obj, name)
     setattr(obj, name, value)
