@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import posixpath
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -65,6 +66,7 @@ class Folder:
         self._most_files = most_files(disk_mb)
         self._pid = pid
         self._watch = Watch()
+        self._putting = threading.Lock()  # a tool's thread must not see half of another's file
         self._mapped: set[int] = set()
         self._known: dict[str, _Known] = {}
         self._refused: set[str] = set()  # so that each is mentioned once
@@ -138,9 +140,9 @@ class Folder:
 
     def holds_other(self, name: str, content: Content) -> bool:
         """Whether anything but this content has the name."""
-        if (status := self._status(name)) is None:
-            return False
-        with contextlib.suppress(OSError):
+        with self._putting, contextlib.suppress(OSError):
+            if (status := self._status(name)) is None:
+                return False
             return status.st_size != content.size or self.read(name).hash != content.hash
         return True
 
@@ -163,7 +165,7 @@ class Folder:
     def put(self, files: dict[FileVersion, Content], *, is_news: bool = False) -> None:
         """Replaces whatever has their names. News counts among the next `changes`."""
         for version, content in files.items():
-            with self._parent(version.name, create=True) as (parent, last):
+            with self._putting, self._parent(version.name, create=True) as (parent, last):
                 parent.remove(last)
                 self._write(parent, last, os.O_CREAT | os.O_EXCL, version, content)
         self._note(() if is_news else files)

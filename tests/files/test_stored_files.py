@@ -79,11 +79,14 @@ def test_a_replay_that_writes_other_bytes_is_corrected(tmp_path):
     result = turn("11", "final_answer([seen, open('9').read(), os.path.exists('11')])")
     assert (result.output, result.files, len(result.steps)) == (["9", "9", False], {}, 1)
 
-    turn("11", "print(open('clock/now').read())\nos.remove('x')\nfinal_answer(0)")
+    only_by_replay = "seen = (c for c in now())\nprint(now())"  # a generator can't be saved
+    turn("11", f"{only_by_replay}\nos.remove('x')\nfinal_answer(0)")
     read = "import os\nfinal_answer([open('book').read(), os.path.exists('x')])"
     result = turn("12", "seen", read)
-    assert result.steps[0].error.type == "VariablesLost"
-    assert "files" in result.steps[0].error.hint
+    assert (result.steps[0].error.type, "seen" in result.steps[0].observation) == (
+        "VariablesLost",
+        True,
+    )
     assert result.output == ["9", False]
 
 

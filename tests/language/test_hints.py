@@ -43,7 +43,7 @@ MISTAKES = [
     ("final_answer = 3\nfinal_answer(final_answer)", 2, "redefined final_answer"),
     ("def final_answer(): pass\nfinal_answer(1)\nx = 1", 2, "redefined final_answer"),
     ("railway.orders()", 1, "Use shop.orders."),
-    ("railway.trains()", 1, "The tools are: 'shop', 'search'"),
+    ("railway.trains()", 1, "one of the tools: 'shop', 'search'"),
     ("shop(3)", 1, "Call one of its functions: 'orders'"),
     (">>> shop.orders()\n[1]", 1, "without >>>"),
     ("orders()", 1, "Use shop.orders."),

@@ -195,10 +195,11 @@ def test_the_calls_of_a_killed_step_are_told_and_not_made_again():
 @pytest.mark.slow
 def test_a_replay_that_differs_is_told_and_keeps_all_inputs():
     with Sandbox([stock], allow=["os"], limits=Limits(memory_mb=64)) as box:
-        box.run("import os\nstock.ship(str(os.getpid()))", inputs={"first": 1})
+        unsaved = "import os\nleft = (c for c in 'ab')\nstock.ship(str(os.getpid()))"
+        box.run(unsaved, inputs={"first": 1})
         shipments = len(stock.shipped)
         box.run(OUT_OF_MEMORY, inputs={"second": 2})
-        lost = box.run("stock.ship('later')")
+        lost = box.run("stock.ship(next(left))")
         assert (lost.error.type, len(stock.shipped)) == ("VariablesLost", shipments)
         assert box.run("first, second").value == (1, 2)
 

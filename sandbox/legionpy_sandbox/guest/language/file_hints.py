@@ -19,7 +19,8 @@ _MOST_NAMES = 12
 
 
 def hint_for_file(error: OSError, provided: Mapping[str, object]) -> str:
-    # A tool's errors arrive without `filename`, and are about the tool's own files.
+    if _is_a_tools(error):
+        return ""
     if error.filename is None and not was_raised_by_a_library(error):
         return _IN_MEMORY if error.strerror == paths.why_nothing_is_writable() else ""
     if error.errno == errno.ENOMEM or os.strerror(errno.ENOMEM) in str(error):
@@ -36,6 +37,15 @@ def hint_for_file(error: OSError, provided: Mapping[str, object]) -> str:
     if is_refused and error.strerror != paths.OUTSIDE:
         return ""
     return _what_is_there(error.filename) + _other_files(provided)
+
+
+def _is_a_tools(error: OSError) -> bool:
+    """Those are about the tool's own files. The worker raises them from outside the policy."""
+    entry = vars(BaseException)["__traceback__"].__get__(error)
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    module = f"{entry and entry.tb_frame.f_globals.get('__name__')}"
+    return module.startswith("legionpy_sandbox.") and not module.startswith(f"{__package__}.")
 
 
 def _what_is_there(path: object) -> str:
