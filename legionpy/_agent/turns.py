@@ -135,9 +135,8 @@ class Turns:
         return decisions.keep(decision, self.stored, self.tray, turn, offering, "waiting")
 
     def pending(self) -> list[Pending]:
-        with self.stored.reading() as journal:
-            holds = journal.turn.holds if journal.turns else []
-            calls = [pending_of(hold, journal.contents) for hold in holds]
+        holds, contents = self.stored.holds()
+        calls = [pending_of(hold, contents) for hold in holds]
         return decisions.still_pending(calls, self.tray)
 
     def standing(self, turn: TurnRecord) -> Result:
