@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from markupsafe import Markup
 
 from legionpy._base.errors import NotFoundError
+from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
 from legionpy._store.protocol import ConversationInfo, Store
 
@@ -18,7 +19,7 @@ _MOST_BYTES = 256 * 2**20
 
 @dataclass(eq=False)
 class LoadedJournal:
-    journal: Journal = field(default_factory=Journal)
+    journal: Journal
     drawn: dict[int, Markup] = field(default_factory=dict)  # steps that can no longer change
     size: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -39,7 +40,8 @@ class Shelf:
     def open(self, info: ConversationInfo) -> Iterator[LoadedJournal]:
         key = info.id, info.created  # an id can be deleted and used again
         with self._lock:
-            reading = self._readings.setdefault(key, LoadedJournal())
+            new = LoadedJournal(Journal(Contents(self.store, info.id), is_lazy=True))
+            reading = self._readings.setdefault(key, new)
             self._readings.move_to_end(key)
             while len(self._readings) > 1 and self._is_full():
                 self._readings.popitem(last=False)

@@ -44,6 +44,11 @@ def test_a_step_shows_its_code_calls_output_and_error(visitor, agent):
     assert "Answer Finished." in text
 
 
+def test_a_step_with_large_values_is_shown(visitor, agent):
+    page = visitor.page(agent.run("do print(len(Till.echo('ab' * 50_000)))").conversation_id)
+    assert re.search(r"Till.echo\(value='abab.* → 'abab.* Output 100000", words(page))
+
+
 def test_a_cost_is_shown_only_where_it_is_known(visitor, agent):
     replies = [Reply("Yes.", usage=Usage(1, 1, cost=cost)) for cost in (0.0123, 2.0, None)]
     with Agent(ScriptedModel(replies), "priced", store=agent.store) as priced:
