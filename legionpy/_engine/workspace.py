@@ -1,8 +1,11 @@
 """A worker with its folder, and what the host asks of it besides running a new step."""
 
+import contextlib
 from collections.abc import Collection, Iterator
 from time import monotonic
 from typing import TypeVar
+
+from msgspec.msgpack import encode
 
 from legionpy._base.content import PIECE, Content, copy_of
 from legionpy._base.errors import SandboxError
@@ -19,6 +22,7 @@ from legionpy_sandbox.wire.checkpoint import BLOB_HEADER, Group
 from legionpy_sandbox.wire.protocol import (
     Assign,
     Call,
+    Check,
     Checked,
     HostMessage,
     Keeping,
@@ -32,6 +36,9 @@ from legionpy_sandbox.wire.protocol import (
 
 M = TypeVar("M")
 _MOST_NAMES = 100_000  # in one checkpoint
+_LEAST_PIECE = 2**14  # what a smaller one counts as
+_RECORD_WEIGHT = 8  # of a byte that stays in the host's memory, against one of a blob
+_SHARE, _STORED_PER_SECOND = 0.04, 100e6  # of the time that passes; bytes
 
 
 class Diverged(Exception):
@@ -46,6 +53,8 @@ class Workspace:
         self.blobs: dict[str, entries.Blob] = {}  # those that the worker may name
         self.limits = limits
         self._names: set[str] = set()  # of the files that were put there, or that replays made
+        self._marked: StepRecord | None = None  # the step that is using the allowance
+        self._allowance = _Allowance(0, 0)
 
     def patience(self, seconds: float = 0.0) -> float:
         """For work that was done before, in `seconds`, perhaps on a much faster machine."""
@@ -57,7 +66,7 @@ class Workspace:
 
     def feed(self, item: entries.TurnStarted | entries.ToolsOffered | entries.FilesGiven) -> None:
         if isinstance(item, entries.TurnStarted):
-            self.worker.outbox.append(Assign(item.inputs))
+            self._assign(item.inputs)
         elif isinstance(item, entries.ToolsOffered):
             self.worker.outbox.append(Offer(item.manifest))
         elif not all(self.contents.has(file.hash) for file in item.files):
@@ -68,6 +77,13 @@ class Workspace:
             except OSError as error:
                 raise self._misfit(error) from None
             self._names.update(file.name for file in item.files)
+
+    def _assign(self, inputs: bytes) -> None:
+        """A worker holds inputs unread until it is asked something, superseded ones too."""
+        unread = sum(len(each.variables) for each in self.worker.outbox if type(each) is Assign)
+        if unread and unread + len(inputs) > self.limits.memory_mb * MEGABYTE // 16:
+            self.ask(Check([]), Checked)
+        self.worker.outbox.append(Assign(inputs))
 
     def set_files(self, files: Files) -> None:
         """Makes the folder hold these, whatever steps have been skipped."""
@@ -125,35 +141,68 @@ class Workspace:
             for number, piece in enumerate(self.contents.get(blob.hash, blob.size).pieces()):
                 yield piece if number else memoryview(piece)[len(BLOB_HEADER) :]
 
-    def receive_checkpoint(self) -> entries.Checkpointed:
+    def receive_checkpoint(self, within: StepRecord | None = None) -> entries.Checkpointed:
         """The host only counts and keeps these bytes. Raises `Overrun`."""
-        deadline, blobs = monotonic() + self.patience(), []
-        room = 2 * self.limits.memory_mb * MEGABYTE
+        if within is None or within is not self._marked:
+            self._allowance = _Allowance(2 * self.limits.memory_mb * MEGABYTE, self.patience())
+        self._marked, allowance = within, self._allowance
+        arrived: dict[str, Content] = {}
 
         def pieces(piece: Piece) -> Iterator[bytes]:
-            nonlocal room
             data = BLOB_HEADER + piece.data
             while True:
-                room -= PIECE
-                if room < 0 or len(data) > PIECE or (len(data) < PIECE and not piece.is_last):
-                    raise crashed("The worker was stopped: its checkpoint is too large.")
+                if len(data) > PIECE or (len(data) < PIECE and not piece.is_last):
+                    raise _too_large()
+                allowance.spend(max(len(data), _LEAST_PIECE))
                 yield data
                 if piece.is_last:
-                    room += PIECE - max(len(data), 2**14)
                     return
                 piece = expected(self.worker.exchange(deadline - monotonic()), Piece)
                 data = piece.data
 
-        while type(message := self.worker.exchange(deadline - monotonic())) is Piece:
-            self.contents.add_blob(content := copy_of(pieces(message)))
-            blobs.append(entries.Blob(message.key[:64], content.hash, content.size))
+        with allowance.in_use() as deadline:
+            while type(message := self.worker.exchange(deadline - monotonic())) is Piece:
+                arrived[message.key[:64]] = copy_of(pieces(message))
         saved = expected(message, Saved)
-        self.blobs.update((blob.key, blob) for blob in blobs)
+        allowance.spend(_RECORD_WEIGHT * len(encode(saved)))
         groups = tuple(group for group in saved.groups if group.names)
-        names = sum(len(group.names) + len(group.uses) for group in groups)
+        names = sum(len(g.names) + len(g.uses) + len(g.blobs) + len(g.left_out) for g in groups)
         if names + len(saved.reads) + len(saved.removed) > _MOST_NAMES:
-            raise crashed("The worker was stopped: its checkpoint is too large.")
+            raise _too_large()
+        blobs = []
+        for key in sorted(arrived.keys() & {key for group in groups for key in group.blobs}):
+            self.contents.add_blob(content := arrived[key])
+            blobs.append(entries.Blob(key, content.hash, content.size))
+        self.blobs.update((blob.key, blob) for blob in blobs)
         return entries.Checkpointed(groups, tuple(saved.reads), tuple(saved.removed), tuple(blobs))
+
+
+class _Allowance:
+    """For one checkpoint, or all those within a step. It grows faster than a worker's own does."""
+
+    def __init__(self, size: float, seconds: float) -> None:
+        self._size, self._seconds = size, seconds
+        self._idle_since = monotonic()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[float]:
+        """Gives the deadline."""
+        started = monotonic()
+        earned = _SHARE * (started - self._idle_since)
+        self._size += earned * _STORED_PER_SECOND
+        deadline = started + self._seconds + earned
+        yield deadline
+        self._idle_since = monotonic()
+        self._seconds = deadline - self._idle_since
+
+    def spend(self, size: int) -> None:
+        self._size -= size
+        if self._size < 0:
+            raise _too_large()
+
+
+def _too_large() -> Overrun:
+    return crashed("The worker was stopped: its checkpoint is too large.")
 
 
 def expected(message: WorkerMessage, kind: type[M]) -> M:
