@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from decimal import Decimal
+from itertools import groupby
 from typing import Any
 from uuid import UUID
 
@@ -58,8 +59,9 @@ class Evidence:
         tasks = (turn.started.task for turn in journal.turns if turn.started.mode != "repl")
         quoted = (text for step in self._early for _, text in _QUOTED.findall(step.code or ""))
         self._said = "\n".join([*tasks, *quoted]).casefold()
-        inputs = [wire.decode(turn.started.inputs) for turn in journal.turns if turn.started.inputs]
-        self._given = _ids(self._said) | _contents(inputs)
+        self._given = _ids(self._said)
+        for inputs, _ in groupby(filter(None, (turn.started.inputs for turn in journal.turns))):
+            self._given |= _contents(wire.decode(inputs))
         self._read: set[CallRecord] = set()
         self._makers: dict[wire.Handle, CallRecord | None] = {}  # None if it was one of several
 

@@ -12,6 +12,7 @@ from time import monotonic
 from legionpy._engine.folder import TooFull
 from legionpy._engine.workspace import Diverged, Workspace, expected, match, run_message
 from legionpy._journal import entries
+from legionpy._journal.contents import MissingContent
 from legionpy._journal.lineage import Lineage, Part, Span, Version
 from legionpy_sandbox.launch.supervisor import Overrun
 from legionpy_sandbox.wire.checkpoint import is_variable
@@ -125,6 +126,7 @@ class Restoration:
         known = []
         for version, its in names.items():
             size = sum(blob.size for blob in self._lineage.blobs_of([version]))
+            its.sort(key=self._present.__contains__)  # the worker goes by the first
             known.append(Known(version.group, its, size, version.seconds))
         self._space.worker.outbox.append(Resume(list(self._present), known, variables))
 
@@ -208,6 +210,8 @@ class Restoration:
             try:
                 if not self._replay_part(item, keeping) and not difference:
                     difference = f"step {number} gave other results when it was replayed"
+            except MissingContent:
+                raise Diverged(f"the store has lost something that step {number} got") from None
             except (OSError, TooFull):
                 raise Diverged(f"the files of step {number} did not fit again") from None
             except Overrun:

@@ -31,15 +31,18 @@ class Contents:
 
     @property
     def takes_values(self) -> bool:
-        return self._store is not None
+        return self._store is not None or self.is_in_log
 
     @property
     def has_blobs(self) -> bool:
         return bool(self._blobs)
 
     def add_value(self, content: Content) -> None:
-        """For the store alone: its entry has it in memory."""
-        self._unsaved.append(content)
+        """For the store alone, where that can give it back: its entry has it in memory."""
+        if self.is_in_log:
+            self.add(content)
+        else:
+            self._unsaved.append(content)
 
     def add_blob(self, content: Content) -> None:
         self._superseded.discard(content.hash)

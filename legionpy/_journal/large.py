@@ -54,6 +54,7 @@ def _stretches(data: bytes, contents: Contents) -> list[entries.Stretch]:
 def whole(large: entries.Large, contents: Contents, *, at_once: bool) -> Any:
     """The entry as it was. Unless `at_once`, a value is read only when somebody looks at it."""
     kind = type(large.entry)
+    at_once &= kind is not entries.TurnStarted  # only a worker gets the inputs
     if at_once or kind is entries.CallMade:  # it is copied, and its fields are set
         return replace(large.entry, **{n: _read(s, contents) for n, s in large.values.items()})
     entry = _lazy(kind)(*astuple(large.entry))
@@ -74,7 +75,14 @@ def _read(stretches: tuple[entries.Stretch, ...], contents: Contents) -> bytes:
 @cache
 def _lazy(kind: type) -> Any:
     lazy = msgspec.defstruct(kind.__name__, [], bases=(kind,), dict=True, gc=True)
-    value = cached_property(lambda entry: _read(entry.stretches, entry.contents))
-    setattr(lazy, _FIELDS[kind][0], value)
-    value.__set_name__(lazy, _FIELDS[kind][0])
+    name = _FIELDS[kind][0]
+
+    def read(entry: Any) -> bytes:
+        return _read(entry.stretches, entry.contents)
+
+    if kind is entries.TurnStarted:  # a worker gets them once, and a later turn supersedes them
+        setattr(lazy, name, property(read))
+    else:
+        setattr(lazy, name, value := cached_property(read))
+        value.__set_name__(lazy, name)
     return lazy

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -85,15 +86,23 @@ class Lineage:
         self.has_first_rules = False
         self.files: Files = {}
         self.tail = Span(0, self.files, 0)  # since the last checkpoint
+        self.outdated_at = 0  # the position at which a blob may last have become needless
         self._eager: set[str] = set()
+        self._branch: tuple[entries.Checkpointed, Lineage] | None = None
 
     def with_marks_of(self, step: StepRecord) -> "Lineage":
-        """As it is in a step that is still open, and may yet be undone."""
+        """As it is in a step that is still open, and may yet be undone.
+
+        Asked again, it gives the same versions and spans, so what was learned of them holds.
+        """
         if not step.checkpoints:
             return self
-        twin = copy.copy(self)
-        Lineage._branch_off(twin, step)
-        return twin
+        if self._branch is None or self._branch[0] is not step.checkpoints[-1]:
+            self._branch = None
+            twin = copy.copy(self)
+            Lineage._branch_off(twin, step)
+            self._branch = step.checkpoints[-1], twin
+        return self._branch[1]
 
     def _branch_off(self, step: StepRecord) -> None:
         self.current, self.lessons = self.current.copy(), self.lessons.copy()
@@ -103,9 +112,12 @@ class Lineage:
 
     def add(self, item: HistoryItem) -> None:
         self.position += 1
+        self._branch = None
         if isinstance(item, StepRecord):
             if item.finished and not item.finished.rolled_back:
                 self._add_item(Part(item, self._add_marks(item), None))
+            elif any(each.blobs for each in item.checkpoints):
+                self.outdated_at = self.position
         elif isinstance(item, entries.Checkpointed):
             self._add_checkpoint(item)
         else:
@@ -149,6 +161,8 @@ class Lineage:
     def _add_checkpoint(self, checkpoint: entries.Checkpointed) -> None:
         current, span = self.current, self.tail
         self.blobs.update((blob.key, blob) for blob in checkpoint.blobs)
+        if self.blobs and self._may_outdate_blobs(checkpoint):
+            self.outdated_at = self.position
         if checkpoint.kind == "addition":
             for group in checkpoint.groups:
                 if (was := current.get(group.names[0])) is not None:
@@ -173,13 +187,25 @@ class Lineage:
         for name in checkpoint.removed:
             current.pop(name, None)
 
+    def _may_outdate_blobs(self, checkpoint: entries.Checkpointed) -> bool:
+        """A value that is left to replay keeps those that it is made from."""
+        dropped, reads = set(checkpoint.removed), set(checkpoint.reads)
+        for group in checkpoint.groups:
+            dropped.update(name for name in group.names if group.is_whole or name not in reads)
+        groups = (self.current[name].group for name in dropped & self.current.keys())
+        return any(group.blobs or not group.is_whole for group in groups)
+
     def reached_by_tail(self) -> list[str]:
         """The variables that the steps since the last checkpoint may have changed."""
         if self.tail.items is None:
             return list(self.current)
-        code = "\n".join(item.step.code or "" for item in self.tail.items if type(item) is Part)
+        steps = [item.step for item in self.tail.items if type(item) is Part]
+        code = unicodedata.normalize("NFKC", "\n".join(step.code or "" for step in steps))
         found: set[str] = set()
         new = {"*"} if _ANY_NAME.search(code) else set(re.findall(r"\w+", code))
+        outcomes = (call.finished for step in steps for call in step.calls.values())
+        if any(each and each.changes for each in outcomes):  # a tool changed one of its objects
+            new.update(name for name, version in self.current.items() if version.group.is_eager)
         while new:
             found |= new
             names = self.current.keys() if "*" in new else new & self.current.keys()

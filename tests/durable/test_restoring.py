@@ -1,0 +1,93 @@
+"""What a new worker does when a checkpoint can't be had, and what the store lets go of."""
+
+import math
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from legionpy import tool
+from support.bank import FailingStore, follows
+
+pytestmark = pytest.mark.slow
+
+OWN = "hash(os.getcwd())"  # differs in each worker
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs.db"
+
+
+@pytest.fixture
+def chat(start, bank, path):
+    """Each call gives the conversation as a new process would have it."""
+
+    def chat(*snippets, **options):
+        guarded = tool(bank, needs_approval="pay")
+        return start(follows(*snippets), guarded, **{"store": path, **options}).conversation("c")
+
+    return chat
+
+
+def sql(path, query):
+    with closing(sqlite3.connect(path)) as database, database:
+        return database.execute(query).fetchall()
+
+
+def stored_bytes(path):
+    return sql(path, "SELECT total(length(data)) FROM legionpy_pieces")[0][0]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["DELETE FROM legionpy_pieces", "UPDATE legionpy_pieces SET data = zeroblob(length(data))"],
+    ids=["missing", "damaged"],
+)
+def test_a_value_of_the_waiting_step_that_does_not_load_is_computed(chat, bank, path, damage):
+    code = "import os\ntext = 'ab' * 20_000 * len({1, None})\nBank.pay(1)\nfinal_answer(len(text))"
+    paused = chat(code).send("Pay.")
+    assert stored_bytes(path) > 80_000
+    sql(path, damage)
+    assert (chat(code).approve(paused.pending[0].id).output, bank.paid) == (80_000, [1])
+
+
+def test_a_value_of_the_waiting_step_that_cannot_be_computed_stops_it(chat, bank):
+    code = f"import os\nrest = (n for n in [Bank.account({OWN})])\nBank.pay(1)\nnext(rest)"
+    snippets = code, "final_answer(0)"
+    paused = chat(*snippets).send("Pay.")
+    result = chat(*snippets).approve(paused.pending[0].id)
+    assert (result.steps[0].error.type, result.output, bank.paid) == ("Interrupted", 0, [1])
+
+
+@pytest.mark.parametrize("name", ["all_rows", "rows"])
+def test_a_lost_generator_is_reported_and_the_list_that_it_held_is_kept(chat, name):
+    first = f"import os\n{name} = [{OWN}]\neach = (n for n in {name})\nfinal_answer({name})"
+    snippets = first, "next(each)", f"final_answer({name})"
+    made = chat(*snippets).send("Make.").output
+    result = chat(*snippets).send("Use.")
+    assert ("Gone: each." in result.steps[0].error.message, result.output) == (True, made)
+
+
+def test_a_value_whose_tool_result_the_store_has_lost_is_reported(start, path):
+    def fetch() -> str:
+        return "a" * 100_000
+
+    snippets = "n = len({1, None})\nfinal_answer(0)", "rest = (c for c in fetch())\nfinal_answer(0)"
+    snippets += "next(rest)", "final_answer(n)"
+
+    def send():
+        return start(follows(*snippets), fetch, store=path).conversation("c").send("Go.")
+
+    send(), send()
+    sql(path, "DELETE FROM legionpy_pieces")
+    result = send()
+    assert ("Gone: rest" in result.steps[0].error.message, result.output) == (True, 2)
+
+
+def test_a_store_of_your_own_gets_an_equal_input_once(chat, store):
+    own, snippets = FailingStore(store, math.inf, False), ["final_answer(len(data) + n)"] * 4
+    for n in range(3):
+        chat(*snippets, store=own).send("Go.", inputs={"data": "a" * 3_000_000, "n": n})
+    assert chat(*snippets, store=own).send("Go.").output == 3_000_002
+    assert sum(map(len, store.read("c"))) < 5_000_000
