@@ -127,7 +127,9 @@ class Saver:
 
     def _save_atom(self, name: str, old: dict[str, Held], saved: Saved) -> bool:
         value = NAMESPACE[name]
-        if type(value) not in ATOMS or value.__sizeof__() > 1024:
+        # A metaclass can make its class equal to int, and a NaN has to keep its identity.
+        is_atom = type(type(value)) is type and type(value) in ATOMS and value == value
+        if not is_atom or value.__sizeof__() > 1024:
             return False
         data = pickle.dumps((pickling.FORMAT, {name: value}, None), 5)
         if mentions_folder(data):
