@@ -7,7 +7,7 @@ import pytest
 
 from legionpy import Runs
 from legionpy.stores import open_store
-from support import format_1
+from support import format_1, format_2
 from support.bank import outcomes
 from support.stores import sql
 
@@ -46,3 +46,16 @@ def test_an_opened_format_1_store_has_the_tables_of_a_new_one(old_store, tmp_pat
         return sql(f"sqlite:///{path}", "SELECT name, sql FROM sqlite_master ORDER BY name")
 
     assert schema(old_store) == schema(tmp_path / "new.db")
+
+
+def test_a_format_2_store_can_be_read_and_continued(pytestconfig, tmp_path, bank):
+    store = shutil.copyfile(pytestconfig.rootpath / "tests/cases/format-2.db", tmp_path / "2.db")
+    with Runs(store) as runs:
+        first, second = runs.read("paused")
+        (decision,) = second.steps[0].tool_calls[0].decisions
+        assert (decision.by, second.status) == ("ana", "paused")
+    with format_2.agent(bank, store) as agent:
+        chat = agent.conversation("paused", identity="user-7")
+        result = chat.approve(chat.pending[0].id)
+    assert result.output == [first.output, True, "given", 1, 95_000, ["receipt 5", "receipt 2"]]
+    assert (bank.paid, result.files["made.txt"].data) == ([2], b"made")

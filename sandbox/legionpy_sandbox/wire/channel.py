@@ -189,9 +189,10 @@ class WorkerChannel:
             return []
         for rest in [memoryview(blob) for blob in blobs]:
             while rest:
-                data = self._unread or self._read(min(len(rest), 4 * _CHUNK))
-                size = min(len(data), len(rest))
-                rest[:size], self._unread = data[:size], data[size:]
+                if size := min(len(self._unread), len(rest)):
+                    rest[:size], self._unread = self._unread[:size], self._unread[size:]
+                else:
+                    size = self._read_into(rest)
                 rest = rest[size:]
         return blobs
 
@@ -200,6 +201,16 @@ class WorkerChannel:
         while self._missing:
             self._read_rest()
         return b"Assign" in self._head
+
+    def _read_into(self, buffer: memoryview) -> int:
+        if not hasattr(os, "readv"):
+            data = self._read(min(len(buffer), _CHUNK))
+            buffer[: len(data)] = data
+            return len(data)
+        size = os.readv(self._read_fd, [buffer])
+        if not size:
+            raise EOFError("the host has gone")
+        return size
 
     def _read_rest(self) -> bytes:
         data = self._read(min(self._missing, _CHUNK))
