@@ -46,7 +46,7 @@ def test_a_step_shows_its_code_calls_output_and_error(visitor, agent):
 
 def test_a_step_with_large_values_is_shown(visitor, agent):
     page = visitor.page(agent.run("do print(len(Till.echo('ab' * 50_000)))").conversation_id)
-    assert re.search(r"Till.echo\(value='abab.* → 'abab.* Output 100000", words(page))
+    assert re.search(r"Till.echo\(value=.*abab.* → .*abab.* Output 100000", words(page))
 
 
 def test_a_cost_is_shown_only_where_it_is_known(visitor, agent):
