@@ -56,6 +56,18 @@ def hidden_state_changed_by(used: set[str]) -> list[str]:
     return [f"[{root}]" for root in (*known, *(used & NOW.libraries) - _SETTERS.keys())]
 
 
+def objects_in_use() -> dict[int, str]:
+    """The ids of those that hold such state, and that a variable can hold too, with the module."""
+    found = {id(os_module._environment): "os", id(decimal.getcontext()): "decimal"}
+    if "sys" in IMPORTER._built:
+        found[id(vars(IMPORTER._built["sys"])["argv"])] = "sys"
+    for reference in getattr(sys.modules.get("logging"), "_handlerList", ()):
+        if (handler := reference()) is not None:
+            stream = vars(handler).get("stream")
+            found[id(handler)] = found[id(handler if stream is None else stream)] = "logging"
+    return found
+
+
 class Kind(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -162,7 +174,7 @@ def _set_process(state: tuple[Any, ...]) -> None:
     os_module._environment.clear()
     os_module._environment.update(state[0])
     if "sys" in IMPORTER._built:
-        vars(IMPORTER._built["sys"])["argv"] = state[1]
+        vars(IMPORTER._built["sys"])["argv"][:] = state[1]
     sys.setrecursionlimit(state[2])
     sys.set_int_max_str_digits(state[3])
 
@@ -231,6 +243,13 @@ def _decimal_context() -> tuple[Any, ...]:
     return decimal.getcontext().__reduce__()[1]
 
 
+def _set_decimal_context(state: tuple[Any, ...]) -> None:
+    """In place, since a variable may hold it."""
+    saved, context = decimal.Context(*state), decimal.getcontext()
+    for name in words("prec rounding Emin Emax capitals clamp flags traps"):
+        setattr(context, name, getattr(saved, name))
+
+
 _MOVE_FOLDERS = words("""chdir extract extractall copytree makedirs mkdir move remove removedirs
     rename renames replace rmdir rmtree unlink unpack_archive""")
 _PLOTTING = words("matplotlib seaborn")
@@ -247,9 +266,7 @@ def kinds(about_code: Kind) -> dict[str, Kind]:
         ),
         "<plots>": Kind(_plot_style, _set_plot_style, _PLOTTING),
         "<warnings>": Kind(lambda: list(warnings.filters), _set_filters, words("warnings")),
-        "<decimal>": Kind(
-            _decimal_context, lambda c: decimal.setcontext(decimal.Context(*c)), words("decimal")
-        ),
+        "<decimal>": Kind(_decimal_context, _set_decimal_context, words("decimal")),
         "<process>": Kind(_process, _set_process, words("os sys")),
         "<folders>": Kind(_folders, _set_folders, _MOVE_FOLDERS),
         "<temporary>": Kind(

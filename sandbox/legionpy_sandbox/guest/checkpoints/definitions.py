@@ -11,21 +11,22 @@ import sys
 import typing
 from collections.abc import Callable
 from importlib.util import MAGIC_NUMBER
-from types import CellType, CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from legionpy_sandbox.guest.checkpoints.instances import is_slot
 from legionpy_sandbox.guest.checkpoints.marks import lines_of
 from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable, real_module
 from legionpy_sandbox.guest.language import compiler
 from legionpy_sandbox.guest.language.ownership import MAIN, dict_of, name_of
-from legionpy_sandbox.guest.language.policy import GUARDS_PLACEHOLDER
 from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE
 
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
-_NEEDED_AT_CREATION = ("__slots__", "__orig_bases__", "__doc__", "_is_protocol")
+_NEEDED_AT_CREATION = ("__orig_bases__", "__doc__", "_is_protocol")
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
 _FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 _NO_SHARING = 2  # the last version of marshal whose output doesn't depend on reference counts
+_FOR_THE_GUARDS = StopIteration  # marshal can write it, and no source can make a constant of it
 
 # What must wait until all of a checkpoint is loaded.
 finishing_touches: list[Callable[[], object]] = []
@@ -38,20 +39,20 @@ class Sources:
 
 
 def code(value: CodeType) -> Recipe:
-    data = marshal.dumps(_unlinked(value), _NO_SHARING)
+    data = marshal.dumps(_swapped(value, compiler._GUARDS, _FOR_THE_GUARDS), _NO_SHARING)
     return _code, (MAGIC_NUMBER, data, Sources.by_file.get(value.co_filename))
 
 
-def _unlinked(value: Any) -> Any:
+def _swapped(value: Any, old: object, new: object) -> Any:
     if type(value) is CodeType:
-        return value.replace(co_consts=tuple(map(_unlinked, value.co_consts)))
-    return GUARDS_PLACEHOLDER if value is compiler._GUARDS else value
+        return value.replace(co_consts=tuple(_swapped(each, old, new) for each in value.co_consts))
+    return new if value is old else value
 
 
 def _code(magic: bytes, data: bytes, source: str | None) -> CodeType:
     if magic != MAGIC_NUMBER:
         raise ValueError("the code was compiled by another version of Python")
-    loaded = compiler._linked(marshal.loads(data))
+    loaded: CodeType = _swapped(marshal.loads(data), _FOR_THE_GUARDS, compiler._GUARDS)
     if source is not None:
         name, lines = loaded.co_filename, lines_of(source)
         Sources.by_file[name], linecache.cache[name] = source, (len(source), None, lines, name)
@@ -110,20 +111,15 @@ def own_class(cls: type) -> Recipe:
         raise Unsavable
     if issubclass(kind, abc.ABCMeta) and vars(abc)["_get_dump"](cls)[0]:
         raise Unsavable  # it has registered subclasses
-    members = {
-        name: member
-        for name, member in dict_of(cls).items()
-        if name not in ("_abc_impl", "__module__") and not _is_made_with(cls, member)
-    }
+    members = dict(dict_of(cls))
+    slots = {name: members.pop(name) for name in dict_of(cls) if is_slot(cls, name)}
+    members = {name: members[name] for name in members if name not in ("_abc_impl", "__module__")}
     body = {name: members[name] for name in _NEEDED_AT_CREATION if name in members}
+    if "__slots__" in members or slots.keys() - {"__dict__", "__weakref__"}:
+        body["__slots__"] = tuple(slots)  # the attribute may have been changed since
     body["__qualname__"] = vars(type)["__qualname__"].__get__(cls)
     bases = vars(type)["__bases__"].__get__(cls)
     return _class, (kind, name_of(cls), bases, body), members, None, None, _fill_class
-
-
-def _is_made_with(cls: type, member: Any) -> bool:
-    is_a_slot = type(member) is MemberDescriptorType or type(member) is GetSetDescriptorType
-    return is_a_slot and member.__objclass__ is cls
 
 
 def _class(kind: Any, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:

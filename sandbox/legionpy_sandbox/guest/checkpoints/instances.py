@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
 from legionpy_sandbox.guest.language.names import dunders
-from legionpy_sandbox.guest.language.ownership import dict_of, mro_of
+from legionpy_sandbox.guest.language.ownership import dict_of, is_class, mro_of
 
 _HOOKS = dunders("reduce reduce_ex getstate setstate getnewargs getnewargs_ex")
 _IMMUTABLE_TYPE, _POINTER = 1 << 8, struct.calcsize("P")
@@ -67,9 +67,14 @@ def native_base(kind: type) -> Any:
     return kind
 
 
+def is_immutable(cls: type) -> bool:
+    """Only compiled code can make such a class."""
+    return bool(vars(type)["__flags__"].__get__(cls) & _IMMUTABLE_TYPE)
+
+
 def _is_written_in_python(cls: type) -> bool:
     size, base = vars(type)["__basicsize__"].__get__, vars(type)["__base__"].__get__(cls)
-    if vars(type)["__flags__"].__get__(cls) & _IMMUTABLE_TYPE:
+    if is_immutable(cls):
         return False
     members = dict_of(cls)
     if type(members.get("__new__")) is type(len):  # it is made by C code of its own
@@ -89,15 +94,27 @@ def has_own_recipe(kind: type) -> bool:
     return any(not _HOOKS.isdisjoint(dict_of(cls)) for cls in written)
 
 
+def has_hooks_of_its_own(value: object) -> bool:
+    """Python looks for a recipe among an object's attributes too."""
+    has_dict = vars(type)["__dictoffset__"].__get__(type(value)) and not is_class(value)
+    return bool(has_dict) and not _HOOKS.isdisjoint(getattr(value, "__dict__", ()))
+
+
+def is_slot(cls: type, name: str) -> bool:
+    """Whether that member is what Python made for it. A class can hide one, but not forge it."""
+    member: Any = dict_of(cls).get(name)
+    is_native = type(member) is MemberDescriptorType or type(member) is GetSetDescriptorType
+    return is_native and member.__objclass__ is cls and member.__name__ == name
+
+
 def _descriptors(kind: type) -> list[Any]:
-    """Of its slots, and of its `__dict__`. A class can hide them, but not forge them."""
+    """Of its slots, and of its `__dict__`."""
     found = [
         member
         for cls in mro_of(kind)
         for name, member in dict_of(cls).items()
-        if type(member) is MemberDescriptorType
-        or (type(member) is GetSetDescriptorType and name == "__dict__")
-        if member.__objclass__ is cls and member.__name__ == name != "__weakref__"
+        if type(member) is MemberDescriptorType or name == "__dict__"
+        if is_slot(cls, name) and name != "__weakref__"
     ]
     has_dict = vars(type)["__dictoffset__"].__get__(kind) != 0
     if has_dict and not any(member.__name__ == "__dict__" for member in found):
@@ -142,9 +159,9 @@ def _fill(target: object, state: tuple[type, Any, Any, dict[int, Any]]) -> None:
     base, places, contents, attributes = state
     for position, value in attributes.items():
         owner, name = places[position]
-        descriptor = dict_of(owner)[name]
-        if type(descriptor) not in (MemberDescriptorType, GetSetDescriptorType):
+        if not is_slot(owner, name):
             raise TypeError(f"{name} is no longer a slot")
+        descriptor = dict_of(owner)[name]
         if name == "__dict__" and type(descriptor) is MemberDescriptorType:
             descriptor.__get__(target).update(value)
         else:

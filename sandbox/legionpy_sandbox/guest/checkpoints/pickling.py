@@ -10,10 +10,14 @@ import enum
 import gc
 import io
 import pickle
+import random
+import re
+import struct
+import sys
 import time
 import types
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import PurePath
 from types import (
@@ -36,7 +40,7 @@ from legionpy_sandbox.guest.checkpoints import (
     tables,
     tool_objects,
 )
-from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
+from legionpy_sandbox.guest.checkpoints.references import ATOMS, Recipe, Unsavable
 from legionpy_sandbox.guest.checkpoints.survey import Survey
 from legionpy_sandbox.guest.language.ownership import is_class, is_own_class, is_own_function
 from legionpy_sandbox.guest.outgoing_paths import mentions_folder
@@ -46,6 +50,12 @@ from legionpy_sandbox.guest.results import Items, Rows
 FORMAT = 1  # raise it when a recipe changes, or when the policy must compile old code anew
 _OWN_BLOB = 2**16  # a buffer of this size is stored apart, and so only once while it stays the same
 _VIEWS = {type({}.keys()): "keys", type({}.values()): "values", type({}.items()): "items"}
+# Their recipes copy the values that are left, and would miss a later change to the dict.
+_DICT_READERS = [
+    type(order(view)) for order in (iter, reversed) for view in ({0: 0}.values(), {0: 0}.items())
+]
+_NAN = re.compile(rb"G[\x7f\xff]\xf8\0{6}")  # as a pickle has it
+_HOMES_OF_NAN = ("math", "numpy")
 _module_of = vars(type)["__module__"].__get__
 
 Part = list[Any]  # a pickle in chunks, or one buffer
@@ -98,21 +108,45 @@ class _Saver(pickle.Pickler):
         return self._makers[id(kind)][1](value)
 
 
-class _PathSaver(_Saver):
-    """Slower, for text that holds the working folder's path."""
+class _ThoroughSaver(_Saver):
+    """Slower, for text that holds the working folder's path, and for NaN.
+
+    A NaN is found in a list, a set or a dict only by its identity, which a pickle doesn't keep.
+    """
+
+    def __init__(self, sink: _Sink, found: Survey) -> None:
+        super().__init__(sink, found)
+        homes = [path for path in _HOMES_OF_NAN if path in sys.modules]
+        self._nans: dict[int, tuple[Any, float]] = {
+            id(nan := sys.modules[path].nan): (path, nan) for path in homes
+        }
 
     def persistent_id(self, value: Any) -> Any:
         if type(value) is str and folder.path and folder.path in value:
             return value.split(folder.path)
+        if type(value) is float and value != value:
+            label = len(self._nans), struct.pack("d", value)
+            return self._nans.setdefault(id(value), (label, value))[0]
         return None
 
 
 class _Loader(pickle.Unpickler):
-    def persistent_load(self, parts: list[str]) -> str:
-        return (folder.path or ".").join(parts)
+    def __init__(self, parts: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(parts[0]), buffers=parts[1:])
+        self._nans: dict[object, float] = {}
+        self.has_own_classes = False
+
+    def persistent_load(self, label: Any) -> Any:
+        if type(label) is list:
+            return (folder.path or ".").join(label)
+        if type(label) is str:
+            return references.real_member(label, "nan")
+        return self._nans.setdefault(label, *struct.unpack("d", label[1]))
 
     def find_class(self, path: str, name: str) -> Any:
-        return references.real_member(path, name)
+        found = references.real_member(path, name)
+        self.has_own_classes |= found is definitions._class
+        return found
 
 
 def _definition(value: Any) -> Any:
@@ -144,9 +178,20 @@ def _lock(make: Callable[[], object], lock: Any) -> Recipe:
     return make, ()
 
 
+def _generator(value: random.Random) -> Recipe:
+    state = random.Random.getstate(value), vars(value)
+    return random.Random, (0,), state, None, None, _set_generator
+
+
+def _set_generator(target: random.Random, state: tuple[Any, dict[str, Any]]) -> None:
+    target.setstate(state[0])
+    vars(target).update(state[1])
+
+
 _SIMPLE: dict[type, Callable[[Any], Recipe]] = {
     CodeType: definitions.code,
     CellType: definitions.cell,
+    random.Random: _generator,
     MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
     property: lambda each: (property, (each.fget, each.fset, each.fdel, each.__doc__)),
     classmethod: lambda method: (classmethod, (method.__func__,)),
@@ -171,6 +216,7 @@ def _maker_for(value: Any) -> Callable[[Any], Any]:
     if issubclass(kind, ModuleType):
         return references.module
     if issubclass(kind, Fields | Row):
+        tool_objects.require_genuine(kind)
         return tool_objects.record
     if tool_objects.is_fixed(value):
         return tool_objects.fixed
@@ -180,21 +226,29 @@ def _maker_for(value: Any) -> Callable[[Any], Any]:
         return instances.recipe_maker(kind)
     if type(kind) is type and kind in _SIMPLE:
         return _SIMPLE[kind]
-    if instances.native_base(kind) is not kind and not references.definition(kind):
+    if not (instances.is_immutable(kind) or references.definition(kind)):
         raise Unsavable  # a snippet's class can claim any module
+    if kind is super or kind in _DICT_READERS:
+        raise Unsavable
     path = _module_of(kind)
     is_the_workers = path.startswith("legionpy_sandbox.guest.") and not issubclass(kind, enum.Enum)
     if is_the_workers or path in ("weakref", "_weakrefset", "threading", "tempfile"):
         raise Unsavable
     if issubclass(kind, PurePath):  # as one text, in which the working folder can be found
         return lambda path: (kind, (str(path),))
-    if instances.is_transparent(kind) and not instances.has_own_recipe(kind):
+    # Snippets choose what a standard object holds, and so what its recipe would look up.
+    is_standard = path.partition(".")[0] in sys.stdlib_module_names
+    is_looked_up = issubclass(kind, (enum.Enum, *tables.classes("logging", "Logger")))
+    needs_no_recipe = (is_standard and not is_looked_up) or not instances.has_own_recipe(kind)
+    if needs_no_recipe and instances.is_transparent(kind):
         return instances.recipe_maker(kind)
     return _by_its_class
 
 
 def _by_its_class(value: Any) -> Any:
     kind: Any = type(value)
+    if instances.has_hooks_of_its_own(value):
+        raise Unsavable
     reduce = copyreg.dispatch_table.get(kind)
     recipe = reduce(value) if reduce else kind.__reduce_ex__(value, 5)
     if type(recipe) is str:
@@ -218,8 +272,8 @@ def save(values: dict[str, Any], found: Survey, most_bytes: float, seconds: floa
     deadline = time.perf_counter() + seconds
     try:
         parts = _save(_Saver, _Sink(most_bytes, deadline), values, found)
-        if any(map(mentions_folder, parts[0])):
-            parts = _save(_PathSaver, _Sink(most_bytes, deadline), values, found)
+        if any(mentions_folder(chunk) or _NAN.search(chunk) for chunk in parts[0]):
+            parts = _save(_ThoroughSaver, _Sink(most_bytes, deadline), values, found)
     except MemoryError:
         raise TooCostly from None
     except (TooCostly, Unsavable):
@@ -232,30 +286,51 @@ def save(values: dict[str, Any], found: Survey, most_bytes: float, seconds: floa
 def _save(kind: type[_Saver], sink: _Sink, values: dict[str, Any], found: Survey) -> list[Part]:
     saver = kind(sink, found)
     saver.dump((FORMAT, values, True))
-    saved = saver.memo.copy() if found.sets or len(found.frames) > 1 else {}
+    is_one_plain_frame = len(found.frames) == len(values) == 1 and not tables.extras_of(
+        found.frames[0]
+    )
+    is_wanted = found.sets or (found.frames and not is_one_plain_frame)
+    saved = saver.memo.copy() if is_wanted else {}
     sets = {id(each): each for each in found.sets if id(each) in saved}.values()
     frames = list({id(each): each for each in found.frames if id(each) in saved}.values())
     layouts = [(each, set_order.layout_of(each)) for each in sets]
-    saver.dump((layouts, frames[1:], tool_objects.ties_of(found.ids)))
+    extras = [(each, {**tables.extras_of(each), "_attrs": each.attrs}) for each in frames]
+    saver.dump((layouts, frames[1:], tool_objects.ties_of(found.ids), *extras))
     return sink.parts
+
+
+def _require_keys_in_place(loaded: Iterable[Any]) -> None:
+    """In a cycle, a key is hashed before it has its attributes, or its class its methods."""
+    for each in loaded:
+        kinds: Any = (dict, set, frozenset)
+        if issubclass(type(each), kinds):
+            base = next(base for base in kinds if issubclass(type(each), base))
+            if not ATOMS.issuperset(map(type, base.__iter__(each))):
+                placed = set(base.copy(each))  # with the hashes that the keys had then
+                if not all(map(placed.__contains__, base.__iter__(each))):
+                    raise ValueError("a key was hashed too early")
 
 
 def load(parts: Sequence[Any]) -> dict[str, Any]:
     """The first part is the pickle, and the others are its buffers."""
-    loader = _Loader(io.BytesIO(parts[0]), buffers=parts[1:])
+    loader = _Loader(parts)
     definitions.finishing_touches.clear()
     version, values, has_more = loader.load()
     if version != FORMAT:
         raise ValueError("it was saved by another release")
     if not has_more:
         return values  # type: ignore[no-any-return]
-    layouts, frames, ties = loader.load()
+    layouts, frames, ties, *extras = loader.load()
     while definitions.finishing_touches:
         definitions.finishing_touches.pop()()
+    if loader.has_own_classes:
+        _require_keys_in_place(loader.memo.copy().values())
     for items, layout in layouts:
         if layout:
             set_order.arrange(items, layout)
     for frame in frames:
         tables.detach(frame)
+    for frame, attributes in extras:
+        vars(frame).update(attributes)
     tool_objects.tie(ties)
     return values  # type: ignore[no-any-return]

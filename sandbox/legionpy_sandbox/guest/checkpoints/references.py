@@ -14,6 +14,9 @@ Recipe = tuple[Any, ...]
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NOT_SINGLETONS = ATOMS | {tuple, frozenset, FunctionType, BuiltinFunctionType, ModuleType}
 
+# A snippet can put an object of its own there, and would get the worker's in its place.
+_REDIRECTABLE = frozenset({("sys", "stdout"), ("sys", "stderr")})
+
 _singletons: dict[int, tuple[str, str]] = {}
 _scanned: set[str] = set()
 _module_count = [0]
@@ -37,16 +40,15 @@ def note_singletons() -> None:
 
 
 def singleton(value: object) -> Recipe | None:
-    if place := _singletons.get(id(value)):
-        module = sys.modules.get(place[0])
-        if module is not None and vars(module).get(place[1]) is value:
-            return real_member, place
-    return None
+    place = _singletons.get(id(value))
+    return (real_member, place) if place and is_named(value, *place) else None
 
 
 def is_named(value: object, path: object, name: object) -> bool:
     """Whether this very object is at that place. Nothing is asked of the objects on the way."""
     if type(path) is not str or type(name) is not str or path == "__main__":
+        return False
+    if (path, name.partition(".")[0]) in _REDIRECTABLE:
         return False
     found: Any = sys.modules.get(path)
     for part in name.split("."):
@@ -62,7 +64,7 @@ def definition(value: Any, name: object = None) -> Recipe | None:
     if is_named(value, path, name):
         return real_member, (path, name)
     module = sys.modules.get(path) if type(path) is str and path != "__main__" else None
-    if module and (key := _key_of(value, module)):
+    if module and is_named(value, path, key := _key_of(value, module)):
         return real_member, (path, key)
     for path, module in (*IMPORTER.standard.items(), *IMPORTER._built.items()):
         if key := _key_of(value, module):

@@ -5,8 +5,11 @@ other items than it did a step earlier. Python has no way to choose the order, s
 same entries back at their places in the set's table.
 """
 
+import contextlib
 import ctypes
+import gc
 from array import array
+from collections.abc import Iterator
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -50,21 +53,41 @@ _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("PyMem_Malloc",
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_Free", ctypes.pythonapi))
 
 
+@contextlib.contextmanager
+def _without_finalisers() -> Iterator[None]:
+    """One could change a set while its table is being read or written."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _items_of(items: Any) -> list[Any]:
+    """Raises TypeError for what is no set, and asks a subclass nothing."""
+    base: Any = set if issubclass(type(items), set) else frozenset
+    return list(base.__iter__(items))
+
+
+@_without_finalisers()
 def layout_of(items: Any) -> Layout | None:
     if not _DELETION:
         return None
-    table, uses = _table_of(items), {0: _EMPTY, _DELETION: _DELETED}
+    order, table, uses = _items_of(items), _table_of(items), {0: _EMPTY, _DELETION: _DELETED}
     places = bytes([uses.get(address, _ITEM) for address in table[::2]])
     hashes = array("q", [h for use, h in zip(places, table[1::2], strict=True) if use == _ITEM])
-    return list(items), places, xxh3_64_intdigest(hashes), _Set.from_address(id(items)).finger
+    return order, places, xxh3_64_intdigest(hashes), _Set.from_address(id(items)).finger
 
 
+@_without_finalisers()
 def arrange(items: Any, layout: Layout) -> None:
     """Leaves a set as it is if its items hash otherwise here, as those do that hash by address."""
     order, places, hash_sum, finger = layout
-    if not _DELETION or type(items) not in (set, frozenset):
+    if not _DELETION:
         return
-    own = {item: item for item in items}  # a number is loaded anew wherever it is mentioned
+    own = {item: item for item in _items_of(items)}  # a number is loaded anew at each mention
     addresses = [id(own.get(item, own)) for item in order]
     # From here on no code of a snippet runs, so the set can't change under us.
     before = _table_of(items)

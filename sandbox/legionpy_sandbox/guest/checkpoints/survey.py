@@ -12,7 +12,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 from uuid import UUID
 
-from legionpy_sandbox.guest.checkpoints import references, tables, tool_objects
+from legionpy_sandbox.guest.checkpoints import ambient, references, tables, tool_objects
 from legionpy_sandbox.guest.checkpoints.footprint import ANY_NAME, CODE, TOOLS, words_of
 from legionpy_sandbox.guest.checkpoints.references import ATOMS
 from legionpy_sandbox.guest.language.ownership import (
@@ -35,7 +35,7 @@ _module_of = vars(type)["__module__"].__get__
 @dataclass(slots=True)
 class Survey:
     ids: set[int] = field(default_factory=set)  # of all in it that can change
-    borrowed: set[int] = field(default_factory=set)  # of the arrays inside pandas' tables
+    borrowed: set[int] = field(default_factory=set)  # of the arrays and axes of pandas' tables
     uses: set[str] = field(default_factory=set)  # names of variables and libraries
     sets: list[Any] = field(default_factory=list)
     arrays: list[Any] = field(default_factory=list)
@@ -68,7 +68,7 @@ def survey(value: object, most_objects: float) -> Survey:
 
 
 def _walk(level: list[Any], found: Survey, most_objects: float) -> None:
-    seen = set()
+    seen, settings = set(), ambient.objects_in_use()
     while level:
         found.count += len(level)
         containers, further, items = [], [], 0
@@ -77,6 +77,9 @@ def _walk(level: list[Any], found: Survey, most_objects: float) -> None:
                 continue
             seen.add(id(each))
             kind = type(each)
+            if id(each) in settings:  # a copy would no longer be the one in use
+                found.is_savable = False
+                found.uses.add(settings[id(each)])
             if kind is dict or kind is list or kind is set:
                 if references.singleton(each):
                     continue
@@ -84,7 +87,9 @@ def _walk(level: list[Any], found: Survey, most_objects: float) -> None:
             elif kind is not tuple and kind is not frozenset:
                 further += _look_at(each, found)
                 continue
-            if (kind is set or kind is frozenset) and len(each) > 1:
+            if (kind is set or kind is frozenset) and (
+                len(each) > 1 or each.__sizeof__() > set.__basicsize__
+            ):
                 found.sets.append(each)
             containers.append(each)
             items += len(each)
@@ -124,10 +129,14 @@ def _look_at(value: Any, found: Survey) -> list[Any]:
     cls = value if is_class(value) else kind
     if not is_own_class(cls):
         found.uses.add(root := _root(_module_of(cls)))
+        if tables.is_index(kind):  # of which only the name can change
+            found.ids.add(id(value))
         if cls is value or references.singleton(value) or _is_unchanging(kind):
             return []
         if (inside := _look_at_foreign(value, root, found)) is not None:
             return inside
+    if issubclass(kind, set | frozenset):
+        found.sets.append(value)
     found.ids.add(id(value))
     return gc.get_referents(value)
 
@@ -156,9 +165,11 @@ def _look_at_foreign(value: Any, root: str, found: Survey) -> list[Any] | None:
         arrays = [block for block in blocks if tables.is_array(type(block))]
         found.ids.add(id(value))
         found.borrowed.update(id(tables.owner_of(array)) for array in arrays)
+        found.borrowed.update(map(id, value.axes))
         found.frames.append(value)
         found.size += sum(block.nbytes for block in blocks)
-        return [cell for array in arrays for cell in _cells(array)]
+        cells = [cell for array in arrays for cell in _cells(array)]
+        return [value.attrs, *tables.extras_of(value).values(), *cells]
     if tables.is_columnar(kind):
         found.ids.add(id(value))
         found.size += tables.columnar_size(value)

@@ -10,28 +10,32 @@ from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
 _CHUNK_BYTES = 2**19  # it stays in the processor's cache
 
 
-def _classes(path: str, *names: str) -> tuple[type, ...]:
+def classes(path: str, *names: str) -> tuple[type, ...]:
     library = sys.modules.get(path)
     return tuple(getattr(library, name) for name in names) if library else ()
 
 
 def is_array(kind: type) -> bool:
-    return issubclass(kind, _classes("numpy", "ndarray"))
+    return issubclass(kind, classes("numpy", "ndarray"))
 
 
 def is_frame(kind: type) -> bool:
-    return issubclass(kind, _classes("pandas", "DataFrame", "Series"))
+    return issubclass(kind, classes("pandas", "DataFrame", "Series"))
+
+
+def is_index(kind: type) -> bool:
+    return issubclass(kind, classes("pandas", "Index"))
 
 
 def is_columnar(kind: type) -> bool:
     """Its values are native, and none of them is an object that anything else could hold."""
-    arrow = _classes("pyarrow", "Table", "Array", "ChunkedArray", "RecordBatch")
-    return issubclass(kind, (*_classes("polars", "DataFrame", "Series"), *arrow))
+    arrow = classes("pyarrow", "Table", "Array", "ChunkedArray", "RecordBatch")
+    return issubclass(kind, (*classes("polars", "DataFrame", "Series"), *arrow))
 
 
 def is_unchanging(kind: type) -> bool:
-    numpy = _classes("numpy", "dtype", "generic", "ufunc")
-    pandas = _classes("pandas", "Index", "Period", "Interval", "CategoricalDtype")
+    numpy = classes("numpy", "dtype", "generic", "ufunc")
+    pandas = classes("pandas", "Index", "Period", "Interval", "CategoricalDtype")
     return issubclass(kind, (*numpy, *pandas))
 
 
@@ -44,9 +48,16 @@ def blocks_of(frame: Any) -> list[Any]:
     return [block.values for block in frame._mgr.blocks]
 
 
+def extras_of(frame: Any) -> dict[str, Any]:
+    """Such as `df.name = "sales"`, which pandas leaves out of a pickle."""
+    kind = type(frame)
+    return {n: each for n, each in vars(frame).items() if n[:1] != "_" and not hasattr(kind, n)}
+
+
 def detach(frame: Any) -> None:
     """pandas copies a shared block before it writes to it, but a loaded one doesn't know to."""
-    frame._mgr = frame.copy()._mgr
+    axes, frame._mgr = frame._mgr.axes, frame.copy()._mgr
+    frame._mgr.axes = axes  # a variable may hold one
 
 
 def owner_of(array: Any) -> Any:
@@ -83,20 +94,20 @@ def contents_of(value: Any) -> list[Any] | None:
             places = block.mgr_locs.as_array.tolist() if value.ndim == 2 else [0]
             columns.update(zip(places, _columns(block.values), strict=True))
         return [*value.axes, *(columns[place] for place in sorted(columns))]
-    if issubclass(kind, _classes("pandas", "RangeIndex")):
+    if issubclass(kind, classes("pandas", "RangeIndex")):
         return [value.name, range(value.start, value.stop, value.step)]
-    if issubclass(kind, _classes("pandas", "MultiIndex")):
+    if issubclass(kind, classes("pandas", "MultiIndex")):
         return [*value.levels, *value.codes]
-    if issubclass(kind, _classes("pandas", "Index")):
+    if is_index(kind):
         return [value.name, value.array]
-    if issubclass(kind, _classes("pandas.api.extensions", "ExtensionArray")):
+    if issubclass(kind, classes("pandas.api.extensions", "ExtensionArray")):
         if hasattr(value, "_pa_array"):
             return [value._pa_array.combine_chunks()]
         parts = [getattr(value, name, None) for name in ("_ndarray", "_data", "_mask")]
         is_known = any(part is not None for part in parts)
         kinds = [str(value.dtype), getattr(value.dtype, "categories", None)]
         return [*kinds, *parts] if is_known else [*kinds, value.tolist()]
-    if issubclass(kind, _classes("polars", "DataFrame", "Series")):
+    if issubclass(kind, classes("polars", "DataFrame", "Series")):
         table = value if hasattr(value, "hash_rows") else value.to_frame()
         return [str(table.schema), table.width and table.hash_rows().implode().hash().item()]
     return None

@@ -5,11 +5,11 @@ from types import FunctionType
 from typing import Any
 
 from legionpy_sandbox import wire
-from legionpy_sandbox.guest import streams
+from legionpy_sandbox.guest import methods, streams
 from legionpy_sandbox.guest.checkpoints import references
 from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
 from legionpy_sandbox.guest.language.importer import IMPORTER
-from legionpy_sandbox.guest.language.ownership import dict_of, is_class, is_own_function, name_of
+from legionpy_sandbox.guest.language.ownership import dict_of, is_class, name_of
 from legionpy_sandbox.guest.mirror import Mirror, _Watch
 from legionpy_sandbox.guest.namespace import Namespace
 from legionpy_sandbox.guest.records import Fields, Placed, Remote, Row, StandInClass, set_pending
@@ -30,7 +30,8 @@ def is_fixed(value: Any) -> bool:
     """Whether the worker has only one of it, which no snippet changes."""
     kind = type(value)
     if kind is FunctionType:
-        return "_spec" in vars(value) and not is_own_function(value)
+        # A decorator copies `_spec`, or a forgery of it, to its wrapper.
+        return "_spec" in vars(value) and value.__globals__ is vars(methods)
     if is_class(value):
         return kind is StandInClass or _is_made_here(value)
     return issubclass(kind, Namespace | Remote) or (type(kind) is enum.EnumType and is_fixed(kind))
@@ -41,6 +42,12 @@ def _is_made_here(cls: type) -> bool:
     return any(cls is each for each in made.values())
 
 
+def require_genuine(kind: type) -> None:
+    """A snippet's subclass of a stand-in could claim any key."""
+    if type(kind) is not StandInClass or kind not in Tools.stand_ins._classes.values():
+        raise Unsavable
+
+
 def fixed(value: Any) -> Recipe:
     stand_ins, kind = Tools.stand_ins, type(value)
     if kind is FunctionType:
@@ -49,6 +56,8 @@ def fixed(value: Any) -> Recipe:
         return _class_recipe(value)
     if issubclass(kind, enum.Enum):
         return _member, (vars(kind)["_legionpy_key"], value.name or "", value.value)
+    if issubclass(kind, Remote):
+        require_genuine(kind)
     if issubclass(kind, Placed):
         found = stand_ins._lookups._found
         return _placed, _key_of(value, {key[:2]: each[1] for key, each in found.items()})
