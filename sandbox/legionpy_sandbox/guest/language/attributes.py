@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, MutableMapping
 from types import (
     BuiltinMethodType,
     FunctionType,
+    GetSetDescriptorType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
@@ -373,6 +374,8 @@ class Attributes(dict[str, Any]):
 
 def _readable_items(obj: object, contents: Any) -> dict[str, Any]:
     def is_readable(name: str, value: object) -> bool:
+        if name in _NEVER_WRITTEN and type(value) is GetSetDescriptorType:
+            return False  # under another name in a class, it would assign all the same
         if is_harmless(name) or is_own_function(value):
             return True
         if name in WATCHED:

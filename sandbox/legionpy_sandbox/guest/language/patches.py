@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import operator
 import pprint
 import typing
 from collections.abc import Callable
@@ -32,6 +33,7 @@ def patch_standard_library() -> None:
     _wrap(functools.cached_property, "__get__", _refusing_forwarders)
     _wrap(typing.ForwardRef, "__init__", _refusing_other_classes)
     _wrap(enum.property, "__get__", _with_checked_getattr)
+    setattr(vars(typing)["_GenericAlias"], "__reduce__", _reduce_alias)  # noqa: B010
     patch_copy()
     vars(dataclasses)["getattr"] = vars(pprint)["getattr"] = _get_field
     printers, key = vars(pprint.PrettyPrinter)["_dispatch"], SimpleNamespace.__repr__
@@ -80,6 +82,17 @@ def _refusing_other_classes(initialise: Callable[..., None]) -> Callable[..., No
         initialise(self, *args, **kwargs)
 
     return checked
+
+
+def _reduce_alias(alias: Any) -> tuple[Any, ...]:
+    """The original looks the name up among all of typing's globals, the real builtins included."""
+    origin, args = alias.__origin__, alias.__args__
+    if (name := alias._name) and (name := exact(name)) in vars(typing)["__all__"]:
+        origin = vars(typing)[name]
+    return operator.getitem, (
+        origin,
+        args[0] if len(args) == 1 and type(args[0]) is not tuple else args,
+    )
 
 
 def _with_checked_getattr(function: FunctionType) -> FunctionType:
