@@ -84,7 +84,7 @@ def test_parallel_calls_to_one_conversation_take_turns(team):
 
 def test_the_model_is_told_of_a_wrong_name_and_of_a_child_without_an_answer(team, bank):
     parent = ["Subagents.run('nobody', 'Pay.')", ONE, "final_answer(0)"]
-    steps = team(parent, ["Bank.pay(n) / 0", *["1 / 0"] * 3], bank).run("Go.").steps
+    steps = team(parent, ["Bank.pay(n) / 0", *["1 / 0"] * 4], bank).run("Go.").steps
     assert "They are: clerk" in steps[0].error.message
     assert "clerk gave no answer" in steps[1].error.message
     assert "Bank.pay(amount=1)" in steps[1].error.message
@@ -92,7 +92,7 @@ def test_the_model_is_told_of_a_wrong_name_and_of_a_child_without_an_answer(team
 
 def test_a_rolled_back_step_does_not_start_its_children_again(team, bank):
     retry = MANY.replace("final_answer", "print") + "\nbytearray(2**30)", MANY
-    child = ["final_answer(Bank.pay(n) and 1 / (n - 1))", *["1 / 0"] * 3]
+    child = ["final_answer(Bank.pay(n) and 1 / (n - 1))", *["1 / 0"] * 4]
     output = team(retry, child, bank).run("Go.").output
     assert "gave no answer" in output[0] and output[1:] == ["1.0", "0.5"]
     assert sorted(bank.paid) == [1, 2, 3]
