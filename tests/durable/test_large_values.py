@@ -67,3 +67,16 @@ def test_what_waits_is_found_and_approved_without_the_old_results(tmp_path, bank
         assert contents == []
         assert chat.results()[2].steps[0].tool_calls[0].result == download(2)
     store.close()
+
+
+@pytest.mark.slow
+def test_a_large_value_that_no_replay_could_make_is_stored_when_the_turn_pauses(start, bank):
+    model = follows(
+        "import os\nblock = str(hash(os.getcwd())).encode() * 1_000_000\nprint(block[:20])",
+        "Bank.pay(1)",
+        "print(block[:20])\nfinal_answer(0)",
+    )
+    guarded = tool(bank, needs_approval="pay")
+    (pending,) = start(model, guarded).conversation("c").send("Pay.").pending
+    first, _, last = start(model, guarded).conversation("c").approve(pending.id).steps
+    assert (last.error, last.stdout) == (None, first.stdout)

@@ -88,12 +88,13 @@ class Saver:
         return saved
 
     def add_data(self, *, whatever_it_takes: bool) -> Saved:
-        """Stores what was left to replay, where that would take longer. The span goes on."""
+        """Stores what was left to replay, where that is slower or in doubt. The span goes on."""
         ledger, saved = self._ledger, Saved([], [], [])
         self._begin()
         for held in dict.fromkeys(ledger.held.values()):
             names = ledger.names_of(held)
-            seconds = math.inf if whatever_it_takes else held.debt
+            seconds = max(held.debt, _MOST_CREDIT_SECONDS * held.is_in_doubt)
+            seconds = math.inf if whatever_it_takes else seconds
             is_due = not held.group.has_data and held.is_present and held.can_be_saved
             if not (is_due and held.cost < seconds and all(name in NAMESPACE for name in names)):
                 continue
@@ -114,7 +115,8 @@ class Saver:
 
     def _begin(self) -> None:
         now = time.monotonic()
-        self._credit = min(self._credit + (now - self._credited_at) * _SHARE, _MOST_CREDIT_SECONDS)
+        earned = (now - self._credited_at) * _SHARE
+        self._credit = min(max(self._credit, -_ADVANCE_SECONDS) + earned, _MOST_CREDIT_SECONDS)
         self._credited_at, self._in_line = now, 0
         self._sent.clear()
 
@@ -190,6 +192,8 @@ class Saver:
         held = Held(group, ids=found.ids if found.is_complete else None, debt=debt)
         held.keys = tuple(key for each in olds for key in each.keys)
         held.size = sum(each.size for each in olds)
+        is_in_doubt = self._is_in_doubt(cluster.names, span)
+        held.is_in_doubt = is_in_doubt or any(o.is_in_doubt and not o.group.has_data for o in olds)
         if cluster.is_resting or not found.is_complete:
             held.cost = sum(each.cost for each in olds) if cluster.is_resting else 0.0
             held.cost = max(held.cost, 2 * found.count / _OBJECTS_PER_SECOND)
@@ -197,10 +201,9 @@ class Saver:
             if len(olds) == 1 and (was := next(iter(olds)).group).names == names:
                 group.fingerprint, group.is_partial = was.fingerprint, was.is_partial
             group.is_stale = True
-            if self._is_in_doubt(cluster.names, span):
+            if is_in_doubt:
                 _take_fingerprint(group, values)
             return held
-        is_in_doubt = self._is_in_doubt(cluster.names, span)
         seconds = self._allowance(span, debt, is_in_doubt)
         if is_in_doubt:  # a fingerprint would take as long
             seconds = max(seconds, found.count / _OBJECTS_PER_SECOND)

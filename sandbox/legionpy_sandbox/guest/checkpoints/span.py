@@ -17,6 +17,7 @@ class Held:
     cost: float = 0.0  # the seconds that saving it is thought to take
     debt: float = 0.0  # the seconds that recomputing it would
     can_be_saved: bool = True
+    is_in_doubt: bool = False  # a replay might make something else of it
 
     @property
     def is_costly(self) -> bool:
