@@ -1,6 +1,6 @@
 """Steps as libraries and the quota need them: adapted libraries, shown charts, a full folder."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -23,13 +23,10 @@ class AdaptedRepl(Repl):
     def run(self, run: Run) -> Done:
         if self._is_adapted != (run.rules > 1):
             self._switch(run.rules > 1)
+        quota.take_refusals()  # those of bringing variables back are no step's
         done = super().run(run)
         quota.explain_refusals(done)
         return done
-
-    def answer(self, message: Any) -> None:
-        super().answer(message)
-        quota.take_refusals()  # those of bringing variables back are no step's
 
     def _switch(self, on: bool) -> None:
         """Off for the steps of stored format 1, which all come before the first new one."""

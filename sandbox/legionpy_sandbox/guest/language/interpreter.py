@@ -106,7 +106,7 @@ class Interpreter:
         self._bound: dict[str, object] = {}
         self._sources: dict[str, str] = {}
         self._filename = ""
-        self._displaced: list[object] = []
+        self._displaced: dict[str, object] = {}
         NAMESPACE.clear()
         NAMESPACE.update(__name__=MAIN, __doc__=None, __builtins__=BUILTINS)
         _replaced_modules.append(sys.modules.get("__main__"))
@@ -163,7 +163,8 @@ class Interpreter:
 
     def assign(self, variables: Mapping[str, object]) -> None:
         """Sets variables. The old values live until the next step, where finalisers may run."""
-        self._displaced += [NAMESPACE[name] for name in variables if name in NAMESPACE]
+        for name in filter(NAMESPACE.__contains__, variables):
+            self._displaced.setdefault(name, NAMESPACE[name])  # not inputs that no step has seen
         NAMESPACE.update({name: value for name, value in variables.items() if is_variable(name)})
 
     def variables(self) -> dict[str, object]:
