@@ -73,7 +73,6 @@ class Replica:
         self._lessons = Lessons()
         self._wait: _Wait | None = None
         self._saves = True  # until saving has cost a worker its life
-        self._checkpoints = 0
         self._libraries: frozenset[str] = frozenset()
         self._offering: Offering | None = None
         self._manifest = b""
@@ -243,7 +242,9 @@ class Replica:
                 waiting.popleft()
                 if outcome.files:
                     self._deliver(space, step, outcome.index)
-                live = calls.answered >= recorded
+                if (live := calls.answered >= recorded) and recorded:
+                    catching_up.close()
+                    left = min(left, self._limits.seconds)
                 worker.outbox.append(Outcome(outcome.value, outcome.failure, live, outcome.changes))
                 message = None
 
@@ -274,12 +275,14 @@ class Replica:
         is_idle = calls.made == calls.answered == len(step.calls)
         if not is_idle or len(step.checkpoints) > _MOST_MARKS + len(step.held):
             raise crashed("The worker was stopped: it sent Mark out of turn.")
+        if problem := calls.excess(0):
+            raise Overrun(problem)
         if mark.readings:
             journal.stage(entries.ClockRead(mark.readings))
         try:
-            checkpoint = space.receive_checkpoint()
+            checkpoint = space.receive_checkpoint(within=step)
         except Overrun:
-            self._saves = False
+            self._saves &= turn.runtime.stop.kind is not None  # or it was killed on request
             raise
         stdout = clip(mark.stdout, self._limits.output_chars + 2000)
         checkpoint.mark = entries.Mark(
@@ -340,15 +343,13 @@ class Replica:
         space, history, most = self._space, self._history, self._limits.journal_mb * MEGABYTE
         if space is None or history is None:
             return
-        has_blobs = False
+        since = self._position - 2  # the step before may have been undone, or its values lost
         try:
             is_due = self._saves and history.size > most and not done.saves
             if is_due:
                 space.worker.outbox.append(Save())
             if is_due or done.saves:
-                journal.stage(checkpoint := space.receive_checkpoint())
-                self._checkpoints += 1
-                has_blobs = bool(checkpoint.blobs) or self._checkpoints % 32 == 0
+                journal.stage(space.receive_checkpoint())
             if (
                 self._saves
                 and history.size > most
@@ -362,11 +363,10 @@ class Replica:
             self.discard_worker()
             raise
         if history.size > most:
-            history.size, has_blobs = min(journal.lineage().shed(most), most // 2), True
+            history.size = min(journal.lineage().shed(most), most // 2)
             history.forgotten += len(history.items)
             history.items.clear()
-        if has_blobs and journal.contents.has_blobs:
-            lineage = journal.lineage()
+        if journal.contents.has_blobs and (lineage := journal.lineage()).outdated_at >= since:
             journal.contents.keep_blobs(b.hash for b in lineage.blobs_of(lineage.in_use()[0]))
         self._position = history.forgotten + len(history.items)
 

@@ -144,6 +144,12 @@ class Journal:
         except BaseException as error:
             self.failure = error
             raise
+        for entry in unsaved:  # the history has a turn's inputs for as long as they are needed
+            if (
+                type(entry) is entries.Large
+                and getattr(entry.entry, "id", "") == self.turn.started.id
+            ):
+                self.turn.started = large.whole(entry, contents, at_once=False)
         self.stored += len(documents)
         self.last_stored = documents[-1]
         self._unsaved.clear()
@@ -179,6 +185,9 @@ class Journal:
         system = self.turn.system if self.turns else ""
         self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
         if size := size_of(entry, "inputs"):
+            for last in self._latest_inputs:
+                if type(last) is type(entry) is entries.TurnStarted and last.inputs == entry.inputs:
+                    entry.inputs = last.inputs  # so that they are in memory once
             self._latest_inputs = [entry]
         if size and self.history:
             self.history.items.append(entry)

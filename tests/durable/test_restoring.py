@@ -2,12 +2,13 @@
 
 import math
 import sqlite3
+import tracemalloc
 from contextlib import closing
 
 import pytest
 
-from legionpy import tool
-from support.bank import FailingStore, follows
+from legionpy import Limits, StoreError, tool
+from support.bank import Bank, FailingStore, follows
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +92,44 @@ def test_a_store_of_your_own_gets_an_equal_input_once(chat, store):
         chat(*snippets, store=own).send("Go.", inputs={"data": "a" * 3_000_000, "n": n})
     assert chat(*snippets, store=own).send("Go.").output == 3_000_002
     assert sum(map(len, store.read("c"))) < 5_000_000
+
+
+def test_values_that_were_stored_within_a_step_are_let_go_when_superseded(chat, path):
+    snippets = [
+        f"import os\ntext = '{n}' * 50_000 * len({{1, None}})\nBank.balance()\nfinal_answer(0)"
+        for n in range(4)
+    ]
+    for _ in snippets:
+        chat(*snippets).send("Go.")
+    assert 100_000 < stored_bytes(path) < 200_000
+
+
+def test_a_deleted_value_is_let_go(chat, path):
+    snippets = "text = 'a' * 50_000 * len({1, None})\nfinal_answer(0)", "del text\nfinal_answer(0)"
+    chat(*snippets).send("Make.")
+    assert stored_bytes(path) > 100_000
+    chat(*snippets).send("Delete.")
+    assert stored_bytes(path) == 0
+
+
+def test_inputs_are_let_go_once_they_are_superseded(chat):
+    limits = Limits(journal_mb=1)
+    conversation = chat(*["final_answer(data[0])"] * 12, limits=limits)
+    conversation.send("Use.", inputs={"data": b"-"})
+    tracemalloc.start()
+    try:
+        for n in range(10):
+            assert conversation.send("Use.", inputs={"data": bytes([n]) * 2**20}).output == n
+        assert tracemalloc.get_traced_memory()[0] < 5 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_step_has_its_time_limit_again_once_it_has_caught_up(start, store):
+    bank, limits = Bank(), Limits(seconds=0.3)
+    snippets = "Bank.pay(1)\nimport time\ntime.sleep(5)", "final_answer(0)"
+    lost = FailingStore(store, 4, True)  # just after the call's outcome
+    with pytest.raises(StoreError):
+        start(follows(*snippets), bank, store=lost).conversation("c").send("Pay.")
+    result = start(follows(*snippets), bank, limits=limits).conversation("c").resume()
+    assert (result.steps[0].error.type, bank.paid) == ("TimeoutError", [1])

@@ -10,7 +10,18 @@ from legionpy_sandbox import wire
 from legionpy_sandbox.isolation import Isolation
 from legionpy_sandbox.launch.messages import greeting
 from legionpy_sandbox.wire.channel import frame
-from legionpy_sandbox.wire.protocol import Call, Calls, Done, Problem, Variable
+from legionpy_sandbox.wire.checkpoint import Group
+from legionpy_sandbox.wire.protocol import (
+    Call,
+    Calls,
+    Done,
+    Mark,
+    Missing,
+    Piece,
+    Problem,
+    Saved,
+    Variable,
+)
 from support import stock
 
 WORKER = Path(stock.__file__).with_name("faulty_worker.py")
@@ -18,12 +29,12 @@ WORKER = Path(stock.__file__).with_name("faulty_worker.py")
 
 @pytest.fixture
 def step_from(tmp_path):
-    def run(*messages, seconds=60):
+    def run(*messages, seconds=60, memory_mb=512):
         script = tmp_path / "script"
         sent = [each if isinstance(each, bytes) else frame(each) for each in messages]
         script.write_bytes(greeting(Isolation(True, True, True, True, True)) + b"".join(sent))
         command = [sys.executable, "-I", "-S", str(WORKER), str(script)]
-        limits = Limits(seconds=seconds, output_chars=100)
+        limits = Limits(seconds=seconds, output_chars=100, memory_mb=memory_mb)
         with Sandbox([stock], launcher=lambda _: command, limits=limits) as box:
             return box.run("1")
 
@@ -86,3 +97,22 @@ def test_a_report_is_cut_to_size_and_a_bad_value_or_image_is_dropped(step_from):
     step = step_from(Done(long, long, b"\xc1?", False, problem, False, variables, (b"<svg>",)))
     assert (step.value, step.images, len(step.variables)) == (None, [], 1000)
     assert len(step.observation) < 40_000
+
+
+@pytest.mark.parametrize(
+    "checkpoint",
+    [
+        [Piece("key", b"x" * 200_000, True), Saved([Group(("a",), blobs=("key",))], [], [])],
+        [Saved([Group(("a" * 100_000,))], [], [])],
+    ],
+    ids=["blobs", "names"],
+)
+def test_the_marks_of_a_step_share_one_limit(step_from, checkpoint):
+    marks = [Mark(2, "", b"", b"", 0), *checkpoint] * 50
+    step = step_from(*marks, Done(), memory_mb=2)
+    assert "its checkpoint is too large" in step.error.message
+
+
+@pytest.mark.parametrize("message", [Missing(["a"]), Piece("key", b"", True), Saved([], [], [])])
+def test_a_message_about_checkpoints_out_of_turn_ends_the_step(step_from, message):
+    assert "out of turn" in step_from(message).error.message
