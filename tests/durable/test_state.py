@@ -1,6 +1,9 @@
 """A new worker has each variable as the old one has it."""
 
+import base64
 import json
+import pickletools
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -59,3 +62,20 @@ def test_a_step_does_the_same_after_a_restart(title, allow, first, second, tmp_p
     unsaved = {n for g in groups if not (g.get("data") or g.get("blobs")) for n in g["names"]}
     unsaved |= {name for group in groups for name in group.get("left_out", ())}
     assert bool(unsaved - {"_"}) == title.endswith("by-replay"), unsaved
+
+
+@pytest.mark.slow
+def test_a_saved_frame_names_nothing_that_pandas_holds_by_chance(tmp_path):
+    """Its modules keep dtypes under private names, which its next version lacks."""
+    code = "import pandas as pd; df = pd.DataFrame({'a': [{}], 'b': pd.NA})"
+    with agent_on(tmp_path / "a.db", ["pandas"], code) as agent:
+        assert next_step(agent).error is None
+    with Runs(tmp_path / "a.db") as runs:
+        log = json.loads(runs.export("c"))["log"]
+    groups = next(entry["groups"] for entry in log if entry["type"] == "Checkpointed")
+    data = base64.b64decode(next(group["data"] for group in groups if group["names"] == ["df"]))
+    texts = [argument for _, argument, _ in pickletools.genops(data) if type(argument) is str]
+    assert "dtype" in texts
+    assert not [
+        text for text in texts if re.search(r"dtype_|object_dtype|libs.missing", text, re.I)
+    ]

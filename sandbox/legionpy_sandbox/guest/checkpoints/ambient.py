@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from legionpy_sandbox import folder
 from legionpy_sandbox.guest import streams, tasks, threads
-from legionpy_sandbox.guest.language import entropy, os_module
+from legionpy_sandbox.guest.language import attributes, entropy, os_module
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.names import words
 from legionpy_sandbox.guest.language.situation import NOW
@@ -40,7 +40,7 @@ _SETTERS = {
     "sklearn": words("set_config"),
     "sqlite3": words("register_adapter register_converter"),
     "xml": words("register_namespace"),
-    "PIL": words("MAX_IMAGE_PIXELS LOAD_TRUNCATED_IMAGES"),
+    "PIL": frozenset(),
     **dict.fromkeys(
         words(
             "docx mpl_toolkits numpy openpyxl pyarrow pypdf scipy seaborn statsmodels xlsxwriter"
@@ -164,6 +164,11 @@ def _set_filters(filters: list[Any]) -> None:
     warnings.filters.extend(filters)  # type: ignore[attr-defined]
 
 
+def _set_settings(settings: dict[tuple[str, str], object]) -> None:
+    for (path, name), value in settings.items():
+        attributes.set_attribute(IMPORTER.find(path), name, value)
+
+
 def _process() -> tuple[Any, ...]:
     argv = vars(IMPORTER._built["sys"])["argv"] if "sys" in IMPORTER._built else [""]
     limits = sys.getrecursionlimit(), sys.get_int_max_str_digits()
@@ -267,6 +272,7 @@ def kinds(about_code: Kind) -> dict[str, Kind]:
         "<plots>": Kind(_plot_style, _set_plot_style, _PLOTTING),
         "<warnings>": Kind(lambda: list(warnings.filters), _set_filters, words("warnings")),
         "<decimal>": Kind(_decimal_context, _set_decimal_context, words("decimal")),
+        "<settings>": Kind(attributes.assigned_settings.copy, _set_settings),
         "<process>": Kind(_process, _set_process, words("os sys")),
         "<folders>": Kind(_folders, _set_folders, _MOVE_FOLDERS),
         "<temporary>": Kind(

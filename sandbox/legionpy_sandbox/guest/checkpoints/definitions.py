@@ -10,6 +10,7 @@ import marshal
 import sys
 import typing
 from collections.abc import Callable
+from functools import partial
 from importlib.util import MAGIC_NUMBER
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -24,6 +25,7 @@ from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _NEEDED_AT_CREATION = ("__orig_bases__", "__doc__", "_is_protocol")
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
+_FUNCTION_PARTS += ("__type_params__",) * (sys.version_info >= (3, 12))  # type: ignore[assignment]
 _FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 _NO_SHARING = 2  # the last version of marshal whose output doesn't depend on reference counts
 _FOR_THE_GUARDS = StopIteration  # marshal can write it, and no source can make a constant of it
@@ -103,6 +105,14 @@ def cell(value: CellType) -> Recipe:
 
 def _cell() -> CellType:
     return CellType()
+
+
+def type_variable(value: Any) -> Recipe:
+    names = ("bound", "covariant", "contravariant", "infer_variance", "default")
+    options = {
+        name: getattr(value, f"__{name}__") for name in names if hasattr(value, f"__{name}__")
+    }
+    return partial(typing.TypeVar, **options), (value.__name__, *value.__constraints__)
 
 
 def own_class(cls: type) -> Recipe:

@@ -122,13 +122,13 @@ def _descriptors(kind: type) -> list[Any]:
     return [member for member in found if member.__objclass__ is not AttributeError]
 
 
-def recipe_maker(kind: type) -> Callable[[Any], Recipe]:
+def recipe_maker(kind: type, *, is_a_librarys: bool = False) -> Callable[[Any], Recipe]:
     base, descriptors = native_base(kind), _descriptors(kind)
     is_error, is_group = issubclass(base, BaseException), issubclass(base, BaseExceptionGroup)
     if is_error:
         descriptors = [each for each in descriptors if each.__objclass__ is not BaseExceptionGroup]
         descriptors += [vars(BaseException)[name] for name in _ERROR_PARTS]
-    how = _BASES.get(base, _NOTHING)
+    how, fill = _BASES.get(base, _NOTHING), _fill_or_upgrade if is_a_librarys else _fill
     places = tuple((each.__objclass__, each.__name__) for each in descriptors)
 
     def recipe(value: Any) -> Recipe:
@@ -146,13 +146,20 @@ def recipe_maker(kind: type) -> Callable[[Any], Recipe]:
         if is_group:
             first = tuple(vars(BaseExceptionGroup)[name].__get__(value) for name in _GROUP_PARTS)
         state = base, places, contents if how.fill else None, attributes
-        return _create, (base, kind, *first), state, None, None, _fill
+        return _create, (base, kind, *first), state, None, None, fill
 
     return recipe
 
 
 def _create(base: Any, kind: type, *contents: object) -> Any:
     return base.__new__(kind, *contents)
+
+
+def _fill_or_upgrade(target: Any, state: tuple[type, Any, Any, dict[int, Any]]) -> None:
+    """A later version of the library may have gained the means to read this one's objects."""
+    _fill(target, state)
+    if hasattr(type(target), "__setstate__") and hasattr(target, "__dict__"):
+        target.__setstate__(dict(vars(target)))
 
 
 def _fill(target: object, state: tuple[type, Any, Any, dict[int, Any]]) -> None:

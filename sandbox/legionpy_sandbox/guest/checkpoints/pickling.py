@@ -29,7 +29,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, TypeVar
 
 from legionpy_sandbox import folder
 from legionpy_sandbox.guest.checkpoints import (
@@ -192,6 +192,7 @@ _SIMPLE: dict[type, Callable[[Any], Recipe]] = {
     CodeType: definitions.code,
     CellType: definitions.cell,
     random.Random: _generator,
+    TypeVar: definitions.type_variable,
     MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
     property: lambda each: (property, (each.fget, each.fset, each.fdel, each.__doc__)),
     classmethod: lambda method: (classmethod, (method.__func__,)),
@@ -226,7 +227,7 @@ def _maker_for(value: Any) -> Callable[[Any], Any]:
         return instances.recipe_maker(kind)
     if type(kind) is type and kind in _SIMPLE:
         return _SIMPLE[kind]
-    if not (instances.is_immutable(kind) or references.definition(kind)):
+    if not (instances.is_immutable(kind) or references.definition(kind) or _is_a_zone(kind)):
         raise Unsavable  # a snippet's class can claim any module
     if kind is super or kind in _DICT_READERS:
         raise Unsavable
@@ -238,11 +239,17 @@ def _maker_for(value: Any) -> Callable[[Any], Any]:
         return lambda path: (kind, (str(path),))
     # Snippets choose what a standard object holds, and so what its recipe would look up.
     is_standard = path.partition(".")[0] in sys.stdlib_module_names
-    is_looked_up = issubclass(kind, (enum.Enum, *tables.classes("logging", "Logger")))
+    is_looked_up = issubclass(kind, (enum.Enum, *references.classes("logging", "Logger")))
     needs_no_recipe = (is_standard and not is_looked_up) or not instances.has_own_recipe(kind)
     if needs_no_recipe and instances.is_transparent(kind):
-        return instances.recipe_maker(kind)
+        return instances.recipe_maker(kind, is_a_librarys=not is_standard)
     return _by_its_class
+
+
+def _is_a_zone(kind: type) -> bool:
+    """pytz, which pandas 2 uses, makes a class for each."""
+    zones = getattr(sys.modules.get("pytz"), "_tzinfo_cache", {})
+    return any(type(zone) is kind for zone in zones.values())
 
 
 def _by_its_class(value: Any) -> Any:
@@ -254,7 +261,7 @@ def _by_its_class(value: Any) -> Any:
     if type(recipe) is str:
         if named := references.definition(value, recipe):
             return named
-        if instances.is_transparent(kind):  # a TypeVar, say
+        if instances.is_transparent(kind):
             return instances.recipe_maker(kind)(value)
         raise Unsavable
     # The name must lead to this very value, or loading would read an attribute unchecked.

@@ -1,7 +1,11 @@
 """What every worker has already, and a checkpoint therefore only names."""
 
+import datetime
 import importlib
+import re
 import sys
+from decimal import Decimal
+from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,6 +18,9 @@ Recipe = tuple[Any, ...]
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NOT_SINGLETONS = ATOMS | {tuple, frozenset, FunctionType, BuiltinFunctionType, ModuleType}
 
+# A module may hold one by chance, under a name that its next version drops or uses otherwise.
+_VALUES = (datetime.date, datetime.time, datetime.timedelta, datetime.timezone, re.Pattern, range)
+_VALUES += (Decimal, Fraction, slice)  # type: ignore[assignment]
 # A snippet can put an object of its own there, and would get the worker's in its place.
 _REDIRECTABLE = frozenset({("sys", "stdout"), ("sys", "stderr")})
 
@@ -31,12 +38,27 @@ def note_singletons() -> None:
     if len(sys.modules) == _module_count[0]:
         return
     _module_count[0] = len(sys.modules)
+    values = (*_VALUES, *classes("numpy", "dtype", "generic"))
     for path in sorted(sys.modules.keys() - _scanned - {"__main__"}):
         _scanned.add(path)
         if issubclass(type(module := sys.modules[path]), ModuleType):
             for name, value in list(vars(module).items()):
-                if type(value) not in _NOT_SINGLETONS and not is_class(value):
-                    _singletons.setdefault(id(value), (path, name))
+                if type(value) in _NOT_SINGLETONS or issubclass(type(value), (type, *values)):
+                    continue
+                known = _singletons.setdefault(id(value), place := (path, name))
+                if known is not place:
+                    _singletons[id(value)] = min(known, place, key=_obscurity)
+
+
+def _obscurity(place: tuple[str, str]) -> tuple[bool, int]:
+    """A short public name is the likeliest to outlast an upgrade."""
+    return "._" in ".{}.{}".format(*place), place[0].count(".")
+
+
+def classes(path: str, *names: str) -> tuple[type, ...]:
+    """None, if that module hasn't been imported."""
+    library = sys.modules.get(path)
+    return tuple(getattr(library, name) for name in names) if library else ()
 
 
 def singleton(value: object) -> Recipe | None:

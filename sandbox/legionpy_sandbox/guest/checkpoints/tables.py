@@ -5,14 +5,9 @@ from typing import Any
 
 from xxhash import xxh3_128
 
-from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable
+from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable, classes
 
 _CHUNK_BYTES = 2**19  # it stays in the processor's cache
-
-
-def classes(path: str, *names: str) -> tuple[type, ...]:
-    library = sys.modules.get(path)
-    return tuple(getattr(library, name) for name in names) if library else ()
 
 
 def is_array(kind: type) -> bool:
