@@ -74,7 +74,9 @@ class Restoration:
         """Raises `StartOver` or `Lost`."""
         lineage, current = self._lineage, self._current
         eager = [name for name, version in current.items() if version.group.is_eager]
-        wanted = {n: current[n] for n in (*eager, *self._lessons.wanted) if n in current}
+        versions = {current[name] for name in (*eager, *self._lessons.wanted) if name in current}
+        # With all their names, since those that are loaded apart no longer share their objects.
+        wanted = {name: version for name, version in current.items() if version in versions}
         for span in lineage.needs(wanted.values(), self._lessons.can_load)[1]:
             self._recompute(span)
         try:

@@ -94,6 +94,13 @@ def test_a_denied_or_cancelled_step_leaves_no_trace_of_its_marks(chat):
     assert conversation.send("Go on.").output == [1, []]
 
 
+def test_names_of_one_object_come_back_together_after_one_was_computed_again(chat):
+    snippets = "rest = (n for n in {1})\nfinal_answer(0)", "next(rest)\nfinal_answer(0)"
+    snippets += "rest = same = [len({1, None})]\nfinal_answer(0)", "final_answer(rest is same)"
+    conversation = chat(*snippets, idle_seconds=0)
+    assert [conversation.send("Go on.").output for _ in snippets][-1] is True
+
+
 def test_a_step_goes_on_in_the_time_zone_that_it_began_in(chat, monkeypatch):
     snippets = ["from datetime import datetime\nearlier = datetime.now()"]
     snippets += ["now = datetime.now()\nprint(earlier, now)\nBank.pay(1)\nprint(earlier, now)"]
