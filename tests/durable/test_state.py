@@ -5,12 +5,14 @@ import json
 import pickletools
 import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from legionpy import Agent, Runs, tool
+from legionpy import Agent, Runs, Sandbox, tool
 from legionpy.testing import ScriptedModel
 from support import shop_of_orders
 from support.programs import programs
@@ -79,3 +81,49 @@ def test_a_saved_frame_names_nothing_that_pandas_holds_by_chance(tmp_path):
     assert not [
         text for text in texts if re.search(r"dtype_|object_dtype|libs.missing", text, re.I)
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "made",
+    [
+        "con; con.execute('create temp table t as select ?', [n])",
+        "functools.cache(lambda key, numbers=[n]: numbers.pop()); value(0)",
+        "hashlib.md5(str(n).encode())",
+        "re.match('.', str(n))",
+        "open('a', 'w'); value.seek(n)",
+    ],
+)
+def test_what_a_replay_would_make_otherwise_is_reported_lost(made):
+    """SQLite's random numbers are on no record."""
+    with Sandbox() as box:
+        if box.run("import sqlite3").error:
+            pytest.skip("sqlite3 needs the jail")
+        made = box.run(f"""import functools, hashlib, re
+def make():
+    con = sqlite3.connect(":memory:")
+    [[n]] = con.execute("select abs(random()) % 1000000000")
+    value = {made}
+    return value
+value = make()""")
+        assert made.error is None
+        assert box.run("[0] * 2**40").error.type == "MemoryError"
+        assert box.run("print(value is None)").error.type == "VariablesLost"
+
+
+@pytest.mark.slow
+def test_a_later_version_of_a_library_gets_to_read_its_old_objects():
+    """As pandas 3 gives a `StringDtype` of pandas 2 the attribute that it lacks."""
+    program = """
+import sys, types
+from legionpy_sandbox.guest.checkpoints import instances
+library = sys.modules["library"] = types.ModuleType("library")
+exec("class Kind: pass", vars(library))
+old = library.Kind(); old.storage = "python"
+create, arguments, state, _, _, fill = instances.recipe_maker(type(old), is_a_librarys=True)(old)
+library.Kind.__setstate__ = lambda self, state: vars(self).update(state, missing=None)
+fill(new := create(*arguments), state)
+print(vars(new))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "{'storage': 'python', 'missing': None}\n", done.stderr

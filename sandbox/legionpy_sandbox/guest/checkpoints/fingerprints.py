@@ -1,10 +1,14 @@
 """A hash of a value that is the same wherever the value is, to check a recomputed one by."""
 
+import contextlib
 import datetime
+import functools
 import gc
 import io
 import marshal
+import os
 import pickle
+import re
 import sys
 from collections import deque
 from decimal import Decimal
@@ -33,6 +37,7 @@ _RUNNING = {GeneratorType: "gi_frame", CoroutineType: "cr_frame", AsyncGenerator
 _PRIVATE_MATTERS = frozenset({"builtins", "collections", "itertools", "fractions", "uuid", "array"})
 _PRIVATE_MATTERS |= {"datetime", "random", "functools", "numpy", "pandas", "xml", "zoneinfo"}
 _NOT_LOOKED_INTO = ("matplotlib", "legionpy_sandbox", "logging", "threading")
+_CACHE = type(functools.cache(len))
 _LEVELS_IN_A_SET = 4
 _NO_SHARING = 2  # the last version of marshal that writes equal values alike
 _module_of = vars(type)["__module__"].__get__
@@ -140,9 +145,15 @@ class Fingerprint:
         if kind is io.BytesIO or kind is io.StringIO:
             return [value.closed or (value.getvalue(), value.tell())]
         if root == "io":  # the file itself is brought back apart
-            return [value.closed]
+            return [value.closed or _position(value)]
+        if kind is re.Match:
+            return [value.string, value.regs]
+        if kind is _CACHE:
+            return gc.get_referents(value)
+        if root in ("hashlib", "blake2") and value.digest_size:
+            return [value.digest()]
         if kind is getattr(sys.modules.get("sqlite3"), "Connection", None):
-            return [value.serialize()]
+            return _databases(value)
         if root in _PRIVATE_MATTERS or (root == "pyarrow" and not hasattr(value, "num_rows")):
             recipe = kind.__reduce_ex__(value, 5)
             return [recipe] if type(recipe) is str else [*recipe[1:3], *map(_drained, recipe[3:5])]
@@ -159,6 +170,22 @@ def _is_one_of_a_kind(value: object) -> bool:
         return False
     unchanging = kind in _BY_REPR or kind is CodeType or kind is datetime.datetime
     return unchanging or is_class(value) or tables.is_unchanging(kind)
+
+
+def _position(file: Any) -> object:
+    """A text file won't tell it in the midst of a loop, but its buffer does."""
+    with contextlib.suppress(OSError):
+        return file.tell()
+    return file.buffer.tell()
+
+
+def _databases(connection: Any) -> list[bytes]:
+    """The temporary and the attached ones too. An empty one can't be serialised."""
+    ask = sys.modules["sqlite3"].Cursor(connection).execute
+    names = [os.fsdecode(row[1]) for row in ask("pragma database_list").fetchall()]
+    quoted = {name: name.replace('"', '""') for name in names}
+    filled = [name for name in names if ask(f'pragma "{quoted[name]}".page_count').fetchall()[0][0]]
+    return [connection.serialize(name=name) for name in filled]
 
 
 def _drained(items: Any) -> list[Any] | None:

@@ -119,7 +119,7 @@ def _descriptors(kind: type) -> list[Any]:
     has_dict = vars(type)["__dictoffset__"].__get__(kind) != 0
     if has_dict and not any(member.__name__ == "__dict__" for member in found):
         raise Unsavable
-    return [member for member in found if member.__objclass__ is not AttributeError]
+    return [member for member in found if member is not vars(AttributeError)["obj"]]
 
 
 def recipe_maker(kind: type, *, is_a_librarys: bool = False) -> Callable[[Any], Recipe]:

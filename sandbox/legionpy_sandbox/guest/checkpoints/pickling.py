@@ -19,6 +19,7 @@ import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import PurePath
 from types import (
     BuiltinFunctionType,
@@ -90,7 +91,8 @@ class _Sink:
 class _Saver(pickle.Pickler):
     def __init__(self, sink: _Sink, found: Survey) -> None:
         super().__init__(sink, 5, buffer_callback=sink.keep_in_line)
-        arrays = {id(array): id(tables.owner_of(array)) for array in found.arrays}
+        self.lent = tables.lent_blocks(found.frames, found.arrays)
+        arrays = {id(a): id(tables.owner_of(a)) for a in chain(found.arrays, *self.lent.values())}
         sharers = Counter(arrays.values())
         self._views = {own for own, owner in arrays.items() if own != owner and sharers[owner] > 1}
         self._makers: dict[int, tuple[type, Callable[[Any], Any]]] = {}
@@ -300,6 +302,7 @@ def _save(kind: type[_Saver], sink: _Sink, values: dict[str, Any], found: Survey
     saved = saver.memo.copy() if is_wanted else {}
     sets = {id(each): each for each in found.sets if id(each) in saved}.values()
     frames = list({id(each): each for each in found.frames if id(each) in saved}.values())
+    frames.sort(key=lambda each: id(each) not in saver.lent)  # the first keeps its blocks
     layouts = [(each, set_order.layout_of(each)) for each in sets]
     extras = [(each, {**tables.extras_of(each), "_attrs": each.attrs}) for each in frames]
     saver.dump((layouts, frames[1:], tool_objects.ties_of(found.ids), *extras))

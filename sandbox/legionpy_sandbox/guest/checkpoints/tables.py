@@ -62,11 +62,33 @@ def owner_of(array: Any) -> Any:
     return array
 
 
+def lent_blocks(frames: list[Any], arrays: list[Any]) -> dict[int, list[Any]]:
+    """By a frame's id, its blocks whose writes show in one of these arrays.
+
+    Where two frames share memory, pandas copies it before it writes.
+    """
+    owners = {id(owner) for owner in map(owner_of, arrays) if _can_be_viewed(owner)}
+    users: dict[int, dict[int, list[Any]]] = {}
+    for frame in {id(each): each for each in frames}.values() if owners else ():
+        for block in blocks_of(frame):
+            if is_array(type(block)) and (owner := id(owner_of(block))) in owners:
+                users.setdefault(owner, {}).setdefault(id(frame), []).append(block)
+    lent: dict[int, list[Any]] = {}
+    for by_frame in users.values():
+        for key, blocks in by_frame.items() if len(by_frame) == 1 else ():
+            lent.setdefault(key, []).extend(blocks)
+    return lent
+
+
+def _can_be_viewed(owner: Any) -> bool:
+    is_plain = type(owner) is sys.modules["numpy"].ndarray
+    return is_plain and owner.flags.forc and not owner.dtype.hasobject
+
+
 def view(array: Any) -> Recipe:
     """So that a write through one name still shows through the other."""
     owner = owner_of(array)
-    is_plain = type(array) is type(owner) is sys.modules["numpy"].ndarray
-    if not (is_plain and owner.flags.forc) or array.dtype.hasobject:
+    if type(array) is not type(owner) or not _can_be_viewed(owner):
         raise Unsavable
     offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
     return _view, (owner, array.shape, array.dtype, offset, array.strides, array.flags.writeable)
