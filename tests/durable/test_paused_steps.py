@@ -101,6 +101,16 @@ def test_names_of_one_object_come_back_together_after_one_was_computed_again(cha
     assert [conversation.send("Go on.").output for _ in snippets][-1] is True
 
 
+def test_a_variable_that_was_not_loaded_is_not_taken_for_deleted(chat):
+    made = "rate = [len({1, None})]\nrest = (n * rate[0] for n in [1])\nfinal_answer(0)"
+    snippets = made, "next(rest)\nfinal_answer(0)", "final_answer(0)"
+    snippets += "if len({1, None}) > 2:\n    rest = None\nfinal_answer(0)", "final_answer(rate)"
+    first, second = chat(*snippets), chat(*snippets)
+    for conversation in (first, second, first, second):  # it computes `rest` again, and no more
+        conversation.send("Go on.")
+    assert second.send("Tell.").output == [2]
+
+
 def test_a_step_goes_on_in_the_time_zone_that_it_began_in(chat, monkeypatch):
     snippets = ["from datetime import datetime\nearlier = datetime.now()"]
     snippets += ["now = datetime.now()\nprint(earlier, now)\nBank.pay(1)\nprint(earlier, now)"]

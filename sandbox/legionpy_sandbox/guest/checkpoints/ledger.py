@@ -92,7 +92,8 @@ class Ledger:
                 self.rebound([name])
             elif name in NAMESPACE:  # the old value, or a new one at its address
                 span.used.add(name)
-                span.read |= self.reach({name})
+                # What it uses was not loaded for this code, and would seem to have been deleted.
+                span.read |= {each: None for each in self.reach({name}) if each.is_present}
         if any(type(NAMESPACE.get(name, _UNBOUND)) not in ATOMS for name in self._aliases):
             span.changed.add(ANY_NAME)  # it wrote through a name that may stand for anything
         self._aliases = set()
