@@ -417,6 +417,6 @@ def test_a_huge_repetitive_reply_does_not_stall_the_reader(tools, start):
     units = ["a <tool_call> b ", "<", " ", "\n", "a", ")]", '{"a":\n', '{"a"\n', "<parameter=a>"]
     units += ["assistantfinal", "assistant", "<|end|>", ANALYSIS, "```\n{\n```\n", "`a` ", "x\n"]
     units += ["stock(1) ", "a to=functions.b ", "example:\na(1).\n", '{"a": 1} ', "a {", "- a(1)\n"]
-    for unit in units:
+    for unit in units[: 9 if start else None]:  # the first nine can go on from a start
         reply = start + unit * (200_000 // len(unit))
         Agent(ScriptedModel([reply]), tools=tools).respond("Go.")
