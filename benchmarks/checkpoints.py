@@ -32,6 +32,8 @@ df["share"] = df.price / df.groupby(["shop", "day"]).price.transform("sum")
 df["rank"] = df.groupby("shop").share.rank() + {n}
 best = df.sort_values("share").groupby("day").tail(3)"""
 
+TURN = "total += len([n * n for n in range(50)])\nfinal_answer(total)"
+
 
 class Writes:
     """Gives its snippets in order, and after them runs each task as code."""
@@ -110,23 +112,35 @@ def approvals(folder: Path, repeats: int) -> None:
 
 def turns(folder: Path, repeats: int) -> None:
     """A new agent opens the conversation, and takes one more turn in a new worker."""
-    seconds = {}
-    turn = "total += len([n * n for n in range(50)])\nfinal_answer(total)"
+    seconds, in_new_process = {}, {}
     for count in (100, 1000):
         store = folder / f"turns-{count}.db"
         with agent_on(store, allow=()) as agent:
             chat = agent.conversation("c")
-            for code in ["total = 0\nfinal_answer(0)", *[turn] * (count - 2)]:
+            for code in ["total = 0\nfinal_answer(0)", *[TURN] * (count - 2)]:
                 chat.send(code)
         times = []
         for more in range(2 * repeats):
             with agent_on(store, allow=()) as agent:
                 started = perf_counter()
-                assert agent.conversation("c").send(turn).output == 50 * (count - 1 + more)
+                assert agent.conversation("c").send(TURN).output == 50 * (count - 1 + more)
                 times.append(perf_counter() - started)
         seconds[count] = statistics.median(times)
-    detail = f"{seconds[1000] * 1e3:.0f} ms and {seconds[100] * 1e3:.0f} ms"
-    report("Opening turn 1,000, against turn 100", seconds[1000] / seconds[100], 2, detail)
+        command = [sys.executable, __file__, "--send", str(store)]
+        runs = [float(subprocess.check_output(command)) for _ in range(repeats)]
+        in_new_process[count] = statistics.median(runs)
+    for where, each in {"a new process": in_new_process, "a warm one": seconds}.items():
+        detail = f"{each[1000] * 1e3:.0f} ms and {each[100] * 1e3:.0f} ms"
+        report(
+            f"Opening turn 1,000 against turn 100, in {where}", each[1000] / each[100], 2, detail
+        )
+
+
+def send_in_this_process(store: Path) -> None:
+    with agent_on(store, allow=()) as agent:
+        started = perf_counter()
+        assert agent.conversation("c").send(TURN).output >= 5000
+        print(perf_counter() - started)
 
 
 @contextlib.contextmanager
@@ -174,7 +188,11 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(known)}; by default all")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--approve", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--send", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.send:
+        send_in_this_process(options.send)
+        return
     if options.approve:
         approve_in_this_process(options.approve)
         return

@@ -13,7 +13,6 @@ from legionpy._base.files import File
 from legionpy._base.limits import MEGABYTE, Budget
 from legionpy._base.runtime import Runtime, Stopped
 from legionpy._base.text import clip, storable
-from legionpy._base.zone import time_zone
 from legionpy._engine import endings, events, losses, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
@@ -40,6 +39,7 @@ from legionpy._tools import Crossing, Offering
 from legionpy._tools.following import followed
 from legionpy_sandbox.launch.supervisor import Overrun
 from legionpy_sandbox.wire.protocol import RULES, Call, Problem
+from legionpy_sandbox.zone import time_zone
 
 
 class Engine:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from legionpy_sandbox import wire
@@ -9,6 +10,7 @@ from legionpy_sandbox.guest import provided, state
 from legionpy_sandbox.guest.adapted import AdaptedRepl
 from legionpy_sandbox.guest.checkpoints import ambient, definitions, footprint, marks, tool_objects
 from legionpy_sandbox.guest.checkpoints.keeper import Keeper
+from legionpy_sandbox.guest.checkpoints.ledger import Ledger
 from legionpy_sandbox.guest.checkpoints.references import ATOMS
 from legionpy_sandbox.guest.language import (
     Program,
@@ -43,11 +45,17 @@ class KeptRepl(AdaptedRepl):
     def __init__(self, channel: WorkerChannel, start: Start) -> None:
         super().__init__(channel, start)
         self._recalled: dict[tuple[Any, ...], object] = {}  # lookups that need no call just now
-        self._keeper = self._make_keeper()
-        self._ledger = self._keeper.ledger
+        self._ledger = Ledger()
         self._watched: set[str] = set()  # the variables that the digest looks at
+        LIBRARY_CLOCK.recorded_thread = self._recorded_thread
 
-    def _make_keeper(self) -> Keeper:
+    def _recorded_thread(self) -> int | None:
+        return self._scheduler.running_thread if self.is_running and self._rules > 1 else None
+
+    @cached_property
+    def _keeper(self) -> Keeper:
+        """Made on first use, which spares a sandbox of light steps the memory."""
+
         def read() -> tuple[Any, ...]:
             precheck = self._precheck
             return dict(self._handovers.sites), sorted(precheck.shared), precheck._sees_all_names
@@ -58,11 +66,8 @@ class KeptRepl(AdaptedRepl):
 
         tool_objects.Tools.stand_ins, tool_objects.Tools.mirror = self._stand_ins, self._mirror
         definitions.Sources.by_file = self._interpreter._sources
-        LIBRARY_CLOCK.recorded_thread = lambda: (
-            self._scheduler.running_thread if self.is_running and self._rules > 1 else None
-        )
         kinds = ambient.kinds(about_code=ambient.Kind(read, write))
-        return Keeper(self._channel, self._limits.saved_bytes, kinds)
+        return Keeper(self._channel, self._ledger, self._limits.saved_bytes, kinds)
 
     def save(self) -> None:
         """After a step whose `Done` said so."""
@@ -101,7 +106,8 @@ class KeptRepl(AdaptedRepl):
         done, ledger = super().run(run), self._ledger
         if not done.fatal:
             ledger.leave()
-            done.variables = (*self._keeper.absent(), *done.variables)
+            if ledger.summaries:
+                done.variables = (*ledger.absent(), *done.variables)
             ends_a_turn = done.finished and run.keeping == "mark"
             is_due = ledger.wants_saving or (ends_a_turn and ledger.has_news)
             done.saves = is_due and run.keeping in ("save", "mark")

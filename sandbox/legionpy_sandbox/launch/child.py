@@ -60,6 +60,7 @@ def _reset_inheritance() -> None:
 
 
 def _run_template(libraries: tuple[str, ...], tenancy: Tenancy, *, load_parts: bool) -> None:
+    from legionpy_sandbox.launch.heap import fill_gaps
     from legionpy_sandbox.launch.template import Template
 
     host, template = os.getppid(), os.getpid()
@@ -69,6 +70,7 @@ def _run_template(libraries: tuple[str, ...], tenancy: Tenancy, *, load_parts: b
     work = _load(
         libraries, tenancy, control.fileno(), {control.fileno(), steward}, load_parts=load_parts
     )
+    fill_gaps()
     control.send(greeting(None))
     Template(control, host, steward, lambda channel: work(template, channel, channel)).run()
 

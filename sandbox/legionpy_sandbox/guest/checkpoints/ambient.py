@@ -75,7 +75,6 @@ class Kind(NamedTuple):
     glance: Callable[[], Any] | None = None  # tells whether it has changed, where reading is slow
 
 
-SAME_AT_FIRST = ("<imports>", "<code>", "<counters>")  # in every new worker
 _imported: dict[str, None] = {}
 
 

@@ -29,7 +29,6 @@ from legionpy_sandbox.wire.protocol import (
     Probed,
     Resume,
     Save,
-    Variable,
 )
 
 _MOST_PROBED = 200  # variables
@@ -38,24 +37,21 @@ _OBJECTS_PROBED = 2_000  # in each
 
 class Keeper:
     def __init__(
-        self, channel: WorkerChannel, most_bytes: int, kinds: dict[str, ambient.Kind]
+        self,
+        channel: WorkerChannel,
+        ledger: Ledger,
+        most_bytes: int,
+        kinds: dict[str, ambient.Kind],
     ) -> None:
-        self.ledger = Ledger()
+        self.ledger = ledger
         self._channel = channel
         self._saver = Saver(self.ledger, self._send_blob, most_bytes)
         self._saver.kinds = kinds
-        self._saver.last_seen = {name: kinds[name].read() for name in ambient.SAME_AT_FIRST}
-        self._summaries: tuple[Variable, ...] = ()
 
     def save(self) -> None:
         with _leaving_no_trace():
             saved = self._saver.save()
         self._channel.send(saved)
-
-    def absent(self) -> tuple[Variable, ...]:
-        """The variables that no step has needed in this worker yet."""
-        self._summaries = tuple(v for v in self._summaries if self.ledger.is_absent(v.name))
-        return self._summaries
 
     def answer(self, message: HostMessage) -> None:
         match message:
@@ -115,7 +111,7 @@ class Keeper:
             if name not in present:
                 del NAMESPACE[name]
         ledger.held.clear()
-        ledger.tied, ledger.span, self._summaries = set(), Span(), message.variables
+        ledger.tied, ledger.span, ledger.summaries = set(), Span(), message.variables
         for known in message.groups:
             held = Held(known.group, known.names[0] in present, keys=known.group.blobs)
             held.size, held.debt = known.size, known.seconds

@@ -12,6 +12,7 @@ from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.scope import NAMESPACE
 from legionpy_sandbox.guest.language.situation import NOW
 from legionpy_sandbox.wire.checkpoint import is_variable
+from legionpy_sandbox.wire.protocol import Variable
 
 _STEP_SECONDS = 3e-4  # what the replay of any step takes
 _MOST_REPLAY_SECONDS = 0.01  # of repeatable steps, before they are saved too
@@ -23,6 +24,8 @@ class Ledger:
         self.held: dict[str, Held] = {}
         self.span = Span()
         self.tied: set[Held] = set()  # a tool call may change these
+        self.summaries: tuple[Variable, ...] = ()  # from the last worker
+        self.born = time.monotonic()
         self.used_now: set[str] = set()
         self._before: dict[str, int] = {}  # ids of the costly values that this code only rebinds
         self._aliases: set[str] = set()
@@ -115,8 +118,12 @@ class Ledger:
     def names_of(self, held: Held) -> list[str]:
         return [name for name in held.group.names if self.held.get(name) is held]
 
-    def is_absent(self, name: str) -> bool:
-        return name in self.held and not self.held[name].is_present
+    def absent(self) -> tuple[Variable, ...]:
+        """The variables that no step has needed in this worker yet."""
+        held = self.held
+        known = (each for each in self.summaries if each.name in held)
+        self.summaries = tuple(each for each in known if not held[each.name].is_present)
+        return self.summaries
 
     def hold(self, held: Held, names: Iterable[str]) -> None:
         self.held.update(dict.fromkeys(names, held))

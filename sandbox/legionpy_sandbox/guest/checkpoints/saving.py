@@ -57,7 +57,7 @@ class Saver:
         self.kinds: dict[str, ambient.Kind] = {}
         self.last_seen: dict[str, Any] = {}  # by kind
         self._ledger, self._send, self._most_bytes = ledger, send, most_bytes
-        self._credit, self._credited_at = 0.0, time.monotonic()
+        self._credit, self._credited_at = 0.0, ledger.born
         self._sent: set[str] = set()
         self._in_line = 0
 

@@ -9,6 +9,8 @@ from datetime import UTC, date, datetime, tzinfo
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
+from legionpy_sandbox.zone import time_zone
+
 # Microseconds since 1970, how many times in a row that was read, and by whom: 0 for a snippet.
 _RUN = struct.Struct("<qII")
 _real_time_ns = time.time_ns
@@ -29,6 +31,8 @@ def _resolution(runs: int) -> int:
 
 
 class Clock:
+    zone = ""  # the process's
+
     def __init__(self, reader: int = 0) -> None:
         self._reader = reader
         self._others: dict[int, Clock] = {}
@@ -117,6 +121,7 @@ class Clock:
 
 
 CLOCK = Clock()
+CLOCK.zone = time_zone()
 
 
 def recorded(method: Any) -> Any:
@@ -166,8 +171,8 @@ def time_functions() -> dict[str, object]:
 
 def set_zone(zone: str, stand_in: object) -> None:
     """A step runs in the time zone that it first ran in. `zone` is a value for TZ."""
-    if zone and zone != os.environ.get("TZ") and hasattr(time, "tzset"):
-        os.environ["TZ"] = zone
+    if zone and zone != CLOCK.zone and hasattr(time, "tzset"):
+        CLOCK.zone = os.environ["TZ"] = zone
         time.tzset()
         names = ("altzone", "daylight", "timezone", "tzname")
         vars(stand_in).update({name: getattr(time, name) for name in names})
