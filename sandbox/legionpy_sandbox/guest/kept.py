@@ -109,7 +109,7 @@ class KeptRepl(AdaptedRepl):
             if ledger.summaries:
                 done.variables = (*ledger.absent(), *done.variables)
             ends_a_turn = done.finished and run.keeping == "mark"
-            is_due = ledger.wants_saving or (ends_a_turn and ledger.has_news)
+            is_due = ledger.wants_saving or ends_a_turn
             done.saves = is_due and run.keeping in ("save", "mark")
         return done
 

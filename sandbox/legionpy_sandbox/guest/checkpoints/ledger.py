@@ -133,8 +133,3 @@ class Ledger:
     @property
     def wants_saving(self) -> bool:
         return not self.span.is_repeatable or self.span.seconds > _MOST_REPLAY_SECONDS
-
-    @property
-    def has_news(self) -> bool:
-        span = self.span
-        return bool(span.read or span.fresh) or not NAMESPACE.keys().isdisjoint(span.used)
