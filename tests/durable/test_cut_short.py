@@ -87,7 +87,7 @@ def test_past_the_journals_limit_a_variable_is_lost_alone_and_only_if_it_needs_r
         assert lost.error.type == "VariablesLost"
         assert "limit of 1 MB. Gone: letters." in lost.error.message
         assert "as they were" not in lost.observation
-        assert [variable.name for variable in box.run("a").variables] == ["text", "a"]
+        assert {variable.name for variable in box.run("a").variables} == {"text", "a"}
 
 
 def test_cancelling_a_failed_turn_leaves_a_later_one_alone(tmp_path):

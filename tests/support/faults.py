@@ -139,9 +139,11 @@ def _arm(point):
         elif number >= 0 and not by_time:
             sys.setprofile(count)
 
-    def receive_checkpoint(space, receive=Workspace.receive_checkpoint):
+    receive = Workspace.receive_checkpoint
+
+    def receive_checkpoint(space, **options):
         armed()
-        return receive(space)
+        return receive(space, **options)
 
     global mark
     if at_a_checkpoint:
