@@ -39,7 +39,8 @@ def test_two_processes_can_take_turns_in_one_conversation(start):
 
 
 def test_a_replay_skips_sleeps(start, store):
-    agent = start(follows("import time\nx = time.sleep(0.001)\nfinal_answer(0)", "final_answer(x)"))
+    first = "import time\nx = (each for each in [time.sleep(0.001)])\nfinal_answer(0)"
+    agent = start(follows(first, "final_answer(next(x))"))
     slow = copy(store, agent.run("Nap.").conversation_id, b"sleep(0.001)", b"sleep(86400)")
     assert agent.conversation(slow).send("Again.").output is None
 
@@ -177,24 +178,28 @@ def test_old_steps_replay_after_their_tool_is_gone(start, bank):
     assert (result.output, bank.paid) == ("receipt 1", [1])
 
 
-@pytest.mark.parametrize(
-    "first",
-    [
-        "print('x' * 500)\nr = Bank.pay(1)",
-        "parallel(lambda n: (Bank.balance(), Bank.account(n)), range(3))\nr = Bank.pay(1)",
-    ],
-    ids=["in its output", "in its calls"],
-)
-def test_a_replay_that_differs_loses_the_variables_and_repeats_nothing(start, bank, first):
-    model = follows(first, "Bank.pay(2)", "final_answer([Bank.pay(1), given])")
+def approved_under_other_limits(start, bank, first):
+    """`set()` makes the first step one that is saved at once, but for its generator."""
+    first = f"{first}; set(); r = (each for each in [Bank.pay(1)])"
+    model = follows(first, "Bank.pay(2), next(r)", "final_answer([Bank.pay(2), given])")
     guarded = tool(bank, needs_approval={"pay": lambda arguments: arguments["amount"] == 2})
     paused = start(model, guarded).conversation("c").send("Pay.", inputs={"given": 7})
     changed = start(model, guarded, limits=Limits(output_chars=100, parallel_calls=1))
-    result = changed.conversation("c").approve(paused.pending[0].id)
+    return changed.conversation("c").approve(paused.pending[0].id)
+
+
+def test_a_replay_that_only_prints_otherwise_loses_nothing(start, bank):
+    result = approved_under_other_limits(start, bank, "print('x' * 500)")
+    assert result.steps[1].text == "('receipt 2', 'receipt 1')"
+
+
+def test_a_replay_that_makes_other_calls_loses_its_variable_and_repeats_nothing(start, bank):
+    first = "parallel(lambda n: (Bank.balance(), Bank.account(n)), range(3))"
+    result = approved_under_other_limits(start, bank, first)
     assert result.steps[1].error.type == "VariablesLost"
-    assert "variables of earlier steps are gone" in model.requests[-1].messages[-1].text
+    assert "Gone: r." in result.steps[1].observation
     assert outcomes(result.steps[2]) == ["reused"]
-    assert (result.output, bank.paid) == (["receipt 1", 7], [1, 2])
+    assert (result.output, bank.paid) == (["receipt 2", 7], [1, 2])
 
 
 def test_a_journal_past_its_limit_goes_on_from_its_checkpoints(start, bank):
