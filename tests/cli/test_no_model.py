@@ -8,6 +8,7 @@ from legionpy import Sandbox
 from support.provider import KEY
 
 
+@pytest.mark.slow
 def test_a_piped_repl_runs_statement_by_statement(cli):
     cli.write("rows.jsonl", '{"n": 1}\n\n{"n": 2}\n')
     script = "def f(n):\n    n += 1\n\n    return n\nf(bank.balance())\nimport socket\nrows[1]\n"
@@ -58,12 +59,14 @@ def test_doctor_reports_the_walls_that_stand_and_never_a_key(cli):
     assert KEY not in ran.stdout
 
 
+@pytest.mark.slow
 def test_doctor_finds_the_extras_that_are_installed(cli):
     extras = json.loads(cli("doctor", "--json").stdout)["extras"]
     installed = {check["name"] for check in extras if check["state"] == "yes"}
     assert installed >= {"anthropic", "local", "mcp", "postgres", "temporal", "ui"}
 
 
+@pytest.mark.slow
 def test_doctor_takes_the_extras_from_the_metadata_and_names_what_one_lacks(cli):
     (cli.folder / "legionpy-9.dist-info").mkdir()  # found before the real one
     cli.write(
@@ -82,6 +85,7 @@ Requires-Dist: absent>=1; extra == "half"
     assert half["detail"].startswith('lacks absent: pip install ".[half]"')
 
 
+@pytest.mark.slow
 def test_doctor_fails_on_broken_settings_and_still_checks_the_rest(cli):
     cli.write("legionpy.toml", "max_step = 1")
     ran = cli("doctor")

@@ -123,6 +123,7 @@ def test_figures_are_saved_beside_those_that_exist(cli):
     assert (cli.folder / "out/figure-1.png").read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -55,6 +55,7 @@ def test_a_value_that_the_waiting_statement_cannot_make_again_stops_the_step(cha
     assert (stopped.rolled_back, result.output, bank.paid) == (True, 1, [1])
 
 
+@pytest.mark.slow
 def test_a_clock_that_a_library_read_in_the_waiting_statement_stands_still(chat, bank):
     code = """
 import io, zipfile, pandas as pd

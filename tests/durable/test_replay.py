@@ -96,6 +96,7 @@ bump = make()
 PROBE = "final_answer([log, next(counter), bump(), random.random()])"
 
 
+@pytest.mark.slow
 @settings(
     max_examples=12,
     derandomize=True,

@@ -316,6 +316,7 @@ def test_servers_come_from_the_config_and_end_with_their_agent(tmp_path):
     assert eventually(lambda: not any(map(alive, processes)))
 
 
+@pytest.mark.slow
 def test_an_http_server_is_used_again_after_it_was_away():
     def new_app():
         server = MCPServer("sums")

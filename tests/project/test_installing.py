@@ -72,6 +72,7 @@ def imported(path):
             yield node.module.partition(".")[0]
 
 
+@pytest.mark.slow
 def test_every_library_that_the_source_imports_is_declared():
     names, providers = dict(declared()), metadata.packages_distributions()
     ours = [Path(package).name for package in PACKAGES]

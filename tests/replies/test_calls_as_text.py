@@ -403,6 +403,7 @@ PIECES = [*PLAIN.values(), *PYTHON.values(), *UNCLEAR, *ANSWERS, "\n", "```", "\
 fragments = st.tuples(st.sampled_from(PIECES), st.integers(0, 60), st.integers(0, 200))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(fragments, max_size=4), st.sampled_from(["code", "tools"]))
 def test_no_mixture_of_markup_breaks_a_turn(run, pieces, mode):

@@ -321,6 +321,7 @@ def _operation(chance):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_generated_operations_give_what_python_gives(fresh, sandbox, seed):
     chance = random.Random(seed)

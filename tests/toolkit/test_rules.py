@@ -207,6 +207,7 @@ def test_a_method_runs_only_if_listed_by_any_route_under_any_rule(service, sandb
     check(case, outcomes_of(case, service, sandbox(case.tools(service)).run))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_the_same_holds_for_what_one_turn_goes_without(service, seed):
     case = Case.drawn("without", seed)
@@ -216,6 +217,7 @@ def test_the_same_holds_for_what_one_turn_goes_without(service, seed):
         check(case, outcomes_of(case, service, lambda _: send().steps[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", STANDING)
 def test_the_same_holds_over_mcp(service, rule):
     case = Case.drawn(rule, 5 + len(rule))

@@ -45,6 +45,7 @@ def running(folder, *options, env=None):
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 def test_with_only_a_store_it_follows_what_another_process_runs(tmp_path):
     with (
         Agent(obedient(), store=tmp_path / "runs.db") as agent,
