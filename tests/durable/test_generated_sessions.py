@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -49,7 +50,10 @@ def test_each_variable_is_equal_or_reported_lost_after_each_kill(tmp_path, pytes
                     assert noted[id, number, "after", name] == value, (seed, number, name)
                     equal += 1
                 else:
-                    assert kinds[name].may_be_lost and name in told, (seed, number, name, errors)
+                    # A replay stops at a call that a lost variable's value makes otherwise.
+                    has_cause = any(kind.may_be_lost for kind in kinds.values())
+                    assert kinds[name].needs_replay and has_cause, (seed, number, name)
+                    assert re.search(rf"\b{name}\b", told), (seed, number, name, errors)
                     lost += 1
     print(f"{len(SEEDS)} sessions: {equal} values equal, {lost} reported lost")
     assert equal > 10 * len(SEEDS)

@@ -29,6 +29,10 @@ class Kind(NamedTuple):
     look_again: str = ""  # where looking moves it on
     may_be_lost: bool = False
 
+    @property
+    def needs_replay(self):
+        return "sqlite3" in self.make or "next(V)" in self.look
+
 
 KINDS = [
     Kind("V = datetime.datetime.now()", "V += datetime.timedelta(random.random())"),

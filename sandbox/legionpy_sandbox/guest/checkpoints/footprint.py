@@ -23,6 +23,7 @@ _CHANGERS = words("""
     fill_diagonal fit fit_predict fit_transform heapify heappop heappush insert insert_column insort
     isetitem itemset next partial_fit place pop popitem popleft put putmask remove resize reverse
     rotate send setattr setdefault setitem shuffle sort update write
+    execute executemany executescript
 """)
 
 

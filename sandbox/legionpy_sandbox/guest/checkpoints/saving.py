@@ -35,6 +35,7 @@ _STORED_PER_SECOND = 100e6  # bytes
 _HASHED_PER_SECOND = 5e9  # bytes
 _OBJECTS_PER_SECOND = 2e6
 _FREE_OBJECTS, _FREE_BYTES, _FREE_SECONDS = 5_000, 2**17, 0.05  # what counts as small
+_FREE_LOOK_SECONDS = 0.005  # to see whether a value that was only read is still the same
 _IN_LINE_BYTES, _MOST_IN_LINE_BYTES = 2**14, 2**19  # for a group, and for a checkpoint
 
 
@@ -160,7 +161,8 @@ class Saver:
             held = old.get(name)
             together = self._ledger.names_of(held) if held else [name]
             is_in_doubt = self._is_in_doubt(together, span)
-            if held and held.is_costly and held.cost > spare and not is_in_doubt:
+            is_slow = held and held.is_costly and held.cost > max(spare, _FREE_LOOK_SECONDS)
+            if held and is_slow and not is_in_doubt:
                 if held not in resting:
                     is_known = held.ids is not None and not _seem_changed(together, span)
                     found = Survey(held.ids or set(), uses={*held.group.uses}, is_complete=is_known)
@@ -180,7 +182,7 @@ class Saver:
         return _joined(examined, list(resting.values()))
 
     def _examine(self, cluster: _Cluster, span: Span, debt: float) -> Held:
-        started, found, olds = time.perf_counter(), cluster.found, cluster.olds
+        started, found, olds = time.process_time(), cluster.found, cluster.olds
         names = tuple(sorted(cluster.names))
         values = {name: NAMESPACE[name] for name in names}
         if not found.is_complete and (CODE in span.used or span.used & _DEFINERS):
@@ -211,7 +213,7 @@ class Saver:
             if not held.can_be_saved and len(names) > 1:
                 self._store_the_rest(held, values, seconds)
             _take_fingerprint(group, values)
-        elapsed = time.perf_counter() - started + found.count / _OBJECTS_PER_SECOND / 2
+        elapsed = time.process_time() - started + found.count / _OBJECTS_PER_SECOND / 2
         if not group.data:
             self._credit -= elapsed * held.can_be_saved
             held.cost += elapsed * (elapsed > 1e-3)
@@ -300,7 +302,9 @@ class Print:
 
 def fingerprint_of(values: dict[str, Any]) -> Print:
     taken = Fingerprint()
-    return Print(taken.of([values[name] for name in sorted(values)]), taken.is_whole)
+    # A cursor that is left in `_` mustn't make its connection harder to bring back.
+    names = sorted(values.keys() - {"_"} or values)
+    return Print(taken.of([values[name] for name in names]), taken.is_whole)
 
 
 def _take_fingerprint(group: Group, values: dict[str, Any]) -> None:
