@@ -17,6 +17,8 @@ _NOT_AN_ATTRIBUTE = re.compile(r"(?<![.\w])\w+")
 _REFLECTION = re.compile(r"(?<![.\w])(eval|exec|globals|locals|(vars|dir)\s*\(\s*\))|import\s*\*")
 _MAY_REFLECT = words("eval exec globals locals vars dir import")
 _DEPEND_ON_ADDRESSES = words("set frozenset hash id object open")
+# Not as in `row.id`, `row["id"]` or `Row(id=1)`.
+_AS_A_BUILTIN = re.compile(rf"""(?<![.\w'"])({"|".join(sorted(_DEPEND_ON_ADDRESSES))})\b(?!=\S)""")
 _BUILD_SET = dis.opmap["BUILD_SET"]
 _CHANGERS = words("""
     add append appendleft byteswap clear copyto discard drop_in_place extend extendleft fill
@@ -44,8 +46,9 @@ def reflects(source: str, mentioned: set[str]) -> bool:
     return not _MAY_REFLECT.isdisjoint(mentioned) and bool(_REFLECTION.search(source))
 
 
-def may_depend_on_addresses(code: CodeType, mentioned: set[str]) -> bool:
-    return not _DEPEND_ON_ADDRESSES.isdisjoint(mentioned) or _builds_a_set(code)
+def may_depend_on_addresses(source: str, code: CodeType, mentioned: set[str]) -> bool:
+    is_named = not _DEPEND_ON_ADDRESSES.isdisjoint(mentioned) and _AS_A_BUILTIN.search(source)
+    return bool(is_named) or _builds_a_set(code)
 
 
 def _builds_a_set(code: CodeType) -> bool:

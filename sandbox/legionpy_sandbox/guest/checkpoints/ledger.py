@@ -78,7 +78,7 @@ class Ledger:
             or ANY_NAME in used
             or not used.isdisjoint(NOW.libraries)
             or not IMPORTER.everyday.keys().isdisjoint(used)
-            or footprint.may_depend_on_addresses(program.code, used)
+            or footprint.may_depend_on_addresses(program.source, program.code, used)
             or not all(each.group.is_plain for each in self._reached)
         )
 

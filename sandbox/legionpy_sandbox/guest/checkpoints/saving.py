@@ -28,7 +28,7 @@ from legionpy_sandbox.guest.outgoing_paths import mentions_folder
 from legionpy_sandbox.wire.checkpoint import Group, is_variable
 from legionpy_sandbox.wire.protocol import Saved
 
-_SHARE = 0.02  # of the time that passes
+_SHARE = 0.02  # of the time that passes, and of the replay that saving a value spares
 _ADVANCE_SECONDS = 0.1  # on that share, for what a replay might get wrong
 _MOST_CREDIT_SECONDS = 3.0
 _STORED_PER_SECOND = 100e6  # bytes
@@ -143,7 +143,7 @@ class Saver:
     def _allowance(self, span: Span, debt: float, is_in_doubt: bool) -> float:
         """The seconds that a large group may take."""
         credit = self._credit + (0 if span.is_repeatable else _ADVANCE_SECONDS)
-        return max(credit if is_in_doubt else min(credit, debt / 2), 0.0)
+        return max(credit if is_in_doubt else min(credit, debt * _SHARE), 0.0)
 
     def _is_in_doubt(self, names: list[str], span: Span) -> bool:
         """Whether a replay might make something else of these."""
