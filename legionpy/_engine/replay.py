@@ -141,9 +141,7 @@ class Replica:
         except BaseException as error:
             self.discard_worker()
             if isinstance(error, Overrun | Diverged | Lost | SandboxError):
-                if stop.kind is not None:  # the worker was killed on request, and is not to blame
-                    self._lessons = Lessons()
-                stop.check()
+                stop.check()  # the worker was killed on request, and is not to blame
             raise
         finally:
             turn.conversation.folder = None

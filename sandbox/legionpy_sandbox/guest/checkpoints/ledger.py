@@ -29,7 +29,6 @@ class Ledger:
         self.used_now: set[str] = set()
         self._before: dict[str, int] = {}  # ids of the costly values that this code only rebinds
         self._aliases: set[str] = set()
-        self._reached: dict[Held, None] = {}
         self._started = 0.0
 
     def reach(self, used: set[str]) -> dict[Held, None]:
@@ -60,18 +59,18 @@ class Ledger:
                     self._before[name] = id(NAMESPACE.get(name, _UNBOUND))
             span.changed |= closer.changed | closer.bound
             self._aliases = closer.changed & (closer.bound | span.fresh - span.given)
-        self._reached, self.used_now = self.reach(used), used
+        reached, self.used_now = self.reach(used), used
         if CODE in used or ANY_NAME in used:
             span.changed.add(ANY_NAME)
-        span.read |= self._reached
+        span.read |= reached
         span.used |= used
         if span.is_repeatable:
-            span.is_repeatable = self._is_repeatable(program, used)
+            span.is_repeatable = self._is_repeatable(program, used, reached)
         self._started = time.process_time()
-        absent = {each for each in self._reached if not each.is_present}
+        absent = {each for each in reached if not each.is_present}
         return [name for each in absent for name in self.names_of(each)]
 
-    def _is_repeatable(self, program: Program, used: set[str]) -> bool:
+    def _is_repeatable(self, program: Program, used: set[str], reached: Iterable[Held]) -> bool:
         """Plain Python reads a recorded clock and draws from a seed. Libraries may do anything."""
         return not (
             NOW.has_first_rules
@@ -79,7 +78,7 @@ class Ledger:
             or not used.isdisjoint(NOW.libraries)
             or not IMPORTER.everyday.keys().isdisjoint(used)
             or footprint.may_depend_on_addresses(program.source, program.code, used)
-            or not all(each.group.is_plain for each in self._reached)
+            or not all(each.group.is_plain for each in reached)
         )
 
     def leave(self) -> None:
