@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from legionpy._base.files import File
     from legionpy._base.limits import Budget, Limits
     from legionpy._engine.current import current_call
-    from legionpy._engine.hooks import Hook
+    from legionpy._engine.hooks import Hook, NeedsApproval
     from legionpy._engine.results import Result, Step
     from legionpy._engine.sandbox import Sandbox
     from legionpy._engine.settings import Isolation, Launcher
@@ -50,6 +50,7 @@ __all__ = [
     "LegionError",
     "Limits",
     "ModelError",
+    "NeedsApproval",
     "NoAnswerError",
     "NotFoundError",
     "Pending",
@@ -80,7 +81,7 @@ _HOMES = {
     "_agent.conversation": ("Conversation",),
     "_agent.response": ("Response",),
     "_engine.current": ("current_call",),
-    "_engine.hooks": ("Hook",),
+    "_engine.hooks": ("Hook", "NeedsApproval"),
     "_base.files": ("File",),
     "_base.limits": ("Budget", "Limits"),
     "_models.protocol": ("Image", "Usage"),

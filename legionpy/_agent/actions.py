@@ -1,5 +1,6 @@
 """Does what a reply asks for, and judges it: code to run, JSON calls to make, or an answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,11 @@ from legionpy._agent.replies.markdown import read_reply
 from legionpy._agent.setup import Setup
 from legionpy._base.binary import without_binary
 from legionpy._base.text import clip, one_line, storable
+from legionpy._engine.current import refusal_of
 from legionpy._engine.depots import RecordedFiles
 from legionpy._engine.endings import reset_variables
 from legionpy._engine.engine import Engine
+from legionpy._engine.hooks import overriding
 from legionpy._engine.repeats import repeated_step, without_plan
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.weights import metered_answer
@@ -73,14 +76,19 @@ def _run_code(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord)
     assert ran
 
     text = describe_snippet(step, setup.output_chars)
+
+    def answer() -> Any:
+        with metered_answer(ran.value, setup.sandbox.limits), _files_of(turn):
+            return setup.answer_type.from_value(engine.decoder(turn.offering)(ran.value))
+
     if ran.finished:
         try:
-            with metered_answer(ran.value, setup.sandbox.limits), _files_of(turn):
-                given = engine.decoder(turn.offering)(ran.value)
-                value = setup.answer_type.from_value(given)
+            value = answer()
         except WrongAnswer as wrong:
             told = notice("wrong_value", reason=as_data(str(wrong)))
             return _failure("WrongAnswer", f"{text}\n{told}", wrong)
+        if refused := _refused(turn, answer, text):
+            return refused
         brief = clip(without_binary(ran.text or "None"), BRIEF_CHARS)
         told = notice("answered", answer=as_data(brief))
         return Verdict(Observed(told), Answer(value, ran.value, is_text=False))
@@ -139,14 +147,29 @@ def _take_text(setup: Setup, turn: RunningTurn, step: StepRecord) -> Verdict:
     text = reading.text
     if not text:
         return _failure("EmptyReply", notice("empty"), "The reply was empty.")
-    try:
+
+    def answer() -> Any:
         with _files_of(turn):
-            value = setup.answer_type.from_text(text)
+            return setup.answer_type.from_text(text)
+
+    try:
+        value = answer()
     except WrongAnswer as wrong:
         advice = "needs_code_call" if setup.by_call else "needs_code" if by_code else "wrong_text"
         told = notice(advice, reason=as_data(str(wrong)))
         return _failure("WrongAnswer", told, wrong)
-    return Verdict(Observed(), Answer(value, wire.encode(text), is_text=True))
+    accepted = Verdict(Observed(), Answer(value, wire.encode(text), is_text=True))
+    return _refused(turn, answer) or accepted
+
+
+def _refused(turn: RunningTurn, answer: Callable[[], Any], output: str = "") -> Verdict | None:
+    """Hooks get an answer of their own, since a change to it would never reach the store."""
+    if not overriding(turn.conversation.settings.hooks, "before_answer"):
+        return None
+    if (reason := refusal_of(turn, "before_answer", answer())) is None:
+        return None
+    told = notice("answer_refused", reason=as_data(reason))
+    return _failure("WrongAnswer", f"{output}\n{told}".lstrip(), reason)
 
 
 def _files_of(turn: RunningTurn) -> RecordedFiles:

@@ -1,17 +1,19 @@
-"""`current_call()`: what a running tool may know of the call that it serves."""
+"""`current_call()`: what a tool, a hook or an approval rule may know of the call that it serves."""
 
 import contextlib
 import contextvars
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, TypeVar, overload
 
 from legionpy._base.errors import ConfigError, LegionError
+from legionpy._base.runtime import run_context
 from legionpy._base.text import storable
 from legionpy._engine.approvals import decide
 from legionpy._engine.given_files import FileSources
-from legionpy._engine.state import CallersError, RunningCall, Waiting
+from legionpy._engine.hooks import overriding, run_hooks
+from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import Hold
-from legionpy._journal.records import hold_id
+from legionpy._journal.records import CallRecord, hold_id
 
 T = TypeVar("T")
 
@@ -29,21 +31,36 @@ class Subagent(Protocol):
     ) -> Any: ...
 
 
+class _Check(RunningCall):
+    """While a hook, an approval rule or an approver runs. It may be about no call."""
+
+    def __init__(self, turn: RunningTurn, record: CallRecord | None) -> None:
+        self.turn = turn
+        if record:
+            self.record = record
+
+
 class CurrentCall:
+    """Who a call is for, and the ways in which its tool can reach a person or another agent."""
+
     def __init__(self, call: RunningCall) -> None:
         self._call = call
 
     @property
     def identity(self) -> str | None:
+        """Whose conversation it is."""
         return self._call.turn.conversation.stored.identity
 
     @property
     def conversation_id(self) -> str:
+        """Under a sub-agent, it is that of the sub-agent's own conversation."""
         return self._call.turn.conversation.stored.id
 
     @property
     def idempotency_key(self) -> str:
         """A UUID for this call, the same when it is repeated after a crash."""
+        if not hasattr(self._call, "record"):
+            raise ConfigError("Only a tool call has an idempotency_key, and this hook sees none.")
         return self._call.record.key
 
     @overload
@@ -105,6 +122,11 @@ class CurrentCall:
     def _check_use(self, method: str) -> None:
         import asyncio  # here, to keep `import legionpy` light
 
+        if isinstance(self._call, _Check):
+            raise ConfigError(
+                f"current_call().{method} is for tools. To have a person decide about a call, "
+                "raise legionpy.NeedsApproval in before_call."
+            )
         made = self._call.record.made
         with contextlib.suppress(RuntimeError):  # no loop runs on this thread
             if asyncio.get_running_loop() is self._call.turn.runtime.loop:
@@ -126,12 +148,32 @@ class CurrentCall:
 running_call = contextvars.ContextVar[RunningCall]("legionpy_call")
 
 
+@contextlib.contextmanager
+def checking(turn: RunningTurn, record: CallRecord | None = None) -> Iterator[None]:
+    """Around the user's checks, which would otherwise see no call, or that of a parent's tool."""
+    call_token = running_call.set(_Check(turn, record))
+    context_token = run_context.set(turn.context)
+    try:
+        yield
+    finally:
+        run_context.reset(context_token)
+        running_call.reset(call_token)
+
+
+def refusal_of(turn: RunningTurn, name: str, subject: object) -> str | None:
+    """Runs the hooks on something that is no call."""
+    if not (hooks := overriding(turn.conversation.settings.hooks, name)):
+        return None
+    with checking(turn):
+        return run_hooks(hooks, name, subject, turn.runtime)
+
+
 def current_call() -> CurrentCall:
-    """The call that the running tool serves."""
+    """The call that the running tool, hook or approval rule serves."""
     try:
         return CurrentCall(running_call.get())
     except LookupError:
         raise LegionError(
-            "current_call() works only inside a tool that an Agent or a Sandbox is calling. "
-            "In a thread of your own, use contextvars.copy_context().run."
+            "current_call() works only inside a tool, a hook or an approval rule that an Agent or "
+            "a Sandbox is calling. In a thread of your own, use contextvars.copy_context().run."
         ) from None

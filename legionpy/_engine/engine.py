@@ -16,9 +16,9 @@ from legionpy._base.text import clip, storable
 from legionpy._engine import endings, events, losses, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
+from legionpy._engine.current import refusal_of
 from legionpy._engine.gate import Gate
 from legionpy._engine.given_files import give
-from legionpy._engine.hooks import run_hooks
 from legionpy._engine.inputs import decode_value
 from legionpy._engine.pool import Tenant, WorkerPool
 from legionpy._engine.repeats import Protected
@@ -205,7 +205,7 @@ class Engine:
             message = f"The snippet has {len(code):,} characters, over the limit of {most:,}."
             refusal = Problem("ValueError", message, hint="Split it into several steps.")
             code = clip(code, most)
-        elif reason := run_hooks(settings.hooks, "before_snippet", code, turn.runtime):
+        elif reason := refusal_of(turn, "before_snippet", code):
             refusal = Problem("PermissionError", storable(f"The code was not run. {reason}"))
         self.replica.offer(turn.journal, turn.offering)
         turn.journal.stage(entries.SnippetStarted(storable(code), RULES, time_zone()))

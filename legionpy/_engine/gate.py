@@ -1,14 +1,16 @@
 """The one gate that every call passes, from a snippet or as JSON. A rule is a stage of it."""
 
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
 from legionpy._base.errors import ConfigError, NotFoundError
-from legionpy._base.runtime import run_context
+from legionpy._base.text import storable
 from legionpy._engine import approvals, arguments, events, unstored
+from legionpy._engine.current import checking
 from legionpy._engine.depots import ArgumentFiles
 from legionpy._engine.endings import failure_of, unknown_outcome
 from legionpy._engine.hooks import run_hooks
@@ -110,6 +112,9 @@ class Gate:
             return tray.is_second_look
         return any(approvals.covering(self.step, hold) for hold in record.holds)
 
+    def checking(self, call: "Entrant") -> AbstractContextManager[None]:
+        return checking(self.turn, CallRecord(call.made, self.step.id, self.step.number))
+
     def settle(self, made: CallMade, finished: CallFinished) -> Settled:
         """Records an outcome for which no tool ran now."""
         turn = self.turn
@@ -128,6 +133,7 @@ class Entrant:
     operation: Operation
     arguments: dict[str, Any]
     warning = ""  # why a person has to be asked, whatever the tool's rules
+    reasons: tuple[str, ...] = ()  # of the hooks that hold it for a person
     edit: StoredDecision | None = None  # a person's, until it has passed the stages
 
     def __init__(self, gate: Gate, index: int, call: Call, record: CallRecord | None) -> None:
@@ -142,6 +148,9 @@ class Entrant:
         if record and record.holds and not record.started:
             row = approvals.tray_of(gate.turn).edits.get(record.holds[0].id)
             self.edit = row and row.decision
+
+    def hold(self, reason: str) -> None:
+        self.reasons += (storable(reason),)
 
 
 # A stage gives an outcome or raises `Refusal` to stop a call, and gives None to pass it on.
@@ -255,7 +264,9 @@ def _past_hooks(gate: Gate, call: Entrant) -> None:
     if not gate.settings.hooks:
         return
     seen, before = ToolCall(call.operation.name, call.arguments), Imprint(call.arguments)
-    if reason := run_hooks(gate.settings.hooks, "before_call", seen, gate.turn.runtime):
+    with gate.checking(call):
+        reason = run_hooks(gate.settings.hooks, "before_call", seen, gate.turn.runtime, call.hold)
+    if reason:
         call.made.arguments = call.made.arguments or arguments.encode(gate.turn, call.arguments)
         raise Refusal("PermissionError", f"{call.operation.name} was denied. {reason}")
     try:
@@ -353,7 +364,7 @@ def _approved(gate: Gate, call: Entrant) -> Held | None:
         approvals.tray_of(turn).accept(id)
         call.edit = None
     # A call that was held stays held, even if the rule has since been dropped.
-    if not (record or call.warning or _needs_approval(turn, call)):
+    if not (record or call.warning or call.reasons or _needs_approval(gate, call)):
         return None
     if not (record and gate.is_decided(record)) and not turn.account.has_tool_call():
         raise Refusal("RuntimeError", notice("no_calls_left"))  # so that nobody is asked in vain
@@ -361,27 +372,29 @@ def _approved(gate: Gate, call: Entrant) -> Held | None:
         hold = record.holds[0]
     else:
         id = hold_id(gate.step.id, made.index, made.name, made.arguments)
-        conversation = turn.conversation.stored.id
-        hold = Hold(id, "approval", made.name, made.arguments, call.warning, conversation)
-    decision = approvals.decide(turn, hold)
+        conversation, reason = turn.conversation.stored.id, " ".join(filter(None, call.reasons))
+        hold = Hold(
+            id, "approval", made.name, made.arguments, call.warning, conversation, reason=reason
+        )
+    with gate.checking(call):
+        decision = approvals.decide(turn, hold)
     if decision is None:
         if record is None:
             turn.journal.stage(made, CallHeld(made.index, (hold,)))
             turn.journal.flush()
         return HELD
     if not decision.approved:
-        parts = (f"{made.name} needs approval and was denied.", hold.question, decision.text)
+        parts = (f"{made.name} needs approval and was denied.", hold.text, decision.text)
         raise Refusal("PermissionError", " ".join(filter(None, parts)))
     turn.runtime.stop.check()  # the person may have taken a while
     return None
 
 
-def _needs_approval(turn: RunningTurn, call: Entrant) -> bool:
-    token = run_context.set(turn.context)
-    try:
+def _needs_approval(gate: Gate, call: Entrant) -> bool:
+    if not call.operation.callee.approval_rules:
+        return False
+    with gate.checking(call):
         return call.operation.needs_approval(call.arguments)
-    finally:
-        run_context.reset(token)
 
 
 def _within_budget_and_stored(gate: Gate, call: Entrant) -> None:

@@ -215,6 +215,12 @@ class Hold(Struct, frozen=True):
     question: str
     conversation_id: str
     bookmark: str = ""  # of a tool that goes on from its question, and doesn't start again
+    reason: str = ""  # why hooks hold it. Unlike a warning, approving "the rest" covers that.
+
+    @property
+    def text(self) -> str:
+        """All that the person is told."""
+        return " ".join(filter(None, (self.reason, self.question)))
 
 
 class Spent(Struct, frozen=True, omit_defaults=True):

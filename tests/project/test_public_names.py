@@ -15,7 +15,8 @@ import legionpy
 PUBLIC = {
     "legionpy": """
         Agent Budget BusyError Component ConfigError Conversation Denied File Hook Image
-        Isolation Launcher LegionError Limits ModelError NoAnswerError NotFoundError Pending
+        Isolation Launcher LegionError Limits ModelError NeedsApproval NoAnswerError
+        NotFoundError Pending
         RateLimit RateLimitError Response Result Runs Sandbox SandboxError SandboxInfo Step
         StoreError Tool ToolCall ToolError ToolSet Usage current_call from_context override
         tool""",
