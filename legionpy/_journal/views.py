@@ -92,7 +92,7 @@ def error_of(problem: Problem) -> StepError:
 
 def pending_of(hold: entries.Hold, contents: Contents | None = None) -> Pending:
     arguments = plain(hold.arguments, contents)
-    return Pending(hold.id, hold.kind, hold.name, arguments, hold.question, hold.conversation_id)
+    return Pending(hold.id, hold.kind, hold.name, arguments, hold.text, hold.conversation_id)
 
 
 def arguments_of(made: entries.CallMade, contents: Contents | None = None) -> dict[str, Any]:
