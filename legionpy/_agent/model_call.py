@@ -21,9 +21,10 @@ from legionpy._agent.transcript import (
     size_of,
     task_message,
 )
-from legionpy._base.errors import ContextOverflow, ModelError
+from legionpy._base.errors import ContextOverflow, Denied, ModelError
 from legionpy._base.text import storable
 from legionpy._engine import events
+from legionpy._engine.current import refusal_of
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.records import StepRecord
 from legionpy._models.prices import price_of, priced
@@ -82,6 +83,10 @@ def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: i
         # A cap that the window has no room for can't be reached, and some servers refuse it.
         if room is not None and not 0 < setup.window - prompt_tokens <= room:
             request = replace(request, max_tokens=room)
+        if turn.conversation.settings.hooks:
+            seen = replace(request, messages=tuple(request.messages), on_delta=None)
+            if reason := refusal_of(turn, "before_request", seen):
+                raise Denied(f"The request was not sent to the model. {reason}")
         turn.runtime.stop.check()
         tracing.emit(events.ModelStarted, turn.journal.steps + 1)
         started = perf_counter()

@@ -16,7 +16,7 @@ from legionpy._engine.hooks import run_hooks
 from legionpy._engine.state import RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import CallFinished, CallHeld
 from legionpy._journal.records import CallRecord
-from legionpy._journal.views import ToolCall, call_of
+from legionpy._journal.views import ToolCall, call_of, decisions_of
 from legionpy._tools import SELF, Exchange, Invocation, NotCarriedBack, Operation
 from legionpy_sandbox.wire.protocol import QUESTIONS
 from legionpy_sandbox.wire.special import ENTERS
@@ -153,6 +153,7 @@ class Admitted:
         error = f"{failure.name}: {failure.message}" if failure else None
         value = result.pop() if result else None
         call = ToolCall(name, self._arguments, value, error, finished.seconds, finished.how)
+        call.decisions = decisions_of(self._record)
         try:
             reason = run_hooks(
                 self._turn.conversation.settings.hooks, "after_call", call, self._turn.runtime
