@@ -1,0 +1,21 @@
+"""What tools have to say along with a task, such as that something was kept for this user."""
+
+from collections.abc import Iterable, Iterator
+
+from legionpy._prompts import notice
+from legionpy._prompts.marking import as_data
+from legionpy._store.protocol import Store
+from legionpy._tools import Offering
+
+
+def reminders(
+    offering: Offering, store: Store | None, identity: str | None, earlier: Iterable[str]
+) -> Iterator[str]:
+    """Leaves out those that one of the `earlier` prompts had already."""
+    speakers = [t for t in offering.toolset if hasattr(type(t.target), "__legionpy_reminder__")]
+    prompts = list(earlier) if speakers else []
+    for tool in speakers:
+        if text := tool.target.__legionpy_reminder__(store, identity):
+            reminder = f"{notice('reminder', tool=tool.name)}\n{as_data(text)}"
+            if not any(reminder in prompt for prompt in prompts):
+                yield reminder
