@@ -70,9 +70,12 @@ class Lease:
 
     def count_living(self, cursor: Cursor, holders: list[tuple[str, str]]) -> int:
         """How many of these (lease, writer token) pairs still hold their conversations."""
+        return sum(self.which_live(cursor, holders))
+
+    def which_live(self, cursor: Cursor, holders: list[tuple[str, str]]) -> list[bool]:
         others = {lease for lease, _ in holders if lease != self.id}
         living = {lease for lease in others if self._is_living(cursor, lease)}
-        return sum(lease in living or self.covers(token) for lease, token in holders)
+        return [lease in living or self.covers(token) for lease, token in holders]
 
     def end(self) -> None:
         self._ended = True

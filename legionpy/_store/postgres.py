@@ -80,7 +80,7 @@ class Postgres(Database):
         with self.writing(lock="migrate") as cursor:
             schema.apply(cursor, self._pending(cursor, create))
 
-    def _pending(self, cursor: Cursor, create: bool) -> list[tuple[str, ...]]:
+    def _pending(self, cursor: Cursor, create: bool) -> list[schema.Migration]:
         [(encoding,)] = cursor.rows("SHOW server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(

@@ -39,6 +39,7 @@ class ConversationInfo:
     entries: int
     created: float  # seconds since the epoch
     updated: float
+    cost: float | None = None  # in US dollars; None if the price of any part is unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ class Progress:
     title: str | None = None  # kept only if there is none yet
     tokens: int = 0
     steps: int = 0
+    cost: float | None = None  # of those tokens, in US dollars, if it is known
 
 
 class Writer(Protocol):
@@ -105,7 +107,8 @@ class Store(Protocol):
     ) -> list[ConversationInfo]:
         """Most recently updated first. Without `parent`, sub-agents' conversations are left out.
 
-        `search` is plain text, looked for in the id, title, agent and identity, in any case.
+        `search` is plain text, looked for in the id, title, agent and identity, in any case. The
+        built-in stores take its words in any order, and also look in all that was said.
         """
         ...
 

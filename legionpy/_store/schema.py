@@ -1,7 +1,12 @@
 """The tables, as ordered migrations. A released migration is never edited: add another."""
 
+from collections.abc import Callable
+
 from legionpy._base.errors import StoreError
+from legionpy._store import digest
 from legionpy._store.database import Cursor
+
+Migration = tuple[str | Callable[[Cursor], None], ...]
 
 _FORMAT_1 = (
     "CREATE TABLE legionpy_format (version INTEGER NOT NULL)",
@@ -76,12 +81,23 @@ _FORMAT_2 = (
         PRIMARY KEY (conversation, hash)
     )""",
     "CREATE INDEX legionpy_holders_of ON legionpy_holders (hash)",
+    "ALTER TABLE legionpy_conversations ADD COLUMN cost DOUBLE PRECISION",
+    "ALTER TABLE legionpy_conversations ADD COLUMN decided DOUBLE PRECISION",
+    """CREATE INDEX legionpy_paused ON legionpy_conversations (updated)
+        WHERE status = 'paused' AND parent IS NULL""",
+    """CREATE TABLE legionpy_words (
+        conversation TEXT NOT NULL,
+        part BIGINT NOT NULL,
+        words TEXT NOT NULL, -- those that were said in a stretch of its log, for searches
+        PRIMARY KEY (conversation, part)
+    )""",
+    digest.read_earlier_entries,
 )
 
-MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1, _FORMAT_2]
+MIGRATIONS: list[Migration] = [_FORMAT_1, _FORMAT_2]
 
 
-def pending(cursor: Cursor, name: str, *, exists: bool, create: bool) -> list[tuple[str, ...]]:
+def pending(cursor: Cursor, name: str, *, exists: bool, create: bool) -> list[Migration]:
     """The migrations that the store lacks. `exists` says whether it has a format table."""
     if not exists:
         if not create:
@@ -98,10 +114,13 @@ def pending(cursor: Cursor, name: str, *, exists: bool, create: bool) -> list[tu
     raise StoreError(f"The store {name} has a damaged legionpy_format table. Restore a backup.")
 
 
-def apply(cursor: Cursor, migrations: list[tuple[str, ...]]) -> None:
+def apply(cursor: Cursor, migrations: list[Migration]) -> None:
     for migration in migrations:
         for statement in migration:
-            cursor.change(statement)
+            if isinstance(statement, str):
+                cursor.change(statement)
+            else:
+                statement(cursor)
         cursor.change("UPDATE legionpy_format SET version = version + 1")
 
 

@@ -1,7 +1,7 @@
 """The store, in SQL that both SQLite and PostgreSQL run."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import get_args
 
@@ -15,7 +15,7 @@ from legionpy._base.errors import (
     other_identity,
 )
 from legionpy._base.limits import require_number
-from legionpy._store import contents, text, usage
+from legionpy._store import contents, text, unheld, usage
 from legionpy._store.database import Cursor, Database
 from legionpy._store.decisions import Decisions, InDatabase
 from legionpy._store.lease import Lease
@@ -36,13 +36,19 @@ _LENGTH = "SELECT entries FROM legionpy_conversations WHERE id = :id"
 _TURNS = "SELECT lease, writer FROM legionpy_conversations WHERE account = :account AND id <> :id"
 _CREATE = """
     INSERT INTO legionpy_conversations
-        (id, agent, identity, parent, created, updated, search, writer, lease, account)
-    VALUES (:id, :agent, :identity, :parent, :now, :now, :search, :token, :lease, :account)
+        (id, agent, identity, parent, created, updated, search, writer, lease, account, cost)
+    VALUES (:id, :agent, :identity, :parent, :now, :now, :search, :token, :lease, :account, 0)
     ON CONFLICT (id) DO NOTHING"""
 # Compare and swap, so that no lock is held between looking at a conversation and claiming it.
 _CLAIM = """
     UPDATE legionpy_conversations SET writer = :token, lease = :lease, account = :account
     WHERE id = :id AND created = :created AND coalesce(writer, '') = :previous"""
+# Its OFFSET keeps PostgreSQL from reading every conversation's words when the latest would do.
+_HAS_WORD = """(search LIKE :name{0} ESCAPE '!' OR EXISTS (
+    SELECT 1 FROM legionpy_words WHERE conversation = legionpy_conversations.id
+    AND words LIKE :word{0} ESCAPE '!' LIMIT 1 OFFSET 0))"""
+_DECIDED = f"""{_INFO} WHERE decided IS NOT NULL AND parent IS NULL
+    ORDER BY decided DESC, created LIMIT :limit OFFSET :offset"""
 _EMPTY_INBOX = "DELETE FROM legionpy_inbox WHERE conversation = :id"
 _FAMILY = """(
     WITH RECURSIVE family (id) AS (
@@ -202,12 +208,22 @@ class SqlStore:
         conditions = [f"{column} = :{column}" for column in given]
         if parent is None:
             conditions.append("parent IS NULL")
-        if search:
-            conditions.append("search LIKE :pattern ESCAPE '!'")
-            given["pattern"] = text.like_pattern(search)
+        for number, word in enumerate(text.search_words(search or "")):
+            conditions.append(_HAS_WORD.format(number))
+            given[f"name{number}"] = text.like_pattern(word)
+            given[f"word{number}"] = text.like_pattern(text.folded(word) or word)
         query = f"""{_INFO} WHERE {" AND ".join(conditions)}
             ORDER BY updated DESC, id LIMIT :limit OFFSET :offset"""
         return [ConversationInfo(*row) for row in self.database.rows(query, {**given, **page})]
+
+    def find_decided(self, *, limit: int, offset: int) -> list[ConversationInfo]:
+        """Those in which a person has decided something, by their latest decision."""
+        rows = self.database.rows(_DECIDED, {"limit": limit, "offset": offset})
+        return [ConversationInfo(*row) for row in rows]
+
+    def unheld(self, ids: Sequence[str]) -> dict[str, unheld.Unheld]:
+        """Those of these conversations that have work to do, and no living writer."""
+        return self.database.read(partial(unheld.among, ids, self._lease.get()))
 
     def delete(self, id: str) -> bool:
         if not text.is_name(id):
@@ -234,7 +250,8 @@ class SqlStore:
             )
         cursor.change(_EMPTY_INBOX, root)
         contents.release(cursor, _FAMILY, root)
-        cursor.change(f"DELETE FROM legionpy_entries WHERE conversation IN {_FAMILY}", root)
+        for table in ("legionpy_entries", "legionpy_words"):
+            cursor.change(f"DELETE FROM {table} WHERE conversation IN {_FAMILY}", root)
         cursor.change(f"DELETE FROM legionpy_conversations {in_family}", root)
         return True
 

@@ -102,7 +102,7 @@ class Sqlite(Database):
         if 0 < path.stat().st_size < 512:  # SQLite would take a one-byte file for an empty one
             raise self._not_ours()
 
-    def _inspect(self, create: bool) -> list[tuple[str, ...]]:
+    def _inspect(self, create: bool) -> list[schema.Migration]:
         """The migrations that it lacks. Leaves a file that we refuse exactly as it was."""
         # On closing, a writable connection would fold a leftover log into the file, while a
         # read-only one would leave behind a log that it had created.
@@ -111,7 +111,7 @@ class Sqlite(Database):
             connection.execute("BEGIN")
             return self._pending(_Cursor(connection), create)
 
-    def _pending(self, cursor: Cursor, create: bool) -> list[tuple[str, ...]]:
+    def _pending(self, cursor: Cursor, create: bool) -> list[schema.Migration]:
         names = {name for (name,) in cursor.rows("SELECT name FROM sqlite_master")}
         if names and "legionpy_format" not in names:
             raise self._not_ours()

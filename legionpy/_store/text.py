@@ -1,6 +1,7 @@
 """What text both databases can hold, so that they accept and refuse the same things."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from legionpy._base.errors import ConfigError, StoreError
@@ -10,6 +11,8 @@ TITLE_CHARS = 1000
 APPEND_BYTES = 512 * 2**20  # both databases stop near 1 GB
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_ACCENTS = re.compile("[\u0300-\u036f\u00ad]")  # and the soft hyphen
+_AROUND_A_WORD = "\"'\u201c\u201d\u2018\u2019«»(),.;:?!"
 
 
 def is_name(text: object) -> bool:
@@ -40,8 +43,22 @@ def searchable(*fields: str | None) -> str:
     return "".join(f"{field.casefold()}\x1f" for field in fields if field)
 
 
-def like_pattern(search: str) -> str:
-    return "%" + re.sub("[!%_]", r"!\g<0>", search.casefold()) + "%"
+def folded(text: str) -> str:
+    """One spelling for all cases, accents and widths of a letter."""
+    if not text.isascii():
+        bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
+        text = unicodedata.normalize("NFC", bare).replace("\u2019", "'").replace("\u0131", "i")
+    return _UNSTORABLE.sub(" ", text.casefold())
+
+
+def search_words(search: str) -> list[str]:
+    """Longest first, since those rule out the most."""
+    words = {word.strip(_AROUND_A_WORD) or word for word in search.casefold().split()}
+    return sorted(words, key=lambda word: (-len(word), word))
+
+
+def like_pattern(word: str) -> str:
+    return "%" + re.sub("[!%_]", r"!\g<0>", word) + "%"
 
 
 def bodies(entries: Sequence[bytes]) -> list[str]:

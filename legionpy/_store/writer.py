@@ -3,9 +3,10 @@
 import secrets
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 from legionpy._base.errors import BusyError, StoreError
-from legionpy._store import text, usage
+from legionpy._store import contents, digest, text, usage
 from legionpy._store.database import Database
 from legionpy._store.lease import Lease
 from legionpy._store.protocol import Progress
@@ -16,6 +17,7 @@ _FENCE = """
     UPDATE legionpy_conversations SET
         entries = entries + :count, tokens = tokens + :tokens, steps = steps + :steps,
         status = coalesce(:status, status), updated = :now,
+        cost = cost + :cost, decided = coalesce(:decided, decided),
         title = CASE WHEN title = '' THEN :title ELSE title END,
         search = CASE WHEN title = '' THEN search || :search ELSE search END
     WHERE id = :id AND writer = :token AND entries = :position"""
@@ -71,6 +73,7 @@ class SqlWriter:
 
     def _store(self, bodies: list[str], progress: Progress) -> bool:
         title = text.title(progress.title or "")
+        said = digest.digest_of(bodies, partial(contents.read, self._database))
         parameters = {
             "id": self._id,
             "token": self.token,
@@ -78,13 +81,18 @@ class SqlWriter:
             "count": len(bodies),
             "tokens": progress.tokens,
             "steps": progress.steps,
+            "cost": progress.cost if progress.tokens or progress.cost else 0.0,
             "status": progress.status,
+            "words": said.words,
+            "part": digest.part_of(self.position),
+            "decided": said.decided,
             "title": title,
             "search": text.searchable(title),
             "kept_seconds": self._kept_seconds,
         }
         counts = self._kept_seconds is not None and (progress.tokens or progress.steps)
-        inserts = (_INSERT, usage.RECORD) if counts else (_INSERT,)
+        inserts = [_INSERT, usage.RECORD] if counts else [_INSERT]
+        inserts += [digest.RECORD] if said.words else []
         attempts = 0
 
         def attempt() -> bool:
