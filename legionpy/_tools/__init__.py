@@ -13,7 +13,6 @@ from legionpy._tools.define.provenance import is_installed
 from legionpy._tools.describe.manual import HOW_TO_READ, TOPIC_CHARS
 from legionpy._tools.describe.schemas import parameters_schema
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
-from legionpy._tools.describe.topics import Topic
 from legionpy._tools.offering import Offering
 from legionpy._tools.tools import ToolSet, tool
 
@@ -37,7 +36,6 @@ __all__ = [
     "Tool",
     "ToolDefinition",
     "ToolSet",
-    "Topic",
     "Validator",
     "from_context",
     "is_installed",
