@@ -31,6 +31,33 @@ class FileVersion(Struct, frozen=True, array_like=True, gc=False):
     modified: int = 0  # in nanoseconds since the epoch
 
 
+class ModelChoice(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    is_spec: bool = False  # the name is "PROVIDER:NAME" as it was given, so it can be built again
+
+
+class OutputChoice(Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str  # of the type, without modules; "Any" where anything will do
+    is_own: bool = False  # the turn's, and not the agent's; only then are the others set
+    schema: str = ""  # a hash of its JSON Schema
+    recipe: str = ""  # JSON by which another process finds the type; empty if none can
+
+
+class Said(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A message from before the conversation was ours. It is only ever read."""
+
+    role: Literal["user", "assistant", "system", "tool"]
+    text: str = ""
+    images: tuple[Image, ...] = ()
+    call: str = ""  # for a tool: what it answers, as in `orders({"id": 7})`
+
+
+class HistoryGiven(_Entry):
+    """Comes before the first turn."""
+
+    messages: tuple[Said, ...]
+
+
 class TurnStarted(_Entry):
     id: str  # random; idempotency keys derive from it
     time: float
@@ -46,6 +73,9 @@ class TurnStarted(_Entry):
     without: tuple[str, ...] = ()  # functions switched off for this turn, as "shop.refund"
     budget: Budget | None = None
     origins: bytes = b""  # of the records in `inputs`
+    instructions: str | None = None  # `system` has them too. None where they are the last turn's
+    model: ModelChoice | None = None  # None where it is the agent's
+    output: OutputChoice | None = None  # None where it was not recorded
 
 
 class FilesGiven(_Entry):
@@ -284,6 +314,7 @@ class Large(_Entry):
 
 Entry = (
     TurnStarted
+    | HistoryGiven
     | FilesGiven
     | ContentAdded
     | ModelReplied

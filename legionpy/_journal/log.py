@@ -30,6 +30,7 @@ class Journal:
         self._lineage = Lineage()
         self.contents = contents or Contents()
         self.files: dict[str, entries.FileVersion] = {}  # the working folder, between steps
+        self.said: tuple[entries.Said, ...] = ()  # before the first turn
         self.turns: list[TurnRecord] = []
         self.history: History | None = None
         self.compaction: entries.Compacted | None = None
@@ -165,6 +166,9 @@ class Journal:
                 case entries.TurnStarted():
                     title = one_line(entry.task, 200) or None
                     steps += entry.mode == "repl"
+                case entries.HistoryGiven(messages=messages) if not self.turns:
+                    words = next((each.text for each in messages if each.role == "user"), "")
+                    return Progress("done", one_line(words, 200) or None)
                 case entries.ModelReplied(reply=reply):
                     steps += 1
                     tokens += reply.usage.total_tokens if reply.usage else 0
@@ -181,9 +185,15 @@ class Journal:
         )
         turn.steps.append(self._step)
 
+    def _history_given(self, entry: entries.HistoryGiven) -> None:
+        self.said = entry.messages
+
     def _turn_started(self, entry: entries.TurnStarted) -> None:
-        system = self.turn.system if self.turns else ""
-        self.turns.append(TurnRecord(entry, system if entry.system is None else entry.system))
+        last = self.turn if self.turns else TurnRecord(entry, "")
+        turn = TurnRecord(entry, last.system if entry.system is None else entry.system)
+        turn.instructions = last.instructions if entry.instructions is None else entry.instructions
+        turn.history = () if self.turns else self.said
+        self.turns.append(turn)
         if size := size_of(entry, "inputs"):
             for last in self._latest_inputs:
                 if type(last) is type(entry) is entries.TurnStarted and last.inputs == entry.inputs:
@@ -354,6 +364,7 @@ class Journal:
 
     _APPLY: ClassVar[dict[type, Any]] = {
         entries.TurnStarted: _turn_started,
+        entries.HistoryGiven: _history_given,
         entries.FilesGiven: _files_given,
         entries.ContentAdded: _content_added,
         entries.ModelReplied: _open_step,

@@ -184,6 +184,8 @@ class TurnRecord:
     steps_before_last_request: int = 0
     ended: entries.TurnEnded | None = None
     given: tuple[entries.FileVersion, ...] = ()
+    instructions: str = ""
+    history: tuple[entries.Said, ...] = ()  # what was said before it; only a first turn has any
 
     @property
     def open_step(self) -> StepRecord | None:
