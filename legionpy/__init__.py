@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from legionpy._agent.conversation import Conversation
     from legionpy._agent.response import Response
     from legionpy._agent.runs import Runs
+    from legionpy._base.code import Code
     from legionpy._base.files import File
     from legionpy._base.limits import Budget, Limits
     from legionpy._engine.current import current_call
@@ -33,11 +34,13 @@ if TYPE_CHECKING:
     from legionpy._models.protocol import Image, Usage
     from legionpy._store.protocol import RateLimit
     from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, from_context, override, tool
+    from legionpy._tools.describe.topics import Topic
 
 __all__ = [
     "Agent",
     "Budget",
     "BusyError",
+    "Code",
     "Component",
     "ConfigError",
     "Conversation",
@@ -68,6 +71,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "ToolSet",
+    "Topic",
     "Usage",
     "current_call",
     "from_context",
@@ -82,6 +86,8 @@ _HOMES = {
     "_agent.response": ("Response",),
     "_engine.current": ("current_call",),
     "_engine.hooks": ("Hook", "NeedsApproval"),
+    "_base.code": ("Code",),
+    "_tools.describe.topics": ("Topic",),
     "_base.files": ("File",),
     "_base.limits": ("Budget", "Limits"),
     "_models.protocol": ("Image", "Usage"),

@@ -4,8 +4,9 @@ import os
 
 from legionpy import _store
 from legionpy._store.protocol import ConversationInfo, Progress, Store, Writer
+from legionpy._store.storage import Item, Storage
 
-__all__ = ["ConversationInfo", "Progress", "Store", "Writer", "open_store"]
+__all__ = ["ConversationInfo", "Item", "Progress", "Storage", "Store", "Writer", "open_store"]
 
 
 def open_store(url_or_path: str | os.PathLike[str], *, lease_seconds: float = 30) -> Store:

@@ -39,6 +39,7 @@ from legionpy._journal.views import Pending, pending_of
 from legionpy._prompts import paragraphs
 from legionpy._prompts.files import describe_given
 from legionpy._prompts.observation import describe_inputs
+from legionpy._prompts.reminders import reminders
 from legionpy._store import outage
 from legionpy._tools import Offering
 
@@ -296,6 +297,8 @@ class Turns:
         draft.system = setup.prompt_for(draft.offering)
         extras = [*(c.prompt() for c in request.components), describe_inputs(request.inputs or {})]
         extras.append(describe_given(draft.files, by_code=setup.mode == "code"))
+        earlier = (turn.started.prompt for turn in journal.turns)
+        extras += reminders(draft.offering, self.stored.store, self.stored.identity, earlier)
         draft.prompt = storable(paragraphs(request.task, *extras)) if any(extras) else ""
         return draft
 

@@ -14,6 +14,7 @@ from legionpy._engine.hooks import overriding, run_hooks
 from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import Hold
 from legionpy._journal.records import CallRecord, hold_id
+from legionpy._store.protocol import Store
 
 T = TypeVar("T")
 
@@ -55,6 +56,11 @@ class CurrentCall:
     def conversation_id(self) -> str:
         """Under a sub-agent, it is that of the sub-agent's own conversation."""
         return self._call.turn.conversation.stored.id
+
+    @property
+    def store(self) -> Store | None:
+        """The conversation's, in which a tool can keep a `legionpy.stores.Storage`."""
+        return self._call.turn.conversation.stored.store
 
     @property
     def idempotency_key(self) -> str:

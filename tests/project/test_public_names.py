@@ -14,11 +14,11 @@ import legionpy
 
 PUBLIC = {
     "legionpy": """
-        Agent Budget BusyError Component ConfigError Conversation Denied File Hook Image
+        Agent Budget BusyError Code Component ConfigError Conversation Denied File Hook Image
         Isolation Launcher LegionError Limits ModelError NeedsApproval NoAnswerError
         NotFoundError Pending
         RateLimit RateLimitError Response Result Runs Sandbox SandboxError SandboxInfo Step
-        StoreError Tool ToolCall ToolError ToolSet Usage current_call from_context override
+        StoreError Tool ToolCall ToolError ToolSet Topic Usage current_call from_context override
         tool""",
     "legionpy.events": """
         CallFinished CallStarted Event ModelFinished ModelStarted ReasoningDelta SnippetStarted
@@ -26,7 +26,7 @@ PUBLIC = {
     "legionpy.models": """
         Anthropic ContextOverflow LocalModel Message Model OpenAIChat OpenAIResponses Price Reply
         Request ToolRequest ToolSchema model""",
-    "legionpy.stores": "ConversationInfo Progress Store Writer open_store",
+    "legionpy.stores": "ConversationInfo Item Progress Storage Store Writer open_store",
     "legionpy.testing": "ScriptedModel",
     "legionpy.mcp": "Connection app connect serve",
     "legionpy.temporal": "Client QueueError Turn",
