@@ -42,6 +42,7 @@ class Journal:
         self.failure: BaseException | None = None  # once set, the records are ahead of the store
         self._unsaved: list[entries.Entry] = []
         self._unsaved_tokens = self._unsaved_steps = 0  # of sub-agents
+        self._unsaved_costs: list[float | None] = []
         self._lock = threading.Lock()
         self._step = StepRecord(0, "")
         self._latest_inputs: list[entries.TurnStarted] = []  # they outlast their turn's record
@@ -108,6 +109,7 @@ class Journal:
             self.stored += 1
             self.last_stored = document
         self._unsaved_tokens = self._unsaved_steps = 0
+        self._unsaved_costs.clear()
 
     def stage(self, *new: entries.Entry) -> None:
         """Adds entries on which no effect hangs. The next `append` stores them, all or none."""
@@ -154,13 +156,15 @@ class Journal:
         self.stored += len(documents)
         self.last_stored = documents[-1]
         self._unsaved.clear()
+        self._unsaved_costs.clear()
         self._unsaved_tokens = self._unsaved_steps = 0
         with contextlib.suppress(StoreError):  # then they go with the conversation
             contents.release()
 
     def _progress(self) -> Progress | None:
         title, tokens, steps = None, self._unsaved_tokens, self._unsaved_steps
-        status_may_change = bool(tokens or steps)
+        costs = self._unsaved_costs.copy()
+        status_may_change = bool(tokens or steps or costs)
         for entry in self._unsaved:
             match entry:
                 case entries.TurnStarted():
@@ -172,10 +176,14 @@ class Journal:
                 case entries.ModelReplied(reply=reply):
                     steps += 1
                     tokens += reply.usage.total_tokens if reply.usage else 0
+                    costs += [reply.usage.cost] if reply.usage else []
                 case entries.CallMade() | entries.CallFinished() | entries.ClockRead():
                     continue
             status_may_change = True
-        return Progress(self.turn.status, title, tokens, steps) if status_may_change else None
+        if not status_may_change:
+            return None
+        cost = None if None in costs else sum(filter(None, costs))
+        return Progress(self.turn.status, title, tokens, steps, cost)
 
     def _open_step(self, replied: entries.ModelReplied | None) -> None:
         turn = self.turns[-1]
@@ -332,6 +340,9 @@ class Journal:
         if before:
             self._unsaved_tokens -= before.usage.total_tokens
             self._unsaved_steps -= before.steps
+        if spent.usage.total_tokens or spent.usage.cost:
+            cost, earlier = spent.usage.cost, before.usage.cost if before else 0
+            self._unsaved_costs.append(cost and cost - (earlier or 0))
         for made in spent.in_doubt:
             if not (before and made in before.in_doubt):
                 self._step.in_doubt.append(CallRecord(made, self._step.id, self._step.number))
