@@ -1,12 +1,15 @@
 """One reply of the model, whose tool calls the caller runs, or doesn't."""
 
+import copy
 import json
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, overload
+from typing import Any, Self, overload
 
 from legionpy._agent.replies.markdown import read_reply
+from legionpy._base.data import View
 from legionpy._base.errors import NotFoundError, ToolError
+from legionpy._base.json import jsonable
 from legionpy._base.runtime import Runtime, run_async, run_sync
 from legionpy._base.text import clip
 from legionpy._engine.engine import Engine
@@ -22,8 +25,10 @@ from legionpy_sandbox.wire.protocol import Call
 UNREADABLE = "(unreadable)"  # the arguments of a call that stands for a reply's `broken_call`
 
 
-class RequestedCall:
+class RequestedCall(View):
     """A call that the model asked for. `arguments` is empty if they weren't a JSON object."""
+
+    _is_copy = False
 
     def __init__(self, engine: Engine, turn: RunningTurn, step: StepRecord, index: int) -> None:
         assert step.replied
@@ -43,9 +48,21 @@ class RequestedCall:
         return run_sync(self._call)
 
     async def acall(self) -> Any:
+        """As `call`, for async code."""
         return await run_async(self._call)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its `id`, `name` and `arguments`, as data that strict JSON can hold."""
+        return {name: jsonable(getattr(self, name)) for name in ("id", "name", "arguments")}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the turn, which holds the context and the tools."""
+        kept = ("id", "name", "arguments", "_request")
+        return {name: getattr(self, name) for name in kept} | {"_is_copy": True}
+
     def _call(self, runtime: Runtime) -> Any:
+        if self._is_copy:
+            raise ToolError(f"{self.name} was not run: this is a copy. Call the original's.")
         step, index, request = self._step, self._index, self._request
         with self._lock:
             if request.arguments == UNREADABLE:
@@ -72,9 +89,11 @@ class RequestedCalls:
         self._names = names  # all that each call's function goes by
 
     def all(self, name: str) -> list[RequestedCall]:
+        """Every call of this tool."""
         return [call for at, call in enumerate(self._calls) if name in self._names[at]]
 
     def get(self, name: str) -> RequestedCall | None:
+        """The first call of this tool, or None."""
         return next(iter(self.all(name)), None)
 
     @overload
@@ -102,8 +121,10 @@ class RequestedCalls:
         return repr(self._calls)
 
 
-class Response:
+class Response(View):
     """What `Agent.respond` returns, and `on_max_steps` receives."""
+
+    _copied_messages: list[Message] | None = None
 
     def __init__(
         self, engine: Engine, turn: RunningTurn, step: StepRecord, history: Sequence[Message] = ()
@@ -128,6 +149,8 @@ class Response:
     @property
     def messages(self) -> list[Message]:
         """The exchange so far, with the results of the calls you ran. Pass it to `respond`."""
+        if self._copied_messages is not None:
+            return list(self._copied_messages)
         reply = self._reply
         messages = [
             *self._history,
@@ -141,6 +164,18 @@ class Response:
             failed = outcome is None or outcome.failure is not None
             messages.append(Message("tool", text, request_id=call.id, is_error=failed))
         return messages
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its `text`, `reasoning`, `usage` and `tool_calls`, as data that strict JSON can hold."""
+        members = {name: jsonable(getattr(self, name)) for name in ("text", "reasoning", "usage")}
+        return members | {"tool_calls": [call.to_dict() for call in self.tool_calls]}
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("text", "reasoning", "usage", "tool_calls")
+        return {name: getattr(self, name) for name in kept} | {"_copied_messages": self.messages}
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         return f"<Response text={clip(self.text, 80)!r} tool_calls={self.tool_calls!r}>"

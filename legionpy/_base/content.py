@@ -9,11 +9,17 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
+from legionpy._base.errors import StoreError
 from legionpy_sandbox.per_process import PerProcess
 
 PIECE = 256 * 1024
 _SMALL = 4096  # up to this size, content stays in memory
+
+
+class MissingContent(StoreError):
+    """It is gone or damaged, and trying again won't help."""
 
 
 class Content(abc.ABC):
@@ -29,6 +35,31 @@ class Content(abc.ABC):
         whole = io.BytesIO()  # joining the pieces would hold them twice
         whole.writelines(self.pieces())
         return whole.getvalue()
+
+    def __deepcopy__(self, _: object) -> "Content":
+        """One that needs no store."""
+        try:
+            return self if self.is_here else copy_of(self.pieces())
+        except MissingContent as error:
+            return _Missing(self.hash, self.size, str(error))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            return InMemory, (self.read(),)
+        except MissingContent as error:
+            return _Missing, (self.hash, self.size, str(error))
+
+
+class _Missing(Content):
+    """The copy of content that was gone. Whatever else was copied with it is still of use."""
+
+    def __init__(self, hash: str, size: int, reason: str) -> None:
+        self.hash = hash
+        self.size = size
+        self._reason = reason
+
+    def pieces(self) -> Iterator[bytes]:
+        raise MissingContent(self._reason)
 
 
 class InMemory(Content):

@@ -1,6 +1,7 @@
 """`File`, and the names that one may have."""
 
 import contextlib
+import copy
 import os
 import posixpath
 import re
@@ -12,6 +13,7 @@ from typing import Any, Self
 
 from legionpy._base.content import Content, InMemory
 from legionpy._base.errors import ConfigError
+from legionpy._base.json import JsonForm
 from legionpy_sandbox.folder import TEMP
 
 MOST_LEVELS = 32
@@ -35,7 +37,7 @@ _MEDIA_TYPES = {  # those that Python's own table lacks
 }
 
 
-class File:
+class File(JsonForm):
     """A named file, for a sandbox's working folder or from it. Text is taken as UTF-8."""
 
     __slots__ = ("_content", "_name")
@@ -94,6 +96,10 @@ class File:
                 draft.unlink()
         return target
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its `name`, `size` and `media_type`. Its bytes, which may be many, stay in `data`."""
+        return {"name": self._name, "size": self.size, "media_type": self.media_type}
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, File):
             return NotImplemented
@@ -103,10 +109,14 @@ class File:
         return hash((self._name, self.size))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File, (self._name, self.data)
+        return file_of, (self._name, self._content)
 
-    def __deepcopy__(self, _: object) -> "File":
-        return self
+    def __copy__(self) -> "File":
+        return copy.deepcopy(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "File":
+        content = copy.deepcopy(self._content, memo)
+        return self if content is self._content else file_of(self._name, content)
 
     def __repr__(self) -> str:
         return f"<File {self._name!r}, {size_text(self.size)}>"

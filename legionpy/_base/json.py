@@ -1,21 +1,32 @@
 """Any value that can leave a sandbox, as JSON."""
 
 import base64
+import collections
 import dataclasses
 import datetime
 import enum
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from legionpy._base.terminal import clean_json
-from legionpy._base.text import clip, safe_repr
+from legionpy._base.text import clip, safe_repr, storable
 
 # Python neither writes nor reads a longer integer in JSON, so its digits are given as text.
 _TOO_LONG = 10**4300
+
+
+class JsonForm:
+    """A class of ours that says what it is as JSON."""
+
+    __slots__ = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
 
 
 def to_json(
@@ -55,19 +66,23 @@ def jsonable(value: Any) -> Any:
     match value:
         case enum.Enum():
             return jsonable(value.value)
-        case None | bool() | str():
+        case None | bool():
             return value
+        case str():
+            return storable(str.__str__(value))
         case int():
-            return value if abs(value) < _TOO_LONG else str(Decimal(value))
+            return int(value) if abs(value) < _TOO_LONG else str(Decimal(value))
         case float():
-            return value if math.isfinite(value) else None
-        case bytes() | bytearray():
+            return float(value) if math.isfinite(value) else None
+        case bytes() | bytearray() | memoryview():
             return base64.b64encode(value).decode()
         case datetime.date() | datetime.time():
-            return value.isoformat()
+            return value.isoformat() if value == value else None  # pandas' NaT is a date
         case Mapping():
-            return {_key(key): jsonable(item) for key, item in value.items()}
-        case list() | tuple():
+            return _mapping(value.items())
+        case JsonForm():
+            return value.to_dict()
+        case list() | tuple() | collections.deque():
             return [jsonable(item) for item in value]
         case set() | frozenset():
             return sorted((jsonable(item) for item in value), key=repr)
@@ -75,22 +90,60 @@ def jsonable(value: Any) -> Any:
 
 
 def _object(value: Any) -> Any:
+    if isinstance(value, type):
+        return _text(value)
     if dataclasses.is_dataclass(value):
         return {f.name: jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if fields := getattr(value, "__struct_fields__", None):
         return {name: jsonable(getattr(value, name)) for name in fields}
     if hasattr(value, "model_dump"):
         return jsonable(value.model_dump(by_alias=True))
+    if fields := getattr(value, "__attrs_attrs__", None):
+        return {field.name: jsonable(getattr(value, field.name)) for field in fields}
+    if isinstance(value, SimpleNamespace):
+        return jsonable(vars(value))
     if hasattr(value, "to_csv"):
-        if not hasattr(value, "columns"):
-            return jsonable(value.to_dict())
-        return jsonable((value.reset_index() if has_labels(value) else value).to_dict("records"))
-    return jsonable(value.tolist()) if hasattr(value, "tolist") else _text(value)
+        return _rows(value) if hasattr(value, "columns") else _mapping(value.items())
+    if type(value).__name__ == "NAType":
+        return None
+    if getattr(getattr(value, "dtype", None), "kind", "") == "M" and hasattr(value, "ndim"):
+        return _times(value.astype(str).tolist())  # NumPy gives nanoseconds as bare integers
+    for as_list in ("to_dicts", "to_pylist", "tolist", "to_list"):  # polars, Arrow and NumPy
+        if hasattr(value, as_list):
+            return jsonable(getattr(value, as_list)())
+    return _text(value)
+
+
+def _rows(frame: Any) -> list[dict[str, Any]]:
+    if has_labels(frame):
+        frame = frame.reset_index(allow_duplicates=True)
+    rows = frame.itertuples(index=False, name=None)
+    names = list(_mapping((name, None) for name in frame.columns))
+    return [dict(zip(names, map(jsonable, row), strict=True)) for row in rows]
+
+
+def _times(texts: Any) -> Any:
+    if isinstance(texts, list):
+        return [_times(each) for each in texts]
+    return None if texts == "NaT" else texts
+
+
+def _mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    """Keys that read the same as text, such as 1 and "1", are numbered so that no value is lost."""
+    found: dict[str, Any] = {}
+    repeats = collections.Counter[str]()
+    for key, item in pairs:
+        name = first = _key(key)
+        while name in found:
+            repeats[first] += 1
+            name = f"{first} ({repeats[first] + 1})"
+        found[name] = jsonable(item)
+    return found
 
 
 def _text(value: Any) -> str:
     try:
-        return str(value)
+        return storable(str(value))
     except ValueError:  # it holds an integer that is too long
         return safe_repr(value)
 

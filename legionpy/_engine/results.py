@@ -1,13 +1,19 @@
 """What callers read: results and their steps, as views of the journal."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, Self, cast
 
+from typing_extensions import TypeVar
+
+from legionpy._base.data import View
 from legionpy._base.errors import NoAnswerError
 from legionpy._base.files import File
+from legionpy._base.json import jsonable
 from legionpy._base.text import one_line
+from legionpy._engine.carried import Carried
+from legionpy._engine.carried import Decoder as Decoder
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
 from legionpy._journal.records import StepRecord, TurnRecord
@@ -28,12 +34,18 @@ from legionpy._store.protocol import Status
 from legionpy_sandbox.wire import WireError
 from legionpy_sandbox.wire.protocol import QUESTIONS
 
-Decoder = Callable[[bytes], Any]
+Output = TypeVar("Output", default=Any, covariant=True)
 _NOTHING = entries.SnippetFinished()
+_OF_STEP = (
+    *("number", "reply", "reasoning", "code", "stdout", "text", "finished", "rolled_back", "error"),
+    *("tool_calls", "variables", "images", "files", "observation", "usage", "seconds"),
+)
 
 
-class Step:
+class Step(View):
     """One reply of the model and what came of it, or one snippet in a `Sandbox`."""
+
+    # Each member is read from the record when first wanted. A copy has them all, and no record.
 
     def __init__(self, record: StepRecord, decode: Decoder = plain) -> None:
         self._record = record
@@ -42,86 +54,122 @@ class Step:
         # Now, so that their content lasts as long as this does.
         self._files = files_of([record]) if record.files else {}
 
-    @property
+    @cached_property
     def number(self) -> int:
+        """Its place in the whole conversation, from 1."""
         return self._record.number
 
-    @property
+    @cached_property
     def reply(self) -> str | None:
+        """All the text that the model wrote. None in a `Sandbox`."""
         return self._record.replied.reply.text if self._record.replied else None
 
-    @property
+    @cached_property
     def reasoning(self) -> str:
+        """The model's thinking, where the provider shows it."""
         return self._record.replied.reply.reasoning if self._record.replied else ""
 
-    @property
+    @cached_property
     def code(self) -> str | None:
+        """The snippet, or None if the reply had none."""
         return self._record.code
 
-    @property
+    @cached_property
     def stdout(self) -> str:
+        """What the snippet printed, up to `Limits.output_chars`."""
         return self._ran.stdout
 
-    @property
+    @cached_property
     def text(self) -> str | None:
         """The repr of the last expression's value, or of the answer."""
         return self._ran.text
 
-    @cached_property
+    @property
     def value(self) -> Any:
         """A copy of the answer; in a `Sandbox`, also of a last expression that can cross."""
-        try:
-            return self._decode(self._ran.value) if self._ran.value else None
-        except WireError:
-            return None
+        return self._value.value
 
-    @property
+    @cached_property
+    def _value(self) -> Carried:
+        data = self._ran.value
+        try:
+            return Carried(self._decode(data) if data else None, data, self._decode)
+        except WireError:
+            return Carried(None)
+
+    @cached_property
     def finished(self) -> bool:
+        """Whether the snippet called `final_answer`."""
         return self._ran.finished
 
-    @property
+    @cached_property
     def rolled_back(self) -> bool:
         """Whether the step was stopped, so that its changes to variables and files are undone."""
         return self._ran.rolled_back
 
-    @property
+    @cached_property
     def error(self) -> StepError | None:
+        """Why it failed, or None."""
         observed = self._record.observed
         problem = self._ran.problem or (observed.problem if observed else None)
         return error_of(problem) if problem else None
 
     @cached_property
     def tool_calls(self) -> list[ToolCall]:
+        """Its calls in order, refused ones too, with arguments and results as plain data."""
         calls = sorted(self._record.calls.items())
         return [call_of(call) for _, call in calls if call.made.name not in QUESTIONS]
 
-    @property
+    @cached_property
     def variables(self) -> list[Variable]:
+        """The sandbox's variables after it, without their values."""
         return [Variable(v.name, v.type, v.size) for v in self._ran.variables]
 
-    @property
+    @cached_property
     def images(self) -> list[Image]:
+        """The figures that it drew, as PNG."""
         return [Image(data) for data in self._ran.images]
 
-    @property
+    @cached_property
     def files(self) -> dict[str, File]:
         """By name, the files that it made or changed, as it left them."""
         return self._files
 
-    @property
+    @cached_property
     def observation(self) -> str:
         """What a model is told of this step."""
         if observed := self._record.observed:
             return "\n".join(filter(None, (*observed.results, observed.text)))
         return describe_snippet(self._record) if self._record.finished else ""
 
-    @property
+    @cached_property
     def usage(self) -> Usage:
+        """The tokens and cost of its reply, and of the sub-agents that it ran."""
         return self._record.usage
 
-    @property
+    @cached_property
     def seconds(self) -> float:
+        """The time that the reply and the snippet took."""
         return self._ran.seconds + (self._record.replied.seconds if self._record.replied else 0)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its members, as data that strict JSON can hold."""
+        members = {name: jsonable(getattr(self, name)) for name in _OF_STEP}
+        return members | {"value": self._value.to_json()}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Step):
+            return NotImplemented
+        return self is other or self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.number, self.code))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*_OF_STEP, "_value")}
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         error = self.error
@@ -129,9 +177,9 @@ class Step:
         return f"<Step {self.number} code={one_line(self.code or '', 60)!r} {outcome}>"
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
-    """One turn."""
+@dataclass(frozen=True, slots=True, eq=False)
+class Result(View, Generic[Output]):
+    """One turn: how it ended, its answer, and all that was done on the way."""
 
     conversation_id: str
     task: str
@@ -140,22 +188,50 @@ class Result:
     steps: list[Step] = field(repr=False)
     usage: Usage = field(repr=False)
     pending: list[Pending]
-    _answer: Any = field(repr=False)
+    _answer: Carried | None = field(repr=False)
     # By name, the files that it made or changed, as it left them.
     files: dict[str, File] = field(default_factory=dict, repr=False)
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Output:
         """The answer. Raises `NoAnswerError`, with the reason, unless the turn is done."""
         if self.status != "done":
             guess = " The model's last guess is in .guess." if self.guess is not None else ""
             raise NoAnswerError(f"No answer (status '{self.status}'). {self.reason}{guess}")
-        return self._answer
+        return cast(Output, self._answer and self._answer.value)
 
     @property
-    def guess(self) -> Any:
+    def guess(self) -> Output | None:
         """What the model said when a limit forced it to answer, or None."""
-        return self._answer if self.status == "limit" else None
+        return self._answer.value if self._answer and self.status == "limit" else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its members, as data that strict JSON can hold. `output` is None unless it is done."""
+        answer = self._answer and self._answer.to_json()
+        shown = ("conversation_id", "task", "status", "reason", "pending", "usage", "steps")
+        return {
+            "output": answer if self.status == "done" else None,
+            "guess": answer if self.status == "limit" else None,
+            **{name: jsonable(getattr(self, name)) for name in shown},
+            "files": jsonable(self.files),
+        }
+
+    def __eq__(self, other: object) -> bool:
+        return self.to_dict() == other.to_dict() if isinstance(other, Result) else NotImplemented
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, tuple(_fields_of(self).values())
+
+
+def amended(result: Result[Output], **changes: Any) -> Result[Output]:
+    return Result(**_fields_of(result) | changes)
+
+
+def _fields_of(result: Result) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in Result.__match_args__}
 
 
 def result_of(
@@ -172,4 +248,5 @@ def result_of(
     steps = [Step(step, decode) for step in turn.steps]
     usage = sum((step.usage for step in steps), Usage())
     task, files = turn.started.task, files_of(turn.steps)
-    return Result(conversation_id, task, turn.status, reason, steps, usage, pending, answer, files)
+    given = Carried(answer, turn.ended.answer, decode, is_typed=True) if turn.ended else None
+    return Result(conversation_id, task, turn.status, reason, steps, usage, pending, given, files)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from legionpy._base.data import Data
 from legionpy._base.files import File, file_of
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
@@ -18,7 +19,7 @@ _LITTER = re.compile(r"(^|/)__pycache__/|\.(db|sqlite3?)-(journal|shm)$")
 
 
 @dataclass(frozen=True, slots=True)
-class DecisionInfo:
+class DecisionInfo(Data):
     """What a person decided about a call."""
 
     id: str  # that of the `Pending`
@@ -40,7 +41,7 @@ class DecisionInfo:
 
 
 @dataclass(slots=True)
-class ToolCall:
+class ToolCall(Data):
     """One call through the gate. A hook may change `arguments` before it and `result` after."""
 
     name: str
@@ -54,7 +55,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Pending:
+class Pending(Data):
     """A call that waits for a person."""
 
     id: str
@@ -66,7 +67,9 @@ class Pending:
 
 
 @dataclass(frozen=True, slots=True)
-class StepError:
+class StepError(Data):
+    """Why a step failed. `str()` gives it as the model reads it."""
+
     type: str
     message: str
     line: int | None = None
@@ -80,7 +83,9 @@ class StepError:
 
 
 @dataclass(frozen=True, slots=True)
-class Variable:
+class Variable(Data):
+    """One of the sandbox's variables: its name, its type's name, and its size in words."""
+
     name: str
     type: str
     size: str

@@ -1,0 +1,76 @@
+"""A value that left a snippet, on its way into a copy, a pickle or JSON."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from legionpy._base.json import jsonable
+from legionpy._journal.values import plain
+from legionpy_sandbox import wire
+
+Decoder = Callable[[bytes], Any]
+
+
+@dataclass(slots=True, eq=False)
+class Carried:
+    """The host's own objects in it may hold keys and connections, so they never leave the process.
+
+    A copy shares them. A pickle and JSON have their class's name, as `Runs.read` does.
+    """
+
+    value: Any
+    data: bytes = b""  # as the snippet sent it
+    decode: Decoder = plain
+    is_typed: bool = False  # `value` is what `output=` made of the data
+
+    def to_json(self) -> Any:
+        # The data lacks the fields of a record that were kept from the snippet.
+        return jsonable(self._portable() if self.is_typed or not self.data else self._plain())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Carried":
+        shared = {id(each): each for each, _ in self._hosted()}
+        try:
+            value = copy.deepcopy(self.value, shared)
+        except Exception:  # a record may keep a lock or a session beside its fields
+            value = self.value
+        return Carried(value, self.data, self.decode, self.is_typed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        value = self._portable()
+        if self.data and not self.is_typed and not _can_pickle(value):
+            value = self._plain()
+        return Carried, (value, self.data, plain, self.is_typed)
+
+    def _plain(self) -> Any:
+        try:
+            return plain(self.data)
+        except wire.WireError:
+            return None
+
+    def _portable(self) -> Any:
+        names = {id(each): f"<{key}>" for each, key in self._hosted()}
+        # deepcopy takes whatever its memo has for an object as that object's copy.
+        return copy.deepcopy(self.value, names) if names else self.value
+
+    def _hosted(self) -> list[tuple[object, str]]:
+        handles: set[wire.Handle] = set()
+
+        def note(carrier: wire.Carrier) -> object:
+            if isinstance(carrier, wire.Handle):
+                handles.add(carrier)
+            return object()
+
+        if self.value is not None and self.decode is not plain and self.data[:1] == wire.TAGGED:
+            wire.decode(self.data, note)
+        return [(self.decode(wire.encode(handle)), handle.key) for handle in handles]
+
+
+def _can_pickle(value: object) -> bool:
+    """Not if a record's class was made in a function, say."""
+    try:
+        pickle.dumps(value)
+    except Exception:
+        return False
+    return True
