@@ -5,7 +5,7 @@ Everything here blocks, and does the user's work on the `Runtime` that it is giv
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -109,19 +109,21 @@ class Turns:
         request: TurnRequest,
         runtime: Runtime,
         *,
-        decision: Decision | None = None,
+        decision: Decision | Sequence[Decision] | None = None,
         take_over: bool = False,
     ) -> Result:
-        """Continues the latest turn, or reports one that has ended. A decision is stored first."""
+        """Continues the latest turn, or reports one that has ended. Decisions are stored first."""
         with self._stoppable(runtime):
             with self.stored.reading() as journal:
                 self._require_turn(journal)
                 turn = journal.turn
             context = self._context(request.context, runtime)
             if decision:
-                decision.check(journal, turn)  # a wrong id is told before a missing context
+                given = [decision] if isinstance(decision, Decision) else decision
+                for each in given:
+                    each.check(journal, turn)  # a wrong id is told before a missing context
                 offering = self._offering_for(request, context, journal)
-                kept = decisions.keep(decision, self.stored, self.tray, turn, offering)
+                kept = [decisions.keep(d, self.stored, self.tray, turn, offering) for d in given]
                 return self._catch_up(turn, request, context, runtime, kept)
             with self.stored.writing(runtime.stop, take_over=take_over) as journal:
                 self._require_turn(journal)  # it may just have been deleted
@@ -159,7 +161,7 @@ class Turns:
         request: TurnRequest,
         context: Context,
         runtime: Runtime,
-        own: Kept | None = None,
+        own: Sequence[Kept] = (),
     ) -> Result:
         """Continues a turn until it has taken every decision in the tray, or another has it."""
         while True:
@@ -172,13 +174,13 @@ class Turns:
                 else:  # whoever had the conversation has done it all
                     result = self.result(turn)
             if not self._has_news(turn, runtime):
-                if own and result.status not in ("cancelled", "limit"):
-                    own.confirm(journal, turn, self.tray)
+                for kept in () if result.status in ("cancelled", "limit") else own:
+                    kept.confirm(journal, turn, self.tray)
                 return self._report(result, runtime)
         with self.stored.reading() as journal:
             turn = decisions.turn_like(turn, journal)
-            if own:
-                own.confirm(journal, turn, self.tray)
+            for kept in own:
+                kept.confirm(journal, turn, self.tray)
             result = self.standing(turn)
         self._announce(result, runtime)
         return result
@@ -201,10 +203,11 @@ class Turns:
             stop.trip("suspended", reason)
         self.stored.interrupt(reason, "suspended")
 
-    def cancel(self, only: TurnRecord | None = None) -> None:
+    def cancel(self, only: TurnRecord | None = None, *, take_over: bool = False) -> None:
         """Stops the turn that is running here, or ends one that waits or has lost its process.
 
         `only` names a stored turn, and no other is touched. Unless named, a failed one is left.
+        `take_over` also ends one that another process is running.
         """
         if only is None:
             self._cancellations += 1
@@ -215,7 +218,7 @@ class Turns:
         if last is None or (last is not only if only else last.ended):
             end_blocks(journal)  # another process may have ended it
             return
-        cancel_turn(self.stored, _CANCELLED, only=only)
+        cancel_turn(self.stored, _CANCELLED, only=only, take_over=take_over)
         self._engine.release(_CANCELLED)
 
     def give_up(self, key: str | None, reason: str) -> None:
