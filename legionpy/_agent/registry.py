@@ -3,6 +3,7 @@
 import threading
 import weakref
 
+from legionpy._agent.forks import fork
 from legionpy._agent.setup import Setup
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError, optional, other_identity
@@ -47,6 +48,12 @@ class Registry:
         if id:
             stored.check_stored_owner()
         return Turns(self.setup, stored, can_pause=can_pause)
+
+    def fork(self, source: Turns, count: int | None, id: str | None = None) -> Turns:
+        """A new conversation with the first turns of this one."""
+        branch = self.open(id, source.stored.identity)
+        fork(source, branch, count)
+        return branch
 
     def replace(self, id: str, identity: str | None, setup: Setup) -> Turns:
         """New turns under this id, which are closed with the agent."""

@@ -53,8 +53,10 @@ class Turns:
         self._setup = setup
         self._engine = Engine(stored, setup.sandbox, setup.pool, self)
         self.tray = self._engine.conversation.tray
+        self.crossing = self._engine.conversation.crossing
+        self.children = self._engine.conversation.children
         self._can_pause = can_pause
-        self._selection = Selection(setup)
+        self.selection = Selection(setup)
         self._decode = self._engine.decoder(setup.offering)
         self._closing = False
         self._preparing: set[Stop] = set()  # of the turns whose context is being built
@@ -271,7 +273,7 @@ class Turns:
         self._setup.pool.places.get().drop(self)
         if self.stored.store is None and self.stored.parent is None:
             self._engine.release("The conversation was closed.")
-        for child in list(self._engine.conversation.children.values()):
+        for child in list(self.children.values()):
             child.close()
 
     def _context(self, given: Context, runtime: Runtime) -> Context:
@@ -293,8 +295,8 @@ class Turns:
             id = self.stored.id
             raise ConfigError(f"Conversation {id!r} is an MCP client's. Use another id.")
         setup.check_inputs(request.inputs)
-        draft = self._selection.for_new_turn(request, journal.turns)
-        crossing, sandbox = self._engine.conversation.crossing, setup.sandbox
+        draft = self.selection.for_new_turn(request, journal.turns)
+        crossing, sandbox = self.crossing, setup.sandbox
         draft.files = read_files(request.files, journal.files, sandbox.limits, sandbox.mounts)
         draft.inputs = encode_inputs(request.inputs, crossing, draft.offering, sandbox)
         draft.system = setup.prompt_for(draft.offering)
@@ -330,7 +332,7 @@ class Turns:
         if journal.history is None or self._setup.variables != "conversation":
             reset_variables(journal)
         journal.flush()
-        self._selection.remember(started.id, draft.brought, request.tools)
+        self.selection.remember(started.id, draft.brought, request.tools)
 
     def _close_last_turn(self, journal: Journal) -> None:
         turn = journal.turn
@@ -375,7 +377,7 @@ class Turns:
                 "This turn was started with a context, which is never stored. Pass context= "
                 "again, or give the Agent context_for= to rebuild it from the identity."
             )
-        return self._selection.for_resumed_turn(request, journal.turns)
+        return self.selection.for_resumed_turn(request, journal.turns)
 
     def _advance(
         self, offering: Offering, context: Context, runtime: Runtime, parent: RunningTurn | None

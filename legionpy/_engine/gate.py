@@ -340,7 +340,7 @@ def _no_repeat(gate: Gate, call: Entrant) -> Settled | None:
     if (was := repeat.outcome) is None:
         return None
     reused = CallFinished(call.made.index, "reused", was.value, was.failure, changes=was.changes)
-    reused.files = was.files
+    reused.files, reused.origins = was.files, was.origins
     return gate.settle(call.made, reused)
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import dropwhile
 from typing import Any
 
+from legionpy._engine import left_out
 from legionpy._engine.likeness import Earlier, Evidence
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.entries import CallFinished, CallMade
@@ -145,10 +146,12 @@ class Repeats:
             turn, step = parent, parent.journal.turn.steps[-1]
             self._lineage.append((turn.journal, step, turn.conversation.protected))
         self._functions: dict[tuple[str, int], Known | None] = {}
+        self._left_out = left_out.standing(turn.journal)  # the outermost is the one that forks
+        self._left_out_forms: dict[str, dict[Any, list[CallRecord]]] = {}  # by function
 
     def judge(self, operation: Operation, made: CallMade) -> Repeat | None:
         """None for new work."""
-        if self._is_calm and not self._step.in_doubt:
+        if self._is_calm and not (self._step.in_doubt or self._left_out):
             return None
         if made.read_only or operation.is_block_edge:  # a `with` is opened and closed anew
             return None
@@ -157,7 +160,8 @@ class Repeats:
             if state not in self._functions:
                 self._functions[state] = self._gather(operation)
             known = self._functions[state]
-            return self._compare(operation, made, known) if known else None
+            repeat = self._compare(operation, made, known) if known else None
+            return repeat or self._compare_with_left_out(operation, made)
         except Exception:  # what can't be compared is for a person to judge
             return Repeat(warning=notice("may_repeat", call=f"a call of {operation.name}"))
 
@@ -190,6 +194,26 @@ class Repeats:
             if not (call in self._salvaged and call.key in self._used):
                 return Repeat(warning=notice("may_repeat", call=describe_call(call)))
         return None
+
+    def _compare_with_left_out(self, operation: Operation, made: CallMade) -> Repeat | None:
+        """A fork that does just what its original did gets the same results. Else a person says."""
+        if (by_form := self._left_out_forms.get(operation.name)) is None:
+            by_form = defaultdict(list)
+            for call in (call for call in self._left_out if call.made.name == operation.name):
+                for form in self._forms(operation, call.made):
+                    by_form[form].append(call)
+            self._left_out_forms[operation.name] = by_form
+        forms = self._forms(operation, made) if by_form else ()
+        if not (same := [call for form in forms for call in by_form.get(form, ())]):
+            return None
+        since = left_out.calls_since(self._lineage[-1][0])
+        used = {call.made.key for call in since}
+        if (first := next((call for call in same if call.key not in used), None)) is None:
+            return None
+        has_acted = any(call.started and not call.made.read_only for call in since)
+        if first.finished and not (has_acted or self._turn.parent):
+            return Repeat(first.key, outcome=first.finished)
+        return Repeat(warning=notice("left_out", call=describe_call(first)))
 
     def _forms(self, operation: Operation, made: CallMade) -> tuple[Any, Any]:
         """A call is identical by what the snippet sent, or by what the tool would get."""

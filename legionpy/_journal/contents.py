@@ -37,6 +37,18 @@ class Contents:
     def has_blobs(self) -> bool:
         return bool(self._blobs)
 
+    def twin(self) -> "Contents":
+        """It has all that this one has now, and changes apart from it."""
+        twin = Contents()
+        twin._store, twin._here, twin._blobs = self._store, self._here.copy(), self._blobs.copy()
+        twin._inputs = self._inputs.copy()
+        return twin
+
+    def share(self, others: Iterable[tuple[str, int]]) -> None:
+        """Holds what another conversation has stored. Each is a hash and a size."""
+        if self._store:
+            self._store.put_contents(self._id, [Stored(self._store, *each) for each in others])
+
     def add_value(self, content: Content) -> None:
         """For the store alone, where that can give it back: its entry has it in memory."""
         if self.is_in_log:

@@ -299,6 +299,18 @@ class CallFinished(_Entry):
     files: tuple[FileVersion, ...] = ()  # those that it puts in the working folder
 
 
+class Forked(_Entry):
+    """Opens a log that starts as a copy of another."""
+
+    sources: tuple[str, ...]  # the conversations that it descends from, oldest first
+
+
+class LeftOut(_Entry):
+    """The effects of the turns that a fork left out here. A result may stand in for its call."""
+
+    calls: tuple[tuple[CallMade, CallFinished | None], ...]
+
+
 class Stretch(Struct, frozen=True, omit_defaults=True, gc=False):
     data: bytes = b""  # raw; or else it is the content with this hash
     hash: str = ""
@@ -337,4 +349,6 @@ Entry = (
     | Decided
     | ChildStarted
     | CallFinished
+    | Forked
+    | LeftOut
 )

@@ -3,6 +3,7 @@
 import copy
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from legionpy_sandbox.wire.checkpoint import Group, is_variable
 from legionpy_sandbox.wire.protocol import LOOKUP
 
 _ANY_NAME = re.compile(r"\b(eval|exec|globals|locals|vars)\b|import\s*\*")
+_TURNS_KEPT = 10
 Files = dict[str, entries.FileVersion]
 
 
@@ -88,6 +90,8 @@ class Lineage:
         self.tail = Span(0, self.files, 0)  # since the last checkpoint
         self.outdated_at = 0  # the position at which a blob may last have become needless
         self._eager: set[str] = set()
+        self._turn = ""  # the id of the latest step's
+        self._after_turns = deque[list[Version]](maxlen=_TURNS_KEPT)  # latest first
         self._branch: tuple[entries.Checkpointed, Lineage] | None = None
 
     def with_marks_of(self, step: StepRecord) -> "Lineage":
@@ -114,6 +118,10 @@ class Lineage:
         self.position += 1
         self._branch = None
         if isinstance(item, StepRecord):
+            if self._turn != (turn := item.id.partition("/")[0]):
+                self._turn = turn
+                if self.blobs:
+                    self._after_turns.appendleft(list(self.current.values()))
             if item.finished and not item.finished.rolled_back:
                 self._add_item(Part(item, self._add_marks(item), None))
             elif any(each.blobs for each in item.checkpoints):
@@ -226,11 +234,21 @@ class Lineage:
         return found, sorted(spans, key=lambda span: span.number)
 
     def in_use(self) -> tuple[set[Version], list[Span]]:
-        return self.needs(set(self.current.values()), lambda version: version.group.is_whole)
+        return self.needs(set(self.current.values()), _is_whole)
 
     def blobs_of(self, versions: Iterable[Version]) -> Iterator[entries.Blob]:
         keys = {key for version in versions for key in version.group.blobs}
         return (self.blobs[key] for key in keys if key in self.blobs)
+
+    def blobs_of_turns(self, most_bytes: float) -> set[entries.Blob]:
+        """What a fork needs: always to go back one turn, and further while that takes no more."""
+        current, kept = set(self.blobs_of(self.in_use()[0])), set[entries.Blob]()
+        for back, versions in enumerate(self._after_turns):
+            more = kept.union(self.blobs_of(self.needs(set(versions), _is_whole)[0])) - current
+            if back and sum(blob.size for blob in more) > most_bytes:
+                break
+            kept = more
+        return kept | current
 
     def shed(self, most_bytes: float) -> int:
         """Lets go of the steps that no variable needs, then of the oldest. Gives what is left."""
@@ -244,3 +262,7 @@ class Lineage:
                 size -= span.size
                 span.items, span.size = None, 0
         return size
+
+
+def _is_whole(version: Version) -> bool:
+    return version.group.is_whole

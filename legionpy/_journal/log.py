@@ -21,6 +21,20 @@ _decode = msgspec.json.Decoder(entries.Entry).decode
 _FILE_BYTES = 300  # about what the record of a file takes
 
 
+def decode_all(documents: Iterable[bytes]) -> list[entries.Entry]:
+    try:
+        return list(map(_decode, documents))
+    except msgspec.MsgspecError as error:
+        raise _unreadable("An entry", error) from None
+
+
+def _unreadable(which: str, error: Exception) -> StoreError:
+    return StoreError(
+        f"{which} of this conversation can't be read ({error}). It is damaged or was written by "
+        "a newer release; upgrade legionpy."
+    )
+
+
 class Journal:
     """Nothing changes a conversation but `stage` and `append`, so a replay sees what a run saw."""
 
@@ -35,6 +49,9 @@ class Journal:
         self.history: History | None = None
         self.compaction: entries.Compacted | None = None
         self.steps = 0
+        self.sources: tuple[str, ...] = ()  # of a fork
+        self.left_out: dict[int, list[CallRecord]] = {}  # by the number of turns before the fork
+        self.log: list[entries.Entry] | None = None  # for forks, if there is no store to ask
 
         self.writer: Writer | None = None
         self.stored = 0  # how many entries the store is known to hold
@@ -101,10 +118,7 @@ class Journal:
                 entry = _decode(document)
                 self._APPLY[type(entry)](self, entry)
             except (msgspec.MsgspecError, LookupError, AssertionError) as error:
-                self.failure = StoreError(
-                    f"Entry {self.stored} of this conversation can't be read ({error}). It is "
-                    "damaged or was written by a newer release; upgrade legionpy."
-                )
+                self.failure = _unreadable(f"Entry {self.stored}", error)
                 raise self.failure from None
             self.stored += 1
             self.last_stored = document
@@ -118,6 +132,8 @@ class Journal:
                 self._APPLY[type(entry)](self, entry)
             if self.writer:
                 self._unsaved += new
+            elif self.log is not None:
+                self.log += new
 
     def append(self, entry: entries.Entry) -> None:
         """Adds an entry, and returns once it and all before it are stored."""
@@ -126,13 +142,24 @@ class Journal:
             if self.writer:
                 self._unsaved.append(entry)
                 self._save(self.writer)
+            elif self.log is not None:
+                self.log.append(entry)
+
+    def inherit(self, log: list[entries.Entry]) -> None:
+        """Starts as a copy of another. What that one spent is not counted a second time."""
+        self.stage(*log)
+        if self.writer:
+            first = self.turns[0].started.task if self.turns else ""
+            progress = Progress(self.turn.status if self.turns else "done", one_line(first, 200))
+            with self._lock:
+                self._save(self.writer, progress)
 
     def flush(self) -> None:
         with self._lock:
             if self.writer and self._unsaved:
                 self._save(self.writer)
 
-    def _save(self, writer: Writer) -> None:
+    def _save(self, writer: Writer, progress: Progress | None = None) -> None:
         if self.failure:
             raise self.failure
         try:
@@ -143,7 +170,7 @@ class Journal:
                 writer.append([_encode(piece)])
                 self.stored += 1
             documents = [_encode(entry) for entry in unsaved]
-            writer.append(documents, self._progress())
+            writer.append(documents, progress or self._progress())
         except BaseException as error:
             self.failure = error
             raise
@@ -202,6 +229,8 @@ class Journal:
         turn.instructions = last.instructions if entry.instructions is None else entry.instructions
         turn.history = () if self.turns else self.said
         self.turns.append(turn)
+        if entry.mode == "repl":  # it can't be forked, and may have millions of turns
+            self.log = None
         if size := size_of(entry, "inputs"):
             for last in self._latest_inputs:
                 if type(last) is type(entry) is entries.TurnStarted and last.inputs == entry.inputs:
@@ -357,6 +386,17 @@ class Journal:
         self.turn.decisions[entry.id] = entry
         self._step.note_decision(entry)
 
+    def _forked(self, entry: entries.Forked) -> None:
+        self.sources = entry.sources
+
+    def _left_out(self, entry: entries.LeftOut) -> None:
+        calls = self.left_out.setdefault(len(self.turns), [])
+        for earlier in calls:  # more has happened since, so their results may no longer hold
+            earlier.finished = None
+        for made, finished in entry.calls:
+            calls.append(CallRecord(made, "", self.steps))
+            calls[-1].finished = finished
+
     def _child_started(self, entry: entries.ChildStarted) -> None:
         self._step.calls[entry.index].children += (entry.conversation_id,)
 
@@ -398,4 +438,6 @@ class Journal:
         entries.Decided: _decided,
         entries.ChildStarted: _child_started,
         entries.CallFinished: _call_finished,
+        entries.Forked: _forked,
+        entries.LeftOut: _left_out,
     }

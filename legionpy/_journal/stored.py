@@ -36,6 +36,7 @@ class StoredJournal:
         self.parent = parent
         self.store = store
         self.journal = Journal(Contents(store, id), is_lazy=True)
+        self.journal.log = [] if store is None else None
         self.running: Stop | None = None  # that of the turn that this process is running
         self._lock = threading.RLock()
 
