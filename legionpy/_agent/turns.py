@@ -6,7 +6,6 @@ Everything here blocks, and does the user's work on the `Runtime` that it is giv
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +26,7 @@ from legionpy._engine.engine import Engine
 from legionpy._engine.given_files import give, read_files
 from legionpy._engine.inputs import check_context, encode_inputs
 from legionpy._engine.parked import end_blocks
-from legionpy._engine.results import Result, Step, result_of
+from legionpy._engine.results import Result, Step, amended, result_of
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import Tracing
 from legionpy._journal.entries import TurnEnded, TurnReopened, TurnStarted
@@ -150,8 +149,8 @@ class Turns:
         pending = decisions.still_pending(result.pending, self.tray)
         if result.pending and not pending:
             reason = "Its calls are decided. It is still running, or its process died: call resume."
-            return replace(result, status="running", reason=reason, pending=[])
-        return replace(result, pending=pending)
+            return amended(result, status="running", reason=reason, pending=[])
+        return amended(result, pending=pending)
 
     def _has_news(self, turn: TurnRecord, runtime: Runtime) -> bool:
         """Asked once the conversation is free, so whoever decides later can take it themselves."""

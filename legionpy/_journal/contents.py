@@ -5,13 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import cast
 
 from legionpy._base.content import Content, copy_of
-from legionpy._base.errors import StoreError
+from legionpy._base.content import MissingContent as MissingContent
 from legionpy._journal.entries import ContentAdded, FileVersion
 from legionpy._store.protocol import ContentStore, Store
-
-
-class MissingContent(StoreError):
-    """It is gone or damaged, and trying again won't help."""
 
 
 class Contents:
