@@ -22,7 +22,10 @@ _MOST_CHARS = 500_000  # of one entry's distinct words
 _LARGEST_ANSWER = 8 * 2**20
 _AT_ONCE = 200  # entries, in an upgrade
 
-_KINDS = ("TurnStarted", "FilesGiven", "ModelReplied", "CallHeld", "Decided", "TurnEnded")
+_KINDS = (
+    *("HistoryGiven", "TurnStarted", "FilesGiven", "ModelReplied", "CallHeld", "Decided"),
+    "TurnEnded",
+)
 _STARTS = (
     *(f'{{"type":"{kind}"' for kind in _KINDS),
     *(f'{{"type":"Large","entry":{{"type":"{kind}"' for kind in ("TurnStarted", "TurnEnded")),
@@ -42,8 +45,9 @@ ContentReader = Callable[[str], Iterable[bytes]]
 
 
 class _Part(msgspec.Struct):
-    """A reply, a held call, or a stretch of a large value."""
+    """A message, a reply, a held call, or a stretch of a large value."""
 
+    role: str = ""
     text: str = ""
     kind: str = ""
     question: str = ""
@@ -56,6 +60,7 @@ class _Entry(msgspec.Struct):
     """The fields that matter here, of any of those kinds."""
 
     type: str
+    messages: list[_Part] = []
     task: str = ""
     files: list[list[Any]] = []
     reply: _Part | None = None
@@ -111,6 +116,7 @@ def _said(entry: _Entry, read: ContentReader) -> Iterator[str]:
         if stretches and sum(each.size for each in stretches) <= _LARGEST_ANSWER:
             entry.entry.answer = b"".join(s.data or b"".join(read(s.hash)) for s in stretches)
         entry = entry.entry
+    yield from (each.text for each in entry.messages if each.role in ("user", "assistant"))
     yield from (entry.task, entry.text)
     yield from (str(name) for file in entry.files for name in file[:1])
     yield from (hold.question for hold in entry.holds if hold.kind == "question")

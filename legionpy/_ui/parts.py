@@ -67,7 +67,7 @@ def of_call(call: CallRecord, part: str) -> Iterable[str]:
 def of_hold(hold: Hold, part: str) -> Iterable[str]:
     match part:
         case "question":
-            return [hold.question]
+            return [hold.text]
         case "arguments":
             return values.arguments(pending_of(hold).arguments)
     raise _no_part(part)
