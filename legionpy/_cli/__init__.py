@@ -18,6 +18,7 @@ COMMANDS = {
     "repl": "Type snippets into the sandbox yourself.",
     "tools": "Print the tools as the model will see them.",
     "runs": "Read, approve and resume stored conversations.",
+    "memory": "List and delete what agents have kept.",
     "doctor": "Check the sandbox's walls, keys and extras.",
     "mcp": "Serve the tools as a Python REPL over MCP.",
     "worker": "Serve the configured agents from Temporal.",

@@ -81,6 +81,21 @@ _FORMAT_2 = (
         PRIMARY KEY (conversation, hash)
     )""",
     "CREATE INDEX legionpy_holders_of ON legionpy_holders (hash)",
+    """CREATE TABLE legionpy_items (
+        space TEXT NOT NULL,
+        owner TEXT NOT NULL, -- '=' and the identity, or '' for none
+        name TEXT NOT NULL,
+        body TEXT NOT NULL,
+        size BIGINT NOT NULL,
+        updated DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (space, owner, name)
+    )""",
+    # The keys of the calls that changed an item, so that a repeat of one changes nothing.
+    """CREATE TABLE legionpy_item_changes (
+        id TEXT NOT NULL PRIMARY KEY,
+        expires DOUBLE PRECISION NOT NULL
+    )""",
+    "CREATE INDEX legionpy_item_changes_expiry ON legionpy_item_changes (expires)",
     "ALTER TABLE legionpy_conversations ADD COLUMN cost DOUBLE PRECISION",
     "ALTER TABLE legionpy_conversations ADD COLUMN decided DOUBLE PRECISION",
     """CREATE INDEX legionpy_paused ON legionpy_conversations (updated)

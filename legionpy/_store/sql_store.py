@@ -181,6 +181,9 @@ class SqlStore:
     def decisions(self, id: str) -> Decisions:
         return InDatabase(self.database, id)
 
+    def tokens_used(self, agent: str, identity: str | None, seconds: float) -> int:
+        return usage.tokens_used(self.database, agent, identity, seconds)
+
     def info(self, id: str) -> ConversationInfo | None:
         if not text.is_name(id):
             return None

@@ -5,7 +5,7 @@ import json
 import math
 
 from legionpy._base.errors import RateLimitError
-from legionpy._store.database import Cursor
+from legionpy._store.database import Cursor, Database
 from legionpy._store.protocol import RateLimit
 
 # Usage is kept even with no limit set, since another process, or tomorrow's, may have one.
@@ -28,6 +28,10 @@ _WAIT = """
         SELECT spent, sum({unit}) OVER (ORDER BY spent DESC) AS total
         FROM legionpy_usage WHERE account = :account AND spent > :now - :window
     ) AS recent WHERE total >= :allowed ORDER BY spent DESC LIMIT 1"""
+
+_USED = """
+    SELECT coalesce(sum(tokens), 0) FROM legionpy_usage
+    WHERE account = :account AND spent > :now - :window"""
 
 
 def account(agent: str, identity: str | None) -> str:
@@ -56,6 +60,11 @@ def check_spending(cursor: Cursor, agent: str, identity: str | None, limit: Rate
             f"Try again in {math.ceil(wait)} s.",
             retry_after=wait,
         )
+
+
+def tokens_used(database: Database, agent: str, identity: str | None, seconds: float) -> int:
+    window = {"account": account(agent, identity), "window": float(seconds)}
+    return int(database.rows(_USED, window)[0][0])
 
 
 def too_many_turns(agent: str, identity: str | None, allowed: int) -> RateLimitError:
