@@ -365,7 +365,7 @@ class Replica:
             history.forgotten += len(history.items)
             history.items.clear()
         if journal.contents.has_blobs and (lineage := journal.lineage()).outdated_at >= since:
-            journal.contents.keep_blobs(b.hash for b in lineage.blobs_of(lineage.in_use()[0]))
+            journal.contents.keep_blobs(blob.hash for blob in lineage.blobs_of_turns(most))
         self._position = history.forgotten + len(history.items)
 
 

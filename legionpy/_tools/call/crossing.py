@@ -1,7 +1,7 @@
 """The host's objects as values on the wire, and back."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial, reduce
@@ -14,6 +14,7 @@ from legionpy._tools.call.contexts import Contexts
 from legionpy._tools.call.files import revive_path
 from legionpy._tools.call.handles import PLACED, Handles
 from legionpy._tools.call.instances import BadRecord
+from legionpy._tools.call.iteration import Rest
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.originals import Originals, Parcel
 from legionpy._tools.call.sending import Offered, Sender
@@ -43,6 +44,14 @@ class Crossing:
     def holds_objects(self) -> bool:
         """Whether it has what the journal can't bring back."""
         return bool(self.handles.objects or self.handles.classes or self.originals.has_batches)
+
+    def inherit(self, source: "Crossing") -> None:
+        """For a fork. An iterator stays behind, since each side would take the other's items."""
+        self.handles.classes |= source.handles.classes
+        for item in list(source.handles.objects.values()):
+            if not isinstance(item, Rest | Iterator | AsyncIterator):
+                self.handles.inherit(item, source.handles)
+        self.originals.inherit(source.originals)
 
     def encode(
         self,
@@ -133,7 +142,7 @@ class Crossing:
         if handle.id not in self.handles.objects:
             raise _DeadHandle(
                 f"This {handle.key[:100]} no longer exists: it lived in a process that has "
-                "ended. Nothing was done. Get a new one from the tool."
+                "ended, or in another branch. Nothing was done. Get a new one from the tool."
             )
         return self.handles.objects[handle.id]
 

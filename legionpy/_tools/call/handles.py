@@ -20,6 +20,10 @@ class Handles:
     def of(self, item: object) -> Handle | None:
         return self._by_object.get(id(item))
 
+    def inherit(self, item: object, source: "Handles") -> None:
+        if handle := source.of(item):
+            self._by_object[id(item)], self.objects[handle.id] = handle, item
+
     def add(self, key: str, item: object, path: str = "") -> Handle:
         with self._lock:
             if (handle := self._by_object.get(id(item))) is None:

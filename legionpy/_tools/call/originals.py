@@ -4,6 +4,7 @@ An object that the host's own code still holds is *shared*: it is kept, and come
 Any other is let go, since nobody could tell it from a faithful copy.
 """
 
+import copy
 import os
 import sys
 import threading
@@ -145,6 +146,20 @@ class Originals:
     @property
     def has_batches(self) -> bool:
         return any(batch.held or batch.extras for batch in self._batches.values())
+
+    def inherit(self, source: "Originals") -> None:
+        """For a fork. A record that is a snippet's own is not shared: each side has its copy."""
+        with source.lock:
+            for batch in source._batches.values():  # noqa: SLF001
+                self._keep(twin := copy.copy(batch))
+                twin.held = {}
+                for ref, theirs in batch.held.items():
+                    if ref in batch.shared or batch.is_lent:
+                        held = twin.held[ref] = self.hold(theirs.value, theirs.identity)
+                        held.ref, held.is_withheld = theirs.ref, theirs.is_withheld
+                        if theirs.snapshot:
+                            self.watch(held)
+        self.doubt()
 
     def parcel(self) -> Parcel:
         return Parcel(self._numbers)
