@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 
 from legionpy._base.errors import ConfigError, SandboxError
-from legionpy._base.limits import Limits
+from legionpy._base.limits import Budget, Limits
 from legionpy._engine.distributions import libraries_named
 from legionpy._engine.given_files import FileSource, check_mounts, find_files
 from legionpy._engine.hooks import Hook, check_hooks
 from legionpy._journal.views import Pending
 from legionpy._prompts import FolderInfo
+from legionpy._store.protocol import RateLimit
 from legionpy._tools import Offering, SandboxInfo
 from legionpy_sandbox.isolation import Isolation as Isolation
 from legionpy_sandbox.launch import Launcher as Launcher
@@ -39,6 +40,8 @@ class Settings:
     require_jail: bool
     launcher: Launcher | None
     limits: Limits
+    budget: Budget
+    rate_limit: RateLimit | None
     mounts: Mapping[str, str]
     hooks: tuple[Hook, ...]
     approver: Approver | None
@@ -63,6 +66,8 @@ class Settings:
             require_jail=options["require_jail"],
             launcher=launcher,
             limits=limits or Limits(),
+            budget=options.get("budget") or Budget(),
+            rate_limit=options.get("rate_limit"),
             mounts=mounts,
             hooks=check_hooks(options["hooks"]),
             approver=options["approver"],
@@ -76,8 +81,9 @@ class Settings:
 
     def info(self, *, json_calls: bool = False) -> SandboxInfo:
         if json_calls:
-            return SandboxInfo(allowed_modules=(), calls="json")
-        return SandboxInfo(allowed_modules=(*sorted(SAFE_MODULES), *self.allow), calls="code")
+            return SandboxInfo(calls="json", limits=self.limits, budget=self.budget)
+        modules = (*sorted(SAFE_MODULES), *self.allow)
+        return SandboxInfo(allowed_modules=modules, limits=self.limits, budget=self.budget)
 
     @property
     def folder(self) -> FolderInfo:

@@ -19,6 +19,7 @@ from legionpy._tools.define.adoption import ITSELF
 from legionpy._tools.define.callee import is_required, is_union
 from legionpy._tools.define.classes import is_users
 from legionpy._tools.define.hooks import ToolBase
+from legionpy._tools.define.output_type import OutputType
 from legionpy._tools.define.prose import shorten
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.records import declared_fields, is_frozen, left_out_of
@@ -78,12 +79,14 @@ def function_spec(operation: Operation) -> FunctionSpec:
         Parameter(each.name, _KINDS[each.kind], is_required(each), _sure_to_fit(operation, each))
         for each in operation.parameters
     )
+    typed_by = (each.name for each in operation.parameters if operation.hint(each) is OutputType)
     return FunctionSpec(
         operation.short_name,
         operation.name,
         operation.signature,
         parameters if operation.callee.has_signature else None,
         shorten(operation.doc, _LONGEST_DOC),
+        "" if operation.takes_instance else next(typed_by, ""),
     )
 
 

@@ -4,11 +4,12 @@ import inspect
 import math
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal, Self
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.limits import Budget, Limits
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.toolbox import CallableTool
 from legionpy._tools.define.classes import mentioned_classes
@@ -34,6 +35,9 @@ class SandboxInfo:
     language: str = "python"
     allowed_modules: tuple[str, ...] = ()
     calls: Literal["code", "json"] = "code"
+    limits: Limits = field(default=Limits(), compare=False, repr=False)
+    budget: Budget = field(default=Budget(), compare=False, repr=False)
+    tool_name: str = field(default="", compare=False, repr=False)  # as snippets know it
 
 
 # Set while a hook runs, so that `super().description()` keeps to what `tool()` left on offer.
@@ -66,6 +70,7 @@ class ToolDefinition(CallableTool):
 
     def _written(self, hook: str, text: Text, sandbox: SandboxInfo) -> str:
         if callable(text):
+            sandbox = replace(sandbox, tool_name=self.name)
             token = being_described.set((self, sandbox))
             try:
                 text = text(sandbox) if inspect.signature(text).parameters else text()

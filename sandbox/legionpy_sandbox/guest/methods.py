@@ -22,10 +22,13 @@ class Methods:
         self._call = call
         self._failure: list[AttributeError] = []
         self.reprs = 0
+        self.typed: dict[str, FunctionSpec] = {}  # the calls that name their result's type
         self.has_first_rules = False
 
     def function(self, spec: FunctionSpec) -> Any:
         call, name = self._call, spec.call
+        if spec.typed_by or name in self.typed:
+            self.typed[name] = spec
 
         def function(*args: Any, **kwargs: Any) -> Any:
             if len(args) + len(kwargs) > 1 and not self.has_first_rules:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextvars import copy_context
+from functools import partial
 from pathlib import PurePath
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
@@ -36,6 +37,7 @@ from legionpy_sandbox.guest.outgoing_paths import (
     mentions_folder,
 )
 from legionpy_sandbox.guest.output import OutputBuffer, hide_folder
+from legionpy_sandbox.guest.output_types import call_typed
 from legionpy_sandbox.guest.precheck import Precheck
 from legionpy_sandbox.guest.standins import StandIns, is_tool
 from legionpy_sandbox.guest.text import describe
@@ -363,6 +365,8 @@ class Repl:
         if self._rules > 1 and name.rpartition(".")[2] in EXITS and len(args) == 4:
             return self._exit(name, args[0], args[2])
         self._mirror.require_no_edits(of_records=False)
+        if spec := self._stand_ins.typed.get(name):
+            return call_typed(spec, partial(self._send, name), args, kwargs)
         return self._send(name, args, kwargs)
 
     def _exit(self, name: str, manager: object, error: Any) -> object:

@@ -84,7 +84,7 @@ class StandIns:
         self._call = call
         self._methods = Methods(call)
         self._lookups = Lookups(call, self)
-        self.function = self._methods.function
+        self.function, self.typed = self._methods.function, self._methods.typed
         self.libraries: dict[str, str] = {}  # the package behind each tool that is one
         self._rules = RULES
         self._tools: dict[str, Namespace] = {}

@@ -22,6 +22,7 @@ class FunctionSpec(Struct, frozen=True, omit_defaults=True):
     signature: str  # as shown in errors: "orders(customer: str, limit: int = 10) -> list[Order]"
     parameters: tuple[Parameter, ...] | None = None  # without self; None where unknown
     doc: str = ""
+    typed_by: str = ""  # the parameter that takes the type of its result
 
 
 class ClassSpec(Struct, frozen=True, omit_defaults=True):
