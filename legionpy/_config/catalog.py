@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from legionpy._base.errors import ConfigError
 from legionpy._config import schema
@@ -23,6 +23,7 @@ from legionpy._config.sources import (
     reference,
     split_command,
 )
+from legionpy._models.protocol import Model
 from legionpy._tools import Tool, from_context, tool
 from legionpy_sandbox import spelling
 
@@ -184,7 +185,13 @@ def _construct(factory: Any, arguments: dict[str, Any], place: Place) -> Any:
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     for key, value in arguments.items():
         if key in named:
-            arguments[key] = _argument(value, named[key].annotation, place / key)
+            annotation = named[key].annotation
+            takes_model = Model in (annotation, *get_args(annotation))
+            arguments[key] = (
+                schema.MODEL(value, place / key)
+                if takes_model
+                else _argument(value, annotation, place / key)
+            )
         elif not takes_any:
             raise (place / key).error(f"unknown key. {nearest(key, named)}")
     label = getattr(factory, "__name__", "The class")

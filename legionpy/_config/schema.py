@@ -41,7 +41,7 @@ def agent_keys(agent_class: Callable[..., Any]) -> dict[str, Kind]:
     """The keys of an [agents.NAME] table."""
     keys = _keys(
         agent_class,
-        model=converted(by_type(word, dict=table_of(anything)), _model),
+        model=MODEL,
         output=converted(word, lambda name, place: _OUTPUTS.get(name) or reference(name, place)),
         launcher=by_type(list_of(text), str=converted(word, split_command)),
         examples=list_of(converted(list_of(text), lambda pair, _: tuple(pair))),
@@ -135,6 +135,7 @@ def _hook(value: str, place: Place) -> Any:
         raise place.error(f"{value} could not be created: {describe(error)}") from error
 
 
+MODEL = converted(by_type(word, dict=table_of(anything)), _model)
 _names = list_of(_name)
 _all_or_names = by_type(_names, bool=flag)
 _TOOL_OPTIONS = _keys(

@@ -1,19 +1,40 @@
 """What a run has spent of its budget."""
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import Budget
+from legionpy._base.runtime import Stop
 from legionpy._journal.entries import Spent
 from legionpy._models.protocol import Pricing, Usage
 
 _NO_USAGE = Usage()
+_STOP_CHECK_SECONDS = 0.1
 
 
 class OutOfBudget(Exception):
     """The budget has no room for another request. The message says which part."""
+
+    def __init__(self, message: str, tokens_left: int | None = None) -> None:
+        super().__init__(message)
+        self.tokens_left = tokens_left
+
+
+class OutOfAllowance(OutOfBudget):
+    """Nor has the identity's rate limit."""
+
+
+class Need(NamedTuple):
+    """The tokens of one request."""
+
+    prompt: int  # an estimate
+    reply: int  # the most that it can have
+    # A tool's requests come in thousands, so each holds room for its reply, under the rate limit.
+    holds_reply: bool = False
 
 
 class Account:
@@ -28,7 +49,10 @@ class Account:
         self.subagents = 0
         self.out_of_calls = False
         self.chain: tuple[Account, ...] = (self, *(parent.chain if parent else ()))
-        self.lock: threading.RLock = parent.lock if parent else threading.RLock()
+        self.lock: threading.Condition = parent.lock if parent else threading.Condition()
+        # The outermost account keeps these for all.
+        self.held_tokens = self.held_replies = 0  # by requests in progress
+        self.allowance = math.inf  # the tokens that a rate limit leaves to the whole run
 
     def charge(
         self, usage: Usage = _NO_USAGE, *, tool_calls: int = 0, subagents: int = 0, sign: int = 1
@@ -48,28 +72,68 @@ class Account:
         self.charge(spent.usage, tool_calls=spent.tool_calls, subagents=spent.subagents, sign=sign)
 
     @contextmanager
-    def reserve(self, prompt_tokens: int, price: Pricing, model: str) -> Iterator[int | None]:
-        """Sets a prompt aside for one request, and gives the most tokens that its reply may have.
+    def reserve(self, need: Need, price: Pricing, model: str, stop: Stop) -> Iterator[int | None]:
+        """Sets room aside for one request, and gives the most tokens that its reply may have.
 
         The caller charges what was really used before it leaves the block. Requests in parallel
-        thus can't each count on the same money.
+        thus can't each count on the same money. One that lacks room only because others hold it
+        for their replies waits for those.
         """
-        has_cost_cap = any(account.budget.cost is not None for account in self.chain)
-        cost = price.cost(_dearest(prompt_tokens, 0)) if has_cost_cap else None
-        prompt = Usage(prompt_tokens, cost=cost or 0)
+        root, has_cost_cap = self.chain[-1], any(a.budget.cost is not None for a in self.chain)
+
+        def at_worst(reply_tokens: int) -> Usage:
+            cost = price.cost(_dearest(need.prompt, reply_tokens)) if has_cost_cap else None
+            return Usage(need.prompt, reply_tokens, cost=cost or 0)
+
+        prompt = at_worst(0)
         with self.lock:
-            rooms = [room for each in self.chain for room in each.rooms(prompt, price, model)]
-            self.charge(prompt)
+            while True:
+                try:
+                    room = min(self._all_rooms(need, prompt, price, model), default=None)
+                    if room is None or room >= need.reply or not root.held_replies:
+                        break
+                except OutOfBudget:
+                    if not root.held_replies:
+                        raise
+                stop.check()
+                self.lock.wait(_STOP_CHECK_SECONDS)
+            holds_reply = need.holds_reply and room is not None
+            held = at_worst(min(room or 0, need.reply)) if holds_reply else prompt
+            self.charge(held)
+            root.held_tokens += held.total_tokens
+            root.held_replies += holds_reply
         try:
-            yield min(rooms, default=None)
+            yield room
         finally:
-            self.charge(prompt, sign=-1)
+            with self.lock:
+                self.charge(held, sign=-1)
+                root.held_tokens -= held.total_tokens
+                root.held_replies -= holds_reply
+                self.lock.notify_all()
+
+    def note_allowance(self, allowed: int, used: int) -> None:
+        """`used` is what the identity has spent of its rate limit, in this run and in others."""
+        root = self.chain[-1]
+        with self.lock:
+            # A sub-agent's tokens reach the store late, so the others' share may seem to shrink.
+            by_others = max(used - (root.tokens - root.held_tokens), 0)
+            root.allowance = min(root.allowance, allowed - by_others)
+
+    def _all_rooms(self, need: Need, prompt: Usage, price: Pricing, model: str) -> Iterator[int]:
+        root = self.chain[-1]
+        if need.holds_reply and root.allowance < math.inf:
+            if (room := int(root.allowance) - root.tokens - need.prompt) < 1:
+                raise OutOfAllowance("The rate limit has too few tokens left.", room + need.prompt)
+            yield room
+        for account in self.chain:
+            yield from account.rooms(prompt, price, model)
 
     def rooms(self, prompt: Usage, price: Pricing, model: str) -> Iterator[int]:
         """The tokens that each cap of this budget leaves for the reply to a prompt."""
         if self.budget.tokens is not None:
             if (room := self.budget.tokens - self.tokens - prompt.prompt_tokens) < 1:
-                raise OutOfBudget("The budget has too few tokens left for another request.")
+                message = "The budget has too few tokens left for another request."
+                raise OutOfBudget(message, room + prompt.prompt_tokens)
             yield room
         if self.budget.cost is not None:
             left = self.budget.cost - self.cost - self._unpriced_cost(price, model)
