@@ -6,15 +6,16 @@ with a default but never changed.
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.json import JsonForm, jsonable
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(JsonForm):
     """What was spent.
 
     Prompt tokens include those read from and written to a cache, and completion tokens include
@@ -33,6 +34,10 @@ class Usage:
     def total_tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields and `total_tokens`, as data that JSON can hold."""
+        return asdict(self) | {"total_tokens": self.total_tokens}
+
     def __add__(self, other: "Usage") -> "Usage":
         costs = [part.cost for part in (self, other) if part.total_tokens or part.cost is not None]
         known = [cost for cost in costs if cost is not None]
@@ -48,7 +53,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Image:
+class Image(JsonForm):
     """A picture: part of a task, or a figure that a snippet drew."""
 
     data: bytes
@@ -63,6 +68,10 @@ class Image:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_bytes(self.data)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its `media_type`, and its `data` in base64."""
+        return {"media_type": self.media_type, "data": jsonable(self.data)}
 
     def __repr__(self) -> str:
         return f"<Image {self.media_type}, {len(self.data):,} bytes>"
