@@ -11,13 +11,23 @@ from legionpy._base.content import copy_of
 from legionpy._base.errors import ConfigError
 from legionpy._base.files import File, content_of, fault_in, file_of, size_text
 from legionpy._base.limits import MEGABYTE, Limits
+from legionpy._base.untrusted import Untrusted, unmarked
 from legionpy._engine.folder import pieces_of
 from legionpy._journal.entries import FilesGiven, FileVersion
 from legionpy._journal.log import Journal
 from legionpy_sandbox.folder import most_files
 
-FileSource = File | str | os.PathLike[str]
-FileSources = Iterable[FileSource] | Mapping[str, File] | FileSource
+_Place = str | os.PathLike[str]
+FileSource = File | _Place | Untrusted[File | _Place]
+_Several = Iterable[FileSource] | Mapping[str, File]
+FileSources = _Several | Untrusted[_Several] | FileSource
+MountSources = Mapping[str, _Place | Untrusted[_Place]]
+
+
+class Mounts(dict[str, str]):
+    """Each name with its folder's real path."""
+
+    untrusted: tuple[str, ...] = ()
 
 
 class _Found(NamedTuple):
@@ -26,12 +36,12 @@ class _Found(NamedTuple):
     source: File | str
 
 
-def check_mounts(mounts: object) -> dict[str, str]:
-    """Each name with its folder's real path."""
+def check_mounts(mounts: object) -> Mounts:
     if not isinstance(mounts, Mapping | None):
         raise ConfigError('mounts= takes names and folders, such as {"data": "./warehouse"}.')
-    checked = {}
-    for name, path in (mounts or {}).items():
+    checked = Mounts()
+    for name, given in (mounts or {}).items():
+        path = unmarked(given)
         if not isinstance(name, str) or "/" in name.removesuffix("/") or fault_in(name.rstrip("/")):
             raise ConfigError(f'A mount needs a plain name, such as "data", not {name!r}.')
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
@@ -40,18 +50,22 @@ def check_mounts(mounts: object) -> dict[str, str]:
             fix = "Pass one file as files=." if os.path.isfile(folder) else "Check the path."
             raise ConfigError(f"The mount {name!r} needs a folder, and {path} is not one. {fix}")
         checked[name.rstrip("/")] = os.path.realpath(folder)
+        if path is not given:
+            checked.untrusted += (name.rstrip("/"),)
     return checked
 
 
 def listed(files: object) -> tuple[FileSource, ...]:
     """Reads nothing yet. A mapping is one such as `result.files`."""
+    if isinstance(files, Untrusted):
+        return tuple(Untrusted(unmarked(each)) for each in listed(files.value))
     if isinstance(files, Mapping):
         if not all(isinstance(file, File) and file.name == name for name, file in files.items()):
             raise ConfigError('files= takes a list, such as ["a.csv", File("b.txt", b"...")].')
         return tuple(files.values())
     is_one = isinstance(files, str | bytes) or hasattr(files, "read")
     items = tuple(files) if isinstance(files, Iterable) and not is_one else (files,)
-    for item in () if files is None else items:
+    for item in () if files is None else map(unmarked, items):
         if not isinstance(item, File | str | os.PathLike):
             raise ConfigError(
                 f"files= takes paths and legionpy.File, not a {type(item).__name__}. "
@@ -82,7 +96,7 @@ def find_files(
         raise ConfigError("files= needs a working folder, and Limits(disk_mb=0) turns that off.")
     found: dict[str, _Found] = {}
     sizes = {name: version.size for name, version in present.items()}
-    for each in (each for source in sources for each in _find(source)):
+    for each in (each for source in sources for each in _find(unmarked(source))):
         if found.setdefault(each.name, each).source != each.source:
             raise ConfigError(
                 f"Two of the files are named {each.name!r}. Pass their folders instead, or rename "
@@ -126,7 +140,14 @@ def _check_places(
             )
 
 
-def _find(source: FileSource) -> Iterator[_Found]:
+def name_of(source: File | _Place) -> str:
+    """That of the file in the working folder, or of the folder that holds its files."""
+    if isinstance(source, File):
+        return source.name
+    return os.path.basename(os.path.normpath(Path(os.path.expanduser(source)).absolute()))
+
+
+def _find(source: File | _Place) -> Iterator[_Found]:
     if isinstance(source, File):
         yield _Found(source.name, source.size, source)
         return
@@ -134,7 +155,7 @@ def _find(source: FileSource) -> Iterator[_Found]:
         raise ConfigError('A path in files= is empty. For the current folder, write ".".')
     try:
         path = Path(os.path.expanduser(source)).absolute()
-        name = os.path.basename(os.path.normpath(path))
+        name = name_of(source)
         if path.is_dir():
             yield from _walk(path.resolve(), path.resolve(), name)
         else:

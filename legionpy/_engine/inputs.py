@@ -1,11 +1,13 @@
 """Checks what a caller passes to a run, and turns `inputs=` into bytes."""
 
 import keyword
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import MEGABYTE
+from legionpy._base.untrusted import FILE, INPUT, Untrusted, unmarked
+from legionpy._engine.given_files import FileSource, name_of
 from legionpy._engine.settings import Settings
 from legionpy._journal.values import plain
 from legionpy._tools import RESERVED_NAMES, Crossing, Offering
@@ -23,6 +25,16 @@ def check_inputs(inputs: object) -> None:
         raise ConfigError(f'inputs= takes a dict, such as {{"rows": rows}}, not a {kind}.')
 
 
+def untrusted_in(inputs: Mapping[str, Any] | None, files: Iterable[FileSource]) -> tuple[str, ...]:
+    """The names of those that are marked, for `TurnStarted.untrusted`."""
+    marked = [f"{INPUT}{k}" for k, value in (inputs or {}).items() if isinstance(value, Untrusted)]
+    return (*marked, *(FILE + name_of(e.value) for e in files if isinstance(e, Untrusted)))
+
+
+def without_marks(inputs: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    return None if inputs is None else {name: unmarked(value) for name, value in inputs.items()}
+
+
 def encode_inputs(
     inputs: Mapping[str, Any] | None,
     crossing: Crossing | None,
@@ -33,6 +45,7 @@ def encode_inputs(
     if inputs is None:
         return b"", b""
     check_inputs(inputs)
+    inputs = without_marks(inputs) or {}
     for name, value in inputs.items():
         _check_name(name, offering)
         library = type(value).__module__.partition(".")[0]

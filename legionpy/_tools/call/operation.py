@@ -16,7 +16,7 @@ from legionpy._tools.call.metering import construct
 from legionpy._tools.call.validation import EXACT, Mismatch, checker
 from legionpy._tools.define.adoption import ITSELF
 from legionpy._tools.define.binding import bound_in
-from legionpy._tools.define.callee import EMPTY, VARIADIC, Callee, is_field, is_required
+from legionpy._tools.define.callee import EMPTY, VARIADIC, Callee, innermost, is_field, is_required
 from legionpy._tools.define.definition import DefinedTool
 from legionpy._tools.define.masking import (
     MASKED,
@@ -404,6 +404,10 @@ class Operation:
     def _may_call(self, instance: Any, member: Any) -> bool:
         reach, callee = self.tool.reach, self.callee
         if not (is_routine(member, self.member) and reach.may_call(instance, self.member, member)):
+            return False
+        # Under another name, a marked function would be without its marks.
+        twins = self.tool.surface.by_code.get(id(innermost(member, self.member)), ())
+        if not callee.marks and any(each.marks for each in twins):
             return False
         is_judged = self.kind == "property" or callee.approval_rules or callee.is_named
         return bool(is_judged) or not reach.is_ruled_code(self.member, member)

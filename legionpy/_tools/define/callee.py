@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from inspect import Parameter, Signature
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from legionpy._tools.define import syntax
 from legionpy._tools.define.decorators import as_decorated
@@ -26,6 +26,7 @@ from legionpy_sandbox.wire.special import ENTERS, EXITS
 
 ApprovalRule = Callable[[dict[str, Any]], object]
 
+EVERY_ARGUMENT = "*"
 EMPTY: Any = Parameter.empty
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _PARTNERS = dict(zip((*ENTERS, *EXITS), (*EXITS, *ENTERS), strict=True))
@@ -79,6 +80,17 @@ def _enclosed(wrapper: Any, name: str, depth: int = 3) -> Any:
     return None
 
 
+class Marks(NamedTuple):
+    """What the options `untrusted`, `echoes` and `guard` say of a function."""
+
+    untrusted: bool = False
+    echoes: bool = False
+    guarded: frozenset[str] = frozenset()
+
+    def joined(self, other: "Marks | None") -> "Marks":
+        return Marks(*(a | b for a, b in zip(self, other, strict=True))) if other else self  # type: ignore[operator]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Callee:
     """Something that runs in the host when a snippet asks, with the rules that hold for it.
@@ -103,6 +115,7 @@ class Callee:
     reserved: frozenset[str] = frozenset()  # bound somewhere in the tool, so never the model's
     approval_rules: tuple[ApprovalRule, ...] = ()
     namesake_rules: tuple[ApprovalRule, ...] = ()  # for a method that has this function's name
+    marks: Marks | None = None
     read_only: bool = False
     idempotent: bool = False
     is_passive: bool = False  # it only builds or reads data, so no filter needs to list it

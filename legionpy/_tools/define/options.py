@@ -1,14 +1,14 @@
 """The options of `tool()`, and how those that narrow a tool apply to what it offers."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from legionpy._base.errors import ConfigError
-from legionpy._tools.define import rules
+from legionpy._tools.define import marks, rules
 from legionpy._tools.define.binding import binding
-from legionpy._tools.define.callee import ApprovalRule, Callee
+from legionpy._tools.define.callee import ApprovalRule, Callee, Marks
 from legionpy._tools.define.links import scopes
 from legionpy._tools.define.provenance import is_library
 from legionpy._tools.define.surface import Surface
@@ -33,8 +33,13 @@ OPTIONS: dict[str, tuple[tuple[Any, ...], str]] = {
     "show": ((str,), '"source" or "signatures"'),
     "submodules": ((*_NAMES, bool), "a list of names, or True"),
     "convert": ((Mapping,), "a dict from classes to functions"),
+    "untrusted": ((*_NAMES, bool), "a list of names, or True"),
+    "echoes": ((*_NAMES, bool), "a list of names, or True"),
+    "guard": ((*_NAMES, bool, Mapping), "a dict from names to lists of arguments"),
 }
-_NAMING = ("only", "exclude", "needs_approval", "read_only", "idempotent")
+_RULES = ("only", "exclude", "needs_approval", "read_only", "idempotent")
+MARKING = ("untrusted", "echoes", "guard")
+_NAMING = (*_RULES, *MARKING)
 
 
 def checked(options: Mapping[str, Any], label: str) -> dict[str, Any]:
@@ -68,7 +73,13 @@ def listed(value: Any) -> list[Any]:
 
 
 def names_in(options: Mapping[str, Any], keys: Iterable[str] = _NAMING) -> list[str]:
-    return [name for key in keys for name in listed(options.get(key)) if isinstance(name, str)]
+    return [name for key in keys for name in _named(options, key) if isinstance(name, str)]
+
+
+def _named(options: Mapping[str, Any], key: str) -> list[Any]:
+    """The functions that an option names. A list for `guard` names arguments instead."""
+    value = options.get(key)
+    return [] if key == "guard" and not isinstance(value, Mapping) else listed(value)
 
 
 def paths_of(surface: Surface) -> dict[str, str]:
@@ -103,8 +114,7 @@ class _Options:
         self.options = options
         self.paths = paths_of(surface)
         self.names = {
-            key: {self._path(name, key, label) for name in listed(options.get(key))}
-            for key in _NAMING
+            key: {self._path(name, key, label) for name in _named(options, key)} for key in _NAMING
         }
         self.approval = options.get("needs_approval", False)
         if isinstance(self.approval, Mapping):
@@ -114,6 +124,23 @@ class _Options:
                     f"{label}: `needs_approval` must map each name to True or to a function "
                     "of the call's arguments."
                 )
+        self.guards = self._read_guards(label) if options.get("guard") else {}
+
+    def _read_guards(self, label: str) -> dict[str, frozenset[str]]:
+        """The guarded arguments by path. Those under "" are for any function that has them."""
+        written, guards = self.options["guard"], dict[str, frozenset[str]]()
+        for name, entry in written.items() if isinstance(written, Mapping) else [("", written)]:
+            path, targets = name and self.paths[name], marks.targets_in(entry, label)
+            guards[path] = guards.get(path, frozenset()) | targets
+            callees = [
+                each
+                for each in self.surface.known
+                if not path or any(path in scopes(other) for other in each.names | each.aliases)
+            ]
+            itself = [each for each in callees if path in each.names and each.kind != "constructor"]
+            for target in sorted(targets) if callees else ():  # an MCP server may list it later
+                marks.check_target(itself or callees, target, name or "the tool", label)
+        return guards
 
     def apply(self, part: Surface) -> Surface:
         excluded, has_only = self.names["exclude"], "only" in self.options
@@ -224,6 +251,7 @@ class _Options:
             is_listed=callee.is_listed or self._lists(callee),
             is_named=callee.is_named or self._singles_out(callee),
             is_excluded=bool(self._restricts("exclude", callee)),
+            marks=self._marks(callee),
         )
         # True is about functions, and the methods that were listed with nothing else said of them.
         is_plain = callee.is_listed and not (callee.idempotent or callee.approval_rules)
@@ -233,6 +261,28 @@ class _Options:
             read_only=callee.read_only or self.options.get("read_only") is True,
             idempotent=callee.idempotent or self.options.get("idempotent") is True,
         )
+
+    def _marks(self, callee: Callee) -> Marks | None:
+        def has(option: str) -> bool:
+            is_said = self.options.get(option) is True or bool(self._restricts(option, callee))
+            return is_said and not (callee.is_passive and callee.kind == "constructor")
+
+        if not any(key in self.options for key in MARKING):
+            return callee.marks
+        new = Marks(has("untrusted"), has("echoes"), frozenset(self._guarded(callee)))
+        return new.joined(callee.marks) if any(new) else callee.marks
+
+    def _guarded(self, callee: Callee) -> Iterator[str]:
+        if callee.is_passive:
+            return
+        reaching, own = self._restricts("guard", callee), callee.names | callee.aliases
+        for path, targets in self.guards.items():
+            if path in own and callee.kind != "constructor":
+                yield from targets
+            elif not path or path in reaching:
+                yield from (each for each in targets if marks.takes(callee, each))
+            elif callee.owner and path == callee.name:  # message.send() would get round send()
+                yield from (each for each in targets if marks.declares(callee, each))
 
     def _approval_rules(self, callee: Callee) -> list[ApprovalRule]:
         names = self._restricts("needs_approval", callee)

@@ -14,7 +14,7 @@ from legionpy._tools.define.discovery import Asked, discover, is_function
 from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_built_in, is_method
 from legionpy._tools.define.meanings import merged, with_named
 from legionpy._tools.define.names import is_legal
-from legionpy._tools.define.options import OPTIONS, checked, listed, names_in, narrow
+from legionpy._tools.define.options import MARKING, OPTIONS, checked, listed, names_in, narrow
 from legionpy._tools.define.provenance import is_shell_like
 from legionpy._tools.define.syntax import locate
 
@@ -43,7 +43,7 @@ def wrap(kind: type[T], target: Any, options: Mapping[str, Any]) -> T:
         handles,
         submodules if isinstance(submodules, bool) else listed(submodules),
         {name for each in both for name in names_in(each)},
-        {name for each in both for name in names_in(each, ("exclude", "needs_approval"))},
+        {name for each in both for name in names_in(each, ("exclude", "needs_approval", *MARKING))},
     )
     surface = adoption.ruled(target, discover(target, name, asked, hidden))
     if not (surface.callees or surface.classes or surface.constants or surface.home.is_library):
@@ -128,7 +128,7 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
         attribute = inspect.getattr_static(target, key, None)
         if attribute is None or any(attribute is each.get(key) for each in defaults):
             continue
-        if key in ("submodules", "convert") and not _is_option(key, attribute):
+        if key in ("submodules", "convert", *MARKING) and not _is_option(key, attribute):
             continue  # the name was free for a tool's own use before it was an option
         if is_method(attribute) and key not in HOOKS:
             continue  # a method such as show() is the tool's own
@@ -140,6 +140,8 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
 
 
 def _is_option(key: str, value: Any) -> bool:
+    if key in MARKING:
+        return isinstance(value, OPTIONS[key][0])
     is_table = isinstance(value, Mapping) and value and all(isinstance(k, type) for k in value)
     return key == "convert" and bool(is_table)
 
