@@ -5,13 +5,14 @@ The room goes first to the latest step, then to the user's own words, and last t
 
 from legionpy._agent.transcript import messages_of, size_of, step_messages, task_message
 from legionpy._base.text import clip, one_line
-from legionpy._journal.entries import Compacted
+from legionpy._journal.entries import Compacted, Said
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._prompts import notice
+from legionpy._prompts.earlier import LATEST, shown, speaker_of
 from legionpy._prompts.files import describe_folder
 from legionpy._prompts.history import words_of_user
-from legionpy._prompts.marking import as_data, fair_share
+from legionpy._prompts.marking import as_data, clip_marked, fair_share
 from legionpy._prompts.observation import describe_calls, describe_replies, describe_variables
 
 _ANSWERS_RECALLED = 5
@@ -27,14 +28,17 @@ def compact(journal: Journal, room: int) -> bool:
     last_step = journal.turn.steps[-1:]
     latest = min(sum(size_of(step_messages(each, native=False)) for each in last_step), for_steps)
     for_words = max(room - latest, _LEAST_ROOM)
-    words = sum(len(words_of_user(each)) + _HEADING_CHARS for each in turns[:-1])
+    words = sum(len(text) + _HEADING_CHARS for _, text in _said_by_user(turns, len(turns) - 1))
     for_steps = max(latest, min(for_steps, room - words))
     turn, step, cut = _first_kept(turns, earlier, for_steps)
     dropped = [each for each in turns[turn].steps if each.number < step]
     replies = [text for each in dropped for text in describe_replies(turns[turn], each)]
+    # Before a first turn there are no steps to keep, so its history has their room.
+    for_history = max(room // 3, _LEAST_ROOM) if turn == 0 and turns[0].history else 0
     parts = (
         notice("compacted" if journal.turn.started.mode == "tools" else "compacted_by_code"),
-        _users_words(turns[:turn], for_words),
+        _users_words(_said_by_user(turns, turn), max(for_words - for_history, _LEAST_ROOM)),
+        _latest_of(turns[0].history, for_history),
         clip("\n".join(replies), max(room // 4, _LEAST_ROOM)),
         _facts(journal, turn, dropped, max(room // 4, _LEAST_ROOM)),
         notice("back_to_task"),
@@ -69,9 +73,26 @@ def _first_kept(
     return *kept, None
 
 
-def _users_words(turns: list[TurnRecord], room: int) -> str:
+def _said_by_user(turns: list[TurnRecord], count: int) -> list[tuple[int, str]]:
+    """In the history and the first `count` turns, each after the number of its turn."""
+    given = [(0, said.text) for said in turns[0].history if said.role == "user" and said.text]
+    return [*given, *enumerate(map(words_of_user, turns[:count]), 1)]
+
+
+def _latest_of(history: tuple[Said, ...], room: int) -> str:
+    lines: list[str] = []
+    for said in reversed(history):
+        if room < _SHORTEST_CUT:
+            break
+        lines.append(f"[{speaker_of(said)}] {clip_marked(shown(said), room * 2 // 3)}")
+        room -= len(lines[-1]) + 1
+    return "\n".join([LATEST, *reversed(lines)]) if lines else ""
+
+
+def _users_words(messages: list[tuple[int, str]], room: int) -> str:
     """Short messages stay whole, and long ones keep their ends. Of too many, the middle ones go."""
-    said = {number: words_of_user(turn) for number, turn in enumerate(turns, 1)}
+    said = {number: text for number, (_, text) in enumerate(messages, 1)}
+    turn_of = {number: turn for number, (turn, _) in enumerate(messages, 1)}
     # From both ends inwards: standing rules tend to come first, and the latest bear on the task.
     order = sorted(said, key=lambda number: min(number - 1, len(said) - number))
     kept, spare = [], room
@@ -82,9 +103,10 @@ def _users_words(turns: list[TurnRecord], room: int) -> str:
         kept.append(number)
     lengths = [len(said[number]) for number in kept]
     most = max(fair_share(lengths, room - _HEADING_CHARS * len(kept)), _SHORTEST_CUT)
-    lines = {number: f"[turn={number}] {clip(said[number], most)}" for number in kept}
+    lines = {number: f"[turn={turn_of[number]}] {clip(said[number], most)}" for number in kept}
     if gone := sorted(order[len(kept) :]):
-        lines[gone[0]] = notice("turns_left_out", first=gone[0], last=gone[-1])
+        first, last = turn_of[gone[0]], turn_of[gone[-1]]
+        lines[gone[0]] = notice("turns_left_out", first=first, last=last)
     words = "\n".join(lines[number] for number in sorted(lines))
     return words and notice("earlier_words", words=words)
 

@@ -2,23 +2,25 @@
 
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Generic, Self, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from legionpy._agent.decisions import Decision
 from legionpy._agent.registry import Registry
 from legionpy._agent.request import ResumeOptions, TurnOptions, new_turn, resumption
 from legionpy._agent.turns import Turns
 from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
-from legionpy._engine.events import Event
-from legionpy._engine.results import Result
+from legionpy._engine.events import Streamed
+from legionpy._engine.results import Output, Own, Result
 from legionpy._journal.views import Pending
 
 _Work = Callable[[Runtime], Result]
-_Events = Generator[Event, None, None]
-_AsyncEvents = AsyncGenerator[Event, None]
+_Events = Generator[Streamed[Output], None, None]
+_AsyncEvents = AsyncGenerator[Streamed[Output], None]
 
 
-class Conversation:
+class Conversation(Generic[Output]):
     """Turns that share messages and variables. Get one from `Agent.conversation`."""
 
     def __init__(self, registry: Registry, turns: Turns) -> None:
@@ -27,10 +29,12 @@ class Conversation:
 
     @property
     def id(self) -> str:
+        """What `Agent.conversation` opens it by, and a store lists it under."""
         return self._turns.stored.id
 
     @property
     def identity(self) -> str | None:
+        """Whose it is. No other identity can open it."""
         return self._turns.stored.identity
 
     @property
@@ -38,48 +42,154 @@ class Conversation:
         """The calls that wait for a person."""
         return self._turns.pending()
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[Result[Output]]:
         """Every turn so far, oldest first."""
         return self._turns.results()
 
-    def send(self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]) -> Result:
-        """Runs one turn. A message sent again under the same `key` runs once."""
-        return run_sync(self._sending(task, key, options))
+    @overload
+    def send(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: None = None,
+        **options: Unpack[TurnOptions],
+    ) -> Result[Output]: ...
+    @overload
+    def send(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: TypeForm[Own],
+        **options: Unpack[TurnOptions],
+    ) -> Result[Own]: ...
+    def send(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: Any = None,
+        **options: Unpack[TurnOptions],
+    ) -> Result[Any]:
+        """Runs one turn, with the options of `Agent.run`.
 
+        A message sent again under the same `key` runs once.
+        """
+        return run_sync(self._sending(task, key, output, options))
+
+    @overload
     async def asend(
-        self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]
-    ) -> Result:
-        return await run_async(self._sending(task, key, options))
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: None = None,
+        **options: Unpack[TurnOptions],
+    ) -> Result[Output]: ...
+    @overload
+    async def asend(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: TypeForm[Own],
+        **options: Unpack[TurnOptions],
+    ) -> Result[Own]: ...
+    async def asend(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: Any = None,
+        **options: Unpack[TurnOptions],
+    ) -> Result[Any]:
+        """As `send`, for async code. Cancelling it cancels the turn."""
+        return await run_async(self._sending(task, key, output, options))
 
+    @overload
     def stream(
-        self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]
-    ) -> Generator[Event, None, None]:
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: None = None,
+        **options: Unpack[TurnOptions],
+    ) -> _Events[Output]: ...
+    @overload
+    def stream(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: TypeForm[Own],
+        **options: Unpack[TurnOptions],
+    ) -> _Events[Own]: ...
+    def stream(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: Any = None,
+        **options: Unpack[TurnOptions],
+    ) -> _Events[Any]:
         """As `send`, but yields events. Closing the stream early cancels the turn."""
-        return stream_sync(self._sending(task, key, options))
+        return stream_sync(self._sending(task, key, output, options))
 
+    @overload
     def astream(
-        self, task: str, *, key: str | None = None, **options: Unpack[TurnOptions]
-    ) -> AsyncGenerator[Event, None]:
-        return stream_async(self._sending(task, key, options))
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: None = None,
+        **options: Unpack[TurnOptions],
+    ) -> _AsyncEvents[Output]: ...
+    @overload
+    def astream(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: TypeForm[Own],
+        **options: Unpack[TurnOptions],
+    ) -> _AsyncEvents[Own]: ...
+    def astream(
+        self,
+        task: str,
+        *,
+        key: str | None = None,
+        output: Any = None,
+        **options: Unpack[TurnOptions],
+    ) -> _AsyncEvents[Any]:
+        """As `stream`, for `async for`."""
+        return stream_async(self._sending(task, key, output, options))
 
-    def resume(self, *, take_over: bool = False, **options: Unpack[ResumeOptions]) -> Result:
+    def resume(
+        self, *, take_over: bool = False, **options: Unpack[ResumeOptions]
+    ) -> Result[Output]:
         """Continues a turn that failed or lost its process, or reports one that has ended.
 
         `take_over` does so even while another process holds it, which can then write no more.
         """
         return run_sync(self._resuming(None, options, take_over))
 
-    async def aresume(self, *, take_over: bool = False, **options: Unpack[ResumeOptions]) -> Result:
+    async def aresume(
+        self, *, take_over: bool = False, **options: Unpack[ResumeOptions]
+    ) -> Result[Output]:
+        """As `resume`, for async code."""
         return await run_async(self._resuming(None, options, take_over))
 
     def stream_resume(
         self, *, take_over: bool = False, **options: Unpack[ResumeOptions]
-    ) -> _Events:
+    ) -> _Events[Output]:
+        """As `resume`, but yields events."""
         return stream_sync(self._resuming(None, options, take_over))
 
     def astream_resume(
         self, *, take_over: bool = False, **options: Unpack[ResumeOptions]
-    ) -> _AsyncEvents:
+    ) -> _AsyncEvents[Output]:
+        """As `stream_resume`, for `async for`."""
         return stream_async(self._resuming(None, options, take_over))
 
     def approve(
@@ -90,7 +200,7 @@ class Conversation:
         rest: bool = False,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> Result:
+    ) -> Result[Output]:
         """Lets pending calls run, once, and continues the turn. It approves all of them or none.
 
         `arguments` changes some of the call's. `rest` also approves the step's further calls of
@@ -107,7 +217,8 @@ class Conversation:
         rest: bool = False,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> Result:
+    ) -> Result[Output]:
+        """As `approve`, for async code."""
         decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
         return await run_async(self._resuming(decision, options))
 
@@ -119,7 +230,7 @@ class Conversation:
         rest: bool = False,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> _Events:
+    ) -> _Events[Output]:
         """As `approve`, but yields events. Nothing is decided until the first is asked for."""
         decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
         return stream_sync(self._resuming(decision, options))
@@ -132,7 +243,8 @@ class Conversation:
         rest: bool = False,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> _AsyncEvents:
+    ) -> _AsyncEvents[Output]:
+        """As `stream_approve`, for `async for`."""
         decision = Decision.of("approve", id, arguments=arguments, rest=rest, by=by)
         return stream_async(self._resuming(decision, options))
 
@@ -143,7 +255,7 @@ class Conversation:
         *,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> Result:
+    ) -> Result[Output]:
         """Makes pending calls raise `PermissionError` with this reason, and continues."""
         return run_sync(self._resuming(Decision.of("deny", id, reason, by=by), options))
 
@@ -154,7 +266,8 @@ class Conversation:
         *,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> Result:
+    ) -> Result[Output]:
+        """As `deny`, for async code."""
         return await run_async(self._resuming(Decision.of("deny", id, reason, by=by), options))
 
     def stream_deny(
@@ -164,7 +277,7 @@ class Conversation:
         *,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> _Events:
+    ) -> _Events[Output]:
         """As `deny`, but yields events. Nothing is decided until the first is asked for."""
         return stream_sync(self._resuming(Decision.of("deny", id, reason, by=by), options))
 
@@ -175,29 +288,32 @@ class Conversation:
         *,
         by: str | None = None,
         **options: Unpack[ResumeOptions],
-    ) -> _AsyncEvents:
+    ) -> _AsyncEvents[Output]:
+        """As `stream_deny`, for `async for`."""
         return stream_async(self._resuming(Decision.of("deny", id, reason, by=by), options))
 
     def answer(
         self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
-    ) -> Result:
+    ) -> Result[Output]:
         """Answers a pending question, and continues."""
         return run_sync(self._resuming(Decision.of("answer", id, text, by=by), options))
 
     async def aanswer(
         self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
-    ) -> Result:
+    ) -> Result[Output]:
+        """As `answer`, for async code."""
         return await run_async(self._resuming(Decision.of("answer", id, text, by=by), options))
 
     def stream_answer(
         self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
-    ) -> _Events:
+    ) -> _Events[Output]:
         """As `answer`, but yields events. Nothing is decided until the first is asked for."""
         return stream_sync(self._resuming(Decision.of("answer", id, text, by=by), options))
 
     def astream_answer(
         self, id: str, text: str, *, by: str | None = None, **options: Unpack[ResumeOptions]
-    ) -> _AsyncEvents:
+    ) -> _AsyncEvents[Output]:
+        """As `stream_answer`, for `async for`."""
         return stream_async(self._resuming(Decision.of("answer", id, text, by=by), options))
 
     def cancel(self) -> None:
@@ -217,9 +333,11 @@ class Conversation:
     def __repr__(self) -> str:
         return f"<Conversation {self.id!r}>"
 
-    def _sending(self, task: str, key: str | None, options: Mapping[str, Any]) -> _Work:
+    def _sending(
+        self, task: str, key: str | None, output: Any, options: Mapping[str, Any]
+    ) -> _Work:
         self._registry.check_open()
-        return partial(self._turns.start, new_turn(task, options, key))
+        return partial(self._turns.start, new_turn(task, {**options, "output": output}, key))
 
     def _resuming(
         self, decision: Decision | None, options: Mapping[str, Any], take_over: bool = False

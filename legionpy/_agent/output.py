@@ -1,15 +1,18 @@
 """Checks answers against `output=`."""
 
 import contextlib
+import hashlib
 import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from legionpy._agent.recipes import name_of, recipe_of
 from legionpy._base.errors import ConfigError
 from legionpy._base.text import one_line
 from legionpy._engine.tracing import logger
+from legionpy._journal.entries import OutputChoice
 from legionpy._tools import TooCostly, Validator, supported
 
 if TYPE_CHECKING:
@@ -45,7 +48,8 @@ def _blaming_the_answer() -> Iterator[None]:
 class AnswerType:
     def __init__(self, kind: Any) -> None:
         self._adapter = None if kind is None or kind is Any else _adapter_for(kind)
-        self._kind = kind
+        self.kind = Any if kind is None else kind
+        self.name = name_of(self.kind)
         self.takes_prose = self._adapter is None or kind is str
 
     @cached_property
@@ -58,8 +62,14 @@ class AnswerType:
         try:
             schema = self._adapter.json_schema()
         except PydanticUserError:  # a class that JSON has no form for, such as a DataFrame
-            schema = {"description": f"a {getattr(self._kind, '__name__', self._kind)}"}
+            schema = {"description": f"a {getattr(self.kind, '__name__', self.kind)}"}
         return json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
+
+    @cached_property
+    def choice(self) -> OutputChoice:
+        """What the log says of it, where it is a turn's own."""
+        schema = hashlib.sha256(self.schema.encode(errors="replace")).hexdigest()[:16]
+        return OutputChoice(self.name, True, schema, recipe_of(self.kind))
 
     @cached_property
     def _validator(self) -> Validator:
@@ -91,7 +101,7 @@ class AnswerType:
 
         fenced = _FENCED.search(text)
         try:
-            if self._kind is not str:
+            if self.kind is not str:
                 return self._validator.validate_json(fenced[1] if fenced else text)
             return text
         except ValidationError as error:

@@ -5,25 +5,36 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
+from legionpy import _models
+from legionpy._agent.instructions import Instructions, check_instructions
+from legionpy._agent.output import AnswerType
 from legionpy._base.errors import ConfigError, optional
 from legionpy._base.limits import Budget
 from legionpy._base.text import storable
 from legionpy._engine.given_files import FileSource, FileSources, listed
 from legionpy._engine.inputs import check_context, check_inputs
 from legionpy._engine.settings import names_in
-from legionpy._models.protocol import Image
+from legionpy._models.protocol import Image, Model
 from legionpy._tools import Component, ToolSet
 
 
-class ResumeOptions(TypedDict, total=False):
-    """What is never stored, and so has to be given again to continue a turn."""
-
+class _Unstored(TypedDict, total=False):
     context: Mapping[str, Any] | None
     tools: Iterable[Any]
     components: Iterable[Component]
+    model: str | Model | None
 
 
-class TurnOptions(ResumeOptions, total=False):
+class ResumeOptions(_Unstored, total=False):
+    """What a store can't hold, and so has to be given again to continue a turn."""
+
+    output: Any
+
+
+class TurnOptions(_Unstored, total=False):
+    """Besides `output`, which is a parameter of its own since it decides the type of the result."""
+
+    instructions: Instructions | None
     inputs: Mapping[str, Any] | None
     files: FileSources | None
     images: Iterable[Image | str | os.PathLike[str]]
@@ -43,6 +54,10 @@ class TurnRequest:
     components: tuple[Component, ...] = ()
     budget: Budget | None = None
     files: tuple[FileSource, ...] = ()
+    # The turn's own. None stands for the agent's.
+    instructions: Instructions | None = None
+    model: str | Model | None = None
+    output: AnswerType | None = None
 
 
 def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> TurnRequest:
@@ -50,7 +65,7 @@ def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> T
         raise ConfigError(
             f"The task must be text, not a {type(task).__name__}. Pass data as inputs={{...}}."
         )
-    request = _checked(options, TurnOptions.__optional_keys__)
+    request = _checked(options, TurnOptions.__optional_keys__ | {"output"})
     if not task.strip() and not request.images:
         raise ConfigError("The task is empty. Say what the agent should do.")
     if optional("key", key, str) == "":
@@ -69,6 +84,7 @@ def _checked(options: Mapping[str, Any], known: frozenset[str]) -> TurnRequest:
     given = {name: value for name, value in options.items() if value is not None}
     check_context(given.get("context"))
     check_inputs(given.get("inputs"))
+    instructions, model = given.get("instructions"), given.get("model")
     return TurnRequest(
         inputs=given.get("inputs"),
         context=given.get("context"),
@@ -78,6 +94,9 @@ def _checked(options: Mapping[str, Any], known: frozenset[str]) -> TurnRequest:
         components=tuple(map(_component, _several(given.get("components", ())))),
         budget=optional("budget", given.get("budget"), Budget),
         files=listed(given.get("files")),
+        instructions=None if instructions is None else check_instructions(instructions),
+        model=model if model is None or isinstance(model, str) else _models.resolve(model),
+        output=AnswerType(given["output"]) if "output" in given else None,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
+from legionpy._agent.instructions import Caller
 from legionpy._agent.model_call import complete, request_for
 from legionpy._agent.replies.attempts import Callables, call_id, interpret
 from legionpy._agent.request import TurnRequest
@@ -32,10 +33,17 @@ def respond(
         raise ConfigError("respond runs no code, so it takes no inputs=. Put them in the task.")
     if task.files:
         raise ConfigError("respond has no working folder, so it takes no files=. Use run.")
-    offering = Selection(setup).for_new_turn(task, []).offering
-    stored, system = StoredJournal(random_id()), setup.prompt_for(offering)
+    draft, stored = Selection(setup).for_new_turn(task, []), StoredJournal(random_id())
+    setup, offering = draft.setup, draft.offering
+    try:
+        instructions = draft.instructions_for(Caller(stored.id, None, task.context), runtime)
+    except Stopped:
+        raise ModelError(runtime.stop.reason) from None
+    system = setup.prompt_for(offering, instructions)
     journal, engine = stored.journal, Engine(stored, setup.sandbox)
-    journal.stage(TurnStarted(stored.id, time.time(), "tools", system=system, budget=task.budget))
+    started = TurnStarted(stored.id, time.time(), "tools", system=system, budget=task.budget)
+    started.instructions = instructions
+    journal.stage(started)
     turn = engine.enter(offering, task.context, runtime, setup.budget)
 
     text = paragraphs(task.task, *(component.prompt() for component in task.components))

@@ -1,13 +1,16 @@
-"""Chooses a turn's tools from their four sources, and finds them again to resume it."""
+"""Chooses a turn's tools and settings, and finds them again to resume it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from legionpy._agent.choices import Choices
+from legionpy._agent.instructions import Caller, Instructions, text_for
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.setup import Setup
 from legionpy._base.files import File
+from legionpy._base.runtime import Runtime
 from legionpy._engine.tracing import logger
-from legionpy._journal.entries import ToolOrigin, TurnStarted
+from legionpy._journal.entries import ModelChoice, OutputChoice, ToolOrigin, TurnStarted
 from legionpy._journal.records import TurnRecord
 from legionpy._tools import Offering, ToolDefinition, ToolSet
 from legionpy._tools.following import followed, followed_tool
@@ -20,10 +23,19 @@ class Draft:
     offering: Offering
     origins: tuple[ToolOrigin, ...]  # what to record of the offering
     brought: ToolSet  # by the request's components
+    setup: Setup  # with the turn's model and output type
+    model: ModelChoice | None
+    output: OutputChoice
+    instructions: Instructions
     inputs: tuple[bytes, bytes] = (b"", b"")
     files: tuple[File, ...] = ()
     system: str = ""
     prompt: str = ""
+
+    def instructions_for(self, caller: Caller, runtime: Runtime) -> str:
+        if runtime.stop.kind == "cancelled" and not isinstance(self.instructions, str):
+            return ""  # the turn is only recorded, and may have no context
+        return text_for(self.instructions, caller, runtime)
 
 
 @dataclass(slots=True)
@@ -34,6 +46,10 @@ class Selection:
     # By name, each with the id of the turn that brought it.
     _components: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
     _requested: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
+    choices: Choices = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.choices = Choices(self.setup)
 
     def for_new_turn(self, request: TurnRequest, turns: list[TurnRecord]) -> Draft:
         brought, earlier = _tools_of(request), self._earlier(turns)
@@ -51,7 +67,10 @@ class Selection:
         )
         lost = earlier.keys() - chosen.keys()  # switching one of these off is no mistake
         without = tuple(name for name in request.without if name.partition(".")[0] not in lost)
-        return Draft(self._offer([each for each, _ in chosen.values()], without), origins, brought)
+        offering = self._offer([each for each, _ in chosen.values()], without)
+        own = request.instructions
+        instructions = self.setup.given_instructions if own is None else own
+        return Draft(offering, origins, brought, *self.choices.for_new_turn(request), instructions)
 
     def remember(self, turn_id: str, brought: ToolSet, requested: ToolSet) -> None:
         self._components |= {each.name: (turn_id, each) for each in brought}
@@ -59,6 +78,7 @@ class Selection:
 
     def for_resumed_turn(self, request: TurnRequest, turns: list[TurnRecord]) -> Offering:
         started = turns[-1].started
+        self.choices.take_up(started, request)
         brought, bringers = {each.name: each for each in _tools_of(request)}, _bringers(turns)
         tools = []
         for recorded in started.tools:

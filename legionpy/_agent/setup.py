@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any, Literal
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from legionpy import _models, _prompts
+from legionpy._agent.instructions import check_instructions
 from legionpy._agent.output import AnswerType
 from legionpy._base.errors import ConfigError, optional
 from legionpy._base.limits import Budget, require_number
@@ -55,7 +57,9 @@ class Setup:
             self.model = _models.resolve(options["model"])
         tools = options["tools"]
         self.tools = tools if isinstance(tools, ToolSet) else ToolSet(tools)
-        self.instructions = optional("instructions", options["instructions"], str) or ""
+        given = options["instructions"]
+        self.given_instructions = check_instructions("" if given is None else given)
+        self.instructions = given if isinstance(given, str) else ""
         self.examples = check_examples(options["examples"])
         self.budget = optional("budget", options["budget"], Budget) or Budget()
         self.answer_type = AnswerType(options["output"])
@@ -63,6 +67,9 @@ class Setup:
         self.pool = WorkerPool(options["max_workers"], options["idle_seconds"])
         self.offering = self.offer(self.tools)
         self._prompts = WeakKeyDictionary[Offering, tuple[str, Sequence[Examples]]]()
+        self.model_named = lru_cache(32)(_models.resolve)  # a model has connections, or weights
+        # By a turn's id, its own model and output type, for as long as the caller keeps them.
+        self.of_turns = WeakValueDictionary[tuple[str, str], Any]()
 
     def _check(self, options: Mapping[str, Any]) -> None:
         if self.rate_limit is not None and self.store is None:
@@ -93,6 +100,21 @@ class Setup:
         vars(other).update(changes)
         other.offering = other.offer(other.tools)
         return other
+
+    def for_turn(self, model: Model | None, answer_type: AnswerType | None) -> "Setup":
+        """With a turn's own in place of the agent's, and all that follows from them."""
+        if model is None and answer_type is None:
+            return self
+        other = copy(self)
+        other.model = self.model if model is None else model
+        other.answer_type = answer_type or self.answer_type
+        if not self.has_model(other.model) and getattr(other.model, "context_window", None):
+            other.context_window = None  # it was given for another model
+        vars(other).update(_prompts=WeakKeyDictionary())
+        return other
+
+    def has_model(self, model: Model) -> bool:
+        return vars(self).get("model") is model
 
     def check_inputs(self, inputs: object) -> None:
         if inputs and self.mode == "tools":
@@ -126,8 +148,11 @@ class Setup:
     def offer(self, tools: ToolSet) -> Offering:
         return Offering(tools, self.sandbox.info(json_calls=self.mode == "tools"))
 
-    def prompt_for(self, offering: Offering) -> str:
-        return self._prompt(offering)[0]
+    def prompt_for(self, offering: Offering, instructions: str | None = None) -> str:
+        if instructions is None or instructions == self.instructions:
+            return self._prompt(offering)[0]
+        brief = replace(self._brief(), instructions=instructions)
+        return storable(_prompts.system_prompt(offering, brief))
 
     def examples_for(self, offering: Offering) -> Sequence[Examples]:
         return self._prompt(offering)[1]

@@ -1,13 +1,14 @@
 """The messages that a model is sent, as a view of the journal."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
-from legionpy._journal.entries import Compacted
+from legionpy._journal.entries import Compacted, Said
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._models.protocol import Image, Message, Request, ToolRequest
-from legionpy._prompts import notice
+from legionpy._prompts import earlier, notice
 from legionpy._prompts.marking import clip_marked
 
 CHARS_PER_TOKEN = 4
@@ -19,6 +20,9 @@ def messages_of(
 ) -> list[Message]:
     """With `before`, what the model saw when it wrote the step of that number."""
     messages: list[Message] = []
+    if turns and turns[0].history and compaction is None:  # else the summary has what fits of it
+        has_failed = len(turns) > 2 and all(map(_got_no_reply, turns[:2]))
+        messages += _history_messages(turns[0].history, with_images=not has_failed)
     first_turn, first_step = (compaction.turn, compaction.step) if compaction else (0, 0)
     for number, turn in enumerate(turns[first_turn:], first_turn):
         task = task_message(turn)
@@ -50,6 +54,14 @@ def messages_of(
     return messages
 
 
+def _history_messages(history: Sequence[Said], *, with_images: bool) -> Iterator[Message]:
+    if history[0].role == "assistant":  # some APIs let only the user begin
+        yield Message("user", earlier.BEGINNING)
+    for said in history:
+        role: Literal["assistant", "user"] = "assistant" if said.role == "assistant" else "user"
+        yield Message(role, earlier.shown(said), said.images if with_images else ())
+
+
 def task_message(turn: TurnRecord) -> Message:
     return Message("user", turn.started.prompt or turn.started.task, turn.started.images)
 
@@ -64,7 +76,7 @@ def _may_have_failed_on_images(turn: TurnRecord, step: StepRecord) -> bool:
 
 
 def _prefix_of(turn: TurnRecord) -> object:
-    return turn.system, turn.started.tools, turn.started.without
+    return turn.system, turn.started.tools, turn.started.without, turn.started.model
 
 
 def step_messages(step: StepRecord, native: bool, cut: int | None = None) -> Iterator[Message]:

@@ -1,6 +1,7 @@
 """The errors that callers can catch."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -86,4 +87,16 @@ def optional(option: str, value: T | None, kind: type[T]) -> T | None:
     if not isinstance(value, kind | None):
         wanted = "text" if kind is str else f"legionpy.{kind.__name__}(...)"
         raise ConfigError(f"{option}= takes {wanted}, not a {type(value).__name__}.")
+    return value
+
+
+def value_in_context(context: Mapping[str, Any], name: str, kind: type[Any]) -> Any:
+    if name not in context:
+        raise ConfigError(
+            f"This run has no {name!r} in its context. Pass context={{{name!r}: ...}}."
+        )
+    value = context[name]
+    if not isinstance(value, kind):
+        wanted = getattr(kind, "__name__", kind)
+        raise ConfigError(f"context[{name!r}] is a {type(value).__name__}, not a {wanted}.")
     return value

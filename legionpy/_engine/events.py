@@ -2,17 +2,17 @@
 
 import copy
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 from legionpy._base.data import View, no_dataclass
 from legionpy._base.json import jsonable
-from legionpy._engine.results import Result, Step
+from legionpy._engine.results import Output, Result, Step
 from legionpy._journal.views import ToolCall
 from legionpy._models.protocol import Reply, Usage
 
 
 @dataclass(frozen=True)
-class Event(View):
+class Event(View, Generic[Output]):
     """Something that happened in a turn. Tell the kinds apart with `match`, or by `type`."""
 
     type: str = field(init=False, repr=False)  # the name of its class
@@ -104,7 +104,11 @@ class StepFinished(Event):
 
 
 @dataclass(frozen=True)
-class TurnFinished(Event):
+class TurnFinished(Event[Output]):
     """The last event, also of a turn that paused or met a limit."""
 
-    result: Result
+    result: Result[Output]
+
+
+# mypy forgets the answer's type when it narrows an `Event` to a subclass, so that is named too.
+Streamed = Event[Output] | TurnFinished[Output]

@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, cast
 
 from typing_extensions import TypeVar
 
-from legionpy._base.data import View
+from legionpy._base.data import View, no_dataclass
 from legionpy._base.errors import NoAnswerError
 from legionpy._base.files import File
 from legionpy._base.json import jsonable
@@ -35,6 +35,7 @@ from legionpy_sandbox.wire import WireError
 from legionpy_sandbox.wire.protocol import QUESTIONS
 
 Output = TypeVar("Output", default=Any, covariant=True)
+Own = TypeVar("Own")  # a turn's, in place of the agent's
 _NOTHING = entries.SnippetFinished()
 _OF_STEP = (
     *("number", "reply", "reasoning", "code", "stdout", "text", "finished", "rolled_back", "error"),
@@ -177,6 +178,7 @@ class Step(View):
         return f"<Step {self.number} code={one_line(self.code or '', 60)!r} {outcome}>"
 
 
+@no_dataclass
 @dataclass(frozen=True, slots=True, eq=False)
 class Result(View, Generic[Output]):
     """One turn: how it ended, its answer, and all that was done on the way."""
@@ -248,5 +250,6 @@ def result_of(
     steps = [Step(step, decode) for step in turn.steps]
     usage = sum((step.usage for step in steps), Usage())
     task, files = turn.started.task, files_of(turn.steps)
-    given = Carried(answer, turn.ended.answer, decode, is_typed=True) if turn.ended else None
+    is_typed = turn.started.output is None or turn.started.output.name != "Any"
+    given = Carried(answer, turn.ended.answer, decode, is_typed) if turn.ended else None
     return Result(conversation_id, task, turn.status, reason, steps, usage, pending, given, files)

@@ -87,7 +87,8 @@ class Attempt:
                     return "blocked"
             if items[MESSAGE].state != "taken" and not self._inbox.move("waiting", "taken"):
                 return "again"
-            self._start(turns, unpack(message, self._store), cancelled=CANCEL in items)
+            request = unpack(message, self._store, registry_of(self._agent).setup)
+            self._start(turns, request, cancelled=CANCEL in items)
         elif CANCEL in items:
             if turn.status in ("running", "paused", "failed"):  # failed: between two attempts
                 turns.cancel(only=turn)

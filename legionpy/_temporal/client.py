@@ -46,6 +46,9 @@ class SubmitOptions(TypedDict, total=False):
     images: Iterable[Image | str | PathLike[str]]
     without: Iterable[str]
     budget: Budget | None
+    instructions: str | None
+    model: str | None
+    output: Any
 
 
 class Client:
@@ -79,6 +82,7 @@ class Client:
         return turn
 
     async def asubmit(self, task: str, **options: Unpack[SubmitOptions]) -> "Turn":
+        """As `submit`, for async code."""
         return await asyncio.to_thread(self.submit, task, **options)
 
     def turn(
@@ -101,6 +105,7 @@ class Client:
     async def aturn(
         self, conversation: str, key: str | None = None, *, identity: str | None = None
     ) -> "Turn":
+        """As `turn`, for async code."""
         return await asyncio.to_thread(self.turn, conversation, key, identity=identity)
 
     def __repr__(self) -> str:
@@ -129,10 +134,12 @@ class Turn:
 
     @property
     def conversation_id(self) -> str:
+        """With `key`, it is what `Client.turn` finds this by."""
         return self._turns.stored.id
 
     @property
     def key(self) -> str:
+        """The message's: the one that was given, or a random one."""
         return self._key
 
     def poll(self) -> Result | None:
@@ -155,6 +162,7 @@ class Turn:
         return result
 
     async def apoll(self) -> Result | None:
+        """As `poll`, for async code."""
         return await asyncio.to_thread(self.poll)
 
     def result(self, timeout: float | None = None) -> Result:
@@ -193,6 +201,7 @@ class Turn:
         rest: bool = False,
         by: str | None = None,
     ) -> None:
+        """As `approve`, for async code."""
         await asyncio.to_thread(self.approve, id, arguments=arguments, rest=rest, by=by)
 
     def deny(self, id: str | Iterable[str], reason: str = "", *, by: str | None = None) -> None:
@@ -202,6 +211,7 @@ class Turn:
     async def adeny(
         self, id: str | Iterable[str], reason: str = "", *, by: str | None = None
     ) -> None:
+        """As `deny`, for async code."""
         await asyncio.to_thread(self.deny, id, reason, by=by)
 
     def answer(self, id: str, text: str, *, by: str | None = None) -> None:
@@ -209,6 +219,7 @@ class Turn:
         self._decide(Decision.of("answer", id, text, by=by))
 
     async def aanswer(self, id: str, text: str, *, by: str | None = None) -> None:
+        """As `answer`, for async code."""
         await asyncio.to_thread(self.answer, id, text, by=by)
 
     def cancel(self) -> None:
@@ -224,6 +235,7 @@ class Turn:
             self._signal("cancelled", "The request is stored. Cancel again to deliver it.")
 
     async def acancel(self) -> None:
+        """As `cancel`, for async code."""
         await asyncio.to_thread(self.cancel)
 
     def __repr__(self) -> str:

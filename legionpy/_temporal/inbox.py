@@ -14,7 +14,7 @@ from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import Budget
 from legionpy._engine.tray import message_id
-from legionpy._journal.entries import FileVersion
+from legionpy._journal.entries import FileVersion, OutputChoice
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image
 from legionpy._store.decisions import StoredError, decode, encode
@@ -41,6 +41,9 @@ class Submission(msgspec.Struct, omit_defaults=True):
     without: tuple[str, ...] = ()
     budget: Budget | None = None
     files: tuple[FileVersion, ...] = ()  # the conversation holds their content
+    instructions: str | None = None
+    model: str | None = None  # as "PROVIDER:NAME"
+    output: OutputChoice | None = None
 
 
 class Item(NamedTuple):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from legionpy._agent.choices import find_type
+from legionpy._agent.output import AnswerType
 from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.setup import Setup
 from legionpy._base import errors as _errors
@@ -13,7 +15,7 @@ from legionpy._base.text import storable
 from legionpy._engine.given_files import read_files
 from legionpy._engine.inputs import encode_inputs
 from legionpy._journal.contents import Stored
-from legionpy._journal.entries import FileVersion
+from legionpy._journal.entries import FileVersion, OutputChoice
 from legionpy._store.decisions import StoredError
 from legionpy._store.protocol import ContentStore
 from legionpy._temporal.inbox import Submission
@@ -35,6 +37,7 @@ def pack(
             raise ConfigError(f"{name}= can't be sent to a worker. {advice}")
     request = new_turn(task, options, key)
     assert request.key
+    instructions, model, output = _settings_of(request, setup)
     setup.check_inputs(request.inputs)
     offering = (
         setup.offer(setup.tools.exclude(request.without)) if request.without else setup.offering
@@ -54,11 +57,47 @@ def pack(
         request.without,
         request.budget,
         tuple(FileVersion(file.name, content_of(file).hash, file.size) for file in files),
+        instructions=instructions,
+        model=model,
+        output=output,
     )
     return message, contents
 
 
-def unpack(message: Submission, store: ContentStore) -> TurnRequest:
+def _settings_of(
+    request: TurnRequest, setup: Setup
+) -> tuple[str | None, str | None, OutputChoice | None]:
+    instructions, model, output = request.instructions, request.model, request.output
+    if not isinstance(instructions, str | None):
+        raise ConfigError(
+            "A function for instructions= can't be sent to a worker. Pass text, or give the "
+            "function to the Agent."
+        )
+    if not isinstance(model, str | None):
+        if not setup.has_model(model):
+            raise ConfigError(
+                'A model object can\'t be sent to a worker. Pass model="PROVIDER:NAME", which the '
+                "worker builds with its own keys."
+            )
+        model = None
+    if output and not output.choice.recipe:
+        raise ConfigError(
+            f"output={output.name} can't be sent to a worker, which finds a type by its name. "
+            "Use a class from the top level of a module, and put any constraints in its fields."
+        )
+    return instructions, model, output.choice if output else None
+
+
+def _type_of(output: OutputChoice, setup: Setup) -> AnswerType:
+    if (found := find_type(output, None, setup.answer_type)) is None:
+        raise ConfigError(
+            f"The worker doesn't have the type of output={output.name}, or has another version of "
+            "it. Define it in a module that the worker's agent imports, and deploy both alike."
+        )
+    return found
+
+
+def unpack(message: Submission, store: ContentStore, setup: Setup) -> TurnRequest:
     return TurnRequest(
         task=message.task,
         key=message.key,
@@ -67,6 +106,9 @@ def unpack(message: Submission, store: ContentStore) -> TurnRequest:
         without=message.without,
         budget=message.budget,
         files=tuple(file_of(f.name, Stored(store, f.hash, f.size)) for f in message.files),
+        instructions=message.instructions,
+        model=message.model,
+        output=_type_of(message.output, setup) if message.output else None,
     )
 
 
