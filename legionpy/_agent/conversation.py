@@ -316,6 +316,14 @@ class Conversation(Generic[Output]):
         """As `stream_answer`, for `async for`."""
         return stream_async(self._resuming(Decision.of("answer", id, text, by=by), options))
 
+    def fork(self, turns: int | None = None, *, id: str | None = None) -> "Conversation[Output]":
+        """A new conversation, as this one stood after that many turns, or stands now.
+
+        It has the messages, variables and files, and no tool is called to make it. If its next
+        turn makes a call that a left-out turn had made, that effect is not repeated unasked.
+        """
+        return Conversation(self._registry, self._registry.fork(self._turns, turns, id))
+
     def cancel(self) -> None:
         """From any thread: stops the running turn, or ends one that is paused or was abandoned."""
         self._turns.cancel()

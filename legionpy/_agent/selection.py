@@ -44,7 +44,7 @@ class Selection:
 
     setup: Setup
     # By name, each with the id of the turn that brought it.
-    _components: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
+    components: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
     _requested: dict[str, tuple[str, ToolDefinition]] = field(default_factory=dict)
     choices: Choices = field(init=False)
 
@@ -73,7 +73,7 @@ class Selection:
         return Draft(offering, origins, brought, *self.choices.for_new_turn(request), instructions)
 
     def remember(self, turn_id: str, brought: ToolSet, requested: ToolSet) -> None:
-        self._components |= {each.name: (turn_id, each) for each in brought}
+        self.components |= {each.name: (turn_id, each) for each in brought}
         self._requested = {each.name: (turn_id, each) for each in requested}
 
     def for_resumed_turn(self, request: TurnRequest, turns: list[TurnRecord]) -> Offering:
@@ -88,7 +88,7 @@ class Selection:
             elif recorded.source == "request":
                 found = _named(request.tools, name) or _kept(self._requested, name, started.id)
             else:
-                found = brought.get(name) or _kept(self._components, name, bringers[name])
+                found = brought.get(name) or _kept(self.components, name, bringers[name])
             if found is None or not _same_origin(found.origin, recorded.origin):
                 logger.warning("The tool %a was not supplied again, so it is unavailable.", name)
                 continue
@@ -96,11 +96,11 @@ class Selection:
             if recorded.source == "request":
                 self._requested[name] = started.id, found
             elif recorded.source != "agent":
-                self._components[name] = bringers[name], found
+                self.components[name] = bringers[name], found
         return self._offer(tools, _still_there(started, tools))
 
     def _earlier(self, turns: list[TurnRecord]) -> dict[str, ToolDefinition | None]:
-        return {n: _kept(self._components, n, turn_id) for n, turn_id in _bringers(turns).items()}
+        return {n: _kept(self.components, n, turn_id) for n, turn_id in _bringers(turns).items()}
 
     def _offer(self, tools: list[ToolDefinition], without: tuple[str, ...]) -> Offering:
         if not without and tools == list(self.setup.tools):
