@@ -20,6 +20,7 @@ from legionpy._base.errors import (
 if TYPE_CHECKING:
     from legionpy._agent.agent import Agent
     from legionpy._agent.conversation import Conversation
+    from legionpy._agent.instructions import Caller
     from legionpy._agent.response import Response
     from legionpy._agent.runs import Runs
     from legionpy._base.code import Code
@@ -40,6 +41,7 @@ __all__ = [
     "Agent",
     "Budget",
     "BusyError",
+    "Caller",
     "Code",
     "Component",
     "ConfigError",
@@ -83,6 +85,7 @@ __all__ = [
 _HOMES = {
     "_agent.agent": ("Agent",),
     "_agent.conversation": ("Conversation",),
+    "_agent.instructions": ("Caller",),
     "_agent.response": ("Response",),
     "_engine.current": ("current_call",),
     "_engine.hooks": ("Hook", "NeedsApproval"),

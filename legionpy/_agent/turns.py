@@ -12,6 +12,7 @@ from typing import Any
 from legionpy._agent import decisions
 from legionpy._agent.actions import Answer
 from legionpy._agent.decisions import Decision, Kept, cancel_children, cancel_turn
+from legionpy._agent.instructions import Caller
 from legionpy._agent.loop import Loop
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.selection import Draft, Selection
@@ -58,7 +59,7 @@ class Turns:
         self.selection = Selection(setup)
         self._decode = self._engine.decoder(setup.offering)
         self._closing = False
-        self._preparing: set[Stop] = set()  # of the turns whose context is being built
+        self._preparing: set[Stop] = set()  # of turns whose context or instructions are due
         self._cancellations = 0  # one may come before a turn has the conversation
 
     def start(
@@ -87,6 +88,7 @@ class Turns:
         if result:
             return self._report(result, runtime)
         context = self._context(request.context, runtime)
+        told = self._instructions(draft, context, runtime) if draft else None
         limit = None if repeated or parent else self._setup.rate_limit
         with self.stored.writing(runtime.stop, limit, take_over=take_over) as journal:
             if self._cancellations != cancellations:
@@ -94,7 +96,8 @@ class Turns:
             if (turn := _turn_with_key(journal, request)) is None:
                 if draft is None or seen != (journal, len(journal.turns)):
                     draft = self._draft(request, journal)
-                self._record(draft, request, journal, had_context=bool(context))
+                told = self._instructions(draft, context, runtime) if told is None else told
+                self._record(draft, request, told, journal, had_context=bool(context))
                 result = self._advance(draft.offering, context, runtime, parent)
             elif turn is journal.turn:
                 result = self._resume(journal, request, context, runtime, parent)
@@ -287,6 +290,14 @@ class Turns:
         check_context(context)
         return context
 
+    def _instructions(self, draft: Draft, context: Context, runtime: Runtime) -> str:
+        caller = Caller(self.stored.id, self.stored.identity, context)
+        self._preparing.add(runtime.stop)
+        try:
+            return draft.instructions_for(caller, runtime)
+        finally:
+            self._preparing.discard(runtime.stop)
+
     def _draft(self, request: TurnRequest, journal: Journal) -> Draft:
         setup = self._setup
         if journal.has_caller:
@@ -298,7 +309,6 @@ class Turns:
         crossing, sandbox = self.crossing, setup.sandbox
         draft.files = read_files(request.files, journal.files, sandbox.limits, sandbox.mounts)
         draft.inputs = encode_inputs(request.inputs, crossing, draft.offering, sandbox)
-        draft.system = setup.prompt_for(draft.offering)
         extras = [*(c.prompt() for c in request.components), describe_inputs(request.inputs or {})]
         extras.append(describe_given(draft.files, by_code=setup.mode == "code"))
         earlier = (turn.started.prompt for turn in journal.turns)
@@ -307,8 +317,9 @@ class Turns:
         return draft
 
     def _record(
-        self, draft: Draft, request: TurnRequest, journal: Journal, *, had_context: bool
+        self, draft: Draft, request: TurnRequest, told: str, journal: Journal, *, had_context: bool
     ) -> None:
+        system = draft.setup.prompt_for(draft.offering, told)
         if journal.turns:
             self._close_last_turn(journal)
         started = TurnStarted(
@@ -317,13 +328,16 @@ class Turns:
             mode=self._setup.mode,
             task=request.task,
             prompt=draft.prompt,
-            system=None if journal.turns and journal.turn.system == draft.system else draft.system,
+            system=None if journal.turns and journal.turn.system == system else system,
             images=request.images,
             key=request.key,
             had_context=had_context,
             tools=draft.origins,
             without=request.without,
             budget=request.budget,
+            instructions=None if journal.turns and journal.turn.instructions == told else told,
+            model=draft.model,
+            output=draft.output,
         )
         started.inputs, started.origins = draft.inputs
         journal.stage(started)
@@ -332,6 +346,7 @@ class Turns:
             reset_variables(journal)
         journal.flush()
         self.selection.remember(started.id, draft.brought, request.tools)
+        self.selection.choices.remember(started, draft.setup)
 
     def _close_last_turn(self, journal: Journal) -> None:
         turn = journal.turn
@@ -381,7 +396,8 @@ class Turns:
     def _advance(
         self, offering: Offering, context: Context, runtime: Runtime, parent: RunningTurn | None
     ) -> Result:
-        setup, engine = self._setup, self._engine
+        setup = self.selection.choices.setup_of(self.stored.journal.turn.started)
+        engine = self._engine
         turn = engine.enter(
             offering, context, runtime, setup.budget, can_pause=self._can_pause, parent=parent
         )
@@ -428,9 +444,10 @@ class Turns:
             )
 
     def _stored_answer(self, turn: TurnRecord) -> Any:
-        ended, output = turn.ended, self._setup.answer_type
+        ended = turn.ended
         if ended is None or not ended.answer:
             return None
+        output = self.selection.choices.type_of_answer(turn.started)
         journal = self.stored.journal
         try:
             with RecordedFiles(partial(journal.files_after, turn), journal.contents):

@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, TypeVar, overload
 
-from legionpy._base.errors import ConfigError, LegionError
+from legionpy._base.errors import ConfigError, LegionError, value_in_context
 from legionpy._base.runtime import run_context
 from legionpy._base.text import storable
 from legionpy._engine.approvals import decide
@@ -75,16 +75,7 @@ class CurrentCall:
     def context(self, name: str) -> Any: ...
     def context(self, name: str, kind: type[Any] = object) -> Any:
         """One value of the run's `context=`, checked to be an instance of `kind`."""
-        context = self._call.turn.context or {}
-        if name not in context:
-            raise ConfigError(
-                f"This run has no {name!r} in its context. Pass context={{{name!r}: ...}}."
-            )
-        value = context[name]
-        if not isinstance(value, kind):
-            wanted = getattr(kind, "__name__", kind)
-            raise ConfigError(f"context[{name!r}] is a {type(value).__name__}, not a {wanted}.")
-        return value
+        return value_in_context(self._call.turn.context or {}, name, kind)
 
     def ask(self, question: str) -> str:
         """Asks a person. The turn may pause, and the tool then starts again from its top."""

@@ -224,9 +224,9 @@ class Journal:
         self.said = entry.messages
 
     def _turn_started(self, entry: entries.TurnStarted) -> None:
-        last = self.turn if self.turns else TurnRecord(entry, "")
-        turn = TurnRecord(entry, last.system if entry.system is None else entry.system)
-        turn.instructions = last.instructions if entry.instructions is None else entry.instructions
+        prior = self.turn if self.turns else TurnRecord(entry, "")
+        turn = TurnRecord(entry, prior.system if entry.system is None else entry.system)
+        turn.instructions = prior.instructions if entry.instructions is None else entry.instructions
         turn.history = () if self.turns else self.said
         self.turns.append(turn)
         if entry.mode == "repl":  # it can't be forked, and may have millions of turns

@@ -14,7 +14,7 @@ import legionpy
 
 PUBLIC = {
     "legionpy": """
-        Agent Budget BusyError Code Component ConfigError Conversation Denied File Hook Image
+        Agent Budget BusyError Caller Code Component ConfigError Conversation Denied File Hook Image
         Isolation Launcher LegionError Limits ModelError NeedsApproval NoAnswerError
         NotFoundError Pending
         RateLimit RateLimitError Response Result Runs Sandbox SandboxError SandboxInfo Step
