@@ -15,6 +15,7 @@ from legionpy._engine.given_files import FileSources
 from legionpy._engine.results import Result
 from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
 from legionpy._journal.entries import CallHeld, ChildStarted, Spent
+from legionpy._journal.forks import named_child_id
 from legionpy._journal.records import TurnRecord, derive_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._models.protocol import Usage
@@ -33,6 +34,10 @@ class _Child:
         )
         self.lock = threading.Lock()
         self.close = self.turns.close
+        self._setup = setup
+
+    def twin(self, fork: StoredJournal, id: str) -> "_Child":
+        return _Child(fork, self._setup, id)
 
 
 def delegate(
@@ -47,7 +52,9 @@ def delegate(
     stored, children = parent.conversation.stored, parent.conversation.children
     key = f"{current.record.key}/{current.delegations}"
     request = new_turn(task, {"inputs": inputs, "files": files, "context": parent.context}, key)
-    id = derive_id(key) if conversation is None else derive_id(stored.id, setup.name, conversation)
+    id = (
+        derive_id(key) if conversation is None else named_child_id(stored, setup.name, conversation)
+    )
     child: _Child = children.setdefault(id, _Child(stored, setup, id))
     try:
         with child.lock:

@@ -13,7 +13,7 @@ from legionpy._engine.guard.evidence import Evidence
 from legionpy._engine.guard.values import fields_at, parts_of
 from legionpy._engine.guard.whole import recipients_in
 from legionpy._engine.state import RunningCall, RunningTurn
-from legionpy._journal.entries import CallMade, Marked
+from legionpy._journal.entries import CallFinished, CallMade, Marked
 from legionpy._journal.trail import Trail
 from legionpy._tools import SELF, Offering, Operation
 from legionpy._tools.define.callee import EVERY_ARGUMENT, Marks
@@ -121,6 +121,14 @@ def note_start(turn: RunningTurn, made: CallMade, marks: Marks | None) -> None:
         for elder in _elders(turn) if passed else ():
             elder.journal.append(passed)  # type: ignore[arg-type]
     if marks and _mark_function(turn, made.name, marks):
+        _share_sources(turn)
+
+
+def note_reuse(turn: RunningTurn, operation: Operation, outcome: CallFinished) -> None:
+    """A fork may be given the result of a call that it left out, and knows no more about."""
+    marks = marks_on(turn.offering).of(operation.callee) or Marks()
+    if turn.journal.left_out and (marks.untrusted or marks.echoes or outcome.spent):
+        turn.journal.stage(Marked("untrusted", f"the result of {operation.name}"))
         _share_sources(turn)
 
 
