@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from legionpy._models.protocol import Image, Usage
     from legionpy._store.protocol import RateLimit
     from legionpy._tools import Component, SandboxInfo, Tool, ToolSet, from_context, override, tool
+    from legionpy._tools.define.output_type import OutputType
     from legionpy._tools.describe.topics import Topic
 
 __all__ = [
@@ -58,6 +59,7 @@ __all__ = [
     "NeedsApproval",
     "NoAnswerError",
     "NotFoundError",
+    "OutputType",
     "Pending",
     "RateLimit",
     "RateLimitError",
@@ -101,6 +103,7 @@ _HOMES = {
     "_engine.sandbox": ("Sandbox",),
     "_store.protocol": ("RateLimit",),
     "_tools": ("Component", "SandboxInfo", "Tool", "ToolSet", "from_context", "override", "tool"),
+    "_tools.define.output_type": ("OutputType",),
 }
 
 if not TYPE_CHECKING:  # a type checker would take any name for valid

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, Protocol, TypeVar, overload
 
 from legionpy._base.errors import ConfigError, LegionError, value_in_context
@@ -12,8 +13,10 @@ from legionpy._engine.approvals import decide
 from legionpy._engine.given_files import FileSources
 from legionpy._engine.hooks import overriding, run_hooks
 from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
+from legionpy._engine.tool_requests import complete_for_tool
 from legionpy._journal.entries import Hold
 from legionpy._journal.records import CallRecord, hold_id
+from legionpy._models.protocol import Model, Reply, Request
 from legionpy._store.protocol import Store
 
 T = TypeVar("T")
@@ -116,7 +119,17 @@ class CurrentCall:
         self._call.delegations += 1
         return agent.__legionpy_delegate__(self._call, task, inputs, conversation, files)
 
-    def _check_use(self, method: str) -> None:
+    def complete(self, model: Model, request: Request) -> Reply:
+        """Sends one request to a model, counted in the run's usage, budget and rate limit.
+
+        It blocks, so call it from a sync tool. A reply is recorded, and isn't paid for again when
+        the tool is entered again. Check its `finish`, which is "length" if it was cut off.
+        """
+        self._check_use("complete", may_pause=False)
+        vet = partial(refusal_of, self._call.turn, "before_request")
+        return complete_for_tool(self._call, model, request, vet)
+
+    def _check_use(self, method: str, *, may_pause: bool = True) -> None:
         import asyncio  # here, to keep `import legionpy` light
 
         if isinstance(self._call, _Check):
@@ -133,7 +146,7 @@ class CurrentCall:
                         f"loop. Use: await asyncio.to_thread(current_call().{method}, ...)"
                     )
                 )
-        if not (made.idempotent or made.read_only):
+        if may_pause and not (made.idempotent or made.read_only):
             raise CallersError(
                 ConfigError(
                     f"{made.name} uses current_call().{method}, so it may be entered again after "

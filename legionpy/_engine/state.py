@@ -11,7 +11,7 @@ from legionpy._engine.folder import Folder
 from legionpy._engine.settings import Approver, Settings
 from legionpy._engine.tracing import Tracing
 from legionpy._engine.tray import Tray
-from legionpy._journal.entries import Hold, Spent
+from legionpy._journal.entries import Hold, ModelAsked, Spent
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord
 from legionpy._journal.stored import StoredJournal
@@ -53,6 +53,7 @@ class RunningCall:
 
     questions = 0
     delegations = 0
+    replies: list[ModelAsked] | None = None  # on record from before its tool was entered again
     spent: Spent | None = None  # by its sub-agents
     files: tuple[File, ...] = ()  # that its sub-agents made
 

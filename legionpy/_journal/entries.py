@@ -286,6 +286,16 @@ class ChildStarted(_Entry):
     conversation_id: str
 
 
+class ModelAsked(_Entry):
+    """A tool's own request to a model."""
+
+    index: int
+    request: str  # its digest
+    usage: Usage
+    reply: Reply | None = None  # None if it was cancelled
+    is_reused: bool = False  # an interrupted step had paid for it
+
+
 class CallFinished(_Entry):
     index: int
     # "returned" with a failure: the tool did its work, but its result was withheld or can't cross.
@@ -348,6 +358,7 @@ Entry = (
     | CallHeld
     | Decided
     | ChildStarted
+    | ModelAsked
     | CallFinished
     | Forked
     | LeftOut

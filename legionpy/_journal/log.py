@@ -14,6 +14,7 @@ from legionpy._journal.contents import Contents
 from legionpy._journal.large import size_of
 from legionpy._journal.lineage import Lineage
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
+from legionpy._journal.replies import SpareReplies
 from legionpy._store.protocol import Progress, Writer
 
 _encode = msgspec.json.Encoder().encode
@@ -52,6 +53,7 @@ class Journal:
         self.sources: tuple[str, ...] = ()  # of a fork
         self.left_out: dict[int, list[CallRecord]] = {}  # by the number of turns before the fork
         self.log: list[entries.Entry] | None = None  # for forks, if there is no store to ask
+        self.spare_replies = SpareReplies()
 
         self.writer: Writer | None = None
         self.stored = 0  # how many entries the store is known to hold
@@ -204,6 +206,9 @@ class Journal:
                     steps += 1
                     tokens += reply.usage.total_tokens if reply.usage else 0
                     costs += [reply.usage.cost] if reply.usage else []
+                case entries.ModelAsked(is_reused=False):
+                    tokens += entry.usage.total_tokens
+                    costs.append(entry.usage.cost)
                 case entries.CallMade() | entries.CallFinished() | entries.ClockRead():
                     continue
             status_may_change = True
@@ -215,6 +220,7 @@ class Journal:
     def _open_step(self, replied: entries.ModelReplied | None) -> None:
         turn = self.turns[-1]
         self.steps += 1
+        self.spare_replies.leave(self._step)
         self._step = StepRecord(
             self.steps, f"{turn.started.id}/{self.steps}", replied, self.compaction
         )
@@ -400,6 +406,11 @@ class Journal:
     def _child_started(self, entry: entries.ChildStarted) -> None:
         self._step.calls[entry.index].children += (entry.conversation_id,)
 
+    def _model_asked(self, entry: entries.ModelAsked) -> None:
+        self._step.asked.append(entry)
+        self._step.size += len(entry.reply.text) if entry.reply else 0
+        self.spare_replies.note(entry)
+
     def _call_finished(self, entry: entries.CallFinished) -> None:
         call = self._step.calls[entry.index]
         call.finished = entry
@@ -437,6 +448,7 @@ class Journal:
         entries.CallHeld: _call_held,
         entries.Decided: _decided,
         entries.ChildStarted: _child_started,
+        entries.ModelAsked: _model_asked,
         entries.CallFinished: _call_finished,
         entries.Forked: _forked,
         entries.LeftOut: _left_out,

@@ -82,6 +82,7 @@ class StepRecord:
     snippet: entries.SnippetStarted | None = None
     readings: list[bytes] = field(default_factory=list)
     calls: dict[int, CallRecord] = field(default_factory=dict)
+    asked: list[entries.ModelAsked] = field(default_factory=list)  # by its calls
     # Its calls of unknown outcome that may have had an effect, and those of its sub-agents.
     in_doubt: list[CallRecord] = field(default_factory=list)
     delegated: list[CallRecord] = field(default_factory=list)  # its sub-agents' finished effects
@@ -171,7 +172,8 @@ class StepRecord:
     def usage(self) -> Usage:
         own = self.replied.reply.usage if self.replied else None
         calls = list(self.calls.values())  # a running turn may add one meanwhile
-        return sum((call.spent.usage for call in calls if call.spent), own or Usage())
+        own = sum((each.usage for each in list(self.asked)), own or Usage())
+        return sum((call.spent.usage for call in calls if call.spent), own)
 
 
 @dataclass(slots=True, eq=False)

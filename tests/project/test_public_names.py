@@ -16,7 +16,7 @@ PUBLIC = {
     "legionpy": """
         Agent Budget BusyError Caller Code Component ConfigError Conversation Denied File Hook Image
         Isolation Launcher LegionError Limits ModelError NeedsApproval NoAnswerError
-        NotFoundError Pending
+        NotFoundError OutputType Pending
         RateLimit RateLimitError Response Result Runs Sandbox SandboxError SandboxInfo Step
         StoreError Tool ToolCall ToolError ToolSet Topic Usage current_call from_context override
         tool""",
@@ -31,7 +31,7 @@ PUBLIC = {
     "legionpy.mcp": "Connection app connect serve",
     "legionpy.temporal": "Client QueueError Turn",
     "legionpy_tools": """
-        Files Http Human Sql Subagents arun_parallel arun_pipeline run_parallel run_pipeline""",
+        Files Http Human LLM Sql Subagents arun_parallel arun_pipeline run_parallel run_pipeline""",
 }
 
 
