@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from legionpy._base.code import Code
     from legionpy._base.files import File
     from legionpy._base.limits import Budget, Limits
+    from legionpy._base.untrusted import Untrusted
     from legionpy._engine.current import current_call
     from legionpy._engine.hooks import Hook, NeedsApproval
     from legionpy._engine.results import Result, Step
@@ -76,6 +77,7 @@ __all__ = [
     "ToolError",
     "ToolSet",
     "Topic",
+    "Untrusted",
     "Usage",
     "current_call",
     "from_context",
@@ -95,6 +97,7 @@ _HOMES = {
     "_tools.describe.topics": ("Topic",),
     "_base.files": ("File",),
     "_base.limits": ("Budget", "Limits"),
+    "_base.untrusted": ("Untrusted",),
     "_models.protocol": ("Image", "Usage"),
     "_engine.results": ("Result", "Step"),
     "_engine.settings": ("Isolation", "Launcher"),

@@ -11,6 +11,7 @@ from legionpy._base.runtime import run_context
 from legionpy._base.text import storable
 from legionpy._engine.approvals import decide
 from legionpy._engine.given_files import FileSources
+from legionpy._engine.guard import checks as guard
 from legionpy._engine.hooks import overriding, run_hooks
 from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
 from legionpy._engine.tool_requests import complete_for_tool
@@ -37,6 +38,8 @@ class Subagent(Protocol):
 
 class _Check(RunningCall):
     """While a hook, an approval rule or an approver runs. It may be about no call."""
+
+    is_tool = False
 
     def __init__(self, turn: RunningTurn, record: CallRecord | None) -> None:
         self.turn = turn
@@ -71,6 +74,17 @@ class CurrentCall:
         if not hasattr(self._call, "record"):
             raise ConfigError("Only a tool call has an idempotency_key, and this hook sees none.")
         return self._call.record.key
+
+    @property
+    def touched_untrusted(self) -> bool:
+        """Whether this conversation, or one that it works for, has touched anything untrusted."""
+        return guard.is_touched(self._call.turn)
+
+    def mark_untrusted(self, source: str) -> None:
+        """Says that strangers wrote this call's result. A person is shown `source` as its name."""
+        if not isinstance(source, str) or not source.strip():
+            raise ConfigError('mark_untrusted takes a name for the source, such as "a web page".')
+        guard.mark_untrusted(self._call, source)
 
     @overload
     def context(self, name: str, kind: type[T]) -> T: ...

@@ -16,9 +16,10 @@ from legionpy._base.text import clip, storable
 from legionpy._engine import endings, events, losses, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
-from legionpy._engine.current import refusal_of
+from legionpy._engine.current import refusal_of, running_call
 from legionpy._engine.gate import Gate
 from legionpy._engine.given_files import give
+from legionpy._engine.guard import checks as guard
 from legionpy._engine.inputs import decode_value
 from legionpy._engine.pool import Tenant, WorkerPool
 from legionpy._engine.repeats import Protected
@@ -79,7 +80,7 @@ class Engine:
         account = Account(record.started.budget or budget, parent.account if parent else None)
         if record.steps:
             account.charge_for(record.spent)
-        return RunningTurn(
+        turn = RunningTurn(
             conversation=self.conversation,
             journal=stored.journal,
             offering=offering,
@@ -91,6 +92,8 @@ class Engine:
             can_pause=parent.can_pause if parent else can_pause,
             parent=parent,
         )
+        guard.begin(turn, running_call.get(None))
+        return turn
 
     def run(self, turn: RunningTurn, work: Callable[[], object]) -> None:
         """Does a turn's work, and records however that is cut short. All of it is then stored."""
@@ -128,6 +131,7 @@ class Engine:
         budget: Budget,
         inputs: tuple[bytes, bytes] = (b"", b""),
         files: Collection[File] = (),
+        untrusted: tuple[str, ...] = (),
     ) -> StepRecord | None:
         """A whole turn whose one snippet is the caller's. None if it was stopped before that."""
         journal = self.conversation.stored.journal
@@ -135,6 +139,7 @@ class Engine:
             endings.end_turn(journal, "cancelled", "It was interrupted.")
         started = entries.TurnStarted(random_id(), time.time(), "repl", storable(clip(code, 200)))
         started.inputs, started.origins = inputs
+        started.untrusted = untrusted
         journal.stage(started)
         give(journal, files)
         if journal.history is None:
@@ -196,6 +201,7 @@ class Engine:
         self.conversation.protected.catch_up(turn.journal)
         if step.replied is None:  # no model will read the earlier turns, and there may be millions
             del turn.journal.turns[:-1]
+            guard.let_go(turn)
         return Gate(turn, step, self.conversation.protected)
 
     def _begin(self, turn: RunningTurn, code: str) -> StepRecord:

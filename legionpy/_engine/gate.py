@@ -13,6 +13,7 @@ from legionpy._engine import approvals, arguments, events, unstored
 from legionpy._engine.current import checking
 from legionpy._engine.depots import ArgumentFiles
 from legionpy._engine.endings import failure_of, unknown_outcome
+from legionpy._engine.guard import checks as guard
 from legionpy._engine.hooks import run_hooks
 from legionpy._engine.perform import HELD, Admitted, Held, Settled
 from legionpy._engine.questions import answering
@@ -25,6 +26,7 @@ from legionpy._journal.views import ToolCall, call_of
 from legionpy._prompts import notice
 from legionpy._store.decisions import StoredDecision
 from legionpy._tools import Exchange, Imprint, Operation
+from legionpy._tools.define.callee import Marks
 from legionpy_sandbox import wire
 from legionpy_sandbox.folder import FILE_KEY
 from legionpy_sandbox.wire.protocol import QUESTIONS, Call
@@ -47,6 +49,7 @@ class Gate:
         self.turn = turn
         self.step = step
         self.settings = turn.conversation.settings
+        self.marks = guard.marks_on(turn.offering)
         self._protected = protected
 
     @cached_property
@@ -133,6 +136,7 @@ class Entrant:
     operation: Operation
     arguments: dict[str, Any]
     warning = ""  # why a person has to be asked, whatever the tool's rules
+    marks: Marks | None = None  # for the guard
     reasons: tuple[str, ...] = ()  # of the hooks that hold it for a person
     edit: StoredDecision | None = None  # a person's, until it has passed the stages
 
@@ -341,6 +345,7 @@ def _no_repeat(gate: Gate, call: Entrant) -> Settled | None:
         return None
     reused = CallFinished(call.made.index, "reused", was.value, was.failure, changes=was.changes)
     reused.files, reused.origins = was.files, was.origins
+    guard.note_reuse(gate.turn, call.operation, was)
     return gate.settle(call.made, reused)
 
 
@@ -352,6 +357,18 @@ def _edit_is_no_repeat(gate: Gate, call: Entrant) -> None:
     if repeat and (repeat.key or not call.record.holds[0].question):
         reason = "So edited, it would repeat a call of an interrupted step."
         raise Refusal("PermissionError", repeat.warning or reason)
+
+
+def _targets_vouched_for(gate: Gate, call: Entrant) -> None:
+    turn, made, operation = gate.turn, call.made, call.operation
+    if gate.marks.is_empty and not (operation.callee.marks or turn.caller):
+        return
+    try:
+        call.marks = guard.marks_of(turn, made, operation, call.arguments)
+    except guard.Unguardable as error:
+        raise Refusal("TypeError", str(error)) from None
+    if call.record is None and (doubts := guard.doubts(turn, made, operation, call.marks)):
+        call.warning = f"{call.warning} {doubts}".lstrip()
 
 
 def _approved(gate: Gate, call: Entrant) -> Held | None:
@@ -397,6 +414,11 @@ def _needs_approval(gate: Gate, call: Entrant) -> bool:
         return call.operation.needs_approval(call.arguments)
 
 
+def _marks_stored(gate: Gate, call: Entrant) -> None:
+    if call.marks or gate.turn.caller:
+        guard.note_start(gate.turn, call.made, call.marks)
+
+
 def _within_budget_and_stored(gate: Gate, call: Entrant) -> None:
     """The intent is stored before the tool runs."""
     if call.record and call.record.started:
@@ -428,7 +450,9 @@ _STAGES: tuple[_Stage, ...] = (
     _no_stray_path,
     _no_repeat,
     _edit_is_no_repeat,
+    _targets_vouched_for,
     _approved,
+    _marks_stored,
     _within_budget_and_stored,
 )
 # Asking about the tools has no effect and no cost, so no limit, hook or person has a say in it.

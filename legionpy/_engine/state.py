@@ -46,11 +46,13 @@ class RunningTurn:
     approver: Approver | None
     can_pause: bool
     parent: "RunningTurn | None"  # of a sub-agent
+    caller: "RunningTurn | None" = None  # that, or any turn within whose tool this one runs
 
 
 class RunningCall:
     """While its tool runs. One is made for every call, so the defaults are shared."""
 
+    is_tool = True  # and not a hook or a rule
     questions = 0
     delegations = 0
     replies: list[ModelAsked] | None = None  # on record from before its tool was entered again

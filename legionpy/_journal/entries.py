@@ -76,6 +76,7 @@ class TurnStarted(_Entry):
     instructions: str | None = None  # `system` has them too. None where they are the last turn's
     model: ModelChoice | None = None  # None where it is the agent's
     output: OutputChoice | None = None  # None where it was not recorded
+    untrusted: tuple[str, ...] = ()  # its marked inputs and files, as "the input page"
 
 
 class FilesGiven(_Entry):
@@ -286,6 +287,7 @@ class ChildStarted(_Entry):
     conversation_id: str
 
 
+<<<<<<< Updated upstream
 class ModelAsked(_Entry):
     """A tool's own request to a model."""
 
@@ -294,6 +296,24 @@ class ModelAsked(_Entry):
     usage: Usage
     reply: Reply | None = None  # None if it was cancelled
     is_reused: bool = False  # an interrupted step had paid for it
+=======
+class Marked(_Entry):
+    """What the guard must not believe. No later change of the tools takes it back."""
+
+    # An echo vouches for nothing. "relayed" says that a model wrote this turn's task.
+    kind: Literal["untrusted", "echo", "relayed"]
+    source: str = ""  # of untrusted text, for a person
+    function: str = ""  # it holds for each call of this one
+    index: int | None = None  # or for this call of the open step
+
+
+class Passed(_Entry):
+    """Texts that nobody vouched for, and that a sub-agent gave to a tool which may keep them."""
+
+    function: str
+    texts: tuple[str, ...]
+    has_unreadable_file: bool = False
+>>>>>>> Stashed changes
 
 
 class CallFinished(_Entry):
@@ -358,7 +378,12 @@ Entry = (
     | CallHeld
     | Decided
     | ChildStarted
+<<<<<<< Updated upstream
     | ModelAsked
+=======
+    | Marked
+    | Passed
+>>>>>>> Stashed changes
     | CallFinished
     | Forked
     | LeftOut

@@ -14,7 +14,11 @@ from legionpy._journal.contents import Contents
 from legionpy._journal.large import size_of
 from legionpy._journal.lineage import Lineage
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
+<<<<<<< Updated upstream
 from legionpy._journal.replies import SpareReplies
+=======
+from legionpy._journal.trail import Trail, Verdict
+>>>>>>> Stashed changes
 from legionpy._store.protocol import Progress, Writer
 
 _encode = msgspec.json.Encoder().encode
@@ -53,7 +57,11 @@ class Journal:
         self.sources: tuple[str, ...] = ()  # of a fork
         self.left_out: dict[int, list[CallRecord]] = {}  # by the number of turns before the fork
         self.log: list[entries.Entry] | None = None  # for forks, if there is no store to ask
+<<<<<<< Updated upstream
         self.spare_replies = SpareReplies()
+=======
+        self.trail = Trail()
+>>>>>>> Stashed changes
 
         self.writer: Writer | None = None
         self.stored = 0  # how many entries the store is known to hold
@@ -237,6 +245,7 @@ class Journal:
         self.turns.append(turn)
         if entry.mode == "repl":  # it can't be forked, and may have millions of turns
             self.log = None
+        self.trail.turn_started(turn)
         if size := size_of(entry, "inputs"):
             for last in self._latest_inputs:
                 if type(last) is type(entry) is entries.TurnStarted and last.inputs == entry.inputs:
@@ -347,6 +356,8 @@ class Journal:
     def _call_made(self, entry: entries.CallMade) -> None:
         step = self._step
         step.calls[entry.index] = CallRecord(entry, step.id, step.number)
+        if entry.started:
+            self.trail.call_started(step.calls[entry.index])
         if entry.files:
             step.calls[entry.index].contents = self.contents
         if step.decided_early:
@@ -356,6 +367,7 @@ class Journal:
     def _call_released(self, entry: entries.CallReleased) -> None:
         call = self._step.calls[entry.index]
         call.started, call.holds = True, ()
+        self.trail.call_started(call)
 
     def _call_held(self, entry: entries.CallHeld) -> None:
         call = self._step.calls[entry.index]
@@ -391,6 +403,14 @@ class Journal:
     def _decided(self, entry: entries.Decided) -> None:
         self.turn.decisions[entry.id] = entry
         self._step.note_decision(entry)
+        _, hold = self._step.held.get(entry.id, (None, None))
+        self.trail.events.append(Verdict(entry, hold))
+
+    def _marked(self, entry: entries.Marked) -> None:
+        self.trail.marked(entry, self.turn, self._step.number)
+
+    def _passed(self, entry: entries.Passed) -> None:
+        self.trail.events.append(entry)
 
     def _forked(self, entry: entries.Forked) -> None:
         self.sources = entry.sources
@@ -414,6 +434,8 @@ class Journal:
     def _call_finished(self, entry: entries.CallFinished) -> None:
         call = self._step.calls[entry.index]
         call.finished = entry
+        if call.started:
+            self.trail.events.append((call, entry))
         self._step.unfinished_held.discard(entry.index)
         self._step.size += size_of(entry, "value") + len(entry.changes) + len(entry.origins)
         if entry.files and self._step.snippet is None:  # else they last only if the snippet does
@@ -447,6 +469,8 @@ class Journal:
         entries.CallReleased: _call_released,
         entries.CallHeld: _call_held,
         entries.Decided: _decided,
+        entries.Marked: _marked,
+        entries.Passed: _passed,
         entries.ChildStarted: _child_started,
         entries.ModelAsked: _model_asked,
         entries.CallFinished: _call_finished,

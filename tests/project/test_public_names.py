@@ -18,8 +18,8 @@ PUBLIC = {
         Isolation Launcher LegionError Limits ModelError NeedsApproval NoAnswerError
         NotFoundError OutputType Pending
         RateLimit RateLimitError Response Result Runs Sandbox SandboxError SandboxInfo Step
-        StoreError Tool ToolCall ToolError ToolSet Topic Usage current_call from_context override
-        tool""",
+        StoreError Tool ToolCall ToolError ToolSet Topic Untrusted Usage current_call from_context
+        override tool""",
     "legionpy.events": """
         CallFinished CallStarted Event ModelFinished ModelStarted ReasoningDelta SnippetStarted
         StepFinished TextDelta TurnFinished TurnStarted""",
