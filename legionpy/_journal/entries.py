@@ -287,7 +287,6 @@ class ChildStarted(_Entry):
     conversation_id: str
 
 
-<<<<<<< Updated upstream
 class ModelAsked(_Entry):
     """A tool's own request to a model."""
 
@@ -296,7 +295,8 @@ class ModelAsked(_Entry):
     usage: Usage
     reply: Reply | None = None  # None if it was cancelled
     is_reused: bool = False  # an interrupted step had paid for it
-=======
+
+
 class Marked(_Entry):
     """What the guard must not believe. No later change of the tools takes it back."""
 
@@ -313,7 +313,6 @@ class Passed(_Entry):
     function: str
     texts: tuple[str, ...]
     has_unreadable_file: bool = False
->>>>>>> Stashed changes
 
 
 class CallFinished(_Entry):
@@ -378,12 +377,9 @@ Entry = (
     | CallHeld
     | Decided
     | ChildStarted
-<<<<<<< Updated upstream
     | ModelAsked
-=======
     | Marked
     | Passed
->>>>>>> Stashed changes
     | CallFinished
     | Forked
     | LeftOut

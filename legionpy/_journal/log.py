@@ -14,11 +14,8 @@ from legionpy._journal.contents import Contents
 from legionpy._journal.large import size_of
 from legionpy._journal.lineage import Lineage
 from legionpy._journal.records import CallRecord, History, StepRecord, TurnRecord
-<<<<<<< Updated upstream
 from legionpy._journal.replies import SpareReplies
-=======
 from legionpy._journal.trail import Trail, Verdict
->>>>>>> Stashed changes
 from legionpy._store.protocol import Progress, Writer
 
 _encode = msgspec.json.Encoder().encode
@@ -57,11 +54,8 @@ class Journal:
         self.sources: tuple[str, ...] = ()  # of a fork
         self.left_out: dict[int, list[CallRecord]] = {}  # by the number of turns before the fork
         self.log: list[entries.Entry] | None = None  # for forks, if there is no store to ask
-<<<<<<< Updated upstream
         self.spare_replies = SpareReplies()
-=======
         self.trail = Trail()
->>>>>>> Stashed changes
 
         self.writer: Writer | None = None
         self.stored = 0  # how many entries the store is known to hold
