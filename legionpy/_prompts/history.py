@@ -7,6 +7,7 @@ from typing import NamedTuple
 from legionpy._base.text import one_line
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._prompts import notice
+from legionpy._prompts.earlier import speaker_of, text_of
 from legionpy._prompts.observation import describe_output, describe_replies
 
 _MOST_MATCHES = 20
@@ -33,6 +34,8 @@ def look_back(turns: Sequence[TurnRecord], words: str, turn: int | None, step: i
         return "The conversation is in your own loop, so the sandbox doesn't have it."
     if sum([bool(words.strip()), turn is not None, step is not None]) > 1:
         return notice("history_usage")
+    if turn == 0 and turns[0].history:
+        return "\n".join(f"[{speaker_of(said)}]\n{text_of(said)}" for said in turns[0].history)
     if turn is not None:
         if not 1 <= turn <= len(turns):
             return f"There is no such turn. They go from 1 to {len(turns)}."
@@ -45,6 +48,8 @@ def look_back(turns: Sequence[TurnRecord], words: str, turn: int | None, step: i
 
 
 def _passages(turns: Sequence[TurnRecord]) -> Iterator[_Passage]:
+    for said in turns[0].history:
+        yield _Passage(f"turn=0, {speaker_of(said)}", text_of(said), said.role == "user")
     for number, turn in enumerate(turns, 1):
         yield _Passage(f"turn={number}, the user", words_of_user(turn), is_the_users=True)
         for step in turn.steps:
@@ -110,6 +115,8 @@ def _outline(turns: Sequence[TurnRecord]) -> str:
     ]
     if len(lines) > _MOST_LISTED:
         lines[:-_MOST_LISTED] = [f"({len(lines) - _MOST_LISTED:,} earlier turns)"]
+    if said := turns[0].history:
+        lines.insert(0, f"[turn=0] {len(said):,} messages from before the first turn")
     return "\n".join([*lines, notice("history_usage")])
 
 
