@@ -9,7 +9,7 @@ import msgspec
 from legionpy._base.errors import ConfigError, SandboxError
 from legionpy._base.limits import Budget, Limits
 from legionpy._engine.distributions import libraries_named
-from legionpy._engine.given_files import FileSource, check_mounts, find_files
+from legionpy._engine.given_files import FileSource, Mounts, check_mounts, find_files
 from legionpy._engine.hooks import Hook, check_hooks
 from legionpy._journal.views import Pending
 from legionpy._prompts import FolderInfo
@@ -42,7 +42,7 @@ class Settings:
     limits: Limits
     budget: Budget
     rate_limit: RateLimit | None
-    mounts: Mapping[str, str]
+    mounts: Mounts
     hooks: tuple[Hook, ...]
     approver: Approver | None
     trace_content: bool

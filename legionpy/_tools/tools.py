@@ -43,6 +43,9 @@ def tool(
     show: Literal["source", "signatures"] | None = None,
     submodules: Names | bool | None = None,
     convert: Mapping[type, Callable[[Any], Any]] | None = None,
+    untrusted: Names | bool | None = None,
+    echoes: Names | bool | None = None,
+    guard: Mapping[str, Names | bool] | Names | bool | None = None,
 ) -> ToolDefinition:
     """Makes a tool of a module, a function, a Tool subclass or any object with methods.
 
@@ -71,6 +74,10 @@ def tool(
         submodules: For a package of your own, the submodules to offer besides those in its
             `__all__`: names, or True for all. An installed package offers all of its own.
         convert: How objects that can't cross are to, such as `{Money: str}`.
+        untrusted: What returns text that strangers wrote: names, or True for all.
+        echoes: What returns something made of its arguments, and so vouches for no value.
+        guard: The arguments that mustn't come from untrusted text, as `{"send": ["to"]}`. A list
+            names arguments of any function.
     """
     options = {key: value for key, value in locals().items() if key in OPTIONS}
     target = _stood_for(target)
