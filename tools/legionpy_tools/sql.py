@@ -28,6 +28,7 @@ class Sql(Tool):
         self._write, self._max_rows, self._max_bytes = write, max_rows, max_bytes
         if not write:
             self.exclude = ("execute",)
+        self.echoes = write  # a statement can store any value, however it is spelled
 
     @override
     def description(self) -> str:

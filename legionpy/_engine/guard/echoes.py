@@ -82,12 +82,8 @@ class Given:
         return [p for text in self.texts for each in readings_of(text) for p in pieces_of(each)]
 
     @cached_property
-    def _doubtful_pieces(self) -> list[str]:
-        return [piece for text in self.doubtful for piece in pieces_of(text)]
-
-    @cached_property
     def _skeletons(self) -> tuple[str, str]:
-        return "".join(self._pieces), "".join(self._doubtful_pieces)
+        return "".join(self._pieces), "".join(map(skeleton_of, self.doubtful))
 
     @cached_property
     def _vocabulary(self) -> set[str]:
@@ -112,7 +108,14 @@ class Given:
         )
 
     def overlaps(self, like: Likeness) -> bool:
-        return any(len(p) >= _SHORTEST_CORE and p in like.skeleton for p in self._doubtful_pieces)
+        """Whether a doubtful text is part of it, other than a person's name in their address."""
+        texts = (text for text in self.doubtful if not ("@" in like.value and _is_a_name(text)))
+        pieces = (piece for text in texts for piece in pieces_of(text))
+        return any(len(piece) >= _SHORTEST_CORE and piece in like.skeleton for piece in pieces)
+
+
+def _is_a_name(text: str) -> bool:
+    return all(_IS_WORD(word) and word[0].isupper() for word in text.split())
 
 
 class Stored:

@@ -87,11 +87,9 @@ def fields_at(value: Any, path: list[str]) -> Iterator[Any]:
         value = value.value
     fields = value.fields if isinstance(value, wire.Record) else value
     if path and isinstance(fields, Mapping):
-        if path[0] in fields:
-            yield from fields_at(fields[path[0]], path[1:])
-        else:  # a header may be "To" or "TO", and a record's field may come under an alias
-            alike = (v for k, v in fields.items() if _folded(k) == _folded(path[0]))
-            yield from (found for each in alike for found in fields_at(each, path[1:]))
+        # A header may be "Reply-To" as well as "reply_to".
+        alike = (v for k, v in fields.items() if _folded(k) == _folded(path[0]))
+        yield from (found for each in alike for found in fields_at(each, path[1:]))
     elif path and isinstance(value, _COLLECTIONS):
         yield from (found for item in value for found in fields_at(item, path))
     else:
