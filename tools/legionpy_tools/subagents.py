@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from legionpy import Agent, ConfigError, File, Tool, current_call, override
+from legionpy import Agent, ConfigError, File, SandboxInfo, Tool, current_call, override
 
 _USAGE = """Hand a task to another agent, and get its answer:
 
@@ -13,6 +13,7 @@ It sees only the task, `inputs` (a dict of variables) and `files` (a list of you
 tell it all that it needs. Files that it saves appear in your folder. Calls that give the same
 `conversation`, any text, continue one conversation. To run several at once:
 parallel(lambda task: Subagents.run(name, task), tasks)
+A run may make {most:,} such calls in all, those of the agents themselves included.
 
 The agents:"""
 
@@ -22,6 +23,7 @@ class Subagents(Tool):
 
     mcp = False  # it would spend this application's tokens for the caller
     idempotent = True  # a repeated call enters the same sub-agent again
+    echoes = True  # an answer says whatever its task led it to
 
     def __init__(self, agents: Iterable[Agent]) -> None:
         self._agents: dict[str, Agent] = {}
@@ -32,8 +34,9 @@ class Subagents(Tool):
                 raise ConfigError(f"Two sub-agents are named {agent.name!r}. Pass name= to each.")
 
     @override
-    def description(self) -> str:
-        return "\n".join([_USAGE, *map(_introduce, self._agents.values())])
+    def description(self, sandbox: SandboxInfo) -> str:
+        usage = _USAGE.format(most=sandbox.budget.subagents)
+        return "\n".join([usage, *map(_introduce, self._agents.values())])
 
     @override
     def summary(self) -> str:
