@@ -6,13 +6,19 @@ from dataclasses import replace
 
 import msgspec
 
-from legionpy._base.errors import ConfigError, ContextOverflow, ModelError, RateLimitError
+from legionpy._base.errors import (
+    ConfigError,
+    ContextOverflow,
+    ModelError,
+    RateLimitError,
+    StoreError,
+)
 from legionpy._base.limits import require_number
 from legionpy._base.runtime import Stopped
 from legionpy._base.text import storable
 from legionpy._engine.budget import Need, OutOfAllowance, OutOfBudget
 from legionpy._engine.model_requests import DEFAULT_WINDOW, prompt_alone, send, tokens_in
-from legionpy._engine.state import RunningCall, RunningTurn
+from legionpy._engine.state import CallersError, RunningCall, RunningTurn
 from legionpy._journal.entries import ModelAsked
 from legionpy._models.protocol import Message, Model, Reply, Request, Usage
 from legionpy._prompts.requests import cut_off_by_budget, over_budget, over_window
@@ -88,8 +94,8 @@ def _paid_for(
         if call.record.finished is None:  # after a second Ctrl-C the journal has moved on
             turn.journal.append(ModelAsked(index, digest, usage, reply))
 
-    _read_allowance(turn)
     try:
+        _read_allowance(turn)
         reply = send(turn, model, request, need, vet)
     except OutOfAllowance as error:
         raise RateLimitError(over_budget("rate limit", tokens, error.tokens_left)) from None
@@ -97,6 +103,8 @@ def _paid_for(
         raise RuntimeError(over_budget("budget", tokens, error.tokens_left)) from None
     except ContextOverflow:  # our estimate was low
         raise ContextOverflow(over_window(tokens, None)) from None
+    except (ConfigError, StoreError) as error:  # no snippet can mend a missing price or key
+        raise CallersError(error) from None
     except Stopped:
         if sent:
             turn.account.charge(usage := prompt_alone(model, tokens))

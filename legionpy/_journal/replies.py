@@ -34,7 +34,7 @@ class SpareReplies:
             return
         was_interrupted = step.was_interrupted
         for asked in step.asked:
-            finished = step.calls[asked.index].finished
+            finished = (call := step.calls.get(asked.index)) and call.finished
             # A retry that failed will be written yet again, unless it failed on this very reply.
             is_wanted = asked.is_reused and step.problem and finished and not finished.failure
             if asked.reply and (was_interrupted or is_wanted):
