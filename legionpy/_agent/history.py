@@ -100,7 +100,8 @@ class _Reader:
         if _ROLES[role] == "tool":
             self._add_result(message)
             return
-        self._add_parts(_ROLES[role], _parts(message.get("content") or message.get("refusal")))
+        content = message.get("refusal") or message.get("content")
+        self._add_parts(_ROLES[role], _parts(content))
         for call in calls:
             self._add_call(_as_mapping(call))
 

@@ -29,7 +29,6 @@ class Draft:
     instructions: Instructions
     inputs: tuple[bytes, bytes] = (b"", b"")
     files: tuple[File, ...] = ()
-    system: str = ""
     prompt: str = ""
 
     def instructions_for(self, caller: Caller, runtime: Runtime) -> str:
