@@ -20,7 +20,7 @@ from legionpy._agent.subagents import delegate
 from legionpy._base.limits import Budget, Limits
 from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
 from legionpy._engine.events import Streamed
-from legionpy._engine.given_files import FileSources
+from legionpy._engine.given_files import FileSources, MountSources
 from legionpy._engine.hooks import Hook
 from legionpy._engine.results import Output, Own, Result
 from legionpy._engine.settings import Approver
@@ -42,7 +42,7 @@ class AgentOptions(TypedDict, total=False):
     require_jail: bool
     launcher: Launcher | None
     limits: Limits | None
-    mounts: Mapping[str, str | os.PathLike[str]] | None
+    mounts: MountSources | None
     max_steps: int
     max_failures: int
     on_max_steps: Callable[[Response], Any] | None
@@ -115,7 +115,7 @@ class Agent(Generic[Output]):
         require_jail: bool = False,
         launcher: Launcher | None = None,
         limits: Limits | None = None,
-        mounts: Mapping[str, str | os.PathLike[str]] | None = None,
+        mounts: MountSources | None = None,
         max_steps: int = 10,
         max_failures: int = 3,
         on_max_steps: Callable[[Response], Any] | None = None,

@@ -12,7 +12,7 @@ from legionpy._base.errors import ConfigError, optional
 from legionpy._base.limits import Budget
 from legionpy._base.text import storable
 from legionpy._engine.given_files import FileSource, FileSources, listed
-from legionpy._engine.inputs import check_context, check_inputs
+from legionpy._engine.inputs import check_context, check_inputs, untrusted_in, without_marks
 from legionpy._engine.settings import names_in
 from legionpy._models.protocol import Image, Model
 from legionpy._tools import Component, ToolSet
@@ -58,6 +58,7 @@ class TurnRequest:
     instructions: Instructions | None = None
     model: str | Model | None = None
     output: AnswerType | None = None
+    untrusted: tuple[str, ...] = ()  # the inputs and files that were marked
 
 
 def new_turn(task: str, options: Mapping[str, Any], key: str | None = None) -> TurnRequest:
@@ -85,18 +86,20 @@ def _checked(options: Mapping[str, Any], known: frozenset[str]) -> TurnRequest:
     check_context(given.get("context"))
     check_inputs(given.get("inputs"))
     instructions, model = given.get("instructions"), given.get("model")
+    files = listed(given.get("files"))
     return TurnRequest(
-        inputs=given.get("inputs"),
+        inputs=without_marks(given.get("inputs")),
+        untrusted=untrusted_in(given.get("inputs"), files),
         context=given.get("context"),
         images=tuple(map(_image, _several(given.get("images", ())))),
         tools=ToolSet(given.get("tools", ())),
         without=names_in("without", given.get("without", ())),
         components=tuple(map(_component, _several(given.get("components", ())))),
         budget=optional("budget", given.get("budget"), Budget),
-        files=listed(given.get("files")),
         instructions=None if instructions is None else check_instructions(instructions),
         model=model if model is None or isinstance(model, str) else _models.resolve(model),
         output=AnswerType(given["output"]) if "output" in given else None,
+        files=files,
     )
 
 

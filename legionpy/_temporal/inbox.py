@@ -44,6 +44,7 @@ class Submission(msgspec.Struct, omit_defaults=True):
     instructions: str | None = None
     model: str | None = None  # as "PROVIDER:NAME"
     output: OutputChoice | None = None
+    untrusted: tuple[str, ...] = ()
 
 
 class Item(NamedTuple):

@@ -60,6 +60,7 @@ def pack(
         instructions=instructions,
         model=model,
         output=output,
+        untrusted=request.untrusted,
     )
     return message, contents
 
@@ -104,6 +105,7 @@ def unpack(message: Submission, store: ContentStore, setup: Setup) -> TurnReques
         inputs=_unpack_inputs(message.inputs) if message.inputs else None,
         images=message.images,
         without=message.without,
+        untrusted=message.untrusted,
         budget=message.budget,
         files=tuple(file_of(f.name, Stored(store, f.hash, f.size)) for f in message.files),
         instructions=message.instructions,
