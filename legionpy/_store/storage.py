@@ -95,7 +95,7 @@ class Storage:
         names = {**self._place, "name": item.name, "body": body, "size": size}
 
         def put(cursor: Cursor) -> bool:
-            sizes = dict(cursor.rows(f"SELECT name, size {_OURS}", self._place))
+            sizes: dict[str, int] = dict(cursor.rows(f"SELECT name, size {_OURS}", self._place))
             if sizes.pop(item.name, None) is not None and not replace:
                 ((old,),) = cursor.rows(f"SELECT body {_OURS} AND name = :name", names)
                 if _item(item.name, old, 0) == item:

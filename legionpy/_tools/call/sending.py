@@ -15,6 +15,7 @@ from typing import Any, Protocol, cast
 
 from msgspec.structs import astuple
 
+from legionpy._base.code import Code, as_data
 from legionpy._journal.values import PlainRecord
 from legionpy._tools.call import queries
 from legionpy._tools.call.credentials import Veil
@@ -315,6 +316,7 @@ _STRUCTS = {  # named tuples in all but their class
 }
 _BY_TYPE: dict[type, Convert] = {
     PlainRecord: dict,
+    Code: as_data,
     type(...): lambda _: Member(SPECIAL, special.ELLIPSIS, "..."),
     type(NotImplemented): lambda _: Member(SPECIAL, special.NOT_IMPLEMENTED, "NotImplemented"),
     slice: lambda part: Member(SPECIAL, special.SLICE, [part.start, part.stop, part.step]),

@@ -1,6 +1,6 @@
 """What the model reads: the prompt's section on tools, and the answers of help()."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal
@@ -13,7 +13,9 @@ from legionpy._tools.describe import stubs
 from legionpy._tools.describe.exploring import Lead, follow, leads
 from legionpy._tools.describe.search import Index, searched_text
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
+from legionpy._tools.describe.topics import Topic, topics_of
 
+_Match = Operation | Lead | Topic
 TOPIC_CHARS = 2_000
 _MATCHES = 5
 _FEW = 25
@@ -62,7 +64,8 @@ class Manual:
             self._pages[tool.name] = "\n".join(filter(None, parts))
         return self._pages[tool.name]
 
-    def help(self, topic: str | None) -> str:
+    def help(self, topic: str | None, *, in_a_call: bool = False) -> str:
+        """The tools' own topics may depend on who asks, so only a call has them."""
         topic = (topic or "").strip()[:TOPIC_CHARS].removesuffix("()")
         if not topic:
             return self._list
@@ -71,7 +74,12 @@ class Manual:
                 return self._page(tool)
             with suppress(Absent):
                 return f"### {tool.name}.{path}\n{fenced(tool.reference_to(path))}"
-        return self._search(topic)
+        topics = topics_of(self._tools.values()) if in_a_call else {}
+        named = [name for name, each in topics.items() if topic in (name, each.name)]
+        if len(named) == 1:
+            page = _shown(topics[named[0]]).text
+            return f"### {named[0]}\n{page if isinstance(page, str) else page()}"
+        return self._search(topic, topics)
 
     def _meanings(self, topic: str) -> Iterator[tuple[ToolDefinition, str]]:
         """The tools that a topic may name, each with the path in it."""
@@ -92,7 +100,7 @@ class Manual:
             yield from ((t, topic) for t in self._tools.values() if t.surface.home.is_library)
 
     @cached_property
-    def _documents(self) -> dict[Operation | Lead, tuple[str, str, str]]:
+    def _documents(self) -> dict[_Match, tuple[str, str, str]]:
         operations: list[Operation] = []
         for tool in self._tools.values():
             if tool.surface.home.is_library:  # its source is searched, which takes no inspection
@@ -117,21 +125,26 @@ class Manual:
         }
 
     @cached_property
-    def _index(self) -> Index[Operation | Lead]:
+    def _index(self) -> Index[_Match]:
         return Index(self._documents)
 
-    def _matches(self, query: str) -> list[Operation]:
-        found: dict[Operation | Lead, tuple[str, str, str]] = {}
+    def _matches(self, query: str, topics: Iterable[Topic] = ()) -> list[Operation | Topic]:
+        found: dict[_Match, tuple[str, str, str]] = {
+            each: (each.name, each.summary, each.text if isinstance(each.text, str) else "")
+            for each in topics
+        }
         for tool in self._tools.values():
             found.update(leads(tool, query).items())
-        standing: dict[Operation | Lead, float] = {
+        standing: dict[_Match, float] = {
             e: e.definition.standing for e in found if isinstance(e, Lead) and e.definition
         }
         index = Index(self._documents | found, standing) if found else self._index
-        matches: dict[object, Operation] = {}
+        matches: dict[object, Operation | Topic] = {}
         for match in index.search(query, _MATCHES * 8):
             operation = follow(match) if isinstance(match, Lead) else match
-            if operation and len(matches) < _MATCHES:
+            if isinstance(operation, Topic):
+                matches[operation] = operation
+            elif operation:
                 # One function may be met at the top of its package and where it is defined.
                 is_librarys = (
                     operation.tool.surface.home.is_library and operation.kind != "constructor"
@@ -143,13 +156,26 @@ class Manual:
                 break
         return list(matches.values())
 
-    def _search(self, query: str) -> str:
-        matches = self._matches(query)
+    def _search(self, query: str, topics: Mapping[str, Topic]) -> str:
+        names = {topic: name for name, topic in topics.items()}
+        matches = self._matches(query, names)
         if not matches:
             return f"Nothing matches {query!r}.\n{self._list}"
-        lines = map(_entry, matches)
-        closing = f'For more on one: help("{matches[0].name}"). If none fits, try other words.'
+        lines = [
+            f"{names[each]}\n    {_shown(each).summary}"
+            if isinstance(each, Topic)
+            else _entry(each)
+            for each in matches
+        ]
+        best = names[matches[0]] if isinstance(matches[0], Topic) else matches[0].name
+        closing = f'For more on one: help("{best}"). If none fits, try other words.'
         return "\n".join([f"Best matches for {shorten(query, 200)!r}:", *lines, closing])
+
+
+def _shown(topic: Topic) -> Topic:
+    if topic.on_show:
+        topic.on_show()
+    return topic
 
 
 def _entry(operation: Operation) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from msgspec.structs import replace
 
+from legionpy._base.code import Code
 from legionpy._tools.call.instances import enum_traits
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.toolbox import CallableTool
@@ -80,6 +81,12 @@ def function_spec(operation: Operation) -> FunctionSpec:
         for each in operation.parameters
     )
     typed_by = (each.name for each in operation.parameters if operation.hint(each) is OutputType)
+    takes_code = tuple(
+        (at if each.kind <= each.POSITIONAL_OR_KEYWORD else -1, each.name)
+        for at, each in enumerate(operation.parameters, operation.takes_instance)
+        if operation.hint(each) is Code
+    )
+    callee = operation.callee
     return FunctionSpec(
         operation.short_name,
         operation.name,
@@ -87,7 +94,15 @@ def function_spec(operation: Operation) -> FunctionSpec:
         parameters if operation.callee.has_signature else None,
         shorten(operation.doc, _LONGEST_DOC),
         "" if operation.takes_instance else next(typed_by, ""),
+        takes_code,
+        _may_be_code(callee.signature.return_annotation)
+        and callee.hint(callee.signature.return_annotation) is Code,
     )
+
+
+def _may_be_code(annotation: object) -> bool:
+    """So that no other annotation has to be evaluated."""
+    return annotation is Code or (type(annotation) is str and "Code" in annotation)
 
 
 def bare_spec(operation: Operation) -> FunctionSpec:

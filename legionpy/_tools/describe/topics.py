@@ -10,7 +10,8 @@ from legionpy._tools.describe.tool import ToolDefinition
 class Topic:
     """A page that `help("Tool.name")` opens and `help("any words")` finds.
 
-    A tool lists its own in a method `__legionpy_topics__(self)`, which is called at each `help`.
+    A tool lists its own in a method `__legionpy_topics__(self, tool_name)`, which is called at
+    each `help`.
 
     Args:
         summary: Its line among the matches of a search.
@@ -32,7 +33,7 @@ def topics_of(tools: Iterable[ToolDefinition]) -> dict[str, Topic]:
         f"{tool.name}.{topic.name}": topic
         for tool in tools
         if hasattr(type(tool.target), "__legionpy_topics__")
-        for topic in tool.target.__legionpy_topics__()
+        for topic in tool.target.__legionpy_topics__(tool.name)
         if not topic.needs or _is_free(tool, topic.needs)
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 from legionpy_sandbox import wire
 from legionpy_sandbox.guest import provided, state
 from legionpy_sandbox.guest.adapted import AdaptedRepl
-from legionpy_sandbox.guest.checkpoints import ambient, definitions, footprint, marks, tool_objects
+from legionpy_sandbox.guest.checkpoints import ambient, footprint, marks, tool_objects
 from legionpy_sandbox.guest.checkpoints.keeper import Keeper
 from legionpy_sandbox.guest.checkpoints.ledger import Ledger
 from legionpy_sandbox.guest.checkpoints.references import ATOMS
@@ -65,7 +65,6 @@ class KeptRepl(AdaptedRepl):
             self._precheck.shared = set(shared)
 
         tool_objects.Tools.stand_ins, tool_objects.Tools.mirror = self._stand_ins, self._mirror
-        definitions.Sources.by_file = self._interpreter._sources
         kinds = ambient.kinds(about_code=ambient.Kind(read, write))
         return Keeper(self._channel, self._ledger, self._limits.saved_bytes, kinds)
 
@@ -141,6 +140,16 @@ class KeptRepl(AdaptedRepl):
         if self._recalled and args in self._recalled:
             return self._recalled[args]
         return super()._send(name, args, kwargs, is_exit)
+
+    def _source_of(self, function: object) -> object:
+        tool_objects.Tools.stand_ins = self._stand_ins  # by which it tells what is a tool's
+        return super()._source_of(function)
+
+    def _load(self, code: dict[str, Any]) -> object:
+        files = code.get("files", {})
+        texts = [code["source"], *(files[path] for path in files if path.endswith(".py"))]
+        self._ledger.note_loaded_source(footprint.words_of(" ".join(map(str, texts))))
+        return super()._load(code)
 
     def _prepare(self, program: Program, run: Run, words: set[str]) -> Problem | None:
         self._enter(program, run, run.first_line, words)

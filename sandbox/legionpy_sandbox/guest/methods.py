@@ -23,12 +23,17 @@ class Methods:
         self._failure: list[AttributeError] = []
         self.reprs = 0
         self.typed: dict[str, FunctionSpec] = {}  # the calls that name their result's type
+        self.with_code: dict[str, FunctionSpec] = {}  # those that take or give source
         self.has_first_rules = False
 
     def function(self, spec: FunctionSpec) -> Any:
         call, name = self._call, spec.call
         if spec.typed_by or name in self.typed:
             self.typed[name] = spec
+        if spec.takes_code or spec.gives_code:
+            self.with_code[name] = spec
+        elif self.with_code:
+            self.with_code.pop(name, None)
 
         def function(*args: Any, **kwargs: Any) -> Any:
             if len(args) + len(kwargs) > 1 and not self.has_first_rules:

@@ -27,6 +27,7 @@ from legionpy_sandbox.guest.language import (
     Program,
     add_modules,
     is_module,
+    loading,
 )
 from legionpy_sandbox.guest.mirror import Mirror
 from legionpy_sandbox.guest.namespace import hinted
@@ -39,15 +40,17 @@ from legionpy_sandbox.guest.outgoing_paths import (
 from legionpy_sandbox.guest.output import OutputBuffer, hide_folder
 from legionpy_sandbox.guest.output_types import call_typed
 from legionpy_sandbox.guest.precheck import Precheck
+from legionpy_sandbox.guest.sources import source_of
 from legionpy_sandbox.guest.standins import StandIns, is_tool
 from legionpy_sandbox.guest.text import describe
 from legionpy_sandbox.wire.channel import WorkerChannel
-from legionpy_sandbox.wire.manifest import Manifest
+from legionpy_sandbox.wire.manifest import FunctionSpec, Manifest
 from legionpy_sandbox.wire.protocol import (
     CHECK,
     HELP,
     LOOKUP,
     RULES,
+    SOURCES,
     Assign,
     Call,
     Calls,
@@ -367,7 +370,31 @@ class Repl:
         self._mirror.require_no_edits(of_records=False)
         if spec := self._stand_ins.typed.get(name):
             return call_typed(spec, partial(self._send, name), args, kwargs)
+        if name in self._stand_ins.with_code:
+            return self._call_with_code(self._stand_ins.with_code[name], list(args), dict(kwargs))
         return self._send(name, args, kwargs)
+
+    def _call_with_code(self, spec: FunctionSpec, args: Any, kwargs: Any) -> object:
+        for position, name in spec.takes_code:
+            if name in kwargs:
+                kwargs[name] = self._source_of(kwargs[name])
+            elif 0 <= position < len(args):
+                args[position] = self._source_of(args[position])
+        result = self._send(spec.call, tuple(args), kwargs)
+        if not spec.gives_code:
+            return result
+        if type(result) is not dict or "source" not in result:
+            raise TypeError(f"{spec.call} ran, but it didn't give the Code that it declares")
+        return self._load(result)
+
+    def _source_of(self, function: object) -> object:
+        code, constants = source_of(function, lambda *asked: self._send(SOURCES, asked, {}))
+        if constants:
+            self.output.write(f"[{code['name']} takes along: {', '.join(constants)}]\n")
+        return code
+
+    def _load(self, code: dict[str, Any]) -> object:
+        return loading.load(**code)
 
     def _exit(self, name: str, manager: object, error: Any) -> object:
         """An answer leaves a block as `return` would, so the block may still fail the step."""

@@ -85,6 +85,7 @@ class StandIns:
         self._methods = Methods(call)
         self._lookups = Lookups(call, self)
         self.function, self.typed = self._methods.function, self._methods.typed
+        self.with_code = self._methods.with_code
         self.libraries: dict[str, str] = {}  # the package behind each tool that is one
         self._rules = RULES
         self._tools: dict[str, Namespace] = {}

@@ -23,6 +23,8 @@ class FunctionSpec(Struct, frozen=True, omit_defaults=True):
     parameters: tuple[Parameter, ...] | None = None  # without self; None where unknown
     doc: str = ""
     typed_by: str = ""  # the parameter that takes the type of its result
+    takes_code: tuple[tuple[int, str], ...] = ()  # arguments that cross as source: position, name
+    gives_code: bool = False  # its result is source, which the worker runs
 
 
 class ClassSpec(Struct, frozen=True, omit_defaults=True):

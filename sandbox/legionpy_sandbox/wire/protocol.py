@@ -24,7 +24,8 @@ CHECK = (
     "?check"  # [(name, literals), ...] gives None, or the first misfit's position and the reason
 )
 HISTORY = "?history"  # help.history(): (words, turn, step) gives text
-QUESTIONS = frozenset({HELP, LOOKUP, CHECK, HISTORY})  # calls that only ask, and have no effect
+SOURCES = "?sources"  # (words, known steps) gives [(step, code), ...] of others with such a word
+QUESTIONS = frozenset({HELP, LOOKUP, CHECK, HISTORY, SOURCES})  # they only ask, and have no effect
 # A step is replayed under the rules that it ran under. Stored format 1 had rules 1. Under 2 a
 # `with` on a tool's object hears of errors, and a model or an iterable isn't taken for a list.
 RULES = 2

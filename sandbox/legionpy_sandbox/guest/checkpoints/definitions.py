@@ -5,7 +5,6 @@ The code is what the policy compiled. A class is put together without running an
 
 import abc
 import enum
-import linecache
 import marshal
 import sys
 import typing
@@ -16,11 +15,12 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from legionpy_sandbox.guest.checkpoints.instances import is_slot
-from legionpy_sandbox.guest.checkpoints.marks import lines_of
 from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable, real_module
 from legionpy_sandbox.guest.language import compiler
+from legionpy_sandbox.guest.language.importer import HOME
+from legionpy_sandbox.guest.language.loading import Module, Package
 from legionpy_sandbox.guest.language.ownership import MAIN, dict_of, name_of
-from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE
+from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE, SOURCES, remember_source
 
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _NEEDED_AT_CREATION = ("__orig_bases__", "__doc__", "_is_protocol")
@@ -34,15 +34,9 @@ _FOR_THE_GUARDS = StopIteration  # marshal can write it, and no source can make 
 finishing_touches: list[Callable[[], object]] = []
 
 
-class Sources:
-    """Of the steps, for tracebacks."""
-
-    by_file: dict[str, str]
-
-
 def code(value: CodeType) -> Recipe:
     data = marshal.dumps(_swapped(value, compiler._GUARDS, _FOR_THE_GUARDS), _NO_SHARING)
-    return _code, (MAGIC_NUMBER, data, Sources.by_file.get(value.co_filename))
+    return _code, (MAGIC_NUMBER, data, SOURCES.get(value.co_filename))
 
 
 def _swapped(value: Any, old: object, new: object) -> Any:
@@ -56,8 +50,7 @@ def _code(magic: bytes, data: bytes, source: str | None) -> CodeType:
         raise ValueError("the code was compiled by another version of Python")
     loaded: CodeType = _swapped(marshal.loads(data), _FOR_THE_GUARDS, compiler._GUARDS)
     if source is not None:
-        name, lines = loaded.co_filename, lines_of(source)
-        Sources.by_file[name], linecache.cache[name] = source, (len(source), None, lines, name)
+        remember_source(loaded.co_filename, source)
     return loaded
 
 
@@ -66,6 +59,8 @@ def function(value: FunctionType) -> Recipe:
     home: Any
     if scope is NAMESPACE:
         home = None
+    elif HOME in scope:
+        home = scope[HOME]
     elif type(path) is str and getattr(sys.modules.get(path), "__dict__", None) is scope:
         home = path, _version_of(path)
     elif scope.get("__builtins__") == {}:  # as namedtuple's `__new__` has
@@ -87,6 +82,8 @@ def _function(body: CodeType, home: Any, closure: tuple[CellType, ...] | None) -
         home = vars(real_module(path))
         if _version_of(path) != version:
             raise ValueError(f"{path} has changed")
+    elif type(home) is Module:
+        home = home.scope
     assert NAMESPACE["__builtins__"] is BUILTINS
     return FunctionType(body, NAMESPACE if home is None else home, None, None, closure)
 
@@ -94,6 +91,25 @@ def _function(body: CodeType, home: Any, closure: tuple[CellType, ...] | None) -
 def _set_each(target: object, state: dict[str, Any]) -> None:
     for name, value in state.items():
         setattr(target, name, MAIN if name == "__module__" and value == MAIN else value)
+
+
+def loaded_module(value: Module) -> Recipe:
+    state = value.package, value.path, value.children, value.variables()
+    return Module, (value.name,), state, None, None, _fill_module
+
+
+def _fill_module(module: Module, state: tuple[Any, ...]) -> None:
+    module.package, module.path, module.children, variables = state
+    module.scope.update(variables)
+    vars(module.view)["__doc__"] = variables.get("__doc__")
+
+
+def view_of(module: Module) -> object:
+    return module.view
+
+
+def package(value: Package) -> Recipe:
+    return Package, (value.sources, value.main), dict(vars(value)), None, None, _set_each
 
 
 def cell(value: CellType) -> Recipe:

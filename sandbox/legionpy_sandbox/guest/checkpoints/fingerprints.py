@@ -26,6 +26,8 @@ from xxhash import xxh3_128
 
 from legionpy_sandbox.guest.checkpoints import instances, references, tables, tool_objects
 from legionpy_sandbox.guest.checkpoints.references import ATOMS
+from legionpy_sandbox.guest.language import loading
+from legionpy_sandbox.guest.language.importer import HOME
 from legionpy_sandbox.guest.language.ownership import is_class, is_own_class, name_of
 from legionpy_sandbox.guest.outgoing_paths import mentions_folder
 from legionpy_sandbox.guest.output import hide_folder
@@ -111,11 +113,14 @@ class Fingerprint:
             return [repr(value)]
         if kind is CodeType:
             return [value.co_filename, value.co_qualname, value.co_firstlineno]
+        if kind is loading.Module:
+            return [value.variables()]
         if issubclass(kind, ModuleType):
-            return [vars(value).get("__name__")]
+            return [loading.module_behind(value) or vars(value).get("__name__")]
         if kind is FunctionType and not tool_objects.is_fixed(value):
             cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]
-            return [value.__code__, value.__defaults__, cells]
+            home = [value.__globals__[HOME]] if HOME in value.__globals__ else []
+            return [value.__code__, value.__defaults__, cells, *home]
         if is_class(value):
             return [name_of(value)]
         if issubclass(kind, Fields | Row | Rows):

@@ -88,6 +88,11 @@ def is_transparent(kind: type) -> bool:
     return base in _BASES or (issubclass(base, BaseException) and base.__module__ == "builtins")
 
 
+def contents_of(value: object) -> Any:
+    """What it holds as the list, dict or number that its class is derived from."""
+    return _BASES.get(native_base(type(value)), _NOTHING).read(value)
+
+
 def has_own_recipe(kind: type) -> bool:
     base = native_base(kind)
     written = (cls for cls in mro_of(kind) if not issubclass(base, cls))

@@ -7,7 +7,7 @@ from legionpy_sandbox.guest.checkpoints import footprint
 from legionpy_sandbox.guest.checkpoints.footprint import ANY_NAME, CODE, Footprint
 from legionpy_sandbox.guest.checkpoints.references import ATOMS
 from legionpy_sandbox.guest.checkpoints.span import Held, Span
-from legionpy_sandbox.guest.language import Program
+from legionpy_sandbox.guest.language import Program, is_module
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.scope import NAMESPACE
 from legionpy_sandbox.guest.language.situation import NOW
@@ -108,6 +108,11 @@ class Ledger:
             if are_inputs:
                 span.given.add(name)
                 span.changed.discard(name)
+
+    def note_loaded_source(self, words: set[str]) -> None:
+        """What it does to a seed or a library is the step's doing. It reaches no variable."""
+        self.span.is_repeatable = False
+        self.span.used |= {w for w in words if w not in NAMESPACE or is_module(NAMESPACE[w])}
 
     def note_changes_by_a_tool(self) -> None:
         for each in self.tied:

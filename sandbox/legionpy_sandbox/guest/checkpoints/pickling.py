@@ -43,6 +43,7 @@ from legionpy_sandbox.guest.checkpoints import (
 )
 from legionpy_sandbox.guest.checkpoints.references import ATOMS, Recipe, Unsavable
 from legionpy_sandbox.guest.checkpoints.survey import Survey
+from legionpy_sandbox.guest.language import loading
 from legionpy_sandbox.guest.language.ownership import is_class, is_own_class, is_own_function
 from legionpy_sandbox.guest.outgoing_paths import mentions_folder
 from legionpy_sandbox.guest.records import Fields, Row
@@ -193,6 +194,8 @@ def _set_generator(target: random.Random, state: tuple[Any, dict[str, Any]]) -> 
 _SIMPLE: dict[type, Callable[[Any], Recipe]] = {
     CodeType: definitions.code,
     CellType: definitions.cell,
+    loading.Module: definitions.loaded_module,
+    loading.Package: definitions.package,
     random.Random: _generator,
     TypeVar: definitions.type_variable,
     MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
@@ -214,10 +217,15 @@ def _view_of(mapping: dict[Any, Any], name: str) -> Any:
     return getattr(dict, name)(mapping)
 
 
+def _module(value: ModuleType) -> Recipe:
+    loaded = loading.module_behind(value)
+    return (definitions.view_of, (loaded,)) if loaded else references.module(value)
+
+
 def _maker_for(value: Any) -> Callable[[Any], Any]:
     kind = type(value)
     if issubclass(kind, ModuleType):
-        return references.module
+        return _module
     if issubclass(kind, Fields | Row):
         tool_objects.require_genuine(kind)
         return tool_objects.record

@@ -15,6 +15,8 @@ from uuid import UUID
 from legionpy_sandbox.guest.checkpoints import ambient, references, tables, tool_objects
 from legionpy_sandbox.guest.checkpoints.footprint import ANY_NAME, CODE, TOOLS, words_of
 from legionpy_sandbox.guest.checkpoints.references import ATOMS
+from legionpy_sandbox.guest.language import loading
+from legionpy_sandbox.guest.language.importer import HOME
 from legionpy_sandbox.guest.language.ownership import (
     SNIPPET_FILES,
     is_class,
@@ -115,7 +117,12 @@ def _look_at(value: Any, found: Survey) -> list[Any]:
     if tool_objects.is_fixed(value):
         found.uses.add(TOOLS)
         return []
+    if kind is loading.Module:
+        found.ids.add(id(value))
+        return [*value.variables().values(), *value.package.modules.values()]
     if issubclass(kind, ModuleType):
+        if loaded := loading.module_behind(value):
+            return [loaded]
         found.uses.add(_root(vars(value).get("__name__")))
         return []
     if kind is FunctionType:
@@ -125,7 +132,7 @@ def _look_at(value: Any, found: Survey) -> list[Any]:
                 return []
         found.ids.add(id(value))
         parts = (value.__closure__, value.__defaults__, value.__kwdefaults__, value.__annotations__)
-        return [value.__code__, vars(value), *parts]
+        return [value.__code__, vars(value), *parts, value.__globals__.get(HOME)]
     cls = value if is_class(value) else kind
     if not is_own_class(cls):
         found.uses.add(root := _root(_module_of(cls)))

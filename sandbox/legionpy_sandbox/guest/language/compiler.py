@@ -58,7 +58,13 @@ def compile_text(source: str, filename: str, mode: str) -> CodeType:
     return _compile(source, filename, mode, is_step=False)[0]
 
 
-def _compile(source: str, filename: str, mode: str, is_step: bool) -> tuple[CodeType, Any]:
+def compile_module(source: str, filename: str, name: str) -> CodeType:
+    return _compile(source, filename, "exec", is_step=False, module=name)[0]
+
+
+def _compile(
+    source: str, filename: str, mode: str, is_step: bool, module: str | None = None
+) -> tuple[CodeType, Any]:
     """The code, and the tree if the policy left it as it was."""
     limit = sys.getrecursionlimit()
     is_long = len(source) > _SHALLOW_SOURCE
@@ -66,7 +72,7 @@ def _compile(source: str, filename: str, mode: str, is_step: bool) -> tuple[Code
         if is_long:
             sys.setrecursionlimit(limit + _EXTRA_FRAMES)
         tree: Any = compile(source, filename, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
-        policy = Policy()
+        policy = Policy(module)
         policy.visit(tree)
         final, flags = tree, 0
         if is_step:

@@ -1,6 +1,7 @@
 """`dataclasses` writes methods as text, which must obey the policy like any other code."""
 
 import dataclasses
+import sys
 import types
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
@@ -8,10 +9,10 @@ from typing import Any
 
 from legionpy_sandbox.guest.language.attributes import require_own
 from legionpy_sandbox.guest.language.compiler import compile_text
-from legionpy_sandbox.guest.language.importer import IMPORTER
+from legionpy_sandbox.guest.language.importer import HOME, IMPORTER
 from legionpy_sandbox.guest.language.names import exact
 from legionpy_sandbox.guest.language.ownership import GENERATED, MAIN
-from legionpy_sandbox.guest.language.scope import NAMESPACE
+from legionpy_sandbox.guest.language.scope import NAMESPACE, calling_snippet
 
 _in_progress: list[type] = []
 _is_type_in_real_module: Any = vars(dataclasses).get("_is_type")  # 3.15 needs no help
@@ -87,7 +88,13 @@ def _is_type(
     annotation: str, cls: type, module: Any, marker: Any, test: Callable[..., bool]
 ) -> Any:
     """Recognises "typing.ClassVar" and the like where `typing` names the stand-in."""
-    return any(
-        _is_type_in_real_module(annotation, cls, home, marker, lambda found, _: test(found, module))
-        for home in (module, IMPORTER.standard[module.__name__])
-    )
+    frame, modules, main = calling_snippet(), vars(sys)["modules"], sys.modules["__main__"]
+    if frame and HOME in frame.f_globals:  # its classes claim __main__, but have other globals
+        modules["__main__"] = SimpleNamespace(**frame.f_globals[HOME].variables())
+    try:
+        return any(
+            _is_type_in_real_module(annotation, cls, home, marker, lambda at, _: test(at, module))
+            for home in (module, IMPORTER.standard[module.__name__])
+        )
+    finally:
+        modules["__main__"] = main

@@ -19,6 +19,7 @@ from legionpy_sandbox.spelling import near_miss
 
 # SQL can name files and addresses in memory, out of the policy's sight.
 NEEDS_THE_JAIL = frozenset({"sqlite3"})
+HOME = "<home>"  # among the globals of source that a tool gave: its module, which has neighbours
 
 
 class Importer:
@@ -53,6 +54,9 @@ class Importer:
             # through its caller's builtins. It ignores the result and looks in sys.modules.
             importlib.import_module(name)
             return None
+        home = globals.get(HOME) if type(globals) is dict else None
+        if home and (found := home.imported(name, fromlist, level)) is not None:
+            return found
         return self.import_module(name, fromlist=fromlist, level=level, is_statement=True)
 
     def import_module(

@@ -3,8 +3,6 @@
 import contextlib
 import gc
 import importlib
-import io
-import linecache
 import sys
 import warnings
 from collections.abc import Callable, Collection, Coroutine, Mapping
@@ -36,7 +34,9 @@ from legionpy_sandbox.guest.language.scope import (
     MAIN_MODULE,
     NAMESPACE,
     OUTPUT,
+    SOURCES,
     base_builtins,
+    remember_source,
 )
 from legionpy_sandbox.guest.language.situation import NOW
 from legionpy_sandbox.wire.protocol import Problem
@@ -104,9 +104,9 @@ class Interpreter:
         self.clock = CLOCK
         self._provided: dict[str, object] = {}
         self._bound: dict[str, object] = {}
-        self._sources: dict[str, str] = {}
         self._filename = ""
         self._displaced: dict[str, object] = {}
+        SOURCES.clear()
         NAMESPACE.clear()
         NAMESPACE.update(__name__=MAIN, __doc__=None, __builtins__=BUILTINS)
         _replaced_modules.append(sys.modules.get("__main__"))
@@ -182,10 +182,10 @@ class Interpreter:
     def compile(self, source: str, number: int) -> Program:
         """Raises SyntaxError for invalid code, and for what the policy refuses outright."""
         self._filename = f"{STEP_PREFIX}{number}>"
-        self._sources[self._filename] = source
-        if not NOW.has_first_rules:  # where `traceback` looks for it
-            lines = io.StringIO(source, newline=None).readlines()
-            linecache.cache[self._filename] = (len(source), None, lines, self._filename)
+        if NOW.has_first_rules:
+            SOURCES[self._filename] = source
+        else:
+            remember_source(self._filename, source)
         return compile_step(source, self._filename)
 
     def execute(self, program: Program) -> object:
@@ -209,7 +209,7 @@ class Interpreter:
         file_guards.flush_open_files()
 
     def explain(self, error: BaseException) -> Problem:
-        return explain(error, self._sources, self._filename, self._provided)
+        return explain(error, SOURCES, self._filename, self._provided)
 
     async def _execute_async(self, program: Program) -> object:
         try:

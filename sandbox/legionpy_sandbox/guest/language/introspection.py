@@ -13,6 +13,7 @@ from typing import Any
 from legionpy_sandbox.guest.language.attributes import get_attribute
 from legionpy_sandbox.guest.language.names import exact, is_harmless, words
 from legionpy_sandbox.guest.language.ownership import (
+    LOADED_PREFIX,
     STEP_PREFIX,
     dict_of,
     is_class,
@@ -182,7 +183,8 @@ def getmembers(object: Any, predicate: Any = None) -> list[tuple[str, Any]]:
 
 def getsource(object: Any) -> str:
     functions = [] if is_class(object) else list(_own_functions(object))
-    if not functions or not (code := functions[-1].__code__).co_filename.startswith(STEP_PREFIX):
+    code = functions[-1].__code__ if functions else None
+    if not code or not code.co_filename.startswith((STEP_PREFIX, LOADED_PREFIX)):
         raise OSError("only the source of your own functions can be read; for a tool, use help()")
     lines = linecache.getlines(code.co_filename)
     return "".join(inspect.getblock(lines[code.co_firstlineno - 1 :]))

@@ -19,9 +19,10 @@ from legionpy_sandbox.guest.language.names import exact, is_private, words
 MAIN = "".join(["__main", "__"])
 
 STEP_PREFIX = "<step "
+LOADED_PREFIX = "<loaded "  # source that a tool gave
 EVALUATED = "<evaluated>"  # the file name of what eval() and exec() compile
 GENERATED = "<generated>"  # and of the methods that dataclasses writes
-SNIPPET_FILES = (STEP_PREFIX, EVALUATED, GENERATED)
+SNIPPET_FILES = (STEP_PREFIX, LOADED_PREFIX, EVALUATED, GENERATED)
 
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 dict_of: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
@@ -73,8 +74,7 @@ def is_own_function(obj: object) -> bool:
         obj = obj.__func__
     if type(obj) is not FunctionType:
         return False
-    filename = obj.__code__.co_filename
-    return filename.startswith(STEP_PREFIX) or filename in (EVALUATED, GENERATED)
+    return obj.__code__.co_filename.startswith(SNIPPET_FILES)
 
 
 def is_own(obj: Any) -> bool:

@@ -70,7 +70,8 @@ def _class_patterns(pattern: ast.pattern) -> Iterator[ast.MatchClass]:
 
 
 class Policy(RestrictingNodeTransformer):
-    def __init__(self) -> None:
+    def __init__(self, module: str | None = None) -> None:
+        self._module = module  # what `__name__` reads as, in source that a tool gave
         # The base class's state serves only the methods that are replaced here.
         self.changed = False
         self.has_loop = False
@@ -138,6 +139,8 @@ class Policy(RestrictingNodeTransformer):
             if node.id == "__import__" and type(node.ctx) is ast.Load:
                 return self._guard(node, "import_module")
             self.check_name(node, node.id)
+        if self._module is not None and node.id == "__name__" and type(node.ctx) is ast.Load:
+            return _at(node, ast.Constant(self._module))
         self.names.add(node.id)
         return node
 

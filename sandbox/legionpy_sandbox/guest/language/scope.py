@@ -1,6 +1,8 @@
 """The snippets' globals and builtins."""
 
 import builtins
+import io
+import linecache
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from types import FrameType, ModuleType
@@ -10,7 +12,7 @@ from legionpy_sandbox.guest.language import attributes
 from legionpy_sandbox.guest.language.compiler import compile_text
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.names import exact, is_variable, words
-from legionpy_sandbox.guest.language.ownership import EVALUATED, MAIN, STEP_PREFIX
+from legionpy_sandbox.guest.language.ownership import EVALUATED, LOADED_PREFIX, MAIN, STEP_PREFIX
 
 _UNCHANGED = words("""
     abs aiter all anext any ascii bin bool bytearray bytes callable chr classmethod complex dict
@@ -25,6 +27,14 @@ BUILTINS: dict[str, Any] = {}
 # dataclasses, enum and typing look a class's module up in sys.modules, so the globals are one.
 MAIN_MODULE = ModuleType(MAIN)
 NAMESPACE: dict[str, Any] = vars(MAIN_MODULE)
+SOURCES: dict[str, str] = {}  # of the steps and of what tools gave, by file name
+_WRITTEN = (STEP_PREFIX, LOADED_PREFIX, EVALUATED)
+
+
+def remember_source(filename: str, source: str) -> None:
+    """Also where `traceback` looks for it."""
+    lines = io.StringIO(source, newline=None).readlines()
+    SOURCES[filename], linecache.cache[filename] = source, (len(source), None, lines, filename)
 
 
 class _PrintTarget:
@@ -86,23 +96,23 @@ def _variables_of(scope: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in scope.items() if is_variable(name)}
 
 
-def _calling_snippet() -> FrameType | None:
+def calling_snippet() -> FrameType | None:
     """The nearest frame of a snippet. A library that calls `eval` back doesn't lend its own."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and not frame.f_code.co_filename.startswith((STEP_PREFIX, EVALUATED)):
+    while frame and not frame.f_code.co_filename.startswith(_WRITTEN):
         frame = frame.f_back
     return frame
 
 
 def _globals() -> Globals:
-    frame = _calling_snippet()
+    frame = calling_snippet()
     view = object.__new__(Globals)
     view._variables = frame.f_globals if frame else NAMESPACE
     return view
 
 
 def _locals() -> MutableMapping[str, Any]:
-    frame = _calling_snippet()
+    frame = calling_snippet()
     if frame is None or frame.f_locals is frame.f_globals:
         return _globals()
     return _variables_of(frame.f_locals)
