@@ -5,6 +5,8 @@ from legionpy_tools.flows import arun_parallel, arun_pipeline, run_parallel, run
 from legionpy_tools.http import Http
 from legionpy_tools.human import Human
 from legionpy_tools.llm import LLM
+from legionpy_tools.memory import Memory
+from legionpy_tools.skills import Skills
 from legionpy_tools.sql import Sql
 from legionpy_tools.subagents import Subagents
 
@@ -13,6 +15,8 @@ __all__ = [
     "Files",
     "Http",
     "Human",
+    "Memory",
+    "Skills",
     "Sql",
     "Subagents",
     "arun_parallel",
