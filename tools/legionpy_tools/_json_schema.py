@@ -109,7 +109,7 @@ class JsonSchema:
             yield None
         with suppress(ValueError, RecursionError):
             yield _loads(word)
-        yield body
+        yield text
 
 
 def schema_of(kind: Any) -> dict[str, Any]:

@@ -85,9 +85,12 @@ class _Reader:
         if origin in (typing.Annotated, typing.Required, typing.NotRequired):
             notes = (each for each in arguments[1:] if type(each) is str)
             return _described(self.form(arguments[0]), " ".join(notes))
+        if type(kind) is typing.NewType:
+            return self.form(kind.__supertype__)
         cls = NoneType if kind is None else origin or kind
         if not is_class(cls):
-            raise _unusable(f"a {name_of(type(kind))} is not a type")
+            shown = repr(kind[:50]) if type(kind) is str else f"a {name_of(type(kind))}"
+            raise _unusable(f"{shown} is not a type")
         if cls in _PLAIN:
             return _Form({"type": _PLAIN[cls]}, partial(_plain, cls))
         if cls in _TEXTS:
@@ -175,9 +178,13 @@ class _Reader:
             hints = {each.name: hints[each.name] for each in fields}
             required = [each.name for each in fields if each.default is each.default_factory]
         elif typing.is_typeddict(cls):
-            optional = (key for key in hints if typing.get_origin(hints[key]) is typing.NotRequired)
-            absent = {*optional, *cls.__optional_keys__}
-            required = [key for key in hints if key not in absent]
+            # `__required_keys__` can't see into a quoted annotation.
+            marks = {typing.Required: True, typing.NotRequired: False}
+            required = [
+                key
+                for key, hint in hints.items()
+                if marks.get(typing.get_origin(hint), key in cls.__required_keys__)
+            ]
         elif issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
             named: Any = cls
             hints = {key: hints.get(key, Any) for key in named._fields}
