@@ -1,7 +1,7 @@
 """Chooses a turn's tools and settings, and finds them again to resume it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from legionpy._agent.choices import Choices
 from legionpy._agent.instructions import Caller, Instructions, text_for
@@ -67,6 +67,9 @@ class Selection:
         lost = earlier.keys() - chosen.keys()  # switching one of these off is no mistake
         without = tuple(name for name in request.without if name.partition(".")[0] not in lost)
         offering = self._offer([each for each, _ in chosen.values()], without)
+        if request.budget and request.budget.subagents != offering.info.budget.subagents:
+            # A tool's description states this cap.
+            offering = Offering(offering.toolset, replace(offering.info, budget=request.budget))
         own = request.instructions
         instructions = self.setup.given_instructions if own is None else own
         return Draft(offering, origins, brought, *self.choices.for_new_turn(request), instructions)
