@@ -16,7 +16,7 @@ def box():
 
 @pytest.fixture
 def folder(box):
-    return box._engine.replica._space.worker._worker.folder
+    return box._shared.engine.replica._space.worker._worker.folder
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_folder_past_its_limits_rolls_the_step_back(box, folder):
     step = box.run("1")
     assert step.rolled_back and "more than 256 files" in step.error.message
     assert box.run("2").value == 2
-    with open(box._engine.replica._space.worker._worker.folder / "sparse", "wb") as file:
+    with open(box._shared.engine.replica._space.worker._worker.folder / "sparse", "wb") as file:
         file.truncate(2**40)
     step = box.run("3")
     assert step.rolled_back and "limit of 4 MB" in step.error.message
