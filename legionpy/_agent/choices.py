@@ -1,6 +1,7 @@
 """A turn's own model and output type: what the log says of them, and finding them again."""
 
 import contextlib
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from legionpy._journal.entries import ModelChoice, OutputChoice, TurnStarted
 from legionpy._models.protocol import Model
 
 _UNTYPED = AnswerType(None)
+_MOST_SHARED = 10_000
 
 
 @dataclass(slots=True)
@@ -75,7 +77,7 @@ class Choices:
             return known.model
         if recorded.is_spec:
             return setup.model_named(recorded.name)
-        kept: Model | None = setup.of_turns.get((started.id, "model"))
+        kept: Model | None = self._shared(started, "model")
         if kept is None:
             raise ConfigError(
                 f"This turn was started with a model of its own, {recorded.name!r}, which can't "
@@ -99,15 +101,23 @@ class Choices:
 
     def _own_type(self, started: TurnStarted, recorded: OutputChoice) -> AnswerType | None:
         if started.id not in self._types:
-            kind = self.setup.of_turns.get((started.id, "output"))
+            kind = self._shared(started, "output")
             if (found := find_type(recorded, kind, self.setup.answer_type)) is None:
                 return None
             self._types[started.id] = found
         return self._types[started.id]
 
     def _share(self, started: TurnStarted, what: str, value: Any) -> None:
+        """With the agent, since a paused conversation is mostly let go and opened again."""
+        shared = self.setup.of_turns
         with contextlib.suppress(TypeError):  # it can't be referred to weakly
-            self.setup.of_turns[started.id, what] = value
+            shared[started.id, what] = weakref.ref(value)
+        if len(shared) > _MOST_SHARED:
+            shared.popitem(last=False)
+
+    def _shared(self, started: TurnStarted, what: str) -> Any:
+        reference = self.setup.of_turns.get((started.id, what))
+        return reference() if reference else None
 
 
 def find_type(recorded: OutputChoice, known: Any, agents: AnswerType) -> AnswerType | None:

@@ -7,23 +7,32 @@ import re
 import sys
 import types
 import typing
-from typing import Any, Literal, Union
+from typing import Annotated, Any, Literal, Union
 
-# A module's name differs between a script and its import, and an address between two runs.
-_INCIDENTAL = re.compile(r"(?:\w+\.|<locals>\.)+(?=[^\W\d]|<)| at 0x[0-9a-fA-F]+")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_IN_JSON = (str, int, bool, types.NoneType)
 
 
 def name_of(kind: Any) -> str:
-    return kind.__name__ if isinstance(kind, type) else _INCIDENTAL.sub("", repr(kind))
+    """The same however the type is spelled, and without modules, which differ for a script."""
+    origin, arguments = _parts(kind)
+    if origin is Union:
+        return " | ".join(map(name_of, arguments))
+    if origin is Literal:
+        return f"Literal[{', '.join(map(repr, arguments))}]"
+    if origin and arguments:
+        return f"{name_of(origin)}[{', '.join(map(name_of, arguments))}]"
+    if kind is types.NoneType:
+        return "None"
+    return getattr(kind, "__name__", None) or _ADDRESS.sub("", repr(kind))
 
 
 def recipe_of(kind: Any) -> str:
     """Empty for a type that can't be found by name, such as a class that a function made."""
     try:
-        recipe = json.dumps(_describe(kind), separators=(",", ":"))
-    except (AttributeError, TypeError):
+        return json.dumps(_describe(kind), separators=(",", ":"))
+    except (AttributeError, LookupError):
         return ""
-    return recipe if type_from(recipe) == kind else ""
 
 
 def type_from(recipe: str) -> Any:
@@ -34,24 +43,32 @@ def type_from(recipe: str) -> Any:
         return None
 
 
-def _describe(kind: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
     generic = getattr(kind, "__pydantic_generic_metadata__", None)
-    if generic and generic["origin"]:
-        origin, arguments = generic["origin"], generic["args"]
+    if isinstance(kind, type) and generic and generic["origin"]:
+        return generic["origin"], generic["args"]
+    origin = typing.get_origin(kind)
+    return Union if origin is types.UnionType else origin, typing.get_args(kind)
+
+
+def _describe(kind: Any) -> Any:
+    origin, arguments = _parts(kind)
     if kind is None or kind is types.NoneType:
         return None
     if kind is ...:
         return "..."
-    if origin is Literal:
+    if origin is Literal and all(type(each) in _IN_JSON for each in arguments):
         return ["literal", *arguments]
-    if origin in (Union, types.UnionType):
+    if origin is Union:
         return ["union", *map(_describe, arguments)]
-    if origin is typing.Annotated:
-        raise TypeError("Its constraints and validators have no names.")
+    if origin in (Annotated, Literal):
+        raise LookupError("Constraints, validators and members have no names.")
     if origin:
-        return [_describe(origin), *map(_describe, arguments)]
-    return f"{kind.__module__}:{getattr(kind, '__qualname__', None) or kind.__name__}"
+        return [_describe(origin), *map(_describe, arguments)] if arguments else _describe(origin)
+    name = f"{kind.__module__}:{getattr(kind, '__qualname__', None) or kind.__name__}"
+    if _build(name) is not kind:
+        raise LookupError("Its name stands for something else.")
+    return name
 
 
 def _build(recipe: Any) -> Any:
@@ -67,6 +84,7 @@ def _build(recipe: Any) -> Any:
         case [origin, *arguments]:
             return _build(origin)[tuple(map(_build, arguments))]
     module, _, path = recipe.partition(":")
-    return functools.reduce(
-        lambda found, name: vars(found)[name], path.split("."), sys.modules[module]
-    )
+    found = sys.modules[module]
+    for name in path.split("."):
+        found = vars(found)[name]
+    return found

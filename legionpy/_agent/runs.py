@@ -67,6 +67,7 @@ class Runs:
             raise _not_found(id)
 
     def close(self) -> None:
+        """Closes the store, if it was opened here."""
         if self._owns_store:
             self._store.close()
 

@@ -1,13 +1,14 @@
 """An agent's checked settings: all that its conversations share."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, ref
 
 from legionpy import _models, _prompts
 from legionpy._agent.instructions import check_instructions
@@ -68,8 +69,8 @@ class Setup:
         self.offering = self.offer(self.tools)
         self._prompts = WeakKeyDictionary[Offering, tuple[str, Sequence[Examples]]]()
         self.model_named = lru_cache(32)(_models.resolve)  # a model has connections, or weights
-        # By a turn's id, its own model and output type, for as long as the caller keeps them.
-        self.of_turns = WeakValueDictionary[tuple[str, str], Any]()
+        # By a turn's id, its own model and output type, if it is recent and the caller keeps them.
+        self.of_turns = OrderedDict[tuple[str, str], ref[Any]]()
 
     def _check(self, options: Mapping[str, Any]) -> None:
         if self.rate_limit is not None and self.store is None:

@@ -184,15 +184,26 @@ class Result(View, Generic[Output]):
     """One turn: how it ended, its answer, and all that was done on the way."""
 
     conversation_id: str
+    """What `Agent.conversation` opens to continue it."""
     task: str
+    """The message that started it."""
     status: Status
-    reason: str  # why it is not done
+    """One of "done", "paused", "limit", "cancelled", "failed" and "running"."""
+    reason: str
+    """Why it is not done, and what to do about that."""
     steps: list[Step] = field(repr=False)
+    """One for each reply of the model, in order."""
     usage: Usage = field(repr=False)
+    """The tokens and cost of all its steps, and of their sub-agents."""
     pending: list[Pending]
-    _answer: Carried | None = field(repr=False)
-    # By name, the files that it made or changed, as it left them.
+    """The calls that wait for a person."""
+    _answer: Any = field(repr=False)
     files: dict[str, File] = field(default_factory=dict, repr=False)
+    """By name, the files that it made or changed, as it left them."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self._answer, Carried):
+            object.__setattr__(self, "_answer", Carried(self._answer))
 
     @property
     def output(self) -> Output:
@@ -200,16 +211,16 @@ class Result(View, Generic[Output]):
         if self.status != "done":
             guess = " The model's last guess is in .guess." if self.guess is not None else ""
             raise NoAnswerError(f"No answer (status '{self.status}'). {self.reason}{guess}")
-        return cast(Output, self._answer and self._answer.value)
+        return cast(Output, self._answer.value)
 
     @property
     def guess(self) -> Output | None:
         """What the model said when a limit forced it to answer, or None."""
-        return self._answer.value if self._answer and self.status == "limit" else None
+        return self._answer.value if self.status == "limit" else None
 
     def to_dict(self) -> dict[str, Any]:
         """Its members, as data that strict JSON can hold. `output` is None unless it is done."""
-        answer = self._answer and self._answer.to_json()
+        answer = self._answer.to_json()
         shown = ("conversation_id", "task", "status", "reason", "pending", "usage", "steps")
         return {
             "output": answer if self.status == "done" else None,

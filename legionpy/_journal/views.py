@@ -45,13 +45,20 @@ class ToolCall(Data):
     """One call through the gate. A hook may change `arguments` before it and `result` after."""
 
     name: str
+    """The function's, as in "shop.refund"."""
     arguments: dict[str, Any]
+    """By name."""
     result: Any = None
+    """What it returned."""
     error: str | None = None
+    """The type and message of what it raised, or why it was refused."""
     seconds: float = 0.0
     outcome: Literal["open", "returned", "raised", "refused", "unknown", "reused"] = "open"
-    children: tuple[str, ...] = ()  # the conversations of the sub-agents that it ran
-    decisions: tuple[DecisionInfo, ...] = ()  # about it, its questions and its sub-agents' calls
+    """It is "unknown" if it was interrupted, and "reused" if an earlier call's result stood in."""
+    children: tuple[str, ...] = ()
+    """The ids of the conversations of the sub-agents that it ran."""
+    decisions: tuple[DecisionInfo, ...] = ()
+    """What people decided about it, its questions and its sub-agents' calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +66,15 @@ class Pending(Data):
     """A call that waits for a person."""
 
     id: str
+    """What `approve`, `deny` and `answer` take."""
     kind: Literal["approval", "question"]
+    """An approval waits for `approve` or `deny`, and a question for `answer` or `deny`."""
     name: str
     arguments: dict[str, Any]
-    question: str  # for an approval, empty unless there is something to warn of
-    conversation_id: str  # a sub-agent's, if it is the one that waits
+    question: str
+    """For an approval, empty unless there is something to warn of."""
+    conversation_id: str
+    """A sub-agent's, if it is the one that waits."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -255,6 +255,8 @@ def test_results_and_events_still_match_and_compare_by_their_fields():
             assert (task, status) == ("Go.", "done")
         case _:
             pytest.fail("no match")
+    made = Result("c", "Go.", "done", "", [], last.result.usage, [], {1})
+    assert (COPIERS[2](made).output, made.to_dict()["output"]) == ({1}, [1])
     with pytest.raises(AttributeError):
         last.result.task = "x"
 

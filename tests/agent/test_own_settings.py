@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import typing
 from datetime import date
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -9,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from legionpy import Agent, ConfigError, Runs, tool
-from legionpy._agent.recipes import recipe_of, type_from
+from legionpy._agent.recipes import name_of, recipe_of, type_from
 from legionpy.models import Reply
 from legionpy.testing import ScriptedModel
 from support.bank import Bank, Crash
@@ -202,6 +203,12 @@ def test_a_named_model_and_a_type_are_found_again_from_the_store(tmp_path, monke
 )
 def test_a_type_is_found_again_by_its_name(kind):
     assert type_from(recipe_of(kind)) == kind
+
+
+def test_another_spelling_is_the_same_type():
+    old = typing.Optional[typing.List[Report]]  # noqa: UP006, UP045
+    assert name_of(old) == name_of(type_from(recipe_of(old))) == "list[Report] | None"
+    assert name_of(Literal["a.x"]) != name_of(Literal["b.x"])
 
 
 def test_a_type_that_has_no_name_is_not_taken_for_another():
