@@ -257,6 +257,23 @@ def test_a_replay_and_a_resumption_pay_nothing_and_keep_what_was_spent(store):
     assert len(model.requests) == 2 and store.info("c").tokens == result.usage.total_tokens
 
 
+def test_after_a_crash_only_the_request_that_was_in_progress_is_sent_again(tmp_path):
+    program = """
+import os
+from legionpy import Agent
+from legionpy.testing import ScriptedModel
+from legionpy_tools import LLM
+writer = ScriptedModel(["```python\\nfinal_answer([LLM.ask(each, int) for each in 'ab'])\\n```"])
+reader = ScriptedModel(["1", "Two, I think.", lambda _: os._exit(9)])
+Agent(writer, tools=[LLM(reader)], store="runs.db").conversation("c").send("Go.")
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 9
+    model = ScriptedModel(["2"])
+    with Agent(writer(), tools=[LLM(model)], store=tmp_path / "runs.db") as agent:
+        assert agent.conversation("c").resume().output == [1, 2]
+    assert [each.text for each in model.requests[0].messages[:2]] == ["b", "Two, I think."]
+
+
 def test_a_tool_that_is_entered_again_after_a_question_does_not_pay_again(store):
     def draft(topic: str) -> list[str]:
         call, request = current_call(), Request("", [Message("user", topic)])

@@ -34,8 +34,8 @@ class Subagents(Tool):
                 raise ConfigError(f"Two sub-agents are named {agent.name!r}. Pass name= to each.")
 
     @override
-    def description(self, sandbox: SandboxInfo) -> str:
-        usage = _USAGE.format(most=sandbox.budget.subagents)
+    def description(self, sandbox: SandboxInfo | None = None) -> str:
+        usage = _USAGE.format(most=(sandbox or SandboxInfo()).budget.subagents)
         return "\n".join([usage, *map(_introduce, self._agents.values())])
 
     @override
