@@ -138,6 +138,7 @@ class Adapter(ABC):
 
     @property
     def price(self) -> Price | ListPrice:
+        """The one that was given, or else the model's list price."""
         return self._given_price or self._list_price({})
 
     def _list_price(self, response: Json) -> ListPrice:
@@ -220,6 +221,7 @@ class Adapter(ABC):
         return False
 
     async def complete(self, request: Request) -> Reply:
+        """Asks the provider, trying again where that may help. Raises `ModelError`."""
         if self.other_api and self._uses_other_api:
             return await self.other_api.complete(request)
         outcome = await self._try(self._without_refused_native(prepared(request, self._signature)))

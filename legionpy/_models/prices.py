@@ -42,6 +42,7 @@ class Price:
 
     @property
     def is_reported(self) -> bool:
+        """False: the cost is worked out from tokens, and not told by the provider."""
         return False
 
     def __post_init__(self) -> None:
@@ -50,6 +51,7 @@ class Price:
                 require_number(f"The price of {name}", value, whole=False, zero=True)
 
     def cost(self, usage: Usage) -> float:
+        """Of these tokens, in US dollars."""
         read, written = _cached(usage)
         parts = (
             (usage.prompt_tokens - read - written) * self.input,

@@ -32,6 +32,7 @@ class Usage(JsonForm):
 
     @property
     def total_tokens(self) -> int:
+        """Prompt and completion tokens together."""
         return self.prompt_tokens + self.completion_tokens
 
     def to_dict(self) -> dict[str, Any]:
@@ -61,12 +62,14 @@ class Image(JsonForm):
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Image":
+        """Reads a PNG, JPEG, GIF or WebP file."""
         data = Path(path).read_bytes()
         if media_type := image_type(data):
             return cls(data, media_type)
         raise ConfigError(f"{path} is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes its bytes to this file."""
         Path(path).write_bytes(self.data)
 
     def to_dict(self) -> dict[str, Any]:
@@ -99,6 +102,8 @@ class ToolRequest:
 
 @dataclass(frozen=True, slots=True)
 class ToolSchema:
+    """A function that a model may ask for in a JSON tool call."""
+
     name: str
     description: str
     parameters: Mapping[str, Any]  # JSON Schema
@@ -106,6 +111,8 @@ class ToolSchema:
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """What the user or the model said, or the result of one JSON tool call."""
+
     role: Literal["user", "assistant", "tool"]
     text: str = ""
     images: tuple[Image, ...] = ()  # user and tool only
@@ -117,6 +124,8 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """All that a model is sent for one reply."""
+
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSchema] = ()
@@ -134,6 +143,8 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """What a model's `complete` returns: its text, its JSON tool calls and what it cost."""
+
     text: str = ""
     reasoning: str = ""
     tool_requests: tuple[ToolRequest, ...] = ()
@@ -170,7 +181,9 @@ class Model(Protocol):
     """
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What traces, errors and the log call it."""
+        ...
 
     async def complete(self, request: Request) -> Reply:
         """Raises `ModelError`. May be cancelled, and called from several event loops."""

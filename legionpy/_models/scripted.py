@@ -62,6 +62,7 @@ class ScriptedModel:
         return Reply(text, tool_requests=requests)
 
     async def complete(self, request: Request) -> Reply:
+        """Gives the next reply. Raises `ModelError` when there is none left."""
         outcome: object = self._next(request)
         if callable(outcome):
             is_error_class = isinstance(outcome, type) and issubclass(outcome, BaseException)

@@ -48,6 +48,7 @@ def run_parallel(jobs: Iterable[Job], *, limit: int = 8, **options: Any) -> list
 
 
 async def arun_parallel(jobs: Iterable[Job], *, limit: int = 8, **options: Any) -> list[Outcome]:
+    """As `run_parallel`, for async code."""
     _check_limit(limit)
     places = asyncio.Semaphore(limit)
 
@@ -80,6 +81,7 @@ def run_pipeline(jobs: Iterable[Stage], **options: Any) -> list[Outcome]:
 
 
 async def arun_pipeline(jobs: Iterable[Stage], **options: Any) -> list[Outcome]:
+    """As `run_pipeline`, for async code."""
     outcomes: list[Outcome] = []
     for agent, task in _checked(jobs):
         try:
