@@ -1,8 +1,11 @@
-"""A support agent inside FastAPI: customers chat, and staff approve their refunds.
+"""A support agent inside FastAPI: customers chat, and their refunds wait for approval.
 
-pip install fastapi sqlalchemy uvicorn
+pip install ".[agui]" fastapi sqlalchemy uvicorn
 export SUPPORT_TOKENS='{"token-a": "7", "token-b": "staff"}'    # a customer's id, or staff
 uvicorn --factory --app-dir examples/support_app app:create_app
+
+Point an AG-UI front end at /chat/, with the header "Authorization: Bearer token-a". /messages is
+the same agent without streaming, and staff decide at /approvals.
 """
 
 import json
@@ -12,12 +15,13 @@ from typing import Annotated
 
 import models
 import orders
-from fastapi import Body, Depends, FastAPI, HTTPException
+import rules
+from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 import legionpy
-from legionpy import Agent, RateLimit, Result, Runs, from_context, tool
+from legionpy import Agent, RateLimit, Result, Runs, agui, from_context, tool
 
 STATUS_CODES = {
     legionpy.ConfigError: 400,
@@ -25,6 +29,10 @@ STATUS_CODES = {
     legionpy.BusyError: 409,
     legionpy.RateLimitError: 429,
 }
+
+
+def context_of(identity: str) -> dict:
+    return {"customer_id": int(identity), "role": models.role_of(int(identity))}
 
 
 def create_app(model=None, store="support.db") -> FastAPI:
@@ -41,18 +49,26 @@ def create_app(model=None, store="support.db") -> FastAPI:
         name="support",
         instructions="You help a shop's customer with their orders.",
         tools=[own_orders],
+        hooks=[rules.RefundLimit()],
         store=store,
         # Rebuilt from the identity, so a refund that staff approve still runs as the customer.
-        context_for=lambda identity: {"customer_id": int(identity)},
+        context_for=context_of,
         rate_limit=RateLimit(steps=200, concurrent_turns=2),
     )
 
+    def chat_user(request: Request) -> agui.User | None:
+        user = tokens.get(request.headers.get("authorization", "").removeprefix("Bearer "))
+        return None if user in (None, "staff") else agui.User(user, context_of(user))
+
+    chat = agui.app(agent, auth=chat_user, may_decide=rules.may_decide)
+
     @asynccontextmanager
     async def lifespan(_):
-        async with agent:
+        async with agent, chat:
             yield
 
     app = FastAPI(lifespan=lifespan)
+    app.mount("/chat", chat)
 
     @app.exception_handler(legionpy.LegionError)
     def report(_, error):
@@ -84,18 +100,31 @@ def create_app(model=None, store="support.db") -> FastAPI:
     def history(user: Annotated[str, Depends(customer)]):
         return [shown(result) for result in chat_of(user).results()]
 
+    def pending(customer_id: str | None = None):
+        for info in Runs(agent.store).find(agent=agent.name, identity=customer_id, status="paused"):
+            conversation = agent.conversation(info.id, identity=info.identity)
+            yield from ((conversation, call) for call in conversation.pending)
+
     @app.get("/approvals", dependencies=[Depends(staff)])
     def waiting():
         return [
-            {"customer": info.identity, "id": call.id, "arguments": call.arguments}
-            for info in Runs(agent.store).find(agent=agent.name, status="paused")
-            for call in chat_of(info.identity).pending
+            {"customer": conversation.identity, "id": call.id, "arguments": call.arguments}
+            for conversation, call in pending()
         ]
 
     @app.post("/approvals/{customer_id}/{call_id}", dependencies=[Depends(staff)])
-    async def decide(customer_id: int, call_id: str, approve: Annotated[bool, Body(embed=True)]):
-        chat = chat_of(str(customer_id))
-        return shown(await (chat.aapprove(call_id) if approve else chat.adeny(call_id)))
+    def decide(
+        customer_id: int,
+        call_id: str,
+        approve: Annotated[bool, Body()],
+        arguments: Annotated[dict | None, Body()] = None,
+    ):
+        for conversation, call in pending(str(customer_id)):
+            if call.id == call_id and approve:
+                return shown(conversation.approve(call_id, arguments=arguments, by="staff"))
+            if call.id == call_id:
+                return shown(conversation.deny(call_id, by="staff"))
+        raise HTTPException(404)
 
     return app
 
