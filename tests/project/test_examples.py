@@ -24,7 +24,7 @@ def support_app(monkeypatch, tmp_path):
     monkeypatch.setenv("SUPPORT_TOKENS", json.dumps({"ann": "7", "bob": "8", "sam": "staff"}))
     monkeypatch.setenv("SUPPORT_DATABASE", f"sqlite:///{tmp_path / 'shop.db'}")
     monkeypatch.syspath_prepend(EXAMPLES / "support_app")
-    ours = ("app", "orders", "models")
+    ours = ("app", "orders", "models", "rules")
     others = {name: sys.modules.pop(name) for name in ours if name in sys.modules}
     create_app = importlib.import_module("app").create_app
     yield lambda *snippets: TestClient(create_app(writes(*snippets), tmp_path / "support.db"))

@@ -28,6 +28,7 @@ PUBLIC = {
         Request ToolRequest ToolSchema model""",
     "legionpy.stores": "ConversationInfo Item Progress Storage Store Writer open_store",
     "legionpy.testing": "ScriptedModel",
+    "legionpy.agui": "App User app",
     "legionpy.mcp": "Connection app connect serve",
     "legionpy.temporal": "Client QueueError Turn",
     "legionpy_tools": """
@@ -92,5 +93,5 @@ for name in [*(names[0] for names in legionpy._HOMES.values()), *sys.argv[1:]]:
     if os.wait()[1]:
         sys.exit(name)
 """
-    modules = ["events", "models", "stores", "testing", "mcp", "temporal"]
+    modules = ["events", "models", "stores", "testing", "mcp", "temporal", "agui"]
     subprocess.run([sys.executable, "-c", program, *modules], check=True)
