@@ -8,6 +8,7 @@ import msgspec
 
 from legionpy._agent.instructions import Caller
 from legionpy._agent.model_call import complete, request_for
+from legionpy._agent.recounting import recount
 from legionpy._agent.replies.attempts import Callables, call_id, interpret
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.response import UNREADABLE, Response
@@ -46,6 +47,7 @@ def respond(
     journal.stage(started)
     turn = engine.enter(offering, task.context, runtime, setup.budget)
 
+    recount(turn, [*history, Message("user", task.task)])
     text = paragraphs(task.task, *(component.prompt() for component in task.components))
     messages = [*history, Message("user", text, task.images)] if text or task.images else [*history]
     request = request_for(setup, turn, messages)

@@ -239,7 +239,12 @@ class Turns:
             context |= self._context(None, runtime) or {}
             with self._stoppable(runtime), self.stored.writing(runtime.stop, setup.rate_limit):
                 step = self._engine.run_snippet(
-                    code, setup.offering, context, runtime, setup.budget
+                    code,
+                    setup.offering,
+                    context,
+                    runtime,
+                    setup.budget,
+                    instructions=setup.instructions,
                 )
         except Stopped:  # while the context was being built
             step = None
@@ -334,6 +339,7 @@ class Turns:
             had_context=had_context,
             tools=draft.origins,
             without=request.without,
+            untrusted=request.untrusted,
             budget=request.budget,
             instructions=None if journal.turns and journal.turn.instructions == told else told,
             model=draft.model,

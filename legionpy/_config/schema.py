@@ -11,6 +11,7 @@ from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from legionpy._base.limits import Budget, Limits
+from legionpy._base.untrusted import Untrusted
 from legionpy._config.kinds import (
     Kind,
     Place,
@@ -47,7 +48,9 @@ def agent_keys(agent_class: Callable[..., Any]) -> dict[str, Kind]:
         examples=list_of(converted(list_of(text), lambda pair, _: tuple(pair))),
         hooks=list_of(converted(_name, _hook)),
         store=converted(word, lambda url, place: database_url(url, place.folder)),
-        mounts=table_of(converted(word, lambda path, place: locate(path, place.folder))),
+        mounts=table_of(
+            converted(by_type(word, dict=table({"path": word, "untrusted": flag})), _mount)
+        ),
         idle_seconds=count,  # unlike other times, it may be 0
     )
     del keys["name"]  # it is the table's
@@ -121,6 +124,14 @@ def _model(value: str | dict[str, Any], place: Place) -> Any:
         return model(spec, **settings)
 
 
+def _mount(value: Any, place: Place) -> Any:
+    given = value if isinstance(value, dict) else {"path": value}
+    if "path" not in given:
+        raise place.error('a mount needs a folder, as in { path = "./mail", untrusted = true }.')
+    folder = locate(given["path"], place.folder)
+    return Untrusted(folder) if given.get("untrusted") else folder
+
+
 def _function(value: str, place: Place) -> Any:
     if not callable(target := reference(value, place)):
         raise place.error(f"{value} is not a function.")
@@ -143,6 +154,7 @@ _TOOL_OPTIONS = _keys(
     name=word,
     needs_approval=by_type(_all_or_names, dict=table_of(by_type(word, bool=flag))),
     handles=_names,
+    guard=by_type(_all_or_names, dict=table_of(_all_or_names)),
     convert=table_of(word),
 )
 TOOL = _TOOL_OPTIONS | {"source": word, "arguments": table_of(anything)}

@@ -132,6 +132,7 @@ class Engine:
         inputs: tuple[bytes, bytes] = (b"", b""),
         files: Collection[File] = (),
         untrusted: tuple[str, ...] = (),
+        instructions: str = "",
     ) -> StepRecord | None:
         """A whole turn whose one snippet is the caller's. None if it was stopped before that."""
         journal = self.conversation.stored.journal
@@ -140,6 +141,8 @@ class Engine:
         started = entries.TurnStarted(random_id(), time.time(), "repl", storable(clip(code, 200)))
         started.inputs, started.origins = inputs
         started.untrusted = untrusted
+        if instructions != (journal.turn.instructions if journal.turns else ""):
+            started.instructions = instructions
         journal.stage(started)
         give(journal, files)
         if journal.history is None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import os
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -10,9 +9,9 @@ from typing import Any, Self, TypeVar
 from legionpy._base.errors import ConfigError, SandboxError, optional
 from legionpy._base.limits import Budget, Limits
 from legionpy._base.runtime import Runtime, run_async, run_sync
-from legionpy._engine.given_files import FileSources, listed, read_files
+from legionpy._engine.given_files import FileSources, MountSources, listed, read_files
 from legionpy._engine.hooks import Hook
-from legionpy._engine.inputs import check_context, encode_inputs
+from legionpy._engine.inputs import check_context, encode_inputs, untrusted_in
 from legionpy._engine.pool import WorkerPool
 from legionpy._engine.results import Step
 from legionpy._engine.sessions import CLOSED, Key, Session, Sessions, Ticket
@@ -46,7 +45,7 @@ class Sandbox:
         require_jail: bool = False,
         allow_unjailed: Iterable[str] = (),
         launcher: Launcher | None = None,
-        mounts: Mapping[str, str | os.PathLike[str]] | None = None,
+        mounts: MountSources | None = None,
         budget: Budget | None = None,
         max_workers: int = 64,
         idle_seconds: float = 300,
@@ -195,14 +194,12 @@ class Sandbox:
         with ticket.session.running(ticket, runtime.stop) as engine:
             conversation = engine.conversation
             present = conversation.stored.journal.files
-            read = (
-                ()
-                if files is None
-                else read_files(listed(files), present, settings.limits, settings.mounts)
-            )
+            sources = () if files is None else listed(files)
+            read = read_files(sources, present, settings.limits, settings.mounts) if sources else ()
             given = encode_inputs(inputs, conversation.crossing, offering, settings)
+            marked = untrusted_in(inputs, sources) if inputs or sources else ()
             step = engine.run_snippet(
-                code, offering, context, runtime, settings.budget, given, read
+                code, offering, context, runtime, settings.budget, given, read, marked
             )
             if step is None:
                 raise SandboxError(runtime.stop.reason)

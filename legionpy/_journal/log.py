@@ -424,6 +424,7 @@ class Journal:
         self._step.asked.append(entry)
         self._step.size += len(entry.reply.text) if entry.reply else 0
         self.spare_replies.note(entry)
+        self._marked(entries.Marked("echo", index=entry.index))  # a model had a say in the result
 
     def _call_finished(self, entry: entries.CallFinished) -> None:
         call = self._step.calls[entry.index]

@@ -8,7 +8,7 @@ from contextlib import closing
 from threading import Event
 from typing import Any, TypeVar
 
-from legionpy import Agent, ConfigError, Result, events
+from legionpy import Agent, ConfigError, Result, Untrusted, events
 
 Job = tuple[Agent, str]
 Stage = tuple[Agent, str | Callable[[Any], str]]
@@ -103,7 +103,8 @@ def _with_previous(
         return task(previous), {**options, "inputs": None}
     if last is None:
         return task, options
-    return task, {**options, "inputs": {**(options.get("inputs") or {}), "previous": previous}}
+    marked = {"previous": Untrusted(previous)}  # a model wrote it, after reading who knows what
+    return task, {**options, "inputs": {**(options.get("inputs") or {}), **marked}}
 
 
 def _checked(jobs: Iterable[T]) -> list[T]:

@@ -10,7 +10,7 @@ from legionpy._base.errors import NotFoundError
 from legionpy._base.limits import MEGABYTE
 from legionpy._base.text import clip, one_line, storable
 from legionpy._engine.guard.evidence import Evidence
-from legionpy._engine.guard.values import fields_at, parts_of
+from legionpy._engine.guard.values import callables_in, fields_at, parts_of
 from legionpy._engine.guard.whole import recipients_in
 from legionpy._engine.state import RunningCall, RunningTurn
 from legionpy._journal.entries import CallFinished, CallMade, Marked
@@ -109,8 +109,12 @@ def is_touched(turn: RunningTurn) -> bool:
 
 def mark_untrusted(call: RunningCall, source: str) -> None:
     index = call.record.made.index if call.is_tool else None
-    call.turn.journal.append(Marked("untrusted", storable(one_line(source, 200)), index=index))
-    _share_sources(call.turn)
+    journal, source = call.turn.journal, storable(one_line(source, 200))
+    known = journal.trail.mark_of(call.record) if call.is_tool else None
+    is_marked = index is None or (known is not None and known.kind == "untrusted")
+    if not (is_marked and source in journal.trail.sources):
+        journal.append(Marked("untrusted", source, index=index))
+        _share_sources(call.turn)
 
 
 def note_start(turn: RunningTurn, made: CallMade, marks: Marks | None) -> None:
@@ -154,10 +158,10 @@ def marks_of(
     marks = shared.of(operation.callee, given.get(SELF))
     if shared.is_empty or made.raw[:1] != wire.TAGGED:
         return marks
-    passed = parts_of(wire.decode(made.raw))
-    own = wire.decode(made.arguments).get(SELF) if operation.takes_instance else None  # type: ignore[attr-defined]
-    callables = (f"{each.key}.__call__" for each in passed.handles if each != own)
-    for name in {*passed.functions, *callables}:
+    names = callables_in(made.raw)
+    if operation.takes_instance and (own := f"{made.name.rpartition('.')[0]}.__call__") in names:
+        names.remove(own)
+    for name in {*names}:
         other = _operation(turn.offering, name)
         if theirs := other and shared.of(other.callee):
             if theirs.guarded:

@@ -42,8 +42,9 @@ def skeleton_of(text: str) -> str:
 def readings_of(text: str) -> Iterator[str]:
     """It, and what the usual decoders make of it."""
     yield text
-    if (plain := html.unescape(unquote(text))) != text:
-        yield plain
+    with suppress(ValueError):  # a character's number may be too long to read
+        if (plain := html.unescape(unquote(text))) != text:
+            yield plain
     for word in _CODED.findall(text):
         if word.isalpha() and (word.islower() or word.istitle()):
             continue
@@ -99,12 +100,13 @@ class Given:
     def could_make(self, like: Likeness, result_size: int) -> bool:
         everything, doubtful = self._skeletons
         coded, addresses = self._coded_sizes
+        coded -= 0 if "@" in like.value else addresses
         return (
             self.has_files
             or any(form in everything for form in like.forms)
             or self._vocabulary.issuperset(like.pieces)
             or any(core in doubtful for core in like.cores)
-            or coded - (0 if "@" in like.value else addresses) >= max(result_size, 1)
+            or coded >= max(len(like.skeleton), result_size // 2)  # a lookup tells more
         )
 
     def overlaps(self, like: Likeness) -> bool:
@@ -139,7 +141,8 @@ class Stored:
             if len(plain) < 300:
                 self._first_at.setdefault(plain, self.size)
             self._skeletons += plain.encode()  # with no gap, since a tool may join them
-        self._skeletons += "\n".join(["", *decoded, ""]).encode()
+        if decoded:
+            self._skeletons += "\n".join(["", *decoded, ""]).encode()
 
     def could_make(self, like: Likeness, until: int) -> bool:
         """From the first `until` bytes."""

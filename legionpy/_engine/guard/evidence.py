@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from legionpy._base.content import MissingContent
+from legionpy._base.text import storable
 from legionpy._base.untrusted import FILE, INPUT
 from legionpy._engine.guard import whole
 from legionpy._engine.guard.echoes import Given, Likeness, Stored, skeleton_of
@@ -22,6 +24,7 @@ from legionpy_sandbox import wire
 from legionpy_sandbox.wire.protocol import QUESTIONS
 
 _LARGEST_FILE = 4_000_000  # that is searched for a value
+_LONGEST_KEY = 300  # a longer argument is prose, which isn't worth looking up
 _MOST_PLACES = 3
 
 
@@ -50,7 +53,6 @@ class Hearsay:
         if isinstance(content, CallFinished):
             content = _told(content)
         parts = parts_of(content)
-        self.content = None
         return "\n".join([*parts.texts, *parts.keys]).casefold()
 
 
@@ -135,7 +137,8 @@ class Evidence:
     def _holding(self, value: str) -> Iterator[Witness]:
         yield from self._witnesses.get(whole.key_of(value), ())
         if (words := whole.words_in(value)) and words != [value]:
-            for witness in min((self._witnesses.get(whole.key_of(w), []) for w in words), key=len):
+            holders = (self._witnesses.get(whole.key_of(word), []) for word in words[:8])
+            for witness in min(holders, key=len):
                 if any(whole.holds_run(text, value, words) for text in witness.sentences):
                     yield witness
 
@@ -315,7 +318,8 @@ class Evidence:
         named = _named(made)
         parts = parts_of([*named.values()])
         texts = [*parts.texts, *parts.keys, *(name for name in named if not name.isidentifier())]
-        doubtful = [text for text in texts if not self.vouches(text)]
+        is_a_sum = sum(map(whole.is_number, texts)) > 1
+        doubtful = [text for text in texts if self._is_doubtful(text, is_a_sum)]
         has_files = bool(made.files)
         for earlier in filter(None, (self._made_from.get(each.id) for each in parts.handles)):
             texts += dict.fromkeys(earlier.texts)
@@ -323,12 +327,17 @@ class Evidence:
             has_files |= earlier.has_files
         return Given([*texts, *named], doubtful, has_files)
 
+    def _is_doubtful(self, text: str, is_a_sum: bool) -> bool:
+        """Any value can be built from letters or numbers, so it is no help that they are known."""
+        is_a_brick = 0 < len(text) <= 2 or (is_a_sum and whole.is_number(text))
+        return is_a_brick or len(text) > _LONGEST_KEY or not self.vouches(text)
+
     def _passed(self, made: CallMade, given: Given) -> Passed | None:
         if made.read_only or not (given.doubtful or given.has_files):
             return None
         files = [self._text_of(file) for file in made.files]
         is_unreadable = given.has_files and not (files and all(files))
-        return Passed(made.name, (*given.doubtful, *files), is_unreadable)
+        return Passed(made.name, (*map(storable, given.doubtful), *files), is_unreadable)
 
     def _store(self, passed: Passed) -> None:
         if passed.has_unreadable_file:
@@ -336,12 +345,12 @@ class Evidence:
         self._stored.add(passed.function, passed.texts)
 
     def _text_of(self, file: FileVersion) -> str:
-        """Empty if it is no text, or is too large."""
+        """Empty if it is no text, is too large or is gone."""
         if file.size > _LARGEST_FILE:
             return ""
         try:
             return self._contents.get(file.hash, file.size).read().decode()
-        except UnicodeDecodeError:
+        except (UnicodeDecodeError, MissingContent):
             return ""
 
 

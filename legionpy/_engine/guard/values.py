@@ -19,7 +19,6 @@ class Parts:
     keys: list[str] = field(default_factory=list)  # of dicts and tables, which may be data as well
     handles: list[wire.Handle] = field(default_factory=list)
     records: set[str] = field(default_factory=set)  # the keys of their classes
-    functions: list[str] = field(default_factory=list)  # their names at the gate
 
 
 def parts_of(value: Any) -> Parts:
@@ -46,8 +45,6 @@ def _gather(value: Any, parts: Parts, texts: list[str]) -> None:
         kind, *rest = value.name.split() if value.key == SPECIAL else [""]
         if kind == ITEMS and rest:
             parts.handles.append(wire.Handle(*rest))
-        elif kind in (FUNCTION, CLASS):
-            parts.functions.append(str(value.value))
         _gather(value.value, parts, texts)
     elif type(value).__module__.partition(".")[0] in _TABLES:
         _gather(_cells(value), parts, texts)
@@ -79,6 +76,21 @@ def number_text(number: Decimal) -> str:
     """The same for 50, 50.0 and 50.00."""
     text = f"{number:f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def callables_in(data: bytes) -> list[str]:
+    """The names at the gate of the functions, classes and objects that a tool could call."""
+    names = []
+
+    def note(carrier: wire.Carrier) -> wire.Carrier:
+        if isinstance(carrier, wire.Handle):
+            names.append(f"{carrier.key}.__call__")
+        elif isinstance(carrier, wire.Member) and carrier.key == SPECIAL:
+            names.extend([str(carrier.value)] if carrier.name in (FUNCTION, CLASS) else [])
+        return carrier
+
+    wire.decode(data, note)
+    return names
 
 
 def fields_at(value: Any, path: list[str]) -> Iterator[Any]:

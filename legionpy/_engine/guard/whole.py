@@ -75,8 +75,12 @@ def keys_in(text: str, words: list[str]) -> Iterator[str]:
         yield key_of(text.strip())
     for word in words:
         yield key_of(word)
-        if not word.isalnum() and _NUMBER.fullmatch(word):
+        if not word.isalnum() and is_number(word):
             yield number_text(Decimal(word.replace(",", "")))
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
 
 
 def holds_run(text: str, value: str, words: list[str]) -> bool:
