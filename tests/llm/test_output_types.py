@@ -109,6 +109,7 @@ def run(shared):
 FITTING = [
     ("str", " Some text.\n", "'Some text.'"),
     ("None", "<think>Hm.</think>\n12", "'12'"),
+    ("str", "Perhaps 3.\n</think>\n\nFour.", "'Four.'"),
     ("int", "12", "12"),
     ("int", "**12**.", "12"),
     ("int", "12.0", "12"),
@@ -117,6 +118,21 @@ FITTING = [
     ("bool", "False", "False"),
     ("int | None", "None", "None"),
     ("float | int", "3", "3"),
+    ("int | float", "1e23", "1e+23"),
+    ("Annotated[float, 'a share'] | Annotated[int, 'a count']", "3", "3"),
+    ("Annotated[str, 'if vague'] | date", "2026-02-01", "datetime.date(2026, 2, 1)"),
+    ("date", "**2026-02-01**.", "datetime.date(2026, 2, 1)"),
+    ("datetime | date", "2026-02-01", "datetime.date(2026, 2, 1)"),
+    ("list[str]", '```python\n["a ```b``` c"]\n```', "['a ```b``` c']"),
+    ("list[int]", "```json\n[1]```", "[1]"),
+    ("str | None", "```json\nnull\n```", "None"),
+    ("str | None", "Set it to:\n```\nnull\n```", repr("Set it to:\n```\nnull\n```")),
+    ("{'$id': 'urn:count', 'type': 'integer'}", "1", "1"),
+    ("['A', 'A*']", "A*", "'A*'"),
+    ("['A', 'A*']", "**a***.", "'A*'"),
+    ("['Acme Inc', 'Acme Inc.']", "Acme Inc.", "'Acme Inc.'"),
+    ("['mW', 'MW']", "MW.", "'MW'"),
+    ("{'mood': ['glad', 'cross']}", '{"mood": "glad"}', "{'mood': 'glad'}"),
     ("str | None", "No", "'No'"),
     ("str | None", "null", "None"),
     ("str | None", "Ann's.", '"Ann\'s."'),
@@ -171,6 +187,10 @@ def test_a_reply_comes_back_as_a_value_of_the_type(run, kind, reply, expected):
         ("int", "Between 3 and 4"),
         ("int", "3.5"),
         ("int", "true"),
+        ("int", "1e23"),
+        ("int", "6'"),
+        ("['A', 'B']", "A*"),
+        ("[{'mood': ['glad', 'cross']}]", '[{"mood": "sleepy"}]'),
         ("int", "1,200"),
         ("float", "NaN"),
         ("float", "1e999"),
@@ -203,6 +223,35 @@ def test_the_second_try_is_told_what_was_wrong(run):
     assert "$.total: 'five' is not of type 'number'" in second.messages[-1].text
 
 
+def test_a_snippets_pydantic_model_is_checked_by_its_own_rules():
+    code = """from datetime import date
+from pydantic import BaseModel, Field
+class Review(BaseModel, strict=True):
+    stars: int = Field(le=5)
+    day: date
+repr(LLM.ask('Go.', list[Review]))"""
+    model = ScriptedModel(json.dumps([{"stars": n, "day": "2026-02-01"}]) for n in (9, 4))
+    with Sandbox([LLM(model)], allow=["pydantic"]) as box:
+        assert box.run(code).value == "[Review(stars=4, day=datetime.date(2026, 2, 1))]"
+
+
+def test_a_classs_own_check_is_heard_through_a_union(run):
+    code = """@dataclass
+class Age:
+    years: int
+    def __post_init__(self):
+        if self.years < 0:
+            raise ValueError("No age is negative.")
+LLM.ask('Go.', Age | None)"""
+    assert run(code, '{"years": -1}').error.message == "No age is negative."
+
+
+def test_reasoning_is_never_the_reply_and_a_tag_of_the_prompts_is_kept(run):
+    assert "never finished" in run("LLM.ask('Go.')", "<think>It may be").error.message
+    for text in ("<think> opens it.", "It ends at </think>, always."):
+        assert run(f"LLM.ask('Correct this: {text}')", text).value == text
+
+
 def test_a_tools_class_can_be_the_type_and_goes_back_to_the_tool(run):
     order = {"id": 1, "total": "2.50", "level": 2, "lines": [{"sku": "a", "due": "2026-03-04"}]}
     code = """(order,) = LLM.ask('Go.', output=list[Desk.Order])
@@ -226,8 +275,10 @@ def test_a_class_that_the_rules_keep_from_being_made_is_not_made_from_a_reply():
         ("'int'", "'int' is not a type"),
         ("len", "is not a type"),
         ("[]", "at least one"),
+        ("Annotated[int, range(1, 6)]", "no rule there is checked"),
         ("dict[float, int]", "keys"),
-        ("{'name': 'string'}", "JSON Schema such as"),
+        ("{'name': 'string'}", "'string' is not a type"),
+        ("[{'name': 'string'}]", "'string' is not a type"),
         ("{'type': 'text'}", "not a valid JSON Schema"),
         ("{'$ref': 'other.json'}", "is not in this JSON Schema"),
         ("{'type': 'object', 'patternProperties': {'a': {}}}", "patternProperties"),

@@ -22,11 +22,13 @@ from referencing.jsonschema import DRAFT202012
 _STANDARD = jsonschema.Draft202012Validator
 _MOST_CHARS = 30_000  # of a schema
 _CHECK_SECONDS = 2
+_MOST_MARKS = 8
 _SAYS_SOMETHING = {"type", "enum", "const", "properties", "items"}
 _SAYS_SOMETHING |= {"anyOf", "oneOf", "allOf", "$ref", "$class"}
 # The first is matched by `re`, which a pattern can hang. The others change how a schema is read.
 _UNSUPPORTED = ("patternProperties", "$schema", "$id", "$dynamicRef")
-_FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.S | re.I)
+# No string of JSON holds a line's start or end, so a fence there is not part of the data.
+_FENCED = re.compile(r"```\w{0,10}[ \t]*+\r?\n(.*?)(?:^ {0,8}```|```\r?$|\Z)", re.S | re.M)
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None}
 _FORMATS: dict[str, Callable[[str], object]] = {
     "date": date.fromisoformat,
@@ -51,7 +53,8 @@ class JsonSchema:
                 f'"integer"}}, not {repr(output)[:100]}.'
             )
         definitions: dict[str, Any] = {}
-        schema = _with_classes({k: v for k, v in given.items() if k != "$schema"}, definitions)
+        bare = {key: given[key] for key in given if key not in ("$schema", "$id")}
+        schema = _with_classes(bare, definitions)
         if definitions:
             schema["$defs"] = definitions | schema.get("$defs", {})
         self._schema, self._text = schema, json.dumps(schema, ensure_ascii=False)
@@ -70,8 +73,9 @@ class JsonSchema:
         deadline = thread_time() + _CHECK_SECONDS
         keywords = _STANDARD.VALIDATORS | {"pattern": _match, "format": _parse}
         timed = {name: partial(_before, deadline, check) for name, check in keywords.items()}
+        types = _STANDARD.TYPE_CHECKER.redefine("integer", _is_whole)
         # With no registry of its own, it would fetch a reference's URL.
-        validator = jsonschema.validators.extend(_STANDARD, timed)(
+        validator = jsonschema.validators.extend(_STANDARD, timed, type_checker=types)(
             self._schema, registry=Registry()
         )
         reason = ""
@@ -87,8 +91,9 @@ class JsonSchema:
 
     def _readings(self, text: str) -> Iterator[Any]:
         """Only those that leave no doubt. A number is never picked out of a sentence."""
-        blocks = _FENCED.findall(text)
-        body = blocks[0].strip() if len(blocks) == 1 else text
+        blocks, is_text = _FENCED.findall(text), _takes_any_text(self._schema)
+        is_fenced = len(blocks) == 1 and (not is_text or text[:3] == text[-3:] == "```")
+        body = blocks[0].strip() if is_fenced else text
         try:
             yield _loads(body)
         except (ValueError, RecursionError):
@@ -98,18 +103,41 @@ class JsonSchema:
                     # "As [1] says" holds a list, and is none.
                     if body[: start.start()].rstrip().endswith(":") or start[0] == "{":
                         yield _loads(body[start.start() : end])
-        word = body.removesuffix(".").strip("*`'\"").removesuffix(".")
-        same = [c for c in _choices_in(self._schema) if c.casefold() == word.casefold()]
-        yield from same if len(same) == 1 else ()
+        choices = _choices_in(self._schema)
+        for word in _peeled(body):  # the fullest first, since "A*" and "A" may both be choices
+            same = [word] if word in choices else [c for c in choices if _is_alike(c, word)]
+            yield from same if len(same) == 1 else ()
         if not body or body[0] in "[{":
             return
-        if word.lower() in _WORDS and not _takes_any_text(self._schema):
+        if word.lower() in _WORDS and not is_text:
             yield _WORDS[word.lower()]
         if word.lower() in ("none", "null"):
             yield None
         with suppress(ValueError, RecursionError):
             yield _loads(word)
         yield text
+        yield word
+
+
+def _peeled(text: str) -> Iterator[str]:
+    """The text, and then with ever less of its full stop, quotes and emphasis."""
+    for _ in range(_MOST_MARKS):
+        yield text
+        if text.endswith(".") and not text.endswith(".."):
+            text = text[:-1]
+        elif len(text) > 2 and text[0] == text[-1] and text[0] in "*`'\"":
+            text = text[1:-1]
+        else:
+            return
+
+
+def _is_alike(choice: str, word: str) -> bool:
+    return choice.casefold() == word.casefold()
+
+
+def _is_whole(_: Any, data: object) -> bool:
+    """A float as large as 1e23 no longer has the digits that were written."""
+    return type(data) is int or (type(data) is float and data.is_integer() and abs(data) < 2**53)
 
 
 def schema_of(kind: Any) -> dict[str, Any]:
@@ -179,7 +207,7 @@ def _choices_in(schema: dict[str, Any]) -> list[str]:
 
 def _takes_any_text(schema: dict[str, Any]) -> bool:
     options = [each for each in (schema, *schema.get("anyOf", ())) if isinstance(each, dict)]
-    return any("string" in each.get("type", ()) for each in options)
+    return any("string" in each.get("type", ()) and "format" not in each for each in options)
 
 
 def _loads(text: str) -> Any:

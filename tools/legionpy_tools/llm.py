@@ -4,7 +4,16 @@ import json
 import re
 from typing import Any
 
-from legionpy import ConfigError, OutputType, SandboxInfo, Tool, current_call, models, override
+from legionpy import (
+    Budget,
+    ConfigError,
+    OutputType,
+    SandboxInfo,
+    Tool,
+    current_call,
+    models,
+    override,
+)
 
 _USAGE = """A language model as a function, for text that is too long or too much for you to read.
 It sees only the prompt, so put both the instruction and the text in it. It has no tools.
@@ -13,7 +22,7 @@ It sees only the prompt, so put both the instruction and the text in it. It has 
 
 A prompt may have about {chars:,} characters, and a reply {tokens:,} tokens. A step may make \
 {most:,} calls in all, so put several short items in one prompt, or go on in the next step. \
-Each call spends from your budget."""
+Each prompt and reply spends from your budget{budget}."""
 _BY_CODE = """    {name}.ask(prompt, output=str)
 
 `output` is the type of the result: int, bool, list[str], a list of choices, a dataclass, a \
@@ -22,7 +31,7 @@ fails:
 
     labels = parallel(lambda text: {name}.ask(f"Is this spam?\\n{{text}}", output=["yes", "no"]), texts)"""  # noqa: E501
 _BY_JSON = "Leave `output` out for text, or give it a list of choices or a JSON Schema."
-_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.S)
+_THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?</\1>)?", re.S)
 _CHARS_PER_TOKEN = 3  # on the safe side
 
 
@@ -61,6 +70,7 @@ class LLM(Tool):
             chars=(window - reply) * _CHARS_PER_TOKEN,
             tokens=reply,
             most=sandbox.limits.tool_calls,
+            budget=_described(sandbox.budget),
         )
 
     def ask(self, prompt: str, output: OutputType = None) -> Any:
@@ -110,5 +120,20 @@ class LLM(Tool):
             )
         if reply.broken_call or reply.tool_requests:
             raise ValueError("The model tried to call a tool, and has none. Reword the prompt.")
-        thought = _THOUGHT.match(reply.text)
-        return reply.text[thought.end() if thought else 0 :].strip()
+        return _after_thought(reply.text, messages[0].text).strip()
+
+
+def _described(budget: Budget) -> str:
+    caps = {"tokens": budget.tokens, "tool calls": budget.tool_calls}
+    told = " and ".join(f"{cap:,} {unit}" for unit, cap in caps.items() if cap is not None)
+    return told and f" of {told} for the whole run, so leave enough to give your answer"
+
+
+def _after_thought(text: str, prompt: str) -> str:
+    """Some servers leave a model's reasoning in its text."""
+    if (thought := _THOUGHT.match(text)) and thought[2]:
+        return text[thought.end() :]
+    if thought and f"<{thought[1]}>" not in prompt:
+        raise ValueError("The model never finished reasoning, and gave no reply. Ask again.")
+    # A chat template may have written the opening tag.
+    return text if "</think>" in prompt else text.split("</think>", 1)[-1]

@@ -8,10 +8,10 @@ import collections.abc
 import dataclasses
 import enum
 import inspect
+import json
 import sys
 import typing
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import partial
@@ -36,6 +36,9 @@ _TEXTS: dict[type, tuple[str, Callable[[str], object]]] = {
     UUID: ("uuid", UUID),
 }
 _LISTS = (list, collections.abc.Sequence, collections.abc.Iterable)
+_JSON_TYPES = _PLAIN | {list: "array", dict: "object"}
+# A dict with none of these, if it were taken for a JSON Schema, would let any value through.
+_KEYWORDS = {"type", "enum", "const", "properties", "items", "anyOf", "oneOf", "allOf", "$ref"}
 _FORMS = (
     "Use str, int, float, bool, date, list[...], dict[str, ...], Literal[...], a list of choices, "
     "a dataclass, a TypedDict, an Enum or a JSON Schema."
@@ -83,7 +86,9 @@ class _Reader:
         if origin in (typing.Union, UnionType):
             return _either([*map(self.form, arguments)])
         if origin in (typing.Annotated, typing.Required, typing.NotRequired):
-            notes = (each for each in arguments[1:] if type(each) is str)
+            notes = arguments[1:]
+            if not all(type(each) is str for each in notes):  # such as Field(ge=1)
+                raise _unusable("only text can stand in Annotated, since no rule there is checked")
             return _described(self.form(arguments[0]), " ".join(notes))
         if type(kind) is typing.NewType:
             return self.form(kind.__supertype__)
@@ -106,7 +111,7 @@ class _Reader:
 
     def _from_dict(self, given: Json) -> _Form:
         """A JSON Schema, or else a sketch such as {"name": str, "tags": [str]}."""
-        if _is_json(given):
+        if _is_json(given) and not (given and _KEYWORDS.isdisjoint(given)):
             return _Form(given, _as_it_is)
         return self._object(given, [*given], dict)
 
@@ -159,7 +164,8 @@ class _Reader:
         if issubclass(cls, getattr(sys.modules.get("pydantic.main"), "BaseModel", ())):
             schema = get_attribute(cls, "model_json_schema")()
             self.definitions |= schema.pop("$defs", {})
-            return _Form(schema, get_attribute(cls, "model_validate"))
+            validate = get_attribute(cls, "model_validate_json")  # a strict model needs JSON
+            return _Form(schema, lambda data: validate(json.dumps(data)))
         if cls in self._open:
             self.definitions[name] = {}
             return _Form({"$ref": f"#/$defs/{name}"}, lambda data: self._forms[cls].make(data))
@@ -257,13 +263,19 @@ def _choices(items: list[Any]) -> _Form:
 
 def _either(forms: list[_Form]) -> _Form:
     def make(data: Any) -> Any:
-        # `float | int` leaves an int as it is, and `str | date` makes a date where it can.
-        is_exact = {"type": "integer"} if type(data) is int else None
-        ranked = sorted(forms, key=lambda f: (f.schema != is_exact, f.schema == {"type": "string"}))
-        for form in ranked[:-1]:
-            with suppress(TypeError, ValueError, ArithmeticError):
+        # `float | int` leaves a number as it is, and `str | date` makes a date where it can.
+        def rank(form: _Form) -> tuple[bool, bool, bool]:
+            kind, format = form.schema.get("type"), form.schema.get("format")
+            is_other = kind not in (None, _JSON_TYPES.get(type(data)))
+            return is_other, kind == "string" and not format, format == "date-time"
+
+        errors = []
+        for form in sorted(forms, key=rank):
+            try:
                 return form.make(data)
-        return ranked[-1].make(data)
+            except (TypeError, ValueError, ArithmeticError) as error:
+                errors.append(error)
+        raise errors[0]  # of the likeliest form, and so perhaps from a class's own check
 
     return _Form({"anyOf": [each.schema for each in forms]}, make)
 
