@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import runpy
 import subprocess
 import sys
 import threading
@@ -336,11 +337,11 @@ def test_the_model_is_told_the_limits_under_the_tools_own_name():
     tools = [tool(small, name="cheap"), Subagents([Agent(model, "child")])]
     with Agent(model, tools=tools, limits=Limits(tool_calls=70)) as agent:
         agent.run("Go.")
-        agent.run("Go.", budget=Budget(subagents=5))
+        agent.run("Go.", budget=Budget(subagents=5, tokens=9000, tool_calls=40))
     first, second = (request.system for request in model.requests)
     for told in ("cheap.ask(", "9,000 characters", "1,000 tokens", "70 calls", "32 such calls"):
         assert told in first
-    assert "5 such calls" in second
+    assert "5 such calls" in second and "budget of 9,000 tokens and 40 tool calls" in second
 
 
 def test_a_settings_file_gives_it_a_model_with_settings(tmp_path):
@@ -373,3 +374,17 @@ def test_the_example_runs(pytestconfig):
     command = [sys.executable, pytestconfig.rootpath / "examples/model_as_a_function.py"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "scripted" in printed and printed.endswith("Answer: {'broken': 500, 'late': 250}\n")
+
+
+def test_the_benchmark_tells_right_answers_from_wrong_ones_and_from_failures(capsys, pytestconfig):
+    def reply(request):
+        if "Sender" in request.system:
+            return '{"name": "Ana", "order": 412}'
+        if "integer" in request.system:
+            return "77" if "Omar" in request.messages[0].text else "I can't tell."
+        return "Late."
+
+    benchmark = runpy.run_path(str(pytestconfig.rootpath / "benchmarks/llm_ask.py"))
+    benchmark["measure"](ScriptedModel(reply))
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "| `" in line]
+    assert [row[1:4] for row in rows[1:]] == [["2", "3", "0"], ["1", "0", "4"], ["1", "4", "0"]]
