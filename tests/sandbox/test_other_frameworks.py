@@ -1,5 +1,7 @@
-"""The examples that put the sandbox inside another framework's agent."""
+"""The sandbox inside another framework's agent."""
 
+import asyncio
+import contextvars
 import json
 import os
 import subprocess
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from legionpy import Sandbox, from_context, tool
 from support.provider import Provider, Say
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -63,3 +66,44 @@ def test_two_users_of_one_agent_have_their_own_variables_files_and_context(
     (offered,) = (each["function"] for each in provider.requests[0].body["tools"])
     assert [*offered["parameters"]["properties"]] == ["code"]
     assert "def my_purchases()" in offered["description"]
+
+
+def who(user: str) -> str:
+    """Whose turn it is.
+
+    Args:
+        user: A section such as this must not be taken for one of run_python's.
+    """
+    return user
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["as_tool", "as_async_tool"])
+def test_pydantic_ai_takes_the_function_as_it_is_and_keeps_its_users_apart(form, monkeypatch):
+    def reply(request):
+        is_task = request.messages[-1]["role"] == "user"
+        return Say(calls=[("run_python", {"code": request.text})]) if is_task else request.text
+
+    async def visit(name):
+        user.set(name)
+        await agent.run("me = who()")
+        return (await agent.run("print(me)")).output
+
+    async def main():
+        async with agent:
+            return await asyncio.gather(visit("ann"), visit("bob"))
+
+    user = contextvars.ContextVar("user")
+    with (
+        Provider(reply) as provider,
+        Sandbox([tool(who, bind={"user": from_context("user")})]) as box,
+    ):
+        for name, value in (provider.env | OFFLINE).items():
+            monkeypatch.setenv(name, value)
+        from pydantic_ai import Agent
+
+        run_python = getattr(box, form)(session=user.get, context=lambda: {"user": user.get()})
+        agent = Agent("openai-chat:test", tools=[run_python])
+        assert [each.splitlines()[1] for each in asyncio.run(main())] == ["ann", "bob"]
+    (offered,) = provider.requests[0].body["tools"]
+    assert offered["function"]["description"] == run_python.__doc__
