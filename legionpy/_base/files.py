@@ -100,6 +100,9 @@ class File(JsonForm):
         """Its `name`, `size` and `media_type`. Its bytes, which may be many, stay in `data`."""
         return {"name": self._name, "size": self.size, "media_type": self.media_type}
 
+    # What FastAPI encodes, of an object that it doesn't know.
+    __dict__ = property(to_dict)  # type: ignore[assignment]
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, File):
             return NotImplemented

@@ -8,7 +8,7 @@ import enum
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any, Literal
@@ -18,6 +18,7 @@ from legionpy._base.text import clip, safe_repr, storable
 
 # Python neither writes nor reads a longer integer in JSON, so its digits are given as text.
 _TOO_LONG = 10**4300
+_Check = Callable[[object], None] | None
 
 
 class JsonForm:
@@ -61,8 +62,8 @@ def _brief(value: Any) -> Any:
     return list(value) if isinstance(value, set | frozenset) else str(value)
 
 
-def jsonable(value: Any) -> Any:
-    """The value as data that JSON can hold."""
+def jsonable(value: Any, check: _Check = None) -> Any:
+    """The value as data that JSON can hold. `check` sees each object that would become its text."""
     match value:
         case enum.Enum():
             return jsonable(value.value)
@@ -79,29 +80,23 @@ def jsonable(value: Any) -> Any:
         case datetime.date() | datetime.time():
             return value.isoformat() if value == value else None  # pandas' NaT is a date
         case Mapping():
-            return _mapping(value.items())
+            return _mapping(value.items(), check)
         case JsonForm():
             return value.to_dict()
         case list() | tuple() | collections.deque():
-            return [jsonable(item) for item in value]
+            return [jsonable(item, check) for item in value]
         case set() | frozenset():
-            return sorted((jsonable(item) for item in value), key=repr)
-    return _object(value)
+            return sorted((jsonable(item, check) for item in value), key=repr)
+    return _object(value, check)
 
 
-def _object(value: Any) -> Any:
+def _object(value: Any, check: _Check) -> Any:
     if isinstance(value, type):
         return _text(value)
-    if dataclasses.is_dataclass(value):
-        return {f.name: jsonable(getattr(value, f.name)) for f in dataclasses.fields(value)}
-    if fields := getattr(value, "__struct_fields__", None):
-        return {name: jsonable(getattr(value, name)) for name in fields}
+    if (names := _field_names(value)) is not None:
+        return {name: jsonable(getattr(value, name), check) for name in names}
     if hasattr(value, "model_dump"):
-        return jsonable(value.model_dump(by_alias=True))
-    if fields := getattr(value, "__attrs_attrs__", None):
-        return {field.name: jsonable(getattr(value, field.name)) for field in fields}
-    if isinstance(value, SimpleNamespace):
-        return jsonable(vars(value))
+        return jsonable(value.model_dump(by_alias=True), check)
     if hasattr(value, "to_csv"):
         return _rows(value) if hasattr(value, "columns") else _mapping(value.items())
     if type(value).__name__ == "NAType":
@@ -111,7 +106,19 @@ def _object(value: Any) -> Any:
     for as_list in ("to_dicts", "to_pylist", "tolist", "to_list"):  # polars, Arrow and NumPy
         if hasattr(value, as_list):
             return jsonable(getattr(value, as_list)())
+    if check:
+        check(value)
     return _text(value)
+
+
+def _field_names(value: Any) -> Iterable[str] | None:
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
+    if fields := getattr(value, "__attrs_attrs__", None):
+        return [field.name for field in fields]
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    return getattr(value, "__struct_fields__", None)
 
 
 def _rows(frame: Any) -> list[dict[str, Any]]:
@@ -128,7 +135,7 @@ def _times(texts: Any) -> Any:
     return None if texts == "NaT" else texts
 
 
-def _mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+def _mapping(pairs: Iterable[tuple[Any, Any]], check: _Check = None) -> dict[str, Any]:
     """Keys that read the same as text, such as 1 and "1", are numbered so that no value is lost."""
     found: dict[str, Any] = {}
     repeats = collections.Counter[str]()
@@ -137,7 +144,7 @@ def _mapping(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
         while name in found:
             repeats[first] += 1
             name = f"{first} ({repeats[first] + 1})"
-        found[name] = jsonable(item)
+        found[name] = jsonable(item, check)
     return found
 
 

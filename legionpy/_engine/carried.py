@@ -1,5 +1,6 @@
 """A value that left a snippet, on its way into a copy, a pickle or JSON."""
 
+import contextlib
 import copy
 import pickle
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 from legionpy._base.json import jsonable
 from legionpy._journal.values import plain
+from legionpy._tools.define.orms import is_row_class
 from legionpy_sandbox import wire
 
 Decoder = Callable[[bytes], Any]
@@ -26,8 +28,13 @@ class Carried:
     is_typed: bool = False  # `value` is what `output=` made of the data
 
     def to_json(self) -> Any:
+        if not self.data:
+            return jsonable(self.value)
+        if self.is_typed:
+            with contextlib.suppress(_HasRow):
+                return jsonable(self._portable(), _refuse_row)
         # The data lacks the fields of a record that were kept from the snippet.
-        return jsonable(self._portable() if self.is_typed or not self.data else self._plain())
+        return jsonable(self._plain())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Carried":
         shared = {id(each): each for each, _ in self._hosted()}
@@ -65,6 +72,15 @@ class Carried:
         if self.value is not None and self.decode is not plain and self.data[:1] == wire.TAGGED:
             wire.decode(self.data, note)
         return [(self.decode(wire.encode(handle)), handle.key) for handle in handles]
+
+
+class _HasRow(Exception):
+    """The data has an ORM row's loaded fields. The row itself might query for more."""
+
+
+def _refuse_row(value: object) -> None:
+    if is_row_class(type(value)):
+        raise _HasRow
 
 
 def _can_pickle(value: object) -> bool:

@@ -137,6 +137,7 @@ def test_a_route_returns_the_same_shape(streamed, is_annotated):
     ):
         assert get(value, is_annotated and kind) == value.to_dict()
     assert get(found, is_annotated and list[events.Event]) == [each.to_dict() for each in found]
+    assert get(result.files) == result.to_dict()["files"]
     assert get({"a": 1}, is_annotated and Result | dict) == {"a": 1}
 
 
@@ -214,6 +215,24 @@ def test_every_status_can_be_copied(tmp_path):
                     print(copied.output)
     assert before.steps[0].tool_calls[0].outcome == "open" and before.steps[0].error is None
     assert results[2].to_dict()["guess"] == 7
+
+
+@pytest.mark.slow
+def test_an_orm_row_in_a_typed_answer_is_given_by_its_fields():
+    from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+    class Base(DeclarativeBase):
+        pass
+
+    class User(Base):
+        __tablename__ = "users"
+        id: Mapped[int] = mapped_column(primary_key=True)
+
+    def user() -> User:
+        return User(id=1)
+
+    result = Agent(writes("final_answer([user()])"), tools=[user]).run("Go.", output=list[User])
+    assert (result.output[0].id, result.to_dict()["output"]) == (1, [{"id": 1}])
 
 
 def test_a_step_of_a_sandbox_outlives_it():
