@@ -101,7 +101,7 @@ class File(JsonForm):
         return {"name": self._name, "size": self.size, "media_type": self.media_type}
 
     # What FastAPI encodes, of an object that it doesn't know.
-    __dict__ = property(to_dict)  # type: ignore[assignment]
+    __dict__ = property(to_dict)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, File):

@@ -36,6 +36,17 @@ class Carried:
         # The data lacks the fields of a record that were kept from the snippet.
         return jsonable(self._plain())
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Carried):
+            return NotImplemented
+        with contextlib.suppress(Exception):  # tables and arrays give no yes or no
+            if self.value is other.value or self.value == other.value:
+                return True
+        # A table, a NaN or a host's object is the same if the snippet sent the same.
+        if not self.data or (self.data, type(self.value)) != (other.data, type(other.value)):
+            return False
+        return bool(jsonable(self._portable()) == jsonable(other._portable()))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Carried":
         shared = {id(each): each for each, _ in self._hosted()}
         try:

@@ -1,34 +1,38 @@
 """The events of a turn. `legionpy.events` exports them."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from typing import Any, Generic, Self
 
-from legionpy._base.data import View, no_dataclass
+from legionpy._base.data import View, encoded_whole
 from legionpy._base.json import jsonable
 from legionpy._engine.results import Output, Result, Step
 from legionpy._journal.views import ToolCall
 from legionpy._models.protocol import Reply, Usage
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class Event(View, Generic[Output]):
     """Something that happened in a turn. Tell the kinds apart with `match`, or by `type`."""
 
-    type: str = field(init=False, repr=False)  # the name of its class
     conversation_id: str
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "type", type(self).__name__)
+    @property
+    def type(self) -> str:
+        """The name of its class."""
+        return type(self).__name__
 
     def to_dict(self) -> dict[str, Any]:
-        """Its `type` and its other fields, as data that strict JSON can hold."""
-        return {name: jsonable(getattr(self, name)) for name in ("type", *self.__match_args__)}
+        """Its `type` and its fields, as data that strict JSON can hold."""
+        names = ("type", *(field.name for field in fields(self)))
+        return {name: jsonable(getattr(self, name)) for name in names}
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class TurnStarted(Event):
     """A turn begins, or continues after a pause or a crash."""
@@ -36,6 +40,7 @@ class TurnStarted(Event):
     task: str
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class ModelStarted(Event):
     """The model is asked for the step of this number."""
@@ -43,6 +48,7 @@ class ModelStarted(Event):
     step: int
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class TextDelta(Event):
     """The next piece of the reply's text, which may be prose or code."""
@@ -50,6 +56,7 @@ class TextDelta(Event):
     text: str
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class ReasoningDelta(Event):
     """The next piece of the model's thinking."""
@@ -57,7 +64,7 @@ class ReasoningDelta(Event):
     text: str
 
 
-@no_dataclass
+@encoded_whole
 @dataclass(frozen=True)
 class ModelFinished(Event):
     """The model's reply is complete. Nothing that it asks for has run yet."""
@@ -73,6 +80,7 @@ class ModelFinished(Event):
         return data
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class SnippetStarted(Event):
     """This code is about to run, or to go on after a pause or a crash."""
@@ -80,7 +88,7 @@ class SnippetStarted(Event):
     code: str
 
 
-@no_dataclass
+@encoded_whole
 @dataclass(frozen=True)
 class CallStarted(Event):
     """A tool is about to run. A call that the gate refuses has only a `CallFinished`."""
@@ -88,7 +96,7 @@ class CallStarted(Event):
     call: ToolCall
 
 
-@no_dataclass
+@encoded_whole
 @dataclass(frozen=True)
 class CallFinished(Event):
     """A call has its outcome: see `call.outcome`, `call.result` and `call.error`."""
@@ -96,6 +104,7 @@ class CallFinished(Event):
     call: ToolCall
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class StepFinished(Event):
     """A step is over, whether it succeeded or not."""
@@ -103,6 +112,7 @@ class StepFinished(Event):
     step: Step
 
 
+@encoded_whole
 @dataclass(frozen=True)
 class TurnFinished(Event[Output]):
     """The last event, also of a turn that paused or met a limit."""

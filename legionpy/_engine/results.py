@@ -1,13 +1,13 @@
 """What callers read: results and their steps, as views of the journal."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Generic, Self, cast
 
 from typing_extensions import TypeVar
 
-from legionpy._base.data import View, no_dataclass
+from legionpy._base.data import View, encoded_whole
 from legionpy._base.errors import NoAnswerError
 from legionpy._base.files import File
 from legionpy._base.json import jsonable
@@ -37,6 +37,7 @@ from legionpy_sandbox.wire.protocol import QUESTIONS
 Output = TypeVar("Output", default=Any, covariant=True)
 Own = TypeVar("Own")  # a turn's, in place of the agent's
 _NOTHING = entries.SnippetFinished()
+_NO_VALUE = Carried(None)
 _OF_STEP = (
     *("number", "reply", "reasoning", "code", "stdout", "text", "finished", "rolled_back", "error"),
     *("tool_calls", "variables", "images", "files", "observation", "usage", "seconds"),
@@ -96,7 +97,7 @@ class Step(View):
         try:
             return Carried(self._decode(data) if data else None, data, self._decode)
         except WireError:
-            return Carried(None)
+            return _NO_VALUE
 
     @cached_property
     def finished(self) -> bool:
@@ -161,7 +162,7 @@ class Step(View):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Step):
             return NotImplemented
-        return self is other or self.to_dict() == other.to_dict()
+        return self is other or (self.files, self.to_dict()) == (other.files, other.to_dict())
 
     def __hash__(self) -> int:
         return hash((self.number, self.code))
@@ -178,9 +179,13 @@ class Step(View):
         return f"<Step {self.number} code={one_line(self.code or '', 60)!r} {outcome}>"
 
 
-@no_dataclass
+class _Carrier(View):
+    __slots__ = ("_carried",)
+
+
+@encoded_whole
 @dataclass(frozen=True, slots=True, eq=False)
-class Result(View, Generic[Output]):
+class Result(_Carrier, Generic[Output]):
     """One turn: how it ended, its answer, and all that was done on the way."""
 
     conversation_id: str
@@ -198,12 +203,14 @@ class Result(View, Generic[Output]):
     pending: list[Pending]
     """The calls that wait for a person."""
     _answer: Any = field(repr=False)
-    files: dict[str, File] = field(default_factory=dict, repr=False)
+    files: dict[str, File] = field(default_factory=dict, repr=False, kw_only=True)
     """By name, the files that it made or changed, as it left them."""
+    # How the answer is copied and encoded. It is no field, but `dataclasses.replace` passes it on.
+    _carried: InitVar[Carried] = field(default=_NO_VALUE, kw_only=True)
 
-    def __post_init__(self) -> None:
-        if not isinstance(self._answer, Carried):
-            object.__setattr__(self, "_answer", Carried(self._answer))
+    def __post_init__(self, carried: Carried) -> None:
+        is_its_own = carried.value is self._answer
+        object.__setattr__(self, "_carried", carried if is_its_own else Carried(self._answer))
 
     @property
     def output(self) -> Output:
@@ -211,16 +218,16 @@ class Result(View, Generic[Output]):
         if self.status != "done":
             guess = " The model's last guess is in .guess." if self.guess is not None else ""
             raise NoAnswerError(f"No answer (status '{self.status}'). {self.reason}{guess}")
-        return cast(Output, self._answer.value)
+        return cast(Output, self._answer)
 
     @property
     def guess(self) -> Output | None:
         """What the model said when a limit forced it to answer, or None."""
-        return self._answer.value if self.status == "limit" else None
+        return self._answer if self.status == "limit" else None
 
     def to_dict(self) -> dict[str, Any]:
         """Its members, as data that strict JSON can hold. `output` is None unless it is done."""
-        answer = self._answer.to_json()
+        answer = _state_of(self)["_carried"].to_json()
         shown = ("conversation_id", "task", "status", "reason", "pending", "usage", "steps")
         return {
             "output": answer if self.status == "done" else None,
@@ -230,21 +237,34 @@ class Result(View, Generic[Output]):
         }
 
     def __eq__(self, other: object) -> bool:
-        return self.to_dict() == other.to_dict() if isinstance(other, Result) else NotImplemented
+        if not isinstance(other, Result):
+            return NotImplemented
+        return _state_of(self) == _state_of(other)
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Result, tuple(_fields_of(self).values())
+        return _restored, (type(self), _state_of(self))
+
+
+delattr(Result, "_carried")  # its default would hide the slot
+
+
+def _state_of(result: Result) -> dict[str, Any]:
+    names = ("_carried", *(each.name for each in fields(result) if each.name != "_answer"))
+    return {name: getattr(result, name) for name in names}
+
+
+def _restored(cls: type[Result], state: dict[str, Any]) -> Result:
+    result = object.__new__(cls)
+    for name, value in (*state.items(), ("_answer", state["_carried"].value)):
+        object.__setattr__(result, name, value)
+    return result
 
 
 def amended(result: Result[Output], **changes: Any) -> Result[Output]:
-    return Result(**_fields_of(result) | changes)
-
-
-def _fields_of(result: Result) -> dict[str, Any]:
-    return {name: getattr(result, name) for name in Result.__match_args__}
+    return replace(result, **changes)
 
 
 def result_of(
@@ -262,5 +282,16 @@ def result_of(
     usage = sum((step.usage for step in steps), Usage())
     task, files = turn.started.task, files_of(turn.steps)
     is_typed = turn.started.output is None or turn.started.output.name != "Any"
-    given = Carried(answer, turn.ended.answer, decode, is_typed) if turn.ended else None
-    return Result(conversation_id, task, turn.status, reason, steps, usage, pending, given, files)
+    carried = Carried(answer, turn.ended.answer, decode, is_typed) if turn.ended else _NO_VALUE
+    return Result(
+        conversation_id=conversation_id,
+        task=task,
+        status=turn.status,
+        reason=reason,
+        steps=steps,
+        usage=usage,
+        pending=pending,
+        files=files,
+        _answer=answer,
+        _carried=carried,
+    )

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict
 from legionpy import (
     Agent,
     Budget,
+    File,
     ModelError,
     NoAnswerError,
     Pending,
@@ -29,6 +30,7 @@ from legionpy import (
     StoreError,
     Tool,
     ToolError,
+    Usage,
     events,
     tool,
 )
@@ -134,6 +136,7 @@ def test_a_route_returns_the_same_shape(streamed, is_annotated):
         (result, Result[dict] | None),
         (result.steps[0], Step),
         (found[-1], events.TurnFinished),
+        (found[-1], events.Event[dict]),
     ):
         assert get(value, is_annotated and kind) == value.to_dict()
     assert get(found, is_annotated and list[events.Event]) == [each.to_dict() for each in found]
@@ -274,10 +277,43 @@ def test_results_and_events_still_match_and_compare_by_their_fields():
             assert (task, status) == ("Go.", "done")
         case _:
             pytest.fail("no match")
-    made = Result("c", "Go.", "done", "", [], last.result.usage, [], {1})
-    assert (COPIERS[2](made).output, made.to_dict()["output"]) == ({1}, [1])
     with pytest.raises(AttributeError):
         last.result.task = "x"
+
+
+def test_an_event_is_a_dataclass_of_its_own_fields():
+    model = writes("Desk.echo(1)", "final_answer(2)")
+    found = list(Agent(model, tools=[Desk]).stream("Go."))
+    for event in found:
+        assert dataclasses.replace(event) == event
+        assert type(event)(**dataclasses.asdict(event)).type == type(event).__name__
+    call = next(each for each in found if isinstance(each, events.CallFinished))
+    assert dataclasses.asdict(call)["call"]["arguments"] == {"value": 1}
+    assert dataclasses.astuple(events.TextDelta("c", "Hi")) == ("c", "Hi")
+
+
+def test_a_result_is_a_dataclass_that_holds_its_answer():
+    made = Result("c", "Go.", "done", "", [], Usage(), [], {1})
+    assert (COPIERS[2](made).output, made.to_dict()["output"]) == ({1}, [1])
+    assert dataclasses.is_dataclass(Result) and dataclasses.fields(made)[7].name == "_answer"
+    assert dataclasses.asdict(made)["_answer"] == {1}
+    assert dataclasses.replace(made, _answer=5).to_dict()["output"] == 5
+    match Result[int]("c", "Go.", "done", "", [], Usage(), [], _answer=5):
+        case Result(_, _, _, _, _, _, _, answer):
+            assert answer == 5
+
+    result = Agent(writes("final_answer([Desk.link()])"), tools=[Desk]).run("Go.")
+    changed = dataclasses.replace(result, task="x")
+    assert changed.output == result.output and changed.to_dict()["output"] == ["<Desk.Link>"]
+
+
+def test_results_that_only_look_alike_as_json_are_not_equal():
+    def result(answer, data=b""):
+        return Result("c", "Go.", "done", "", [], Usage(), [], answer, files={"f": File("f", data)})
+
+    assert result(Decimal("1.0")) == result(Decimal("1.00")) != result("1.00")
+    assert result([(1,)]) != result([[1]]) and result(math.nan) != result(None)
+    assert result(1, b"a") != result(1, b"b")
 
 
 @pytest.mark.slow
