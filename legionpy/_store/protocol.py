@@ -28,6 +28,8 @@ class RateLimit:
 
 @dataclass(frozen=True, slots=True)
 class ConversationInfo:
+    """A stored conversation as a list shows it: whose it is, its status and what it has spent."""
+
     id: str
     agent: str
     identity: str | None
@@ -70,6 +72,8 @@ class Writer(Protocol):
 
 @runtime_checkable
 class Store(Protocol):
+    """Keeps conversations' logs. `open_store` gives a built-in one, or write your own."""
+
     def acquire(
         self,
         id: str,
@@ -92,7 +96,9 @@ class Store(Protocol):
         """The entries from position `start` on; none for an unknown conversation."""
         ...
 
-    def info(self, id: str) -> ConversationInfo | None: ...
+    def info(self, id: str) -> ConversationInfo | None:
+        """What `find` lists of it, or None for an unknown conversation."""
+        ...
 
     def find(
         self,
@@ -116,7 +122,9 @@ class Store(Protocol):
         """Deletes it with its sub-agents' conversations; `BusyError` while it is being written."""
         ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends its connections."""
+        ...
 
 
 class ContentStore(Protocol):

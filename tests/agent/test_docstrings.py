@@ -8,6 +8,8 @@ import pkgutil
 import re
 import sys
 
+import pytest
+
 import legionpy
 from legionpy import Agent
 from legionpy._agent.response import RequestedCall, RequestedCalls
@@ -46,6 +48,7 @@ def undocumented(name, value):
     return missing
 
 
+@pytest.mark.slow
 def test_every_public_name_has_a_docstring():
     assert sorted({each for pair in exported() for each in undocumented(*pair)}) == []
 

@@ -1,4 +1,4 @@
-"""What type checkers make of `support/typed_program.py`."""
+"""What pyright makes of `support/typed_program.py`. mypy checks it along with the source."""
 
 import inspect
 import json
@@ -20,11 +20,6 @@ def check(*command, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-@pytest.mark.slow
-def test_mypy_knows_the_type_of_an_answer(pytestconfig):
-    assert "1 source file" in check("mypy", PROGRAM, cwd=pytestconfig.rootpath)
 
 
 @pytest.mark.slow
