@@ -1,6 +1,7 @@
 """Branches a conversation as it stood after some of its turns, with those of its sub-agents."""
 
 import contextlib
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
@@ -13,6 +14,7 @@ from legionpy._engine.left_out import left_out_of
 from legionpy._journal import forks
 from legionpy._journal.entries import Entry, TurnReopened
 from legionpy._journal.log import Journal
+from legionpy._journal.records import TurnRecord
 from legionpy._journal.stored import StoredJournal
 
 
@@ -23,7 +25,7 @@ def fork(source: Turns, branch: Turns, count: int | None) -> None:
     whole = forks.view_of(log, stored)
     count = _checked(count, whole, stored)
     kept = forks.first_turns(log, count)
-    if left_out := left_out_of(whole, count):
+    if left_out := left_out_of(whole, count, cache(partial(_turns_of, source))):
         kept.append(left_out)
     is_new = False
     try:
@@ -54,6 +56,17 @@ def _checked(count: int | None, whole: Journal, stored: StoredJournal) -> int:
             f"Finish or cancel it, or pass turns={count - 1}."
         )
     return count
+
+
+def _turns_of(source: Turns, id: str) -> list[TurnRecord]:
+    """Of one of its sub-agents, at any depth."""
+    if store := source.stored.store:
+        stored = StoredJournal(id, store=store)
+        return forks.view_of(forks.log_of(stored), stored).turns
+    children: dict[str, Any] = source.children.copy()
+    if child := children.get(id):
+        return list(child.turns.stored.journal.turns)
+    return [turn for child in children.values() for turn in _turns_of(child.turns, id)]
 
 
 def _copy(

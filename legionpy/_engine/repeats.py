@@ -206,10 +206,10 @@ class Repeats:
         forms = self._forms(operation, made) if by_form else ()
         if not (same := [call for form in forms for call in by_form.get(form, ())]):
             return None
-        since = left_out.calls_since(self._lineage[-1][0])
-        used = {call.made.key for call in since}
-        if (first := next((call for call in same if call.key not in used), None)) is None:
+        steps = left_out.steps_since(self._lineage[-1][0])
+        if (first := left_out.unclaimed(same, steps)) is None:
             return None
+        since = (call for step in steps for call in list(step.calls.values()))
         has_acted = any(call.started and not call.made.read_only for call in since)
         if first.finished and not (has_acted or self._turn.parent):
             return Repeat(first.key, outcome=first.finished)

@@ -61,6 +61,21 @@ def test_a_worker_gives_the_result_that_the_agent_gives_in_process(served, model
     assert model.prompts[2] == model.prompts[0]
 
 
+def test_a_worker_continues_a_fork_of_a_conversation_with_a_history(served):
+    def submit(id, *snippets):
+        return served.client.submit(script(*snippets), conversation=id).result(PATIENCE)
+
+    history = [{"role": "user", "content": "My order is number 7."}]
+    chat = served.agent.conversation("forked", history=history)
+    submit("forked", "n = 1; final_answer(n)")
+    submit("forked", "n += 1; final_answer(till.pay('fork'))")
+    branch = chat.fork(1)
+    Runs(served.agent.store).delete("forked")
+    result = submit(branch.id, "final_answer([n, till.pay('fork'), help.history(turn=0)])")
+    assert result.output[:2] == [1, "paid fork"] and "number 7" in result.output[2]
+    assert (served.effects()["fork"], served.agent.store.info(branch.id).cost) == (1, 0.01)
+
+
 def test_a_turn_keeps_its_budget_and_its_switched_off_tools(served):
     submit = served.client.submit
     assert submit(pays("x"), budget=Budget(seconds=0)).result(PATIENCE).status == "limit"

@@ -14,12 +14,15 @@ from legionpy import (
     RateLimit,
     Runs,
     StoreError,
+    Usage,
     current_call,
     tool,
 )
+from legionpy.models import Reply
 from legionpy.testing import ScriptedModel
-from legionpy_tools import Subagents
-from support.scripts import py
+from legionpy_tools import LLM, Subagents
+from support.bank import Bank, outcomes
+from support.scripts import py, writes
 
 
 def obeys(request):
@@ -75,16 +78,54 @@ def test_a_fork_has_the_messages_variables_and_files_of_then(shop, paid, any_sto
     assert chat.send(look).output[1:3] == ["z", "later"]
 
 
-def test_a_fork_outlasts_its_original_and_its_process(shop, store):
-    chat = shop().conversation("c")
+def test_a_fork_outlasts_its_original_and_its_process(shop, paid, store_url):
+    def chat_of(id):
+        return shop(Subagents([shop(name="clerk")]), store=store_url).conversation(id)
+
+    def clerk(code):
+        return f"Subagents.run('clerk', {code!r}, conversation='k')"
+
+    chat = chat_of("c")
     chat.send("x = big[:70_000]; final_answer(x)", inputs={"big": "y" * 100_000})
-    chat.send("open('f', 'w').write('z' * 9000); final_answer(0)")
+    noted = clerk("open('g', 'w').write('w' * 8000); final_answer(0)")
+    chat.send(f"open('f', 'w').write('z' * 9000); final_answer({noted})")
+    receipt = chat.send("x = None; final_answer(pay(5))").output
+    chat.fork(2, id="d")
+    with Runs(store_url) as runs:
+        runs.delete("c")
+        branch = chat_of("d")
+        assert len(branch.results()[0].output) == 70_000
+        theirs = clerk("final_answer(len(open('g').read()))")
+        look = f"final_answer([pay(5), len(x), len(open('f').read()), {theirs}])"
+        assert (branch.send(look).output, paid) == ([receipt, 70_000, 9000, 8000], [5])
+        assert [info.title[:7] for info in runs.find()] == ["x = big"]
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+def test_a_fork_has_the_history_that_its_original_was_given(shop, any_store, turns):
+    history = [{"role": "user", "content": "Order 7."}, {"role": "assistant", "content": "Yes?"}]
+    agent = shop(store=any_store)
+    chat = agent.conversation(history=history)
+    chat.send("final_answer(1)")
+    chat.fork(turns, id="d")
+    branch = agent.conversation("d", history=history)
+    assert "Order 7." in branch.send("final_answer(help.history(turn=0))").output
+    assert [each.text for each in agent.model.requests[-1].messages].count("Order 7.") == 1
+    with pytest.raises(ConfigError, match="another history"):
+        agent.conversation("d", history=history[:1])
+
+
+def test_what_a_tool_asked_a_model_is_neither_paid_nor_counted_again(shop, store):
+    asked = ScriptedModel(lambda _: Reply("ab", usage=Usage(900, 100, cost=0.25)))
+    chat = shop(LLM(asked)).conversation("c")
+    chat.send("rest = (c for c in LLM.ask('Two letters.')); final_answer(next(rest))")
+    before = store.info("c")
     chat.fork(id="d")
-    Runs(store).delete("c")
-    branch = shop().conversation("d")
-    assert len(branch.results()[0].output) == 70_000
-    assert branch.send("final_answer([len(x), len(open('f').read())])").output == [70_000, 9000]
-    assert store.info("d").title.startswith("x = big")
+    assert (store.info("d").tokens, store.info("d").cost) == (0, 0)
+    branch = shop(LLM(asked)).conversation("d")  # a generator comes back only by a replay
+    result = branch.send("final_answer(next(rest))")
+    assert (result.output, len(asked.requests), store.info("c")) == ("b", 1, before)
+    assert store.info("d").tokens == result.usage.total_tokens < 1000 < before.tokens
 
 
 def test_an_overwritten_value_comes_back_as_it_was_and_is_not_recomputed(shop, tmp_path):
@@ -126,6 +167,27 @@ def test_a_repeat_is_held_once_more_has_happened(shop, paid, earlier, edited, ma
     assert ("pay(amount=5)" in pending.question, paid) == (True, made)
     key = shop().conversation(branch.id).approve(pending.id).output
     assert (paid, key != chat.results()[0].output) == ([*made, 5], True)
+
+
+@pytest.mark.parametrize("mishap", ["1 / 0", "while True: pass"])
+def test_a_step_of_a_fork_that_is_written_again_repeats_nothing(start, bank, mishap):
+    task = "final_answer(Bank.pay(5))"
+    model = writes(task, f"Bank.pay(5)\n{mishap}", task)
+    chat = start(model, bank, limits=Limits(seconds=0.3)).conversation()
+    chat.send("Pay.")
+    result = chat.fork(0).send("Pay.")
+    assert ([outcomes(step) for step in result.steps], bank.paid) == ([["reused"]] * 2, [5])
+
+
+def test_a_fork_of_a_fork_that_never_answered_knows_what_both_left_out(start, bank):
+    pay, other = (py(f"final_answer(Bank.pay({amount}))") for amount in (5, 6))
+    chat = start(ScriptedModel([pay, ModelError("Down."), other, pay]), bank).conversation()
+    chat.send("Pay.")
+    first = chat.fork(0)
+    with pytest.raises(ModelError):
+        first.send("Pay.")
+    first.send("Pay another.")
+    assert (first.fork(1).send("Pay.").status, bank.paid) == ("paused", [5, 6])
 
 
 def test_a_read_is_made_again(shop):
@@ -176,6 +238,17 @@ def test_a_sub_agents_effect_is_not_repeated_unasked(shop, paid):
     task = "final_answer(Subagents.run('clerk', 'final_answer(pay(5))'))"
     chat.send(task)
     assert ([each.name for each in chat.fork(0).send(task).pending], paid) == (["pay"], [5])
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_nor_is_that_of_a_sub_agent_that_is_still_at_work(shop, store, is_stored):
+    branches = []
+    bank = Bank(during=lambda _: branches.append(chat.fork(0)))
+    clerks = Subagents([shop(bank, name="clerk")])
+    chat = shop(clerks, store=store if is_stored else None).conversation()
+    task = "final_answer(Subagents.run('clerk', 'final_answer(Bank.pay(5))'))"
+    chat.send(task)
+    assert (branches[0].send(task).status, bank.paid) == ("paused", [5])
 
 
 @dataclasses.dataclass

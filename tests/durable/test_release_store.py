@@ -7,6 +7,7 @@ from support.bank import outcomes
 from support.old_store import restore
 from support.release_shop import Colour, Customer, Order, Point, Rank, Speed
 from support.release_store import SCRIPTS, opened
+from support.scripts import writes
 
 
 @pytest.fixture
@@ -48,6 +49,16 @@ def test_a_subagent(old_store):
     report = ["paid 2", "refunded 20", "paid 7"]
     assert (errors(result), result.output) == ({}, ["paid 1", report, "paid 3"])
     assert effects == [("refund", 20), ("pay", 7), ("pay", 3)]
+
+
+def test_a_fork_has_its_variables_and_repeats_none_of_its_effects(old_store):
+    model = writes("final_answer([drawn, next(numbers), shop.pay(11)])")
+    with opened("loop", old_store, model) as (chat, effects):
+        result = chat.fork(1).send("Again.")
+        assert (result.output, effects) == ([chat.results()[0].output, 2, "paid 11"], [])
+    with opened("subagent", old_store, writes("shop.pay(2)")) as (chat, effects):
+        (held,) = chat.fork(0).send("Pay as the clerk did.").pending
+        assert (held.arguments, effects) == ({"amount": 2}, [])
 
 
 def test_records(old_store):
