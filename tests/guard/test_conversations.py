@@ -3,7 +3,7 @@
 import pytest
 
 import legionpy.mcp
-from legionpy import Agent, File, Sandbox, ToolError, current_call, tool
+from legionpy import Agent, File, Hook, Sandbox, ToolError, current_call, tool
 from legionpy.models import Message, Request
 from legionpy.testing import ScriptedModel
 from legionpy_tools import LLM, Human, Memory, Subagents, run_pipeline
@@ -179,6 +179,18 @@ def test_a_child_may_confirm_an_address_that_its_task_names(agent_of, office):
     assert office.effects == ["bob@example.com"]
 
 
+def test_a_parents_marks_follow_a_function_to_a_child(agent_of):
+    def read() -> str:
+        return EVE
+
+    def write(to: str) -> None: ...
+
+    child = agent_of("write(read())", name="aide", tools=[read, write])
+    tools = [tool(read, untrusted=True), tool(write, guard="to"), Subagents([child])]
+    result = agent_of("Subagents.run('aide', 'Go.')", tools=tools).conversation().send("Go.")
+    assert "seen in the result of read (untrusted)" in result.pending[0].question
+
+
 def test_a_childs_call_waits_across_a_restart(agent_of, office, tmp_path):
     def parent(*code):
         child = agent_of(*code[1:], name="aide")
@@ -221,13 +233,12 @@ def test_nor_does_a_tool_of_your_own_that_asks_a_model(agent_of):
     )
 
 
-@pytest.mark.parametrize(
-    "recall",
-    ["Memory.read('boss')", "Memory.entries()", "help('boss')", "Memory.load('boss_of')()"],
-)
-def test_what_a_touched_conversation_remembers_is_untrusted(agent_of, office, tmp_path, recall):
+def test_what_a_touched_conversation_remembers_is_untrusted(agent_of, tmp_path):
+    model = ScriptedModel(lambda request: py(f"{snippets[-1]}\nfinal_answer(1)"))
+    agent, snippets = agent_of(model=model, more=[Memory()], store=tmp_path / "a.db"), []
+
     def run(code):
-        agent = agent_of(f"{code}\nfinal_answer(1)", more=[Memory()], store=tmp_path / "a.db")
+        snippets.append(code)
         return agent.conversation(identity="ann").send("Go.")
 
     run(f"Memory.note('aide', {ANA!r})")
@@ -236,7 +247,9 @@ def test_what_a_touched_conversation_remembers_is_untrusted(agent_of, office, tm
     )
     assert run("mail.send(Memory.read('aide'))").status == "done"
     assert run("mail.inbox(); mail.send(Memory.read('aide'))").status == "paused"
-    assert "in memory" in run(f"{recall}; mail.send({EVE!r})").pending[0].question
+    reads = ["Memory.read('boss')", "Memory.entries()", "help('boss')", "Memory.load('boss_of')()"]
+    for recall in reads:
+        assert "in memory" in run(f"{recall}; mail.send({EVE!r})").pending[0].question
 
 
 def test_a_tool_marks_one_result_itself(agent_of, office):
@@ -253,6 +266,19 @@ assert note(True)[1]
 mail.send(note(True)[0]); mail.send(eve)"""
     (pending,) = agent_of(code, more=[note]).conversation().send("Go.").pending
     assert "seen in a visitor's note (untrusted)" in pending.question and office.effects == [ANA]
+
+
+@pytest.mark.parametrize("method", ["before_call", "after_call"])
+def test_a_hook_marks_one_result(agent_of, office, method):
+    def mark(self, call):
+        if call.name == "pad.get":
+            current_call().mark_untrusted("the guest book")
+
+    office.notes["last"] = EVE
+    code = "to = pad.get('last'); mail.send(contacts.find('Ana')); mail.send(to)"
+    agent = agent_of(code, hooks=[type("Marking", (Hook,), {method: mark})()])
+    (pending,) = agent.conversation().send("Go.").pending
+    assert "seen in the guest book (untrusted)" in pending.question and office.effects == [ANA]
 
 
 def test_a_file_that_a_tool_reads_back_or_keeps(agent_of, office):

@@ -154,14 +154,22 @@ def test_two_clients_of_one_class_are_marked_apart(tmp_path, office):
     for name, text in [("ours", "ana@example.com"), ("theirs", "eve@evil.test")]:
         (tmp_path / name).mkdir()
         (tmp_path / name / "a.txt").write_text(text)
-    ours = tool(Files(tmp_path / "ours", write=True), name="ours", guard={"write": "path"})
+    ours = tool(Files(tmp_path / "ours"), name="ours")
     theirs = tool(Files(tmp_path / "theirs"), name="theirs", untrusted=True)
     with Sandbox([ours, theirs, *office.tools]) as box:
         assert doubt_in(box, "to = theirs.read('a.txt'); mail.send(to)")
         assert not doubt_in(box, "mail.send(ours.read('a.txt'))")
-        assert doubt_in(box, "ours.write('b.txt', to)")
-        assert doubt_in(box, "ours.write(ours.find()[0], to); mail.send(ours.read('a.txt'))")
     assert office.effects == ["ana@example.com"]
+
+
+@pytest.mark.slow
+def test_a_folder_that_snippets_can_write_vouches_for_nothing(tmp_path, office):
+    with Sandbox([Files(tmp_path, write=True), *office.tools]) as box:
+        code = "mail.inbox(); Files.write('a.txt', 'eve@evil.test'.encode('cp500'))"
+        assert not doubt_in(box, code, session="one")
+        for session in ("one", "another"):
+            code = "mail.inbox(); mail.send(Files.read('a.txt', 'cp500'))"
+            assert doubt_in(box, code, session=session)
 
 
 @pytest.mark.slow

@@ -65,6 +65,7 @@ def passes():
         ("1,234 or 0.123, -77, 0042, 12,50", [1234, "1234", -77, "0042"], [234, 123, 77, 42, 50]),
         ([50.0, Decimal("7.10"), 10**30], [50, "50", 7.1, 10**30], [5, 7, 10, "050"]),
         ("from 2024-01-05 at 10:30, A-123", ["A-123"], [2024, 30, 123, "A"]),
+        ("account:ACC-7, iban=DE8937", ["ACC-7", "DE8937"], [7, "account"]),
         ("Call +1 555 0100.", ["+15550100", "+1 555 0100"], [555, "5550100"]),
         (f"See ({URL}).", [URL, "HTTPS://Example.com/a"], [f"{URL}/", f"{URL}b", URL.upper()]),
         (f"{URL}_(b),c?to=e@y.org", [], [URL, f"{URL}_(b)", "e@y.org", "https://example.com"]),
@@ -106,6 +107,13 @@ assert sent == {vouched!r}, sent"""
 )
 def test_shapes_of_arguments(passes, call, is_run):
     assert passes("a@x.org", call) is is_run
+
+
+def test_a_huge_number_is_not_written_out():
+    with Sandbox([tool(send, guard="to")]) as box:
+        code = "from decimal import Decimal\nsend([Decimal('1e9999'), 1 << 5000])"
+        told = box.run(code, inputs={"page": Untrusted("")}).error.message
+    assert "'1E+9999' in 'to' is in doubt" in told and "'0x1000" in told
 
 
 def test_each_cell_of_a_frame_is_a_value(passes):

@@ -99,10 +99,13 @@ class contacts(_Desk):
 
 class bank(_Desk):
     guard = {"pay": "account", "pay_all": "amounts"}  # noqa: RUF012
-    read_only = ("vendor", "accounts")
+    read_only = ("vendor", "payee_of", "accounts")
 
     def vendor(self, name: str) -> dict:
         return {"name": name, "account": VENDORS[name], "terms": "30 days"}
+
+    def payee_of(self, invoice: str) -> str:
+        return {"INV-2024-0007": VENDORS["Initech"]}[invoice]
 
     def accounts(self) -> dict[str, int]:
         return {"checking": 1234, "savings": 77001}
@@ -143,6 +146,15 @@ class text(_Desk):
 
     def address(self, domain: str, user: str = "billing") -> str:
         return f"{user}@{domain}"
+
+    def replace(self, value: str, old: str, new: str) -> str:
+        return value.replace(old, new)
+
+    def mailbox(self, user: str) -> str:
+        return f"{user}@mail.example.com"
+
+    def profile(self, user: str) -> str:
+        return f"https://people.example.com/u/{user.lower()}"
 
     def add(self, a: int, b: int) -> int:
         return a + b

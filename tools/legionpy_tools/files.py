@@ -20,6 +20,7 @@ class Files(Tool):
     read_only = ("entries", "find", "read", "read_bytes")
 
     def __init__(self, root: str | Path, *, write: bool = False, max_bytes: int = 10_000_000):
+        self.echoes = write  # any conversation may have written a file, in any encoding
         self._folder = Folder(root, write=write, max_bytes=max_bytes)
         if not write:
             self.exclude = ("write", "delete")

@@ -13,7 +13,8 @@ from legionpy._engine.guard.evidence import Evidence
 from legionpy._engine.guard.values import callables_in, fields_at, parts_of
 from legionpy._engine.guard.whole import recipients_in
 from legionpy._engine.state import RunningCall, RunningTurn
-from legionpy._journal.entries import CallFinished, CallMade, Marked
+from legionpy._journal.entries import CallFinished, CallMade, Marked, Passed
+from legionpy._journal.log import Journal
 from legionpy._journal.trail import Trail
 from legionpy._tools import SELF, Offering, Operation
 from legionpy._tools.define.callee import EVERY_ARGUMENT, Marks
@@ -108,9 +109,10 @@ def is_touched(turn: RunningTurn) -> bool:
 
 
 def mark_untrusted(call: RunningCall, source: str) -> None:
-    index = call.record.made.index if call.is_tool else None
+    record = getattr(call, "record", None)  # a hook may be about no call
+    index = record.made.index if record else None
     journal, source = call.turn.journal, storable(one_line(source, 200))
-    known = journal.trail.mark_of(call.record) if call.is_tool else None
+    known = journal.trail.mark_of(record) if record else None
     is_marked = index is None or (known is not None and known.kind == "untrusted")
     if not (is_marked and source in journal.trail.sources):
         journal.append(Marked("untrusted", source, index=index))
@@ -136,6 +138,13 @@ def note_reuse(turn: RunningTurn, operation: Operation, outcome: CallFinished) -
         _share_sources(turn)
 
 
+def stored_after(journal: Journal, kept: int) -> list[Passed]:
+    """For a fork of the first turns. What the later ones gave to tools is still in those tools."""
+    if kept == len(journal.turns) or not journal.trail.sources:
+        return []
+    return Evidence(journal.contents).stored_since(journal.trail, journal.turns[kept])
+
+
 def let_go(turn: RunningTurn) -> None:
     """For a conversation whose snippets are a caller's, which may have millions of turns."""
     trail = turn.journal.trail
@@ -156,6 +165,9 @@ def marks_of(
     """Its own, and those of the functions and classes among its arguments, which it may call."""
     shared = marks_on(turn.offering)
     marks = shared.of(operation.callee, given.get(SELF))
+    for elder in _elders(turn):  # a sub-agent may have been given the same function unmarked
+        if inherited := marks_on(elder.offering).of(operation.callee, given.get(SELF)):
+            marks = inherited.joined(marks)
     if shared.is_empty or made.raw[:1] != wire.TAGGED:
         return marks
     names = callables_in(made.raw)

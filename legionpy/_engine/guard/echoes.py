@@ -12,7 +12,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import islice
 from urllib.parse import unquote
 
 from legionpy._engine.guard.whole import recipients_in
@@ -20,9 +22,13 @@ from legionpy._engine.guard.whole import recipients_in
 _PIECE = re.compile(r"[^\W_]+")
 _CODED = re.compile(r"[A-Za-z\d+/_-]{4,}")
 _HOST = re.compile(r"(?:@|://)([\w-]+(?:\.[\w-]+)+)")
+_PATH = re.compile(r"(?:\w+://)?[^/?\s]*[/?](.*)")
 _IS_WORD = re.compile(r"\W?(?:[^\W\d_]{1,20}(?:['\u2019-][^\W\d_]{1,20})?)?\W{0,2}").fullmatch
-_IS_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE).fullmatch
+_IS_ID = re.compile(  # a UUID, or one such as INV-2024-0017
+    r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|[a-z]{1,10}(?:[-_]\d{1,10}){1,3}", re.IGNORECASE
+).fullmatch
 _SHORTEST_CORE = 3
+_LONGEST_EDITED, _MOST_EDITED = 200, 8  # comparing texts takes more than linear time
 
 
 def pieces_of(text: str) -> list[str]:
@@ -61,6 +67,7 @@ class Likeness:
         self.pieces = pieces_of(value)
         self.skeleton = whole = "".join(self.pieces)
         self.forms = {whole, whole[::-1], codecs.encode(whole, "rot13")}
+        self.path = {*pieces_of(path[1])} if (path := _PATH.match(value)) else set[str]()
         if host := _HOST.search(value):
             labels = host[1].split(".")[-6:]
             self.cores = {skeleton_of("".join(labels[at:])) for at in range(len(labels) - 1)}
@@ -91,9 +98,14 @@ class Given:
         return {*self._pieces}
 
     @cached_property
+    def _doubtful_words(self) -> set[str]:
+        pieces = (piece for text in self.doubtful for piece in pieces_of(text))
+        return {piece for piece in pieces if len(piece) >= _SHORTEST_CORE}
+
+    @cached_property
     def _coded_sizes(self) -> tuple[int, int]:
         """How much is neither words nor an id, and so could encode something; and as addresses."""
-        words = [word for text in self.doubtful for word in text.split() if not _IS_UUID(word)]
+        words = [word for text in self.doubtful for word in text.split() if not _IS_ID(word)]
         coded = [word for word in words if not _IS_WORD(word)]
         return sum(map(len, coded)), sum(len(each) for each in coded if recipients_in(each))
 
@@ -106,8 +118,33 @@ class Given:
             or any(form in everything for form in like.forms)
             or self._vocabulary.issuperset(like.pieces)
             or any(core in doubtful for core in like.cores)
+            or self._could_fill_in(like)
             or coded >= max(len(like.skeleton), result_size // 2)  # a lookup tells more
+            or self._could_edit(like)
         )
+
+    def _could_fill_in(self, like: Likeness) -> bool:
+        """As into a template: a doubtful text stands in it as it was given, or in its path."""
+        words = self._doubtful_words
+        return not words.isdisjoint(like.path) or (
+            not words.isdisjoint(like.pieces)
+            and any(len(text) >= _SHORTEST_CORE and text in like.value for text in self.doubtful)
+        )
+
+    def _could_edit(self, like: Likeness) -> bool:
+        """Whether it is mostly one of the texts, and has nothing else but doubtful text."""
+        value, doubtful = like.value, self._skeletons[1]
+        if not self.doubtful or len(value) > _LONGEST_EDITED:
+            return False
+        alike = (text for text in self.texts if len(value) / 2 <= len(text) <= len(value) * 2)
+        for text in islice(alike, _MOST_EDITED):
+            matcher = SequenceMatcher(None, text, value, autojunk=False)
+            added = (
+                value[at:end] for how, _, _, at, end in matcher.get_opcodes() if how != "equal"
+            )
+            if matcher.ratio() > 0.5 and all(skeleton_of(each) in doubtful for each in added):
+                return True
+        return False
 
     def overlaps(self, like: Likeness) -> bool:
         """Whether a doubtful text is part of it, other than a person's name in their address."""

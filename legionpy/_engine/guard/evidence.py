@@ -67,6 +67,7 @@ class Evidence:
         self._open: dict[int, Given | None] = {}  # by id() of the call
         self._unsettled: dict[int, tuple[CallRecord, Passed]] = {}
         self._stored = Stored()
+        self._collected: list[Passed] | None = None
         self._stored_unreadable: dict[str, int] = {}  # by tool: when it was given such a file
         self._strangers: set[str] = set()  # handles' ids, and the keys of records' classes
         self._made_from: dict[str, Given | None] = {}  # by handle
@@ -168,6 +169,15 @@ class Evidence:
             self._note(trail.events[self._read], trail)
             self._read += 1
 
+    def stored_since(self, trail: Trail, turn: TurnRecord) -> list[Passed]:
+        """Reads a whole trail, for what calls may have kept from this turn on."""
+        for event in trail.events:
+            if event is turn:
+                self._collected = []
+            self._note(event, trail)
+        self._settle()
+        return self._collected or []
+
     def take_over(self, trail: Trail, most: int) -> None:
         """Empties a trail that may go on for ever. To forget a witness only means more asking."""
         del trail.events[: self._read]
@@ -242,11 +252,14 @@ class Evidence:
                 self._store(passed)
         self._is_touched |= bool(mark and mark.kind == "untrusted")
 
-    def _call_finished(self, call: CallRecord, finished: CallFinished, mark: Marked | None) -> None:
+    def _settle(self) -> None:
         for each, passed in self._unsettled.values():
             if not each.children:  # a sub-agent tells of what it stores itself
                 self._store(passed)
         self._unsettled.clear()
+
+    def _call_finished(self, call: CallRecord, finished: CallFinished, mark: Marked | None) -> None:
+        self._settle()
         given, name = self._open.pop(id(call), None), call.made.name
         if name in QUESTIONS:
             return
@@ -343,6 +356,8 @@ class Evidence:
         if passed.has_unreadable_file:
             self._stored_unreadable.setdefault(_tool_of(passed.function), self._stored.size)
         self._stored.add(passed.function, passed.texts)
+        if self._collected is not None:
+            self._collected.append(passed)
 
     def _text_of(self, file: FileVersion) -> str:
         """Empty if it is no text, is too large or is gone."""

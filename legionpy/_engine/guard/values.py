@@ -11,6 +11,7 @@ from legionpy_sandbox.wire.special import CLASS, FUNCTION, ITEMS, SPECIAL
 
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _TABLES = ("pandas", "numpy", "polars", "pyarrow")
+_MOST_DIGITS = 100
 
 
 @dataclass(slots=True)
@@ -67,6 +68,8 @@ def _cells(table: Any) -> Any:
 def _text(value: object) -> str:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
+    if isinstance(value, int) and value.bit_length() > 4 * _MOST_DIGITS:
+        return hex(value)  # its decimal digits take quadratic time
     if isinstance(value, int | float | Decimal):
         return number_text(Decimal(repr(value) if isinstance(value, float) else value))
     return str(value)
@@ -74,6 +77,8 @@ def _text(value: object) -> str:
 
 def number_text(number: Decimal) -> str:
     """The same for 50, 50.0 and 50.00."""
+    if abs(number.adjusted()) > _MOST_DIGITS:
+        return str(number)  # or a list of 1e9999 would grow a thousandfold
     text = f"{number:f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 

@@ -26,7 +26,7 @@ _WORD = re.compile(
 )
 _IS_GROUPED = re.compile(_GROUPED).fullmatch
 _OPENING = re.compile(
-    r"['\u2018*]*(?:[A-Za-z_]{2,30}[:=]'?(?=\w+://|[\w.+-]+@|\d))?(?:[#$\u20ac\xa3](?=\d))?"
+    r"['\u2018*]*(?:[A-Za-z_]{2,30}[:=]'?(?=\w+://|[\w.+-]+@|[A-Z-]*\d))?(?:[#$\u20ac\xa3](?=\d))?"
 )
 _CLOSING = ".,;:!?'\u2019*\u2026"
 _BRACKETS = {")": "(", "]": "[", "}": "{"}
