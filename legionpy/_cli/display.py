@@ -2,6 +2,9 @@
 
 import reprlib
 import sys
+from collections import Counter
+from collections.abc import Iterable
+from functools import partial
 from typing import TextIO
 
 from rich.console import Console, RenderableType
@@ -16,9 +19,12 @@ from legionpy._base.text import clip
 from legionpy._cli.terminal import one_line
 from legionpy._engine import events
 from legionpy._engine.results import Result, Step
-from legionpy._journal.views import ToolCall
+from legionpy._journal import effects
+from legionpy._journal.entries import Said
+from legionpy._journal.views import ToolCall, arguments_of
 from legionpy._models.prices import dollars
 from legionpy._models.protocol import Usage
+from legionpy._store.protocol import Store
 
 _CALLS_SHOWN = 8  # in one step
 _CHARACTERS_SHOWN = 3000  # of one step's output
@@ -69,7 +75,18 @@ class Display:
             self._live.stop()
         self._live, self._draft = None, ""
 
-    def turn(self, result: Result) -> None:
+    def abort(self) -> None:
+        """For a step whose end will not be seen."""
+        if self._calls:
+            calls = counted(self._calls, "call")
+            self._line(f"Stopping this step takes back nothing of its {calls}.", "yellow")
+
+    def history(self, messages: Iterable[Said]) -> None:
+        for said in messages:
+            self._console.print(Text(f"{said.role.capitalize()}, from an earlier history", "bold"))
+            self._block(self._shortened(said.text), "")
+
+    def turn(self, result: Result, store: Store, *, is_abandoned: bool) -> None:
         """A stored turn, without its answer."""
         self._console.print(Text("Task", "bold"))
         self._block(result.task, "bold")
@@ -80,11 +97,13 @@ class Display:
             for call in step.tool_calls:
                 self._call_started(call)
                 self._call_finished(call)
-            self._outcome(step)
+            self._outcome(step, store, is_abandoned=is_abandoned)
 
-    def summary(self, result: Result) -> None:
+    def summary(self, result: Result, standing: str | None = None) -> None:
         steps = counted(len(result.steps), "step")
-        self._heading(f"{result.status.capitalize()}: {steps}, {_tokens(result.usage)}")
+        self._heading(
+            f"{(standing or result.status).capitalize()}: {steps}, {_tokens(result.usage)}"
+        )
 
     def _heading(self, title: str) -> None:
         self._console.print(Rule(Text(title, "bold"), style="dim", align="left"))
@@ -144,7 +163,9 @@ class Display:
         for child in call.children:
             self._line(f"  in conversation {child}", "dim")
 
-    def _outcome(self, step: Step) -> None:
+    def _outcome(
+        self, step: Step, store: Store | None = None, *, is_abandoned: bool = False
+    ) -> None:
         if self._calls > _CALLS_SHOWN and not self._full:
             self._line(f"… and {counted(self._calls - _CALLS_SHOWN, 'more call')}", "cyan")
         self._calls = 0
@@ -155,7 +176,23 @@ class Display:
             self._line(f"Files: {', '.join(step.files)}", "dim")
         if step.error:
             self._block(self._shortened(str(step.error)), "red")
+        self._effects(step, store, is_abandoned)
         self._line(f"{_tokens(step.usage)}, {step.seconds:.1f} s", "dim")
+
+    def _effects(self, step: Step, store: Store | None, is_abandoned: bool) -> None:
+        record = step._record  # noqa: SLF001 (a caller isn't told which calls only read)
+        if not effects.was_stopped(record, is_abandoned=is_abandoned):
+            return
+        most = sys.maxsize if self._full else _CALLS_SHOWN
+        for kind, found in effects.effects_of(record, partial(effects.stored_turns, store)).items():
+            self._line(f"{effects.HEADINGS[kind]}:", "yellow")
+            for _, made, is_delegated in found[:most]:
+                call = self._call(made.name, arguments_of(made))
+                self._line(f"  {call}{', by a sub-agent' * is_delegated}", "yellow")
+            for name, count in Counter(each.made.name for each in found[most:]).items():
+                self._line(f"  … and {counted(count, 'more call')} of {name}", "yellow")
+        if step.rolled_back:
+            self._line(effects.DROPPED, "dim")
 
     def _repr(self, value: object) -> str:
         try:

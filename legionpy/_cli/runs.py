@@ -2,9 +2,11 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -67,12 +69,16 @@ def command() -> None:
 @store_option
 @click.option(
     "--status",
-    type=click.Choice(get_args(Status)),
+    type=click.Choice([*get_args(Status), "interrupted"]),
     metavar="STATUS",
-    help="Only running, paused, done, limit, cancelled or failed ones.",
+    help="Only running, interrupted, paused, done, limit, cancelled or failed ones.",
 )
 @click.option("--identity", metavar="NAME", help="Only this user's.")
-@click.option("--search", metavar="TEXT", help="Look in ids, first tasks, agents and identities.")
+@click.option(
+    "--search",
+    metavar="TEXT",
+    help="Words, in any order, from all that was said, or an id, agent or identity.",
+)
 @click.option(
     "--limit", type=click.IntRange(1, 10**6), default=50, metavar="N", help="Default: 50."
 )
@@ -80,18 +86,30 @@ def command() -> None:
     "--offset", type=click.IntRange(0, 10**9), default=0, metavar="N", help="Skip as many."
 )
 @json_option
-def list_(setup: Invocation, as_json: bool, **filters: Any) -> None:
+def list_(
+    setup: Invocation, as_json: bool, status: Any, limit: int, offset: int, **filters: Any
+) -> None:
     """List conversations, latest first."""
+    from legionpy._agent.standing import find_interrupted, standings
+
     with _store(setup) as store, reserved_stdout() as stdout:
-        found = store.find(agent=setup.agent_name, **filters)
+        find = partial(store.find, agent=setup.agent_name, **filters)
+        if status == "interrupted":
+            found = find_interrupted(store, find, limit, offset)
+        else:
+            found = find(status=status, limit=limit, offset=offset)
+        known = standings(store, found)
         if as_json:
-            print(to_json([asdict(info) for info in found]), file=stdout)
+            rows = [
+                asdict(info) | {"interrupted": known[info.id] == "interrupted"} for info in found
+            ]
+            print(to_json(rows), file=stdout)
         elif found:
-            print(_table(found), file=stdout)
+            print(_table(found, known), file=stdout)
         else:
             note("No conversations.")
-        if len(found) == filters["limit"]:
-            note(f"There may be more: give --offset {filters['offset'] + len(found)}.")
+        if len(found) == limit:
+            note(f"There may be more: give --offset {offset + len(found)}.")
 
 
 @command.command()
@@ -106,22 +124,31 @@ def show(
 ) -> None:
     """Print a conversation's steps and answers."""
     from legionpy._agent.runs import Runs
+    from legionpy._agent.standing import standings
     from legionpy._cli.answers import answer_text
     from legionpy._cli.display import Display
     from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, explain
+    from legionpy._journal.log import Journal
 
     with _store(setup) as store, reserved_stdout() as stdout:
         display, saver = Display(stdout, full=full), Figures(figures)
         folder, files = OutFolder(out), dict[str, File]()
-        for result in Runs(store).read(_find(store, conversation_id).id):
-            display.turn(result)
+        info = _find(store, conversation_id)
+        results, latest = Runs(store).read(info.id), standings(store, [info])[info.id]
+        (start := Journal()).load(store.read(info.id)[:1])
+        display.history(start.said)
+        for result in results:
+            is_open = result.status in ("running", "paused")
+            standing = latest if is_open else result.status
+            is_abandoned = standing in ("interrupted", "queued", "failed") and not result.pending
+            display.turn(result, store, is_abandoned=is_abandoned)
             for step in result.steps:
                 saver.save(step)
-            display.summary(result)
+            display.summary(result, standing)
             if result.status == "done":
                 print(answer_text(result.output), file=stdout)
-            explain(result, setup, stdout)
+            explain(result, setup, stdout, standing)
             files |= result.files
         if not folder.save(files):
             sys.exit(Exit.FAILED)
@@ -260,11 +287,11 @@ def _find(store: Store, conversation_id: str) -> ConversationInfo:
     raise NotFoundError(f"There is no conversation {conversation_id!r}. {hint}")
 
 
-def _table(found: list[ConversationInfo]) -> str:
+def _table(found: list[ConversationInfo], standings: Mapping[str, str]) -> str:
     rows = [("ID", "STATUS", "AGENT", "UPDATED", "TOKENS", "TASK")]
     for info in found:
         updated = f"{datetime.fromtimestamp(info.updated):%Y-%m-%d %H:%M}"
-        cells = one_line(info.id, 200), info.status, one_line(info.agent, 20), updated
+        cells = one_line(info.id, 200), standings[info.id], one_line(info.agent, 20), updated
         rows.append((*cells, f"{info.tokens:,}", one_line(info.title, 50)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -30,6 +30,7 @@ from legionpy._models.specs import default_spec
 
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
 _EXITS["running"] = Exit.PAUSED  # a decision was left to the process that is running the turn
+_INTERRUPTED = "It was interrupted: no process is running it."
 
 
 def build_agent(setup: Invocation, *, quiet: bool, needs_store: bool = False) -> Agent:
@@ -97,6 +98,9 @@ class Reporter:
         with closing(stream):
             try:
                 result = self._watch(stream, display)
+            except KeyboardInterrupt:
+                display.abort()
+                raise
             finally:
                 display.stop()
         display.summary(result)
@@ -119,7 +123,9 @@ class Reporter:
         return event.result
 
 
-def explain(result: Result, setup: Invocation, file: TextIO | None = None) -> None:
+def explain(
+    result: Result, setup: Invocation, file: TextIO | None = None, standing: str = ""
+) -> None:
     """Why a turn has no answer, and the command that takes it further."""
     lines = []
     for pending in result.pending:
@@ -130,8 +136,12 @@ def explain(result: Result, setup: Invocation, file: TextIO | None = None) -> No
         else:
             lines.append(f"To approve: {_command(setup, 'approve', *ids)}")
             lines.append(f"To deny:    {_command(setup, 'deny', *ids)}")
-    if result.status == "running":
-        lines.append("It is still running, or its process died.")
+    if standing == "queued":
+        lines.append("A worker will go on with it.")
+    elif standing == "running":
+        lines.append("It is still running.")
+    elif standing == "interrupted" or result.status == "running":
+        lines.append(_INTERRUPTED if standing else "It is still running, or its process died.")
         lines.append(f"To go on: {_command(setup, 'resume', result.conversation_id)}")
     elif result.status not in ("done", "paused"):
         lines.append(f"No answer. {result.reason}")

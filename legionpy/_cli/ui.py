@@ -59,6 +59,8 @@ def command(setup: Invocation, port: int | None, read_only: bool, task_queue: st
         if setup.path and not setup.config:
             note(f"Settings: {setup.path}")
         note(f"Agents: {', '.join(agents)}" if agents else "Read-only: no agent is loaded.")
+        if not (agents or read_only):
+            note("To approve and reply too, add the agent's options (-t, -m) or settings (-c).")
         note("Open this link. Whoever has it can use the page; Ctrl-C stops it.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

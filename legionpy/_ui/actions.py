@@ -2,8 +2,10 @@
 
 import hashlib
 import time
+from collections import defaultdict
 from collections.abc import Mapping
-from urllib.parse import parse_qsl
+from typing import Any
+from urllib.parse import unquote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -12,11 +14,16 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from legionpy._agent.decisions import Decision
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError, RateLimitError, StoreError
+from legionpy._base.files import content_of
+from legionpy._base.text import one_line
+from legionpy._journal.views import pending_of
+from legionpy._ui import editing
 from legionpy._ui.desk import Desk, Recipient, describe
+from legionpy._ui.forms import Form, read_form
 from legionpy._ui.rendering import from_script, link, refusal
 from legionpy._ui.shelf import Shelf
 
-_LARGEST_FORM = 2 * 2**20
+_NAME_CHARS = 100
 _REST = 1.2  # seconds, as in settle.js and page.css
 _STATUSES = (
     (NotFoundError, 404),
@@ -33,41 +40,50 @@ class Actions:
         self._desk = desk
 
     async def post(self, request: Request) -> Response:
-        fields = {**await _form(request), **request.query_params}
+        typed = ""
         try:
-            if not from_script(request) and _is_too_soon(fields):
+            form = await read_form(request, self._desk.most_file_bytes)
+            typed = _typed(form.fields)
+            if not from_script(request) and _is_too_soon(form.fields):
                 raise BusyError(
                     "That press was ignored: the page had only just loaded, so it may have been "
                     "meant for the one before. Go back, check the button, and press it again."
                 )
-            id = await run_in_threadpool(self._act, fields)
+            id = await run_in_threadpool(self._act, form)
         except Exception as error:
-            return failure(request, error, typed=fields.get("text", ""))
-        page = link("conversation", id=id) + "#end"
+            return failure(request, error, typed)
+        is_from_list = form.fields.get("back") == "waiting"
+        page = "waiting" if is_from_list else link("conversation", id=id) + "#end"
         return PlainTextResponse(page) if from_script(request) else RedirectResponse(page, 303)
 
-    def _act(self, fields: Mapping[str, str]) -> str:
+    def _act(self, form: Form) -> str:
+        fields = form.fields
         verb, text = fields.get("verb"), fields.get("text", "").replace("\r\n", "\n")
-        # The same form sent twice runs once, but not if its text was changed in between.
-        key = hashlib.sha256(f"{fields.get('key')}/{text}".encode()).hexdigest()[:32]
+        by, call = one_line(fields.get("by", ""), _NAME_CHARS), fields.get("pending", "")
+        if verb == "several":
+            self._approve_several(form.calls, by)
+            return fields.get("id", "")
+        # The same form sent twice runs once, but not if it was changed in between.
+        sent = [f"{fields.get('key')}/{text}"]
+        sent += [f"{file.name}/{content_of(file).hash}" for file in form.files]
+        key = hashlib.sha256("\0".join(sent).encode()).hexdigest()[:32]
         to = self._address(fields, new_id=key)
-        if to.agent not in self._desk.agents:
-            raise ConfigError(
-                f"This page doesn't have the agent {to.agent!r}. "
-                "Start `legionpy ui` with the settings or options that make it."
-            )
         match verb:
             case "start" | "send":
                 if not text.strip():
                     raise ConfigError("The message is empty. Say what the agent should do.")
                 if not fields.get("key"):
                     raise ConfigError("The form has no key. Load the page again.")
-                self._desk.send(to, text, key)
+                self._desk.send(to, text, key, form.files)
             case "answer" if not text.strip():
                 raise ConfigError("The answer is empty. Write one, or decline.")
-            case "approve" | "deny" | "answer":
-                said = "" if verb == "approve" else text
-                self._desk.resume(to, Decision.of(verb, fields.get("pending", ""), said))
+            case "deny" | "answer":
+                self._desk.resume(to, Decision.of(verb, call, text, by=by))
+            case "approve" | "rest":
+                self._desk.resume(to, Decision.of("approve", call, by=by, rest=verb == "rest"))
+            case "edit":
+                changes = editing.changes(self._arguments(to.id, call), fields) or None
+                self._desk.resume(to, Decision.of("approve", call, by=by, arguments=changes))
             case "resume":
                 self._desk.resume(to, None)
             case "cancel":
@@ -76,7 +92,41 @@ class Actions:
                 raise ConfigError("The form names no action. Load the page again.")
         return to.id
 
-    def _address(self, fields: Mapping[str, str], new_id: str) -> Recipient:
+    def _approve_several(self, ticked: list[str], by: str) -> None:
+        """Those of one conversation are approved all or none. A refusal doesn't stop the others."""
+        if not ticked:
+            raise ConfigError("No call is ticked. Tick those that you want to approve.")
+        calls = defaultdict(list)
+        for each in ticked:
+            call, _, id = each.partition("/")
+            calls[unquote(id)].append(call)
+        refusals, approved = [], 0
+        for id, ids in calls.items():
+            try:
+                self._desk.resume(self._address({"id": id}), Decision.of("approve", ids, by=by))
+                approved += len(ids)
+            except Exception as error:
+                refusals.append(f"In {id[:200]}: {describe(error)}")
+        if refusals:
+            raise BusyError("\n".join([f"Approved {approved} of {len(ticked)}.", *refusals]))
+
+    def _arguments(self, id: str, call: str) -> dict[str, Any]:
+        """Also of a call that has been decided, so that the desk can say by whom."""
+        with self._shelf.open(self._shelf.info(id)) as reading:
+            for step in (step for turn in reading.journal.turns[-1:] for step in turn.steps):
+                if call in step.held:
+                    return pending_of(step.held[call][1], reading.journal.contents).arguments
+        raise NotFoundError("That call no longer waits. Look again.")
+
+    def _address(self, fields: Mapping[str, str], new_id: str = "") -> Recipient:
+        if (to := self._recipient(fields, new_id)).agent not in self._desk.agents:
+            raise ConfigError(
+                f"This page doesn't have the agent {to.agent!r}. "
+                "Start `legionpy ui` with the settings or options that make it."
+            )
+        return to
+
+    def _recipient(self, fields: Mapping[str, str], new_id: str) -> Recipient:
         if fields.get("verb") == "start":
             identity = fields.get("identity", "").strip() or None
             return Recipient(new_id, fields.get("agent", ""), identity)
@@ -106,10 +156,6 @@ def _is_too_soon(fields: Mapping[str, str]) -> bool:
         return False
 
 
-async def _form(request: Request) -> dict[str, str]:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _LARGEST_FORM:
-            raise HTTPException(413, "That is over 2 MB, the most that a form can send.")
-    return dict(parse_qsl(body.decode(errors="replace")))
+def _typed(fields: Mapping[str, str]) -> str:
+    edits = [text for name, text in fields.items() if name.startswith(editing.PREFIX)]
+    return "\n\n".join(edits) or fields.get("text", "")

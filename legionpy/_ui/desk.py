@@ -1,9 +1,10 @@
 """Where the page's messages and decisions go."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import Protocol
@@ -13,12 +14,14 @@ from legionpy._agent.decisions import Decision
 from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import BusyError, LegionError
+from legionpy._base.files import File
+from legionpy._base.limits import MEGABYTE
 from legionpy._base.runtime import Runtime
 from legionpy._engine.tracing import logger
+from legionpy._store.decisions import Row
 
-_PATIENCE = 10  # seconds that a message waits for the turn before it
+_PATIENCE = 10  # seconds that a message waits for the turn before it, and an edit for its check
 _MOST_ERRORS = 1000
-_BEHIND = "Waiting for the call that is running"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +38,6 @@ class Queued:
     error: str = ""  # why the workers gave up
     waits_for: str = "Waiting for a worker"
 
-    @classmethod
-    def decision(cls, id: str, verb: str, text: str) -> "Queued":
-        return cls(id, f"{verb.capitalize()}{': ' if text else '.'}{text}")
-
 
 @dataclass(frozen=True, slots=True)
 class State:
@@ -46,7 +45,8 @@ class State:
 
     is_running: bool = False  # in this process
     error: str = ""  # what stopped the latest turn
-    queued: tuple[Queued, ...] = ()
+    queued: tuple[Queued, ...] = ()  # messages
+    decisions: dict[str, Row] = field(default_factory=dict)  # a user's own store has none of them
 
 
 class Desk(Protocol):
@@ -55,7 +55,10 @@ class Desk(Protocol):
     @property
     def agents(self) -> Collection[str]: ...
 
-    def send(self, to: Recipient, text: str, key: str) -> None: ...
+    @property
+    def most_file_bytes(self) -> int: ...
+
+    def send(self, to: Recipient, text: str, key: str, files: Sequence[File] = ()) -> None: ...
 
     def resume(self, to: Recipient, decision: Decision | None) -> None: ...
 
@@ -73,18 +76,19 @@ class LocalDesk:
 
     def __init__(self, agents: Mapping[str, Agent]) -> None:
         self.agents = agents
+        self.most_file_bytes = largest_folder(agents)
         self._running: dict[str, list[Turns]] = {}  # decisions may join a running turn
         self._errors: dict[str, tuple[int | None, str]] = {}
         self._changed = threading.Condition()
 
-    def send(self, to: Recipient, text: str, key: str) -> None:
+    def send(self, to: Recipient, text: str, key: str, files: Sequence[File] = ()) -> None:
         turns = self._open(to)
-        self._start(turns, partial(turns.start, new_turn(text, {}, key)))
+        self._start(turns, partial(turns.start, new_turn(text, {"files": files}, key)))
 
     def resume(self, to: Recipient, decision: Decision | None) -> None:
         turns = self._open(to)
         work = partial(turns.resume, TurnRequest(), decision=decision)
-        self._start(turns, work, joins=decision is not None)
+        self._start(turns, work, decision)
 
     def cancel(self, to: Recipient) -> None:
         self._open(to).cancel()
@@ -95,13 +99,8 @@ class LocalDesk:
             if seen_at is None:  # counted only now: at the time, the store may have been the fault
                 self._errors[id] = entries, error
             running = self._running.get(id, [])[:1]
-        kept = (item for turns in running for item in turns.tray.rows().items())
-        queued = tuple(
-            replace(Queued.decision(call, row.decision.verb, row.decision.text), waits_for=_BEHIND)
-            for call, row in kept
-            if row.state != "failed"
-        )
-        return State(bool(running), error if seen_at in (None, entries) else "", queued)
+        rows = {call: row for turns in running for call, row in turns.tray.rows().items()}
+        return State(bool(running), error if seen_at in (None, entries) else "", decisions=rows)
 
     def close(self) -> None:
         """Leaves running turns to be resumed, once their running tools have finished."""
@@ -114,23 +113,31 @@ class LocalDesk:
     def _open(self, to: Recipient) -> Turns:
         return registry_of(self.agents[to.agent]).open(to.id, to.identity)
 
-    def _start(self, turns: Turns, work: Callable[[Runtime], object], joins: bool = False) -> None:
-        id = turns.stored.id
+    def _start(
+        self, turns: Turns, work: Callable[[Runtime], object], decision: Decision | None = None
+    ) -> None:
+        id, joins = turns.stored.id, decision is not None
+        edited = decision.ids[0] if decision and decision.arguments else None
         stored: Future[None] = Future()
 
-        def began(_: object = None) -> None:
-            if not stored.done():  # a turn's first event follows the write of what began it
-                stored.set_result(None)
+        def settle(error: BaseException | None = None) -> bool:
+            with suppress(InvalidStateError):
+                stored.set_exception(error) if error else stored.set_result(None)
+                return True
+            return False
+
+        def hear(_: object) -> None:
+            # A turn's first event follows the write of what began it. An edit is checked later.
+            if not stored.done() and (not edited or edited in turns.stored.journal.turn.decisions):
+                settle()
 
         def run() -> None:
             try:
                 work(runtime)
-                began()
+                settle()
             except BaseException as error:
-                if stored.done():
+                if not settle(error):
                     self._keep_error(id, error)
-                else:
-                    stored.set_exception(error)
             finally:
                 with self._changed:
                     self._running[id].remove(turns)
@@ -138,13 +145,15 @@ class LocalDesk:
                         del self._running[id]
                     self._changed.notify_all()
 
-        runtime = Runtime(listener=began)
+        runtime = Runtime(listener=hear)
         with self._changed:
             if not self._changed.wait_for(lambda: joins or id not in self._running, _PATIENCE):
                 raise BusyError("A turn is running here. Try again when it pauses or ends.")
             threading.Thread(target=run, name="legionpy-ui-turn", daemon=True).start()
             self._running.setdefault(id, []).append(turns)
             self._errors.pop(id, None)
+        if edited and not wait([stored], _PATIENCE).done:
+            settle()
         stored.result()
 
     def _keep_error(self, id: str, error: BaseException) -> None:
@@ -153,6 +162,11 @@ class LocalDesk:
             self._errors[id] = None, message
             if len(self._errors) > _MOST_ERRORS:
                 del self._errors[next(iter(self._errors))]
+
+
+def largest_folder(agents: Mapping[str, Agent]) -> int:
+    limits = (registry_of(agent).setup.sandbox.limits for agent in agents.values())
+    return max((each.disk_mb for each in limits), default=0) * MEGABYTE
 
 
 def describe(error: BaseException) -> str:

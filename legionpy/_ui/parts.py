@@ -41,7 +41,7 @@ def of_turn(turn: TurnRecord, part: str) -> Iterable[str]:
         case "task":
             return [turn.started.task]
         case "answer" if turn.ended:
-            return values.stored(turn.ended.answer)
+            return values.text(values.decoded(turn.ended.answer))
         case "reason" if turn.ended:
             return [turn.ended.reason]
     raise _no_part(part)
@@ -60,7 +60,7 @@ def of_call(call: CallRecord, part: str) -> Iterable[str]:
         case "result", finished if finished:
             if failure := finished.failure:
                 return [f"{failure.name}: {failure.message}"]
-            return values.stored(finished.value)
+            return values.text(values.decoded(finished.value))
     raise _no_part(part)
 
 
@@ -87,6 +87,7 @@ def find_image(journal: Journal, name: str) -> tuple[bytes, str]:
 
 
 def _images(journal: Journal) -> Iterator[bytes]:
+    yield from (image.data for said in journal.said for image in said.images)
     for turn in journal.turns:
         yield from (image.data for image in turn.started.images)
         for step in turn.steps:

@@ -1,14 +1,15 @@
 """Hands the page's messages and decisions to workers, through Temporal."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
 from legionpy._base.errors import LegionError
+from legionpy._base.files import File
 from legionpy._temporal.client import Client, Turn
-from legionpy._ui.desk import Queued, Recipient, State
+from legionpy._ui.desk import Queued, Recipient, State, largest_folder
 
 _MOST_REMEMBERED = 1000
 
@@ -16,6 +17,7 @@ _MOST_REMEMBERED = 1000
 class QueueDesk:
     def __init__(self, agents: Mapping[str, Agent], task_queue: str) -> None:
         self.agents = agents
+        self.most_file_bytes = largest_folder(agents)
         self._clients = {
             name: Client(agent, task_queue=task_queue) for name, agent in agents.items()
         }
@@ -23,19 +25,21 @@ class QueueDesk:
         self._sent: dict[tuple[str, str], tuple[Turn, Queued]] = {}
         self._lock = threading.Lock()
 
-    def send(self, to: Recipient, text: str, key: str) -> None:
-        self._remember(self._submit(to, text, key), Queued(key, text))
+    def send(self, to: Recipient, text: str, key: str, files: Sequence[File] = ()) -> None:
+        self._remember(self._submit(to, text, key, files), Queued(key, text))
 
     def resume(self, to: Recipient, decision: Decision | None) -> None:
         turn = self._latest(to)
-        if decision:
-            texts = () if decision.verb == "approve" else (decision.text,)
-            for id in decision.ids:
-                getattr(turn, decision.verb)(id, *texts, by=decision.by)
-                self._remember(turn, Queued.decision(id, decision.verb, decision.text))
-        else:  # a message that is submitted again goes on from where it stopped
+        if decision is None:  # a message that is submitted again goes on from where it stopped
             chat = self.agents[to.agent].conversation(to.id, identity=to.identity)
-            self._submit(to, chat.results()[-1].task, turn.key)
+            self.send(to, chat.results()[-1].task, turn.key)
+        elif decision.verb == "approve":
+            ids, by = decision.ids, decision.by
+            turn.approve(ids, arguments=decision.arguments, rest=decision.rest, by=by)
+        elif decision.verb == "deny":
+            turn.deny(decision.ids, decision.text, by=decision.by)
+        else:
+            turn.answer(decision.ids[0], decision.text, by=decision.by)
 
     def cancel(self, to: Recipient) -> None:
         self._latest(to).cancel()
@@ -58,9 +62,9 @@ class QueueDesk:
     def close(self) -> None:
         """Nothing runs here."""
 
-    def _submit(self, to: Recipient, text: str, key: str) -> Turn:
+    def _submit(self, to: Recipient, text: str, key: str, files: Sequence[File] = ()) -> Turn:
         client = self._clients[to.agent]
-        return client.submit(text, conversation=to.id, identity=to.identity, key=key)
+        return client.submit(text, conversation=to.id, identity=to.identity, key=key, files=files)
 
     def _latest(self, to: Recipient) -> Turn:
         return self._clients[to.agent].turn(to.id, identity=to.identity)

@@ -1,5 +1,7 @@
 """Templates, in which whatever isn't our own markup stays text."""
 
+import hashlib
+import secrets
 import time
 from datetime import datetime
 from functools import cache
@@ -11,8 +13,12 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
+from legionpy._base.errors import ConfigError
+from legionpy._base.files import File, content_of, size_text
 from legionpy._base.terminal import clean
 from legionpy._models.prices import dollars
+
+_LARGEST_PICTURE = 10 * 2**20
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -23,6 +29,36 @@ def link(page: str, /, **query: object) -> str:
     """Relative, with ids in the query, where "/" and ".." mean nothing."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return f"{page}?{given}" if given else page
+
+
+def file_link(id: str, file: File, page: str = "file") -> str:
+    return link(page, id=id, name=file.name, hash=content_of(file).hash)
+
+
+def picture_link(id: str, file: File) -> str:
+    """Empty unless it is a picture that a page can show. An SVG isn't: it can hold script."""
+    is_picture = file.media_type in ("image/png", "image/jpeg", "image/gif", "image/webp")
+    return file_link(id, file, "picture") if is_picture and file.size <= _LARGEST_PICTURE else ""
+
+
+def number_in(request: Request, name: str) -> int | None:
+    given = request.query_params.get(name)
+    if given and not (given.isascii() and given.isdigit() and len(given) < 10):
+        raise ConfigError(f"'{name}' in the address must be a whole number of up to 9 digits.")
+    return int(given) if given else None
+
+
+def version_of(*state: object) -> str:
+    return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:20]}"'
+
+
+def unchanged(request: Request, version: str) -> Response | None:
+    return Response(status_code=304) if request.headers.get("if-none-match") == version else None
+
+
+def live(template: str, version: str, **values: Any) -> Response:
+    html = render(template, version=version, form_key=secrets.token_hex(16), **values)
+    return HTMLResponse(html, headers={"ETag": version})
 
 
 def from_script(request: Request) -> bool:
@@ -73,10 +109,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"link": link, "now": time.monotonic}
+    environment.globals |= {"file_link": file_link, "picture_link": picture_link}
     environment.filters |= {
         "ago": ago,
         "counted": counted,
         "dollars": dollars,
+        "size": size_text,
         "duration": _duration,
         "clock": lambda moment: f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M:%S}",
         "thousands": "{:,}".format,

@@ -15,7 +15,9 @@ from legionpy._base.errors import ConfigError, LegionError
 from legionpy._store.protocol import Store
 from legionpy._ui.actions import Actions, failure
 from legionpy._ui.desk import Desk
+from legionpy._ui.downloads import Downloads
 from legionpy._ui.guard import TokenCheck
+from legionpy._ui.lists import Lists
 from legionpy._ui.pages import Pages
 from legionpy._ui.shelf import Shelf
 
@@ -51,14 +53,19 @@ class Server:
 
 def _application(store: Store, desk: Desk, token: str) -> ASGIApp:
     shelf, root = Shelf(store), f"/{secrets.token_hex(6)}"
-    pages = Pages(shelf, desk)
+    lists, pages, downloads = Lists(shelf, desk), Pages(shelf, desk), Downloads(shelf)
     routes = [
-        Route("/", pages.conversations),
+        Route("/", lists.conversations),
+        Route("/waiting", lists.waiting),
+        Route("/decided", lists.decided),
         Route("/conversation", pages.conversation),
         Route("/calls", pages.calls),
         Route("/prompt", pages.prompt),
         Route("/text", pages.text),
-        Route("/image", pages.image),
+        Route("/image", downloads.image),
+        Route("/file", downloads.file),
+        Route("/picture", downloads.picture),
+        Route("/table", downloads.table),
         Route("/act", Actions(shelf, desk).post, methods=["POST"]),
     ]
     static = StaticFiles(directory=Path(__file__).with_name("static"))

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from legionpy._base.errors import NotFoundError
 from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal
+from legionpy._journal.records import TurnRecord
 from legionpy._store.protocol import ConversationInfo, Store
 
 _MOST_CONVERSATIONS = 64
@@ -20,7 +21,8 @@ _MOST_BYTES = 256 * 2**20
 @dataclass(eq=False)
 class LoadedJournal:
     journal: Journal
-    drawn: dict[int, Markup] = field(default_factory=dict)  # steps that can no longer change
+    # Steps and answers that can no longer change.
+    drawn: dict[tuple[str, int], Markup] = field(default_factory=dict)
     size: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -53,6 +55,12 @@ class Shelf:
                 reading.size += sum(map(len, documents))
                 reading.journal.load(documents)
             yield reading
+
+    def turns(self, id: str) -> list[TurnRecord]:
+        if (info := self.store.info(id)) is None:
+            return []
+        with self.open(info) as reading:
+            return list(reading.journal.turns)
 
     def _is_full(self) -> bool:
         size = sum(reading.size for reading in self._readings.values())

@@ -33,19 +33,21 @@ def excerpt(pieces: Iterable[str], limit: int, whole: str) -> Excerpt:
     return Excerpt("".join(kept))
 
 
-def too_large(data: bytes, whole: str) -> Excerpt | None:
-    if len(data) <= _LARGEST_DECODED:
+def too_large(data: bytes, whole: str, largest: int = _LARGEST_DECODED) -> Excerpt | None:
+    if len(data) <= largest:
         return None
     return Excerpt(f"{len(data) / 1e6:,.1f} MB of data", whole)
 
 
-def stored(data: bytes) -> Iterator[str]:
-    """Text as it is, and other data as Python, an item a line if it is long."""
+def decoded(data: bytes) -> Any:
     try:
-        value = plain(data) if data else None
+        return plain(data) if data else None
     except (WireError, ImportError) as error:
-        yield f"(It can't be shown here: {error})"
-        return
+        return f"(It can't be shown here: {error})"
+
+
+def text(value: Any) -> Iterator[str]:
+    """Text as it is, and other data as Python, an item a line if it is long."""
     if isinstance(value, str):
         yield value
     else:
@@ -65,6 +67,10 @@ def literal(value: Any, *, spread: bool = False) -> Iterator[str]:
         yield from _container(value, spread)
     elif isinstance(value, int) and value.bit_length() > 10_000:
         yield hex(value)
+    elif hasattr(value, "write_csv"):  # polars, whose CSV can't hold a list
+        yield from literal(value.to_dicts(), spread=spread)
+    elif hasattr(value, "to_pylist"):
+        yield from literal(value.to_pylist(), spread=spread)
     elif getattr(value, "ndim", 0) and not hasattr(value, "to_csv"):
         yield from literal(value.tolist(), spread=spread)
     else:

@@ -1,13 +1,15 @@
 // Keeps the page live and sends its forms in place. Without it, all works by reloading.
 
+import { following } from "./follow.js";
 import { patchChildren } from "./patch.js";
-import { measure } from "./settle.js";
+import { countTicks } from "./ticks.js";
 
 const HEADERS = { "X-Requested-With": "fetch" };
 const UNREACHABLE = "Can't reach legionpy ui. Is it still running?";
 const main = document.querySelector("main");
 const connection = document.querySelector("#connection");
 const search = document.querySelector("[type=search]");
+const by = document.querySelector("#by");
 
 // Drafts outlast a reload, and a visit to another page.
 
@@ -32,14 +34,24 @@ function restoreDrafts(root) {
   }
 }
 
+// So does the name of whoever decides, in every tab.
+
+try {
+  if (by) by.value = localStorage.getItem("by") ?? "";
+  by?.addEventListener("input", () => localStorage.setItem("by", by.value));
+} catch {
+  // Storage is switched off, so it is typed on each page.
+}
+
 // Staying live
 
 const hooks = {
   added: restoreDrafts,
   mayRemove(element) {
-    const typed = [...element.querySelectorAll("[data-draft]")].find((field) => field.value);
-    if (!typed || element.querySelector("[aria-busy]")) return true;
-    for (const button of element.querySelectorAll("button")) button.disabled = true;
+    const boxes = [...element.querySelectorAll("[data-draft], [data-edit]")];
+    const typed = boxes.find((box) => box.value !== box.defaultValue);
+    if (!typed || element.querySelector("[aria-busy], [data-sent]")) return true;
+    for (const each of element.querySelectorAll("button, [type=checkbox]")) each.disabled = true;
     say(typed.form, "This is no longer waiting. What you typed was not sent.");
     return false;
   },
@@ -60,17 +72,21 @@ async function refresh(region) {
 
   const page = new DOMParser().parseFromString(body, "text/html");
   const focused = document.activeElement;
-  const root = document.documentElement;
-  const follows = main.matches(".conversation") && root.scrollHeight - scrollY - innerHeight < 60;
-  patchChildren(region, page.querySelector("[data-src]"), hooks);
+  const card = focused?.closest(".pending");
+  const cards = [...document.querySelectorAll(".pending")];
+  const patch = () => patchChildren(region, page.querySelector("[data-src]"), hooks);
+  if (region.dataset.opened) patch();
+  else following(patch);
+  delete region.dataset.opened;
   region.dataset.version = response.headers.get("ETag");
   if (region === main) document.title = page.title;
   if (focused !== document.activeElement) {
-    (focused.isConnected ? focused : document.querySelector("#end"))?.focus({ preventScroll: true });
+    // From a call that was decided, Tab goes on to the next that waits.
+    const later = card ? cards.slice(cards.indexOf(card)) : [];
+    const next = [focused, ...later].find((each) => each.isConnected);
+    (next ?? document.querySelector("#end"))?.focus({ preventScroll: true });
   }
-  if (follows && !region.dataset.opened) scrollTo(scrollX, root.scrollHeight);
-  delete region.dataset.opened;
-  measure({ scrolledItself: follows });
+  countTicks();
 }
 
 function report(text) {
@@ -88,8 +104,11 @@ async function refreshAll() {
 }
 
 async function stayLive() {
+  const began = performance.now();
   await refreshAll();
-  setTimeout(stayLive, document.hidden ? 5000 : 700);
+  // A search of a large store takes a while, and must leave the store to others most of the time.
+  const pause = search?.value ? Math.max(700, 10 * (performance.now() - began)) : 700;
+  setTimeout(stayLive, document.hidden ? 5000 : Math.min(pause, 5000));
 }
 
 // Forms
@@ -98,22 +117,32 @@ function say(form, text) {
   form.querySelector(".problem").textContent = text;
 }
 
+function contentOf(form) {
+  const data = new FormData(form);
+  if (data.has("by")) data.set("by", by.value);
+  return form.enctype === "multipart/form-data" ? data : new URLSearchParams(data);
+}
+
 async function submit(form) {
   const field = form.querySelector("[data-draft]");
   const sent = field?.value;
-  const response = await fetch(form.action, {
-    method: "POST",
-    headers: HEADERS,
-    body: new URLSearchParams(new FormData(form)),
-  });
+  const chosen = form.elements.files;
+  const size = [...(chosen?.files ?? [])].reduce((sum, file) => sum + file.size, 0);
+  if (size > chosen?.dataset.most) {
+    return `The files are over ${chosen.dataset.mostText}, the most that the working folder holds.`;
+  }
+  const response = await fetch(form.action, { method: "POST", headers: HEADERS, body: contentOf(form) });
   const body = await response.text();
   if (!response.ok) return body;
   if (field && field.value.startsWith(sent)) {
     field.value = field.value.slice(sent.length); // more may have been typed meanwhile
     saveDraft(field);
   }
+  if (chosen) chosen.value = "";
+  if (form.closest(".pending")) form.dataset.sent = "";
+  if (form.closest("[popover]")?.matches(":popover-open")) form.closest("[popover]").hidePopover();
   if (form.elements.key) form.elements.key.value = crypto.randomUUID();
-  const showsLatest = main.matches(".conversation") && !/[?&]end=/.test(main.dataset.src);
+  const showsLatest = main.matches(".conversation, .queue") && !/[?&]end=/.test(main.dataset.src);
   if (showsLatest) await refreshAll();
   else location.assign(body);
   return "";
@@ -126,16 +155,19 @@ document.addEventListener("submit", async (event) => {
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
   say(form, "");
+  document.querySelector("[data-notice]")?.remove();
   const problem = await submit(form).catch(() => UNREACHABLE);
   form.ariaBusy = null;
-  if (form.isConnected) say(form, problem);
+  if (form.isConnected && form.id !== "several") say(form, problem);
   else if (problem) {
-    // The call was settled by someone else while this request was on its way.
+    // The form is gone, or will be with its calls. Someone else may have decided them meanwhile.
     const typed = form.querySelector("[data-draft]")?.value;
     const notice = Object.assign(document.createElement("p"), { className: "problem", role: "alert" });
     notice.textContent = typed ? `${problem}\nWhat you typed was not sent:\n${typed}` : problem;
     notice.dataset.stale = "";
+    notice.dataset.notice = "";
     document.querySelector("#end").prepend(notice);
+    notice.scrollIntoView({ block: "nearest" });
   }
 });
 

@@ -4,7 +4,7 @@
 
 const keyOf = (node) => node.dataset?.key;
 const isStale = (node) => node.dataset?.stale !== undefined;
-const THE_READERS_OWN = new Set(["open", "aria-busy", "aria-disabled"]);
+const THE_READERS_OWN = new Set(["open", "aria-busy", "aria-disabled", "data-sent"]);
 
 // `added(element)` hears of each new element, and `mayRemove(element)` can spare an old one.
 export function patchChildren(old, fresh, hooks) {

@@ -3,7 +3,7 @@
 // Places are measured, so it doesn't matter what moved it. Only what the reader does is excused.
 
 const REST = 1200; // ms, as in actions.py and page.css
-const BUTTONS = "form[method=post] button";
+const BUTTONS = "form[method=post] button:not([popover] *)"; // which is a second question already
 const notice = document.querySelector("#ignored");
 let known = new WeakMap();
 let jumps = 0;

@@ -1,0 +1,119 @@
+"""What a model wrote, as Markdown that can't run, fetch or hide anything."""
+
+import re
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
+from markdown_it.rules_core import StateCore
+from markdown_it.token import Token
+from markupsafe import Markup
+
+from legionpy._base.terminal import clean
+
+_MOST_GROWTH = 30  # short rows under a long header make a table far larger than its text
+_COLUMNS = re.compile(r"\S {2,}\S")
+_TABLE_OPEN = '<div class="scrolls" tabindex="0"><table class="data">'
+
+
+class LocalFile(NamedTuple):
+    download: str
+    picture: str  # empty unless it is one
+
+
+FindFile = Callable[[str], LocalFile | None]
+
+
+def markdown(text: str, find_file: FindFile = lambda _: None) -> Markup:
+    """`find_file` gives the conversation's own files, which a link or an image may name."""
+    text = clean(text)
+    html = _PARSER.render(text, {"find_file": find_file, "closers": []})
+    if len(html) > _MOST_GROWTH * len(text) + 10_000 or not html.strip():
+        return Markup('<pre class="wide">\n{}</pre>').format(text)
+    return Markup(clean(html))  # again, since an entity can spell a control code
+
+
+def _local(address: str, env: Any) -> LocalFile | None:
+    name = unquote(address).removeprefix("sandbox:").removeprefix("./").lstrip("/")
+    file: LocalFile | None = env["find_file"](name)
+    return file
+
+
+def _host(address: str) -> str:
+    """Whom a link leads to, if it is one that is safe to follow."""
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        return ""
+    if parts.scheme == "mailto":
+        return parts.path
+    return (parts.hostname or "") if parts.scheme in ("http", "https") else ""
+
+
+class _Renderer(RendererHTML):
+    def link_open(self, tokens: Sequence[Token], index: int, _: Any, env: Any) -> str:
+        token = tokens[index]
+        address = str(token.attrGet("href"))
+        if file := _local(address, env):
+            env["closers"].append("</a>")
+            return f'<a href="{escape(file.download)}" download>'
+        if not (host := _host(address)):
+            env["closers"].append(f' <span class="meta">({escape(address[:200])})</span>')
+            return ""
+        # A link's words may name one place and lead to another.
+        env["closers"].append(f'</a> <span class="meta">({escape(host)})</span>')
+        return f'<a href="{escape(address)}" rel="noopener noreferrer" target="_blank">'
+
+    def link_close(self, tokens: Sequence[Token], index: int, _: Any, env: Any) -> str:
+        return str(env["closers"].pop())
+
+    def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        address, words = str(tokens[idx].attrGet("src")), escape(tokens[idx].content)
+        if (file := _local(address, env)) and file.picture:
+            return f'<img src="{escape(file.picture)}" alt="{words}">'
+        return f'<span class="meta">[Image not loaded: {words} {escape(address[:200])}]</span>'
+
+    def table_open(self, *_: Any) -> str:
+        return _TABLE_OPEN
+
+    def table_close(self, *_: Any) -> str:
+        return "</table></div>"
+
+
+def _fit_the_page(state: StateCore) -> None:
+    lines = state.src.split("\n")
+    tokens = state.tokens
+    for position, token in enumerate(tokens):
+        if token.type in ("heading_open", "heading_close"):  # below the page's own
+            token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
+        elif style := token.attrs.pop("style", None):  # the page's policy allows none
+            token.attrs["class"] = str(style).removeprefix("text-align:")
+        elif token.type == "fence":
+            token.info = ""
+        elif token.type == "paragraph_open" and token.map and not token.level:
+            source = lines[slice(*token.map)]
+            if sum(bool(_COLUMNS.search(line)) for line in source) > len(source) / 2 > 0.5:
+                # Columns that were lined up with spaces, as by printing a DataFrame.
+                token.hidden = tokens[position + 2].hidden = True
+                tokens[position + 1] = Token("code_block", "code", 0, content="\n".join(source))
+        elif token.children:
+            _keep_products(token.children)
+
+
+def _keep_products(tokens: list[Token]) -> None:
+    """2*3*4 must not read as 234."""
+    opened = []
+    for position, token in enumerate(tokens):
+        if token.type in ("em_open", "strong_open"):
+            before = tokens[position - 1].content[-1:] if position else ""
+            opened.append(position if before.isascii() and before.isalnum() else None)
+        elif token.type in ("em_close", "strong_close") and (start := opened.pop()):
+            tokens[start] = tokens[position] = Token("text", "", 0, content=token.markup)
+
+
+_PARSER = MarkdownIt("commonmark", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+_PARSER.enable(["table", "strikethrough"]).disable("reference")  # a definition shows as nothing
+_PARSER.core.ruler.push("fit_the_page", _fit_the_page)

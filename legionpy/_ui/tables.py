@@ -1,0 +1,124 @@
+"""Frames, series and lists of records, as rows: the first few for a page, and all for a file."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from numbers import Number
+from typing import Any
+
+from markupsafe import Markup
+
+from legionpy._base.json import has_labels
+from legionpy._ui import values
+from legionpy._ui.rendering import render
+
+_COLUMNS = 40
+_CELL_CHARS = 200
+_ROWS_AT_ONCE = 1000
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.,]*$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    names: list[str]
+    length: int
+    column: Callable[[int], Iterable[Any]]
+    labels: int = 0  # how many of the first columns name the rows
+
+    def rows(self, width: int | None = None) -> Iterator[tuple[Any, ...]]:
+        return zip(*map(self.column, range(len(self.names[:width]))), strict=True)
+
+
+def table_of(value: Any) -> Table | None:
+    match type(value).__module__.partition(".")[0], type(value).__name__:
+        case "pandas", "Series":
+            return _of_pandas(value.to_frame("value" if value.name is None else value.name))
+        case "pandas", "DataFrame":
+            return _of_pandas(value)
+        case "polars", "Series":
+            return Table([value.name], len(value), lambda _: value)
+        case "polars", "DataFrame":
+            return Table(value.columns, len(value), value.to_series)
+        case "pyarrow", "Table" | "RecordBatch":
+            return Table(value.schema.names, len(value), lambda n: (c.as_py() for c in value[n]))
+    if isinstance(value, list | tuple) and all(isinstance(row, dict) for row in value):
+        keys = list(dict.fromkeys(chain.from_iterable(value)))
+        if keys:
+            names = list(map(_name, keys))
+            return Table(names, len(value), lambda n: (row.get(keys[n], "") for row in value))
+    return None
+
+
+def _of_pandas(frame: Any) -> Table:
+    index = frame.index
+    # A sorted or filtered frame's numbers may be ids, so only 0, 1, 2... are left out.
+    is_plain = not has_labels(frame) and (index == range(len(frame))).all()
+    labels = 0 if is_plain else index.nlevels
+    names = ["" if name is None else name for name in index.names[:labels]]
+
+    def column(number: int) -> Iterable[Any]:
+        cells = (
+            index.get_level_values(number) if number < labels else frame.iloc[:, number - labels]
+        )
+        if str(cells.dtype).startswith("datetime64") and not hasattr(cells.dtype, "tz"):
+            times = cells.array.dropna()
+            if (times == times.normalize()).all():
+                return cells.array.date  # type: ignore[no-any-return]
+        return cells.array  # type: ignore[no-any-return]
+
+    return Table([*map(_name, (*names, *frame.columns))], len(frame), column, labels)
+
+
+def _name(name: Any) -> str:
+    return " / ".join(filter(None, map(cell, name))) if isinstance(name, tuple) else cell(name)
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, float):  # without the noise in the last digits of a sum
+        return repr(float(f"{value:.15g}"))
+    return values.excerpt(_pieces(value), _CELL_CHARS, "").text
+
+
+def _pieces(value: Any) -> Iterable[str]:
+    if isinstance(value, int) or (hasattr(value, "__len__") and not isinstance(value, str)):
+        return values.literal(value)
+    try:
+        return [str(value)]
+    except ValueError:  # a fraction of thousands of digits
+        return values.literal(value)
+
+
+def drawn(table: Table, most_rows: int, download: str) -> Markup:
+    rows = list(islice(table.rows(_COLUMNS), most_rows))
+    names = table.names[:_COLUMNS]
+    are_numbers = [
+        any(isinstance(row[n], Number) for row in rows)
+        and not any(isinstance(row[n], str | bool) and row[n] != "" for row in rows)
+        for n in range(len(names))
+    ]
+    return render(
+        "table.html",
+        table=table,
+        names=names,
+        styles=["right" * (each and n >= table.labels) for n, each in enumerate(are_numbers)],
+        rows=[list(map(cell, row)) for row in rows],
+        download=download,
+    )
+
+
+def as_csv(table: Table) -> Iterator[bytes]:
+    yield "\ufeff".encode()  # by which a spreadsheet knows UTF-8
+    rows = chain([table.names], table.rows())
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        csv.writer(text := io.StringIO()).writerows(map(_csv_cell, row) for row in some)
+        yield text.getvalue().encode(errors="backslashreplace")
+
+
+def _csv_cell(value: Any) -> str:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value  # or a spreadsheet would run it
+    text = "".join(_pieces(value))
+    return "" if text in ("None", "nan", "NaT", "<NA>") else text
