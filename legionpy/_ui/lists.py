@@ -109,7 +109,7 @@ class Lists:
         for group in groups:
             try:
                 with self._shelf.open(group.info) as reading:
-                    group.decisions = decisions_in(reading.journal)
+                    group.decisions = decisions_in(reading.journal, group.info.created)
             except _UNREADABLE as error:
                 group.error = str(error)
         return live(

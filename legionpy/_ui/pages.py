@@ -66,6 +66,7 @@ class Pages:
                 status=last.status if last else None,
                 turn=len(turns),
                 usage=sum((step.usage for turn in turns for step in turn.steps), Usage()),
+                origin=journal.sources[-1] if journal.sources else None,
                 waiting=calls,
                 can_act=info.agent in self._desk.agents and not (info.parent or journal.has_caller),
                 is_over_mcp=journal.has_caller,

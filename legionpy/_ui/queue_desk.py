@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from legionpy._agent.agent import Agent
 from legionpy._agent.decisions import Decision
-from legionpy._base.errors import LegionError
+from legionpy._base.errors import LegionError, NotFoundError
 from legionpy._base.files import File
 from legionpy._temporal.client import Client, Turn
 from legionpy._ui.desk import Queued, Recipient, State, largest_folder
@@ -67,7 +67,13 @@ class QueueDesk:
         return client.submit(text, conversation=to.id, identity=to.identity, key=key, files=files)
 
     def _latest(self, to: Recipient) -> Turn:
-        return self._clients[to.agent].turn(to.id, identity=to.identity)
+        try:
+            return self._clients[to.agent].turn(to.id, identity=to.identity)
+        except NotFoundError:
+            raise NotFoundError(
+                "This turn was not submitted to workers, so they can't continue it. Use "
+                "`legionpy ui` without --task-queue, or `legionpy runs`."
+            ) from None
 
     def _remember(self, turn: Turn, item: Queued) -> None:
         with self._lock:

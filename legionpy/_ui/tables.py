@@ -18,6 +18,8 @@ from legionpy._ui.rendering import render
 _COLUMNS = 40
 _CELL_CHARS = 200
 _ROWS_AT_ONCE = 1000
+_MOST_ZEROS = 6
+_FRACTION = re.compile(r"-?\d+\.(\d+)")
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.,]*$)")
 
 
@@ -104,9 +106,23 @@ def drawn(table: Table, most_rows: int, download: str) -> Markup:
         table=table,
         names=names,
         styles=["right" * (each and n >= table.labels) for n, each in enumerate(are_numbers)],
-        rows=[list(map(cell, row)) for row in rows],
+        rows=list(zip(*map(_aligned, zip(*rows, strict=True)), strict=True)),
         download=download,
     )
+
+
+def _aligned(column: tuple[Any, ...]) -> list[str]:
+    """Floats get zeros up to the longest fraction, so that their points line up."""
+    cells = list(map(cell, column))
+    fractions = {
+        position: len(found[1])
+        for position, text in enumerate(cells)
+        if isinstance(column[position], float) and (found := _FRACTION.fullmatch(text))
+    }
+    if (longest := max(fractions.values(), default=0)) <= _MOST_ZEROS:
+        for position, digits in fractions.items():
+            cells[position] += "0" * (longest - digits)
+    return cells
 
 
 def as_csv(table: Table) -> Iterator[bytes]:

@@ -253,7 +253,7 @@ def calls_of(step: StepRecord) -> list[CallRecord]:
     return [call for _, call in sorted(step.calls.items()) if call.made.name not in QUESTIONS]
 
 
-def decisions_in(journal: Journal) -> list[dict[str, Any]]:
+def decisions_in(journal: Journal, created: float) -> list[dict[str, Any]]:
     """The latest, first. One for the rest of a step is given once, by the call that was shown."""
     found = [
         (decided, hold)
@@ -261,7 +261,7 @@ def decisions_in(journal: Journal) -> list[dict[str, Any]]:
         for step in (turn.steps if turn.decisions else ())
         for call in step.calls.values()
         for hold, decided in call.decisions
-        if hold
+        if hold and not (journal.sources and decided.time < created)  # it is the original's
     ]
     found.sort(key=lambda each: -each[0].time)
     return [

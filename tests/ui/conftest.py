@@ -1,9 +1,12 @@
+import shutil
 import threading
+from contextlib import closing
 
 import pytest
 
 from legionpy import Agent, Tool, tool
 from legionpy_tools import Human, Subagents
+from support.browser import missing, opened
 from support.ui import obedient, served
 
 
@@ -58,3 +61,40 @@ def agent(shared_till, tmp_path_factory):
 def visitor(agent):
     with served(agent.store, agent) as visitor:
         yield visitor
+
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+]
+
+
+@pytest.fixture(scope="package")
+def expect():
+    try:
+        from playwright.sync_api import expect
+    except ImportError:
+        missing("Playwright is not installed.")
+    expect.set_options(timeout=25_000)
+    return expect
+
+
+@pytest.fixture(scope="package")
+def browser(expect):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        missing("There is no chromium on PATH: run scripts/services.")
+    with (
+        sync_playwright() as playwright,
+        closing(playwright.chromium.launch(executable_path=chromium, args=QUIET)) as browser,
+    ):
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with opened(browser) as page:
+        yield page

@@ -1,75 +1,14 @@
-import os
-import shutil
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
 from legionpy import Agent
 from legionpy.stores import Progress
+from support.browser import opened
 from support.ui import HOSTILE, obedient, served, until
 
 pytestmark = pytest.mark.browser
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-]
-
-
-def missing(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-
-
-@pytest.fixture(scope="module")
-def expect():
-    try:
-        from playwright.sync_api import expect
-    except ImportError:
-        missing("Playwright is not installed.")
-    expect.set_options(timeout=60_000)
-    return expect
-
-
-@pytest.fixture(scope="module")
-def browser(expect):
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        missing("There is no chromium on PATH: run scripts/services.")
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=chromium, args=QUIET)) as browser,
-    ):
-        yield browser
-
-
-@contextmanager
-def opened(browser, height=700, **options):
-    """Fails a test in which the script threw, or the page broke its own policy."""
-    faults = []
-
-    def threw(error):
-        faults.append(error)
-
-    def logged(message):
-        if "Content Security Policy" in message.text:
-            faults.append(message.text)
-
-    with closing(browser.new_page(viewport={"width": 1000, "height": height}, **options)) as tab:
-        tab.set_default_timeout(60_000)
-        tab.on("pageerror", threw)
-        tab.on("console", logged)
-        yield tab
-    assert faults == []
-
-
-@pytest.fixture
-def page(browser):
-    with opened(browser) as page:
-        yield page
 
 
 def test_a_run_is_started_watched_and_approved_by_keyboard(page, expect, visitor, till):
@@ -177,13 +116,29 @@ def test_the_list_is_live_and_searched_as_you_type(page, expect, visitor, agent)
     assert page.evaluate(background) != light
 
 
-def test_a_figure_is_drawn(page, expect, visitor, agent):
+def test_the_page_follows_a_run_past_a_chart_until_the_reader_leaves(page, expect, visitor, agent):
+    lines = "do print('line\\n' * 20)"
     with Agent(obedient(), "plotter", allow=["matplotlib"], store=agent.store) as plotter:
-        result = plotter.run("do import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")
-    page.goto(f"{visitor.url}&id={result.conversation_id}")
-    figure = page.get_by_alt_text("Figure 1")
-    figure.scroll_into_view_if_needed()
-    expect(figure).not_to_have_js_property("naturalWidth", 0)
+        chat = plotter.conversation()
+        chat.send(lines)
+        page.goto(f"{visitor.url}&id={chat.id}")
+        page.keyboard.press("End")
+        end, late = page.get_by_text("Read-only"), []
+        expect(end).to_be_in_viewport()
+        page.route("**/image?*", lambda route: late.append(route))
+        chat.send("do import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")
+        expect(page.locator(".ending")).to_have_count(2)
+        until(lambda: late or page.wait_for_timeout(10))
+        late[0].continue_()
+        expect(page.get_by_alt_text("Figure 1")).not_to_have_js_property("naturalWidth", 0)
+        chat.send(lines)
+        expect(page.locator(".ending")).to_have_count(3)
+        expect(end).to_be_in_viewport()
+
+        page.evaluate("scrollTo(0, 100)")
+        chat.send(lines)
+        expect(page.locator(".ending")).to_have_count(4)
+        assert page.evaluate("scrollY") == 100
 
 
 # Presses that were meant for another button
@@ -290,11 +245,10 @@ def test_a_card_that_moves_up_when_another_person_decides_takes_no_press(hand):
     assert hand.sent == 1
 
 
-@pytest.mark.parametrize("name", ["Approve", "Cancel the turn"])
-def test_a_page_that_grows_takes_no_click_on_what_it_pushed_aside(hand, name):
+def test_a_page_that_grows_takes_no_click_on_what_it_pushed_aside(hand):
     hand.open()
     hand.page.evaluate("document.querySelector('h1').style.height = '6rem'")  # as an image loads
-    hand.point_at(name)
+    hand.point_at("Approve")
     hand.click()
     hand.was_ignored(sent=0)
 
@@ -313,7 +267,7 @@ def test_a_jump_is_waited_out_but_not_the_readers_own_scrolling(hand):
     assert hand.sent == 1
 
 
-def test_cancel_stays_usable_while_the_page_scrolls_to_keep_it_in_place(hand, visitor, till):
+def test_cancel_stays_usable_while_the_page_scrolls_itself(hand, visitor, till):
     id = visitor.start("do Till.wait()\nTill.pay(1)")
     visitor.sees(id, "Till.wait() running")
     hand.page.set_viewport_size({"width": 1000, "height": 450})
@@ -325,7 +279,8 @@ def test_cancel_stays_usable_while_the_page_scrolls_to_keep_it_in_place(hand, vi
     hand.point_at("Approve")
     hand.click()
     hand.was_ignored(sent=0)
-    hand.point_at("Cancel the turn")
+    hand.button("Cancel the turn").click()
+    hand.point_at("Yes, cancel it")
     hand.click()
     assert hand.sent == 1
     hand.sees("The turn was cancelled.")
@@ -336,7 +291,7 @@ def test_a_double_click_on_answer_does_not_decline_or_answer_the_next_question(h
     hand.page.get_by_label("Your answer").fill("One\nTwo\nThree\nFour")  # which moves the button
     hand.point_at("Answer")
     hand.click()
-    hand.sees("The agent asks\nSecond?")
+    hand.sees("The agent asks\n\nSecond?")
     hand.wait(1000)
     for name in ("Answer", "Decline"):
         hand.point_at(name)

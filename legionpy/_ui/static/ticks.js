@@ -1,6 +1,7 @@
 // The boxes by which several calls are chosen, to be approved together.
 
-const boxes = () => [...document.querySelectorAll("[name=call]:enabled")];
+const isEdited = (box) => box.closest(".pending").querySelector("[data-key=edit][open]");
+const boxes = () => [...document.querySelectorAll("[name=call]:enabled")].filter((box) => !isEdited(box));
 
 export function countTicks() {
   const all = document.querySelector("#all");
@@ -16,6 +17,18 @@ document.addEventListener("input", ({ target }) => {
   if (target.id === "all") for (const box of boxes()) box.checked = target.checked;
   if (target.type === "checkbox") countTicks();
 });
+
+// A call is either edited or approved as it was proposed, so opening or closing its edit resets it.
+document.addEventListener(
+  "toggle",
+  ({ target }) => {
+    if (target.dataset.key !== "edit") return;
+    if (!target.open) target.querySelector("form").reset();
+    for (const box of target.closest(".pending").querySelectorAll("[name=call]")) box.checked = false;
+    countTicks();
+  },
+  true,
+);
 
 // Enter on a box would send its form.
 document.addEventListener("keydown", (event) => {

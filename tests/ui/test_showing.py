@@ -1,0 +1,128 @@
+"""Markdown, tables and the boxes of an edit, which need no server."""
+
+import csv
+import datetime
+import io
+import re
+from decimal import Decimal
+
+import pytest
+
+from legionpy import ConfigError
+from legionpy._ui import editing, tables
+from legionpy._ui.answers import Answer, table_at
+from legionpy._ui.markdown import LocalFile, markdown
+from support.ui import HOSTILE, addresses, words
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HOSTILE,
+        "[a](javascript:alert(1)) [b](JaVa&#x53;cript:x) [c](data:text/html,x) <javascript:x>",
+        "[a](//example.com) [b](/act?verb=cancel) [c](file:///etc/passwd) [d](http://[bad)",
+        "![a](https://example.com/a.png) ![b](data:image/png;base64,AAAA) ![c][d]\n\n[d]: http://x",
+        '```"><b onclick=x>\n&#x202e;\n```\n&#x202e; <iframe src=x> <!-- hidden -->',
+    ],
+)
+def test_markdown_runs_and_fetches_nothing(text):
+    html = markdown(text)
+    assert set(re.findall(r"<(\w+)", html)) <= {"p", "span", "pre", "code"}
+    assert "\u202e" not in html
+
+
+def test_a_link_says_where_it_leads_and_may_name_a_file():
+    files = {"a b.png": LocalFile("file?1", "picture?1")}
+    html = markdown(
+        "[bank.com](https://bank.com@other.org/) [it](sandbox:/a%20b.png) ![](<./a b.png>)",
+        files.get,
+    )
+    assert addresses(html) == ["https://bank.com@other.org/", "file?1"]
+    assert addresses(html, "src") == ["picture?1"]
+    assert words(html) == "bank.com (other.org) it"
+
+
+def test_markdown_changes_no_figure_and_keeps_columns():
+    assert words(markdown("2*3*4, 2**3**2 and **bold**")) == "2*3*4, 2**3**2 and bold"
+    assert "<pre><code>   a   b\n0  1  22" in markdown("   a   b\n0  1  22")
+    assert '<td class="right">1</td>' in markdown("|a|\n|-:|\n|1|")
+    swollen = "|a" * 500 + "\n" + "|-" * 500 + "\nx" * 500
+    assert len(markdown(swollen)) < 2 * len(swollen)
+
+
+def shown(value):
+    html = Answer(value, lambda _: None, lambda path: f"table?{path}").html
+    rows = re.findall("<tr>(.*?)</tr>", html, re.DOTALL)
+    return [[words(cell) for cell in re.findall("<t[hd][^>]*>(.*?)</t", row)] for row in rows], html
+
+
+def saved(value, path=""):
+    data = b"".join(tables.as_csv(table_at(value, path))).decode("utf-8-sig")
+    return list(csv.reader(io.StringIO(data, newline="")))
+
+
+def test_records_are_a_bounded_table_and_a_whole_file():
+    rows = [{"n": n, "note": "<b>" + "x" * 300} for n in range(1500)] + [{"sum": 0.1 + 0.2}]
+    cells, html = shown({"title": "Rows", "rows": rows})
+    assert (len(cells), cells[0], cells[1][0]) == (101, ["n", "note", "sum"], "0")
+    assert "The first 100 of 1,501 rows" in html and "<b>" not in html and len(html) < 40_000
+    assert addresses(html) == ["table?1"]
+    whole = saved({"title": "Rows", "rows": rows}, "1")
+    assert (len(whole), whole[1][1], whole[-1][2]) == (1502, rows[0]["note"], repr(0.1 + 0.2))
+    assert saved([{"=a": "-5", "b": "-5+x", "c": None}]) == [["'=a", "b", "c"], ["-5", "'-5+x", ""]]
+    assert "40 of 99 columns" in shown([dict.fromkeys(range(99))])[1]
+
+
+@pytest.mark.slow
+def test_the_tables_of_libraries():
+    import pandas as pd
+    import polars as pl
+    import pyarrow as pa
+
+    data = {"k": ["a", "b"], "id": [2**60 + 1, 7], "x": [1.5, 0.25]}
+    expected = [["k", "id", "x"], ["a", str(2**60 + 1), "1.50"], ["b", "7", "0.25"]]
+    frame = pd.DataFrame(data)
+    for value in (frame, frame.set_index("k"), pl.DataFrame(data), pa.table(data)):
+        assert shown(value)[0] == expected
+        assert saved(value)[2] == expected[2]
+    assert shown(frame.x[1:])[0] == [["", "x"], ["1", "0.25"]]
+    assert shown(pl.Series("s", [[1], None]))[0] == [["s"], ["[1]"], ["None"]]
+    grouped = frame.groupby(["k", "id"]).agg({"x": ["sum"]})
+    assert shown(grouped)[0][0] == ["k", "id", "x / sum"]
+    odd = pd.DataFrame({"d": pd.to_datetime(["2030-01-31", None]), "f": [0.1, None]})
+    odd = odd.astype({"f": "float32"})
+    assert saved(odd) == [["d", "f"], ["2030-01-31", "0.1"], ["", ""]]
+    for empty in (frame[:0], pd.DataFrame(), pd.DataFrame(index=[0, 1]), pl.DataFrame()):
+        assert "row" in shown(empty)[1] and saved(empty)
+
+
+ARGUMENTS = {
+    "self": "<Account>",
+    "amount": Decimal("12.50"),
+    "count": 3,
+    "zip": "01234",
+    "body": "\nTwo\nlines",
+    "hidden": "a\u202eb",
+    "when": datetime.date(2030, 1, 31),
+    "lines": [{"price": Decimal("1.5"), "at": datetime.datetime(2030, 1, 1, tzinfo=datetime.UTC)}],
+    "live": object(),
+}
+
+
+def test_an_edit_holds_only_what_was_changed_with_the_type_that_it_had():
+    sent = {f"argument.{b.name}": b.text.replace("\n", "\r\n") for b in editing.boxes(ARGUMENTS)}
+    assert len(sent) == len(ARGUMENTS) - 2 and editing.changes(ARGUMENTS, sent) == {}
+    typed = {"amount": " 5.10", "zip": "007", "lines": "[{'price': Decimal('2'), 'x': true}]"}
+    changed = editing.changes(ARGUMENTS, sent | {f"argument.{n}": t for n, t in typed.items()})
+    assert repr(changed) == repr(
+        {"amount": Decimal("5.10"), "zip": "007", "lines": [{"price": Decimal(2), "x": True}]}
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("amount", "1,50"), ("amount", "NaN"), ("count", "1,50"), ("count", ""), ("lines", "id(1)")],
+)
+def test_an_edit_that_cannot_be_read_is_refused(name, text):
+    with pytest.raises(ConfigError, match=f"{name} must be"):
+        editing.changes(ARGUMENTS, {f"argument.{name}": text})
