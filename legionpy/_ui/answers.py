@@ -1,5 +1,6 @@
 """An answer as a person reads it: text as Markdown, tables as tables, a record by its fields."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ _ROWS = 100
 _MOST_FIELDS = 100
 _MOST_LEVELS = 3
 _MOST_MARKUP = 500_000  # characters, after which further fields are left out
+_PROSE = re.compile(r"\n|\*\*\w|`|\]\(")  # lines, bold, code or a link
 
 
 class Answer:
@@ -38,19 +40,20 @@ class Answer:
             self.is_cut |= len(shown) < len(fields)
             return render("fields.html", fields=shown)
         else:
-            html = self._text(value)
+            html = self._text(value, is_field=bool(path))
         self._room -= len(html)
         return html
 
-    def _text(self, value: Any) -> Markup:
+    def _text(self, value: Any, *, is_field: bool) -> Markup:
         is_plain = not (hasattr(value, "__len__") or isinstance(value, int))
         text = values.excerpt([tables.cell(value)] if is_plain else values.text(value), _CHARS, "…")
         self.is_cut |= bool(text.rest)
-        if isinstance(value, str):
-            return Markup('<div class="markdown">{}</div>').format(
-                markdown(text.text, self._find_file)
-            )
-        return render("literal.html", text=text.text)
+        if not isinstance(value, str):
+            return render("literal.html", text=text.text, style="literal")
+        if is_field and not _PROSE.search(text.text):  # such as a path, a code or "> 30 days"
+            return render("literal.html", text=text.text, style="prose")
+        html = markdown(text.text, self._find_file)
+        return Markup('<div class="markdown">{}</div>').format(html)
 
 
 def _fields_of(value: Any) -> list[tuple[str, Any]]:

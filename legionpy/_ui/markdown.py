@@ -16,6 +16,9 @@ from legionpy._base.terminal import clean
 
 _MOST_GROWTH = 30  # short rows under a long header make a table far larger than its text
 _COLUMNS = re.compile(r"\S {2,}\S")
+_BAR = re.compile(r"(?<!\\)\|(?!$)")  # between two cells
+# By the number of stars: **this**/**that** is emphasis, and src/*/tests/*/ is not.
+_BEFORE_AN_OPERATOR = {1: re.compile(r"[\w)\]/.]", re.ASCII), 2: re.compile(r"[\w)\]]", re.ASCII)}
 _TABLE_OPEN = '<div class="scrolls" tabindex="0"><table class="data">'
 
 
@@ -84,36 +87,64 @@ class _Renderer(RendererHTML):
 
 
 def _fit_the_page(state: StateCore) -> None:
-    lines = state.src.split("\n")
-    tokens = state.tokens
-    for position, token in enumerate(tokens):
+    for token in state.tokens:
         if token.type in ("heading_open", "heading_close"):  # below the page's own
             token.tag = f"h{min(int(token.tag[1]) + 2, 6)}"
         elif style := token.attrs.pop("style", None):  # the page's policy allows none
             token.attrs["class"] = str(style).removeprefix("text-align:")
         elif token.type == "fence":
             token.info = ""
-        elif token.type == "paragraph_open" and token.map and not token.level:
-            source = lines[slice(*token.map)]
-            if sum(bool(_COLUMNS.search(line)) for line in source) > len(source) / 2 > 0.5:
-                # Columns that were lined up with spaces, as by printing a DataFrame.
-                token.hidden = tokens[position + 2].hidden = True
-                tokens[position + 1] = Token("code_block", "code", 0, content="\n".join(source))
+
+
+def _keep_what_was_said(state: StateCore) -> None:
+    """Not all that looks like Markdown is meant as it, and rendering that would change a fact."""
+    lines = state.src.split("\n")
+    kept: list[Token] = []
+    tokens = iter(state.tokens)
+    for token in tokens:
+        source = lines[slice(*token.map)] if token.map else []
+        if _is_lined_up(token, source) or _would_lose_cells(token, source):
+            next(each for each in tokens if each.level == token.level)  # up to its end
+            token = Token("code_block", "code", 0, content="\n".join(source))
+        elif token.type == "list_item_open" and token.info:  # ranks may tie, and years may skip
+            token.attrs["value"] = token.info
         elif token.children:
-            _keep_products(token.children)
+            _keep_operators(token.children)
+        kept.append(token)
+    state.tokens[:] = kept
 
 
-def _keep_products(tokens: list[Token]) -> None:
-    """2*3*4 must not read as 234."""
+def _is_lined_up(token: Token, source: list[str]) -> bool:
+    """In columns, with spaces, as by printing a DataFrame."""
+    if token.type != "paragraph_open" or token.level or len(source) < 2:
+        return False
+    return sum(bool(_COLUMNS.search(line)) for line in source) > len(source) / 2
+
+
+def _would_lose_cells(token: Token, source: list[str]) -> bool:
+    """A table drops the cells that its header has no column for."""
+    if token.type != "table_open":
+        return False
+    bars = [len(_BAR.findall(line.lstrip("> \t").removeprefix("|").rstrip())) for line in source]
+    return max(bars[2:], default=0) > bars[1]
+
+
+def _keep_operators(tokens: list[Token]) -> None:
+    """2*3*4 must not read as 234, nor __init__.py as init.py."""
     opened = []
     for position, token in enumerate(tokens):
         if token.type in ("em_open", "strong_open"):
             before = tokens[position - 1].content[-1:] if position else ""
-            opened.append(position if before.isascii() and before.isalnum() else None)
-        elif token.type in ("em_close", "strong_close") and (start := opened.pop()):
-            tokens[start] = tokens[position] = Token("text", "", 0, content=token.markup)
+            opened.append((position, before))
+        elif token.type in ("em_close", "strong_close"):
+            start, before = opened.pop()
+            inside = "".join(each.content for each in tokens[start:position])
+            is_name = token.markup == "__" and inside.isidentifier()
+            if is_name or _BEFORE_AN_OPERATOR[len(token.markup)].match(before):
+                tokens[start] = tokens[position] = Token("text", "", 0, content=token.markup)
 
 
 _PARSER = MarkdownIt("commonmark", {"html": False, "breaks": True}, renderer_cls=_Renderer)
 _PARSER.enable(["table", "strikethrough"]).disable("reference")  # a definition shows as nothing
+_PARSER.core.ruler.push("keep_what_was_said", _keep_what_was_said)
 _PARSER.core.ruler.push("fit_the_page", _fit_the_page)

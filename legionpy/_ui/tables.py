@@ -20,7 +20,7 @@ _CELL_CHARS = 200
 _ROWS_AT_ONCE = 1000
 _MOST_ZEROS = 6
 _FRACTION = re.compile(r"-?\d+\.(\d+)")
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.,]*$)")
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.,]*%?$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def table_of(value: Any) -> Table | None:
 def _of_pandas(frame: Any) -> Table:
     index = frame.index
     # A sorted or filtered frame's numbers may be ids, so only 0, 1, 2... are left out.
-    is_plain = not has_labels(frame) and (index == range(len(frame))).all()
+    is_plain = not has_labels(frame) and index.tolist() == [*range(len(frame))]
     labels = 0 if is_plain else index.nlevels
     names = ["" if name is None else name for name in index.names[:labels]]
 
@@ -79,9 +79,16 @@ def _name(name: Any) -> str:
 
 
 def cell(value: Any) -> str:
-    if isinstance(value, float):  # without the noise in the last digits of a sum
-        return repr(float(f"{value:.15g}"))
+    if isinstance(value, float):
+        return _without_noise(float(value))
     return values.excerpt(_pieces(value), _CELL_CHARS, "").text
+
+
+def _without_noise(number: float) -> str:
+    """0.1 + 0.2 is 0.3, but a long id or a time in microseconds keeps every digit."""
+    short = float(f"{number:.15g}")
+    is_noise = abs(number) < 1e9 and short == float(f"{number:.11g}")
+    return repr(short if is_noise else number)
 
 
 def _pieces(value: Any) -> Iterable[str]:
@@ -134,7 +141,8 @@ def as_csv(table: Table) -> Iterator[bytes]:
 
 
 def _csv_cell(value: Any) -> str:
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value  # or a spreadsheet would run it
     text = "".join(_pieces(value))
-    return "" if text in ("None", "nan", "NaT", "<NA>") else text
+    if text in ("None", "nan", "NaT", "<NA>") and not isinstance(value, str):
+        return ""
+    is_formula = _FORMULA.match(text) and not isinstance(value, Number)
+    return f"'{text}" if is_formula else text  # or a spreadsheet would run it

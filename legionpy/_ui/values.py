@@ -69,6 +69,8 @@ def literal(value: Any, *, spread: bool = False) -> Iterator[str]:
         yield hex(value)
     elif hasattr(value, "write_csv"):  # polars, whose CSV can't hold a list
         yield from literal(value.to_dicts(), spread=spread)
+    elif hasattr(value, "to_arrow") and hasattr(value, "to_list"):  # a series of polars
+        yield from literal(value.to_list(), spread=spread)
     elif hasattr(value, "to_pylist"):
         yield from literal(value.to_pylist(), spread=spread)
     elif getattr(value, "ndim", 0) and not hasattr(value, "to_csv"):

@@ -232,10 +232,10 @@ def test_a_deliberate_click_works_after_an_ignored_one(hand, expect):
 
 def test_a_card_that_moves_up_when_another_person_decides_takes_no_press(hand):
     first, *_ = hand.open()
-    hand.point_at("Approve")
     hand.chat.deny(first.id)
     hand.sees("2 waiting")
     hand.wait(800)
+    hand.point_at("Approve")
     hand.click()
     hand.was_ignored(sent=0)
     hand.button("Approve").press("Enter")

@@ -10,7 +10,10 @@ def stranger():
         yield client
 
 
-@pytest.mark.parametrize("page", ["", "conversation", "calls", "prompt", "text", "image", "act"])
+ROUTES = "/waiting/decided/conversation/calls/prompt/text/image/file/picture/table/act"
+
+
+@pytest.mark.parametrize("page", ROUTES.split("/"))
 def test_every_route_needs_the_token(visitor, stranger, page):
     for headers in ({}, {"Cookie": "legionpy=wrong"}, {"Cookie": "legionpy="}):
         for method in ("GET", "POST"):
@@ -51,11 +54,11 @@ def test_only_a_loopback_host_header_is_answered(visitor, host, status):
 
 @pytest.mark.parametrize("origin", [None, "null", "http://other.invalid", "http://127.0.0.1:9"])
 def test_a_form_from_elsewhere_does_nothing_even_with_the_cookie(visitor, agent, origin):
-    fields = {"verb": "start", "agent": "agent", "key": "k", "text": "from elsewhere"}
+    fields = {"verb": "start", "agent": "agent", "key": "k", "text": "forged-form"}
     headers = {"Origin": origin} if origin else {}
     assert visitor.http.post(visitor.home + "act", data=fields, headers=headers).status_code == 403
     assert visitor.get("act", **fields).status_code == 405
-    assert agent.store.find(search="from elsewhere") == []
+    assert agent.store.find(search="forged-form") == []
 
 
 def test_pages_and_refusals_carry_the_policy(visitor, stranger):

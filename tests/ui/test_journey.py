@@ -229,11 +229,15 @@ def test_a_day_of_a_team(runner, page, expect, postgres_url, tmp_path, request):
             address = request.getfixturevalue("temporal").address
             desk = QueueDesk(agents, "legionpy")
         visitor = stack.enter_context(served(agents["agent"].store, desk=desk))
-        if runner == "workers":
-            visitor.sees(visitor.start(script("final_answer(1)")), "Waiting for a worker")
-            stack.callback((worker := Worker(tmp_path, address)).kill)
-
         team = Team(page, expect, visitor, tmp_path / f"{module}.py.paid")
+        if runner == "workers":  # a page that was opened before any worker began it can decide
+            team.go("conversation?id=" + visitor.start(script("desk.refund(99)")))
+            team.sees(".queued", "Waiting for a worker")
+            stack.callback((worker := Worker(tmp_path, address)).kill)
+            team.press("Deny")
+            team.sees(".call", "denied")
+            team.go("")
+
         an_analyst_sends_files_and_reads_tables(team)
         edited = a_lead_works_through_all_that_waits(team)
         visitor.sees(edited, f"Answer paid by {worker.pid if worker else os.getpid()}")

@@ -20,7 +20,7 @@ from support.ui import HOSTILE, addresses, words
     [
         HOSTILE,
         "[a](javascript:alert(1)) [b](JaVa&#x53;cript:x) [c](data:text/html,x) <javascript:x>",
-        "[a](//example.com) [b](/act?verb=cancel) [c](file:///etc/passwd) [d](http://[bad)",
+        "[a](//example.com) [b](/act?verb=cancel) [c](file:///etc/passwd) [d](http:act)",
         "![a](https://example.com/a.png) ![b](data:image/png;base64,AAAA) ![c][d]\n\n[d]: http://x",
         '```"><b onclick=x>\n&#x202e;\n```\n&#x202e; <iframe src=x> <!-- hidden -->',
     ],
@@ -42,8 +42,23 @@ def test_a_link_says_where_it_leads_and_may_name_a_file():
     assert words(html) == "bank.com (other.org) it"
 
 
-def test_markdown_changes_no_figure_and_keeps_columns():
-    assert words(markdown("2*3*4, 2**3**2 and **bold**")) == "2*3*4, 2**3**2 and bold"
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2*3*4 and 2**3**2",
+        "(a+b)*(c+d)*(e+f)",
+        "src/*/tests/*/__init__.py",
+        "| tool | use |\n|-|-|\n| grep | a|b, or c |",
+    ],
+)
+def test_markdown_drops_nothing_that_only_looks_like_it(text):
+    assert words(markdown(text)) == " ".join(text.split())
+
+
+def test_markdown_keeps_emphasis_numbers_and_columns():
+    assert words(markdown("**a**/**b** (*c*) __d e__ 是**重**要")) == "a/b (c) d e 是重要"
+    assert addresses(markdown("1. Ann\n1. Bo\n3. Cy"), "value") == ["1", "1", "3"]
+    assert "<td>a|b</td>" in markdown("> x | y\n> -|-\n> | a\\|b | c |")
     assert "<pre><code>   a   b\n0  1  22" in markdown("   a   b\n0  1  22")
     assert '<td class="right">1</td>' in markdown("|a|\n|-:|\n|1|")
     swollen = "|a" * 500 + "\n" + "|-" * 500 + "\nx" * 500
@@ -71,6 +86,14 @@ def test_records_are_a_bounded_table_and_a_whole_file():
     assert (len(whole), whole[1][1], whole[-1][2]) == (1502, rows[0]["note"], repr(0.1 + 0.2))
     assert saved([{"=a": "-5", "b": "-5+x", "c": None}]) == [["'=a", "b", "c"], ["-5", "'-5+x", ""]]
     assert "40 of 99 columns" in shown([dict.fromkeys(range(99))])[1]
+
+
+def test_a_value_is_shown_as_it_is():
+    numbers = [0.1 + 0.2, 1234.5600000000002, 4000123412341234.0, 1700000000.000001, 1 / 3]
+    cells = shown([{"x": number} for number in numbers])[0][1:]
+    assert [cell for (cell,) in cells] == ["0.3", "1234.56", *map(repr, numbers[2:])]
+    record = {"age": "> 30 days", "share": r"\\files\_old", "change": "- 5", "note": "**Up**"}
+    assert words(shown(record)[1]) == r"age > 30 days share \\files\_old change - 5 note Up"
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Files, stopped steps, and the lists that reach across conversations."""
 
 from contextlib import closing, contextmanager
+from itertools import takewhile
 
 import pytest
 
@@ -179,11 +180,13 @@ def test_a_store_with_only_the_protocol_serves_every_page(store, till):
     assert isinstance(own := Own(), Store)
     offered = tool(till, only=["pay"], needs_approval=["pay"])
     with Agent(obedient(), tools=[offered], store=own) as agent, served(own, agent) as visitor:
-        agent.conversation("c").send("do Till.pay(1)", files=[File("a.txt", "kept")])
+        agent.conversation("c").send("Keep this", files=[File("a.txt", "kept")])
+        agent.conversation("c").send("do final_answer(Till.pay(1))")
         visitor.press(visitor.get("waiting").text, "edit", by="Ana", **{"argument.amount": "2"})
-        page = visitor.sees("c", "Answer")
+        page = visitor.sees("c", "Answer paid")
         assert till.paid == [2] and "approved by Ana" in words(visitor.get("decided").text)
         assert visitor.get(next(a for a in addresses(page) if "file?" in a)).text == "kept"
         with closing(store.acquire("lost", agent="agent", identity=None)) as writer:
-            writer.append(store.read("c")[:1], Progress("running"))
+            log = takewhile(lambda entry: b'"ModelReplied"' not in entry, store.read("c"))
+            writer.append([*log], Progress("running"))
         assert "Last heard of" in visitor.page("lost") and "verb=resume" in visitor.page("lost")
