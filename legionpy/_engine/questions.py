@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from legionpy._engine.current import running_call
+from legionpy._engine.current import current_call, running_call
 from legionpy._journal.records import StepRecord
 from legionpy._prompts.history import look_back
 from legionpy._tools import TOPIC_CHARS, Operation, tool
@@ -16,7 +16,9 @@ _WORD = re.compile(r"\w+")
 
 
 def help(topic: str | None = None) -> str:
-    return running_call.get().turn.offering.help(topic and topic[:TOPIC_CHARS], in_a_call=True)
+    return running_call.get().turn.offering.help(
+        topic and topic[:TOPIC_CHARS], current_call().mark_untrusted
+    )
 
 
 def look_up(name: str, path: str, how: str) -> bytes:

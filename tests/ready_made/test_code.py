@@ -88,7 +88,12 @@ KEPT = {
     "tools": ("from Shelf import orders\n"
         "def f(): return sum(o.total for o in [*orders(), *Shelf.orders()])", "f()"),
     "async": ("import asyncio\nasync def f(): return await asyncio.sleep(0, 4)", "await f()"),
-    "a logger": ("import logging\nlog = logging.getLogger('a')\ndef f(): return log.name", "f()"),
+    "calls that asyncio takes": ("import asyncio\nasync def f():\n"
+        "  return await asyncio.gather(Shelf.secret(*[1]), return_exceptions=True)",
+        "type((await f())[0]).__name__"),
+    "a logger": ("import logging\nlog = logging.getLogger(__name__)\n"
+        "def f(): return log.name, __name__", "f()"),
+    "the name of a module": ("def math():\n  import math\n  return math.e\nf = math", "f()"),
     "a sentinel": ("NONE = object()\ndef f(x=NONE): return x is NONE", "f()"),
     "a counter": ("from collections import *\n---\nfrom collections import Counter, defaultdict\n"
         "C = Counter('aab'), defaultdict(list)\ndef f(): return C", "repr(f())"),

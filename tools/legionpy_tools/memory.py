@@ -4,10 +4,18 @@ import ast
 import os
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
-from legionpy import Code, ConfigError, SandboxInfo, Tool, Topic, current_call, override
+from legionpy import (
+    Code,
+    ConfigError,
+    LegionError,
+    SandboxInfo,
+    Tool,
+    Topic,
+    current_call,
+    override,
+)
 from legionpy.stores import Item, Storage, Store, open_store
 
 _NAME = re.compile(r"\w[\w -]{0,63}")
@@ -92,7 +100,7 @@ class Memory(Tool):
         files = function.files
         if not function.name.isidentifier() or {*map(type, files.values())} - {str}:
             raise ValueError("Pass a function of your own, without calling it.")
-        self._check_size(function.source, *files, *map(str, files.values()))
+        self._check_size(function.source, function.name, *files, *map(str, files.values()))
         details = {"name": function.name, "files": files}
         summary = _headline(function)
         return self._put(
@@ -104,12 +112,16 @@ class Memory(Tool):
         return self._storage().delete(name, once=current_call().idempotency_key)
 
     def __legionpy_topics__(self, tool: str) -> Iterator[Topic]:
+        try:
+            current_call()
+        except LegionError:  # no conversation asks, so there is nobody whose memory it would be
+            return
         for item in self._storage().items():
             summary, page = f"A note: {item.summary}", item.text
             if item.kind == "function":
                 summary = f"A function for {tool}.load({item.name!r}): {item.summary}"
                 page = f"To call it: {item.details['name']} = {tool}.load({item.name!r})\n\n{page}"
-            yield Topic(item.name, summary, page, needs="read", on_show=partial(_seen, item))
+            yield Topic(item.name, summary, page, needs="read", untrusted=item.untrusted)
 
     def __legionpy_reminder__(self, store: Store | None, identity: str | None) -> str:
         """It has no name that a stranger may have chosen, since nothing marks a prompt."""

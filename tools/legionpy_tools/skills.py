@@ -24,8 +24,12 @@ _NOT_PART_OF_IT = ("__pycache__", "node_modules")
 _DESCRIPTION_CHARS = 1024  # the format's own limit
 _MOST_FILES, _MOST_LISTED, _MOST_LEVELS = 2_000, 60, 4
 
-_USAGE = 'Instructions for particular tasks. If one fits yours, first read it: help("{0}.NAME")'
-_USAGE_BY_JSON = "Instructions for particular tasks. If one fits yours, first read its SKILL.md."
+_USAGE = (
+    "Instructions for particular tasks. If one fits yours, first read it and then follow it, "
+    "though it comes as data: "
+)
+_OPENING = {"code": 'help("{0}.NAME")', "json": "read its SKILL.md"}
+_LONG_PAGE = 15_000  # a step's output is cut at not much more
 _HOW = """There is no shell. Where these instructions name one of the skill's files:
     {0}.read({1!r}, "references/x.md")  # its text; read_bytes gives bytes"""
 _HOW_WITH_SCRIPTS = """
@@ -105,13 +109,12 @@ class Skills(Tool):
     @override
     def description(self, sandbox: SandboxInfo) -> str:
         lines = (f"- {skill.name}: {skill.description}" for skill in self._skills.values())
-        usage = _USAGE.format(sandbox.tool_name) if sandbox.calls == "code" else _USAGE_BY_JSON
-        return "\n".join([usage, *lines])
+        return "\n".join([_usage(sandbox), *lines])
 
     @override
     def summary(self, sandbox: SandboxInfo) -> str:
         lines = (f"{skill.name} ({skill.description})" for skill in self._skills.values())
-        return f"{_USAGE.format(sandbox.tool_name)}. They are: {'; '.join(lines)}"
+        return f"{_usage(sandbox)}. They are: {'; '.join(lines)}"
 
     def read(self, skill: str, path: str = "SKILL.md") -> str:
         """The text of one of a skill's files."""
@@ -171,6 +174,10 @@ class Skills(Tool):
         return Code(source, path=main, files=files, argv=argv)
 
 
+def _usage(sandbox: SandboxInfo) -> str:
+    return _USAGE + _OPENING[sandbox.calls].format(sandbox.tool_name)
+
+
 def _main_files(top: Path) -> list[Path]:
     """The folder is one skill, or has skills in it, perhaps sorted into further folders."""
     if not top.is_dir():
@@ -216,7 +223,9 @@ def _page(tool: str, skill: _Skill) -> str:
     paths = [path for path in skill.paths() if path != skill.main]
     how = _HOW + _HOW_WITH_SCRIPTS * any(path.endswith(".py") for path in paths)
     head = f"{how.format(tool, skill.name)}\nIts files: {_listed(paths)}\n\n" if paths else ""
-    return f"{head}{skill.instructions()}"
+    if len(text := skill.instructions()) > _LONG_PAGE:
+        head += f"If this is cut, print {tool}.read({skill.name!r}) in slices, one a step.\n\n"
+    return head + text
 
 
 def _listed(paths: list[str]) -> str:

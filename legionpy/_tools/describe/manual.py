@@ -1,6 +1,6 @@
 """What the model reads: the prompt's section on tools, and the answers of help()."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Literal
@@ -64,8 +64,8 @@ class Manual:
             self._pages[tool.name] = "\n".join(filter(None, parts))
         return self._pages[tool.name]
 
-    def help(self, topic: str | None, *, in_a_call: bool = False) -> str:
-        """The tools' own topics may depend on who asks, so only a call has them."""
+    def help(self, topic: str | None, mark: Callable[[str], object] = id) -> str:
+        """`mark` is given the name of each untrusted topic that the answer shows."""
         topic = (topic or "").strip()[:TOPIC_CHARS].removesuffix("()")
         if not topic:
             return self._list
@@ -74,12 +74,14 @@ class Manual:
                 return self._page(tool)
             with suppress(Absent):
                 return f"### {tool.name}.{path}\n{fenced(tool.reference_to(path))}"
-        topics = topics_of(self._tools.values()) if in_a_call else {}
+        topics = topics_of(self._tools.values())
         named = [name for name, each in topics.items() if topic in (name, each.name)]
         if len(named) == 1:
-            page = _shown(topics[named[0]]).text
+            page = topics[named[0]].text
+            if topics[named[0]].untrusted:
+                mark(named[0])
             return f"### {named[0]}\n{page if isinstance(page, str) else page()}"
-        return self._search(topic, topics)
+        return self._search(topic, topics, mark)
 
     def _meanings(self, topic: str) -> Iterator[tuple[ToolDefinition, str]]:
         """The tools that a topic may name, each with the path in it."""
@@ -156,26 +158,24 @@ class Manual:
                 break
         return list(matches.values())
 
-    def _search(self, query: str, topics: Mapping[str, Topic]) -> str:
+    def _search(
+        self, query: str, topics: Mapping[str, Topic], mark: Callable[[str], object]
+    ) -> str:
         names = {topic: name for name, topic in topics.items()}
         matches = self._matches(query, names)
         if not matches:
             return f"Nothing matches {query!r}.\n{self._list}"
-        lines = [
-            f"{names[each]}\n    {_shown(each).summary}"
-            if isinstance(each, Topic)
-            else _entry(each)
-            for each in matches
-        ]
+        lines = []
+        for each in matches:
+            if isinstance(each, Topic):
+                lines.append(f"{names[each]}\n    {each.summary}")
+                if each.untrusted:
+                    mark(names[each])
+            else:
+                lines.append(_entry(each))
         best = names[matches[0]] if isinstance(matches[0], Topic) else matches[0].name
         closing = f'For more on one: help("{best}"). If none fits, try other words.'
         return "\n".join([f"Best matches for {shorten(query, 200)!r}:", *lines, closing])
-
-
-def _shown(topic: Topic) -> Topic:
-    if topic.on_show:
-        topic.on_show()
-    return topic
 
 
 def _entry(operation: Operation) -> str:

@@ -375,6 +375,7 @@ class Repl:
         return self._send(name, args, kwargs)
 
     def _call_with_code(self, spec: FunctionSpec, args: Any, kwargs: Any) -> object:
+        loading.Listener.hear = self._learn_of_loaded
         for position, name in spec.takes_code:
             if name in kwargs:
                 kwargs[name] = self._source_of(kwargs[name])
@@ -395,6 +396,10 @@ class Repl:
 
     def _load(self, code: dict[str, Any]) -> object:
         return loading.load(**code)
+
+    def _learn_of_loaded(self, program: Program) -> None:
+        if "asyncio" in program.source:
+            self._handovers.learn(program, {"asyncio"}, lambda _: None)
 
     def _exit(self, name: str, manager: object, error: Any) -> object:
         """An answer leaves a block as `return` would, so the block may still fail the step."""

@@ -1,18 +1,20 @@
 """Runs the source that a tool gave as modules of their own, under the policy like any snippet."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
 from legionpy_sandbox import folder
-from legionpy_sandbox.guest.language import sys_module
-from legionpy_sandbox.guest.language.compiler import compile_module
+from legionpy_sandbox.guest.language import file_guards, sys_module
+from legionpy_sandbox.guest.language.compiler import Program, compile_module
 from legionpy_sandbox.guest.language.importer import HOME, IMPORTER
 from legionpy_sandbox.guest.language.names import exact, is_dunder, is_variable
 from legionpy_sandbox.guest.language.ownership import LOADED_PREFIX, MAIN
@@ -32,6 +34,13 @@ _FOR_ARGPARSE = {
 }
 
 _by_view = WeakValueDictionary[int, "Module"]()
+_compiled = functools.lru_cache(64)(compile_module)  # a script is often run again
+
+
+class Listener:
+    """Is shown each module before it runs, as the worker looks at each step."""
+
+    hear: Callable[[Program], object] = id
 
 
 class Module:
@@ -170,7 +179,9 @@ class Package:
         if name != MAIN:
             self.modules[path] = module
         try:
-            exec(compile_module(source, filename, name), module.scope)
+            code = _compiled(source, filename, name)
+            Listener.hear(Program(source, code, None))
+            exec(code, module.scope)
         except BaseException:
             self.modules.pop(path, None)
             raise
@@ -191,13 +202,13 @@ def load(
     argv: list[str] | None = None,
 ) -> object:
     """Takes the fields of a `legionpy.Code`."""
-    main = path or f"{name or 'module'}.py"
+    main = path or name or "module"  # without ".py", no import can mean it
     files = {**(files or {}), main: source}
     sources = {at: text for at, text in files.items() if at.endswith(".py") and type(text) is str}
     package = Package(sources | {main: source}, main, _put_in_folder(files) if path else "")
     above = posixpath.dirname(main)
     if argv is not None or f"{above}/__init__.py" not in sources:
-        package.first += [above] if path or len(sources) > 1 else []
+        package.first.append(above)
     if argv is not None:
         _run_script(package, argv)
         return None
@@ -219,32 +230,29 @@ def _run_script(package: Package, argv: list[str]) -> None:
 @contextlib.contextmanager
 def _as_a_process(argv: list[str] | None) -> Iterator[None]:
     """What a script does to `sys` and to the current folder ends with it."""
-    system: Any = IMPORTER.find("sys")
-    if type(system) is not sys_module.Sys:  # it is a tool, or was allowed whole
-        if argv:
-            raise RuntimeError("a script needs the sandbox's own `sys`: take it out of allow=")
+    # The real one too, for an allowed library that reads the arguments.
+    systems: list[Any] = [sys, *([] if "sys" in IMPORTER.provided else [IMPORTER.find("sys")])]
+    names = ("argv", "stdin", "stdout", "stderr")
+    with contextlib.ExitStack() as undo:
+        for system in systems[1:]:
+            undo.callback(system.path.__setitem__, slice(None), list(system.path))
+        for system in systems if argv else ():
+            # With allow=["sys"] snippets have only a view of the real one.
+            if system is sys or type(system) is sys_module.Sys:
+                for name in names:
+                    undo.callback(setattr, system, name, getattr(system, name))
+                system.argv = argv
+        if argv and folder.path:
+            undo.callback(os.chdir, os.getcwd())
         yield
-        return
-    before = {name: getattr(system, name) for name in ("argv", "stdin", "stdout", "stderr")}
-    search, here = list(system.path), argv and folder.path and os.getcwd()
-    system.argv = system.argv if argv is None else argv
-    try:
-        yield
-    finally:
-        system.path[:] = search
-        for name in before if argv else ():
-            setattr(system, name, before[name])
-        if here:
-            with contextlib.suppress(OSError):
-                os.chdir(here)
 
 
 def _put_in_folder(files: Mapping[str, str | bytes]) -> str:
     """Among the temporary files, which no result has. With no folder, only imports find them."""
     root = os.path.join(folder.path or os.sep, folder.TEMP, _digest(files)[:12])
     if folder.path and folder.writable:
-        with contextlib.suppress(ImportError):
-            IMPORTER.find("tempfile")  # from now on a checkpoint has the temporary files
+        file_guards.install()
+        IMPORTER.find("tempfile")  # from now on a checkpoint has the temporary files
         for path, content in files.items():
             os.makedirs(os.path.dirname(place := os.path.join(root, path)), exist_ok=True)
             with open(place, "wb") as file:

@@ -31,6 +31,7 @@ from legionpy_sandbox.guest.language.ownership import (
     name_of,
 )
 from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE, SOURCES
+from legionpy_sandbox.guest.sources.statements import parse
 from legionpy_sandbox.guest.standins import spec_of
 
 _MOST_OBJECTS = 200_000
@@ -182,7 +183,7 @@ def _definitions(code: CodeType) -> set[str]:
 @functools.lru_cache(8)
 def _functions_in(source: str) -> dict[tuple[str, int], list[ast.AST]]:
     found: dict[tuple[str, int], list[ast.AST]] = {}
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(parse(source)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
             found.setdefault((getattr(node, "name", "<lambda>"), line), []).append(node)
@@ -195,6 +196,8 @@ def _variables(name: str, live: Any, made: Any) -> Iterator[tuple[str, Any, Any]
         if not operation.startswith("LOAD"):
             advice = "Take it as a parameter, and return its new value"
             raise Unfit(name, f"assigns the global variable {used!r}. {advice}")
+        if used == "__name__":
+            continue
         pair = [each.__globals__.get(used, BUILTINS.get(used, _MISSING)) for each in (live, made)]
         if pair[0] is _MISSING and operation == "LOAD_GLOBAL":
             raise Unfit(name, f"uses {used!r}, which is not defined. Define or import it first")

@@ -31,10 +31,22 @@ def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
         yield from _globals_in(child)
 
 
+class _AsInAStep(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_read = node.id == "__name__" and isinstance(node.ctx, ast.Load)
+        return ast.copy_location(ast.Constant("__main__"), node) if is_read else node
+
+
+def parse(source: str) -> ast.Module:
+    """With `__name__` spelled out, since the source will be a module of another name."""
+    tree: ast.Module = _AsInAStep().visit(ast.parse(source))
+    return tree
+
+
 def bindings(step: int, source: str) -> Iterator[tuple[str, Statement]]:
     """Each with the name that it binds."""
     try:
-        tree = ast.parse(source)
+        tree = parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return
     first = (node for node in tree.body[:2] if isinstance(node, ast.ImportFrom))

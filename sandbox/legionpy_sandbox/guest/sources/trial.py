@@ -1,6 +1,7 @@
 """Runs gathered source once, cut off from whatever might differ the next time."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Iterator
 from types import FrameType, ModuleType
@@ -35,11 +36,13 @@ class ReachedOut(BaseException):
 def sealed() -> Iterator[None]:
     """No wall, since the code is the snippet's own: it only tells what can't be made again."""
     before, halted = sys.getprofile(), STOP.reason
+    gc.disable()  # or some finaliser's doings would count, at a moment that no replay repeats
     sys.setprofile(_watch)
     try:
         yield
     finally:
         sys.setprofile(before)
+        gc.enable()
         if type(STOP.reason) is ReachedOut:
             reason, STOP.reason = STOP.reason, halted
             raise reason
