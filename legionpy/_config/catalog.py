@@ -213,8 +213,11 @@ def _argument(value: Any, annotation: Any, place: Place) -> Any:
     """Fitted to its annotation, so that "false" from a variable can't switch writing on."""
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-    if isinstance(value, str) and re.search(r"\b(Path|PathLike)\b", str(annotation)):
-        value = database_url(value, place.folder)
+    if re.search(r"\b(Path|PathLike)\b", str(annotation)):
+        if isinstance(value, str):
+            value = database_url(value, place.folder)
+        elif isinstance(value, list):
+            value = [database_url(v, place.folder) if isinstance(v, str) else v for v in value]
     if isinstance(annotation, str):  # postponed by `from __future__ import annotations`
         annotation = {"bool": bool, "int": int, "float": float, "Path": Path}.get(annotation, Any)
     try:

@@ -7,7 +7,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.S
 _MOST_CHARS = 20_000
 # Authors write any sentence here without quotes. YAML refuses one with ": ", and cuts one at " #".
 _SENTENCE = re.compile(
-    r"^(description|compatibility|argument-hint|when_to_use):[ \t]+"
+    r"^(description|compatibility|argument-hint|when_to_use):(\s*[ \t])"
     r"""([^\s"'|>#].*(?:\n+[ \t]+.*)*)""",
     re.M,
 )
@@ -22,8 +22,11 @@ def parse(text: str) -> tuple[dict[str, Any], str]:
         raise ValueError("it must start with a name and a description between two lines of ---")
     if len(found[1]) > _MOST_CHARS:
         raise ValueError(f"its front matter is over {_MOST_CHARS:,} characters")
+    front = found[1].replace("\N{NO-BREAK SPACE}", " ")  # as text that was pasted from a page has
     try:
-        fields = yaml.load(_SENTENCE.sub(_quoted, found[1]), yaml.BaseLoader)
+        fields = yaml.load(_SENTENCE.sub(_quoted, front), yaml.BaseLoader)
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"its front matter has the character {chr(error.character)!a}") from None
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f"line {mark.line + text.count(chr(10), 0, found.start(1)) + 1}: " if mark else ""
@@ -35,5 +38,5 @@ def parse(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _quoted(found: re.Match[str]) -> str:
-    sentence = found[2].replace("'", "''")
-    return f"{found[1]}: '{sentence}'"
+    sentence = found[3].replace("'", "''")
+    return f"{found[1]}:{found[2].expandtabs(1)}'{sentence}'"

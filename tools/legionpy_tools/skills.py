@@ -1,16 +1,17 @@
 """Folders in the Agent Skills format."""
 
+import errno
 import importlib.util
 import logging
 import os
 import posixpath
 import re
 import shlex
-import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from legionpy import Code, ConfigError, File, SandboxInfo, Tool, Topic, override
@@ -18,11 +19,13 @@ from legionpy_tools import _front_matter
 from legionpy_tools._folder import Folder
 from legionpy_tools.files import _decode
 
-_MAIN_FILES = ("SKILL.md", "skill.md")
+_MAIN_FILE = "skill.md"  # in any case
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
 _NOT_PART_OF_IT = ("__pycache__", "node_modules")
 _DESCRIPTION_CHARS = 1024  # the format's own limit
 _MOST_FILES, _MOST_LISTED, _MOST_LEVELS = 2_000, 60, 4
+_SHEBANG = re.compile(rb"#![^\n]*\b(python|uv run)")
+_LOG = logging.getLogger("legionpy")
 
 _USAGE = (
     "Instructions for particular tasks. If one fits yours, first read it and then follow it, "
@@ -34,7 +37,8 @@ _HOW = """There is no shell. Where these instructions name one of the skill's fi
     {0}.read({1!r}, "references/x.md")  # its text; read_bytes gives bytes"""
 _HOW_WITH_SCRIPTS = """
     {0}.run({1!r}, "scripts/x.py", ["in.csv", "--flag"])  # python scripts/x.py in.csv --flag
-    x = {0}.load({1!r}, "scripts/x.py")  # import x"""
+    x = {0}.load({1!r}, "scripts/x.py")  # import x
+Paths that you pass are in your working folder: to pass one of the skill's files, copy it there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,24 +50,44 @@ class _Skill:
     main: str
 
     def instructions(self) -> str:
-        return _front_matter.parse(_decode(self.folder.read(self.main), "utf-8", self.main))[1]
+        return _front_matter.parse(_text(self.folder.read(self.main), self.main))[1]
 
-    def paths(self) -> list[str]:
-        """Without hidden files, which may hold secrets, and links that lead outside."""
-        files, folders = [], [""]
-        for above in folders:
+    def walk(self) -> Iterator[tuple[str, str]]:
+        """Its files and folders, nearest first, each with what it is: "file", "folder" or "link".
+
+        A link is one that leads outside. Hidden files may hold secrets, and are left out.
+        """
+        folders = [("", {self.place})]  # each with those that it is in, since links can loop
+        for above, around in folders:
             for name, _ in self.folder.scan(above or "."):
                 path = posixpath.join(above, name)
                 with suppress(OSError, ConfigError):
-                    File(self.visible(path), b"")  # its name must suit the working folder
-                    mode = (self.place / path).lstat().st_mode
-                    if stat.S_ISDIR(mode):
-                        folders.append(path)
-                    elif (self.place / path).is_file():
-                        files.append(path)
-            if len(files) + len(folders) > _MOST_FILES:
-                raise ValueError(f"The skill {self.name!r} has over {_MOST_FILES:,} files.")
-        return files
+                    File(path, b"")  # its name must suit the working folder
+                    real = Path(os.path.realpath(self.place / path))
+                    if not (real.is_relative_to(self.place) or _is_hidden(name)):
+                        yield path, "link"
+                    elif self.visible(path) and real.is_file():
+                        yield path, "file"
+                    elif real.is_dir() and not (real in around or (real / "pyvenv.cfg").exists()):
+                        folders.append((path, {*around, real}))
+                        yield path, "folder"
+
+    def paths(self) -> list[str]:
+        found = list(islice(self.walk(), _MOST_FILES + 1))
+        if len(found) > _MOST_FILES:
+            raise ValueError(f"The skill {self.name!r} has over {_MOST_FILES:,} files.")
+        if outside := [path for path, kind in found if kind == "link"]:
+            _LOG.warning("The skill %s has links that lead outside it: %s", self.place, outside)
+        return [path for path, kind in found if kind == "file"]
+
+    def listed(self) -> str:
+        found = (
+            path + " (a link that leads outside, so it is missing)" * (kind == "link")
+            for path, kind in islice(self.walk(), _MOST_FILES)
+            if kind != "folder"
+        )
+        shown = list(islice(found, _MOST_LISTED + 1))
+        return ", ".join(shown[:_MOST_LISTED]) + " and more" * (len(shown) > _MOST_LISTED)
 
     def visible(self, path: str) -> str:
         """The path in its normal form. Raises PermissionError."""
@@ -72,10 +96,10 @@ class _Skill:
             raise PermissionError(
                 f"{path[:200]!r} leads outside the skill. Use a path such as 'references/a.md'."
             )
-        parts = real.relative_to(self.place).parts
-        if any(part.startswith(".") or part in _NOT_PART_OF_IT for part in parts):
+        path = posixpath.normpath(path)
+        if any(map(_is_hidden, (*real.relative_to(self.place).parts, *Path(path).parts))):
             raise PermissionError(f"{path[:200]!r} is hidden, and no part of the skill.")
-        return posixpath.normpath(path)
+        return path
 
 
 class Skills(Tool):
@@ -90,6 +114,10 @@ class Skills(Tool):
         skip_invalid: bool = False,
         max_bytes: int = 10_000_000,
     ) -> None:
+        if type(max_bytes) is not int or max_bytes < 1:
+            raise ConfigError(
+                f"Skills(max_bytes=) takes a whole number above 0, not {max_bytes!r}."
+            )
         self._max_bytes = max_bytes
         self._skills: dict[str, _Skill] = {}
         folders = [folder] if isinstance(folder, str | os.PathLike) else list(folder)
@@ -104,7 +132,7 @@ class Skills(Tool):
         if faults and not skip_invalid:
             raise ConfigError("\n".join([*faults, "Correct that, or pass skip_invalid=True."]))
         for fault in faults:
-            logging.getLogger("legionpy").warning("%s", fault)
+            _LOG.warning("%s", fault)
 
     @override
     def description(self, sandbox: SandboxInfo) -> str:
@@ -118,14 +146,16 @@ class Skills(Tool):
 
     def read(self, skill: str, path: str = "SKILL.md") -> str:
         """The text of one of a skill's files."""
-        return _decode(self.read_bytes(skill, path), "utf-8", path)
+        return _text(self.read_bytes(skill, path), path, "Use read_bytes")
 
     def read_bytes(self, skill: str, path: str) -> bytes:
         """The bytes of one of a skill's files."""
-        found = self._find(skill)
+        found, is_main = self._find(skill), path.lower() == _MAIN_FILE
         try:
-            return found.folder.read(found.main if path in _MAIN_FILES else found.visible(path))
-        except FileNotFoundError:
+            return found.folder.read(found.main if is_main else found.visible(path))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):  # the last: a folder
+                raise
             raise _missing(found, path) from None
 
     def run(self, skill: str, script: str, args: list[str | int | float] | str = "") -> Code:
@@ -155,7 +185,7 @@ class Skills(Tool):
         script, paths = skill.visible(script), skill.paths()
         if script not in paths:
             raise _missing(skill, script)
-        if not script.endswith(".py"):
+        if not (script.endswith(".py") or _SHEBANG.match(skill.folder.read(script))):
             raise ValueError(f"Only Python runs here. Read {script!r}, and do its work in Python.")
         files: dict[str, str | bytes] = {}
         room = self._max_bytes
@@ -166,7 +196,7 @@ class Skills(Tool):
                     f"The scripts of {name!r} can't be run: its files take over "
                     f"{self._max_bytes:,} bytes. The user can raise Skills(max_bytes=...)."
                 )
-            if path.endswith(".py"):
+            if path.endswith(".py") or path == script:
                 with suppress(SyntaxError, UnicodeError):
                     files[f"{skill.place.name}/{path}"] = importlib.util.decode_source(data)
         if not isinstance(source := files.pop(main := f"{skill.place.name}/{script}"), str):
@@ -186,12 +216,15 @@ def _main_files(top: Path) -> list[Path]:
     for _ in range(_MOST_LEVELS):
         below = []
         for folder in level:
-            names = sorted(os.listdir(folder))
-            if main := next((name for name in _MAIN_FILES if name in names), None):
+            try:
+                names = sorted(os.listdir(folder))
+            except OSError as error:
+                _LOG.warning("No skills are read from %s: %s.", folder, error.strerror)
+                continue
+            if main := next((name for name in names if name.lower() == _MAIN_FILE), None):
                 found.append(folder / main)
             else:
-                shown = (n for n in names if not (n.startswith(".") or n in _NOT_PART_OF_IT))
-                below += [folder / name for name in shown if (folder / name).is_dir()]
+                below += [folder / n for n in names if not _is_hidden(n) and (folder / n).is_dir()]
         level = below
     if not found:
         raise ConfigError(f"{top} has no skills. Each is a folder with a SKILL.md in it.")
@@ -201,12 +234,7 @@ def _main_files(top: Path) -> list[Path]:
 def _read(main: Path, max_bytes: int) -> _Skill:
     place = main.parent.resolve()
     folder = Folder(place, write=False, max_bytes=max_bytes)
-    try:
-        text = _decode(folder.read(main.name), "utf-8", main.name)
-    except ValueError as error:
-        is_text = "text" in str(error)
-        raise ValueError("it is not UTF-8 text. Save it as that") if is_text else error from None
-    fields, _ = _front_matter.parse(text)
+    fields, _ = _front_matter.parse(_text(folder.read(main.name), main.name))
     name, description = fields.get("name") or place.name, fields.get("description")
     if not isinstance(name, str) or not _NAME.fullmatch(name := name.strip()):
         raise ValueError("its name must be up to 64 letters, digits and hyphens")
@@ -220,20 +248,26 @@ def _read(main: Path, max_bytes: int) -> _Skill:
 def _page(tool: str, skill: _Skill) -> str:
     if not (skill.place / skill.main).exists():
         raise LookupError(f"The skill {skill.name!r} has been removed.")
-    paths = [path for path in skill.paths() if path != skill.main]
-    how = _HOW + _HOW_WITH_SCRIPTS * any(path.endswith(".py") for path in paths)
-    head = f"{how.format(tool, skill.name)}\nIts files: {_listed(paths)}\n\n" if paths else ""
+    paths = [path for path, _ in islice(skill.walk(), _MOST_FILES)]
+    how = _HOW + _HOW_WITH_SCRIPTS * any(p.endswith(".py") or "scripts/" in p for p in paths)
+    head = f"{how.format(tool, skill.name)}\nIts files: {skill.listed()}\n\n" * (len(paths) > 1)
     if len(text := skill.instructions()) > _LONG_PAGE:
         head += f"If this is cut, print {tool}.read({skill.name!r}) in slices, one a step.\n\n"
     return head + text
 
 
-def _listed(paths: list[str]) -> str:
-    more = f" and {len(paths) - _MOST_LISTED:,} more" if len(paths) > _MOST_LISTED else ""
-    return ", ".join(paths[:_MOST_LISTED]) + more
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _NOT_PART_OF_IT
+
+
+def _text(data: bytes, path: str, advice: str = "Save it as that") -> str:
+    try:
+        return _decode(data, "utf-8", path)
+    except ValueError:
+        raise ValueError(f"{path!r} is not UTF-8 text. {advice}.") from None
 
 
 def _missing(skill: _Skill, path: str) -> FileNotFoundError:
     return FileNotFoundError(
-        f"The skill {skill.name!r} has no {path[:200]!r}. It has: {_listed(skill.paths())}."
+        f"The skill {skill.name!r} has no {path[:200]!r}. It has: {skill.listed()}."
     )
