@@ -11,11 +11,12 @@ from legionpy._tools import Offering
 def reminders(
     offering: Offering, store: Store | None, identity: str | None, earlier: Iterable[str]
 ) -> Iterator[str]:
-    """Leaves out those that one of the `earlier` prompts had already."""
+    """Leaves out each that is what its tool said last, in the `earlier` prompts."""
     speakers = [t for t in offering.toolset if hasattr(type(t.target), "__legionpy_reminder__")]
     prompts = list(earlier) if speakers else []
     for tool in speakers:
         if text := tool.target.__legionpy_reminder__(store, identity):
-            reminder = f"{notice('reminder', tool=tool.name)}\n{as_data(text)}"
-            if not any(reminder in prompt for prompt in prompts):
+            heading = f"{notice('reminder', tool=tool.name)}\n"
+            latest = next((prompt for prompt in reversed(prompts) if heading in prompt), "")
+            if (reminder := heading + as_data(text)) not in latest:
                 yield reminder

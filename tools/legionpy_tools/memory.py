@@ -18,7 +18,7 @@ from legionpy import (
 )
 from legionpy.stores import Item, Storage, Store, open_store
 
-_NAME = re.compile(r"\w[\w -]{0,63}")
+_NAME = re.compile(r"\w[\w .:/-]{0,63}")
 _SUMMARY_CHARS = 200
 _NAMES_IN_A_REMINDER = 40
 
@@ -146,7 +146,7 @@ class Memory(Tool):
         self, name: str, kind: str, text: str, summary: str, details: dict[str, Any], replace: bool
     ) -> str:
         if not _NAME.fullmatch(name) or name != name.strip():
-            raise ValueError("A name is up to 64 letters, digits, spaces, - and _.")
+            raise ValueError("A name is up to 64 letters, digits, spaces and the signs _ - . : /")
         self._check_size(text)
         call, line = current_call(), " ".join(summary.split())
         line = line if len(line) <= _SUMMARY_CHARS else f"{line[: _SUMMARY_CHARS - 3]}..."

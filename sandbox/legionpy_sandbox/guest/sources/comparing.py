@@ -166,18 +166,21 @@ def _state(value: Any) -> Iterator[Any]:
 
 def _is_same_code(one: CodeType, other: CodeType) -> bool:
     """By their source, since the same statement compiles differently in another place."""
-    if one.co_name == "<lambda>" and _constants(one) != _constants(other):  # lines may have two
-        return False
     return not _definitions(one).isdisjoint(_definitions(other))
 
 
-def _constants(code: CodeType) -> tuple[Any, ...]:
-    return code.co_names, [repr(each) for each in code.co_consts if type(each) in ATOMS]
-
-
 def _definitions(code: CodeType) -> set[str]:
-    nodes = _functions_in(SOURCES.get(code.co_filename, ""))
-    return {ast.dump(node) for node in nodes.get((code.co_name, code.co_firstlineno), ())}
+    by_place = _functions_in(SOURCES.get(code.co_filename, ""))
+    nodes = by_place.get((code.co_name, code.co_firstlineno), [])
+    if len(nodes) > 1:  # lambdas on one line: it is the innermost that has all of its instructions
+        spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
+        nodes = [each for each in nodes if all(_holds(each, *span) for span in spans)][-1:]
+    return {ast.dump(node) for node in nodes}
+
+
+def _holds(function: Any, start: Any, end: Any) -> bool:
+    first = function.lineno, function.col_offset
+    return bool(first <= start and end <= (function.end_lineno, function.end_col_offset))
 
 
 @functools.lru_cache(8)

@@ -8,6 +8,7 @@ import hashlib
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -18,13 +19,14 @@ from legionpy_sandbox.guest.language.ownership import dict_of, is_class, is_own_
 from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE
 from legionpy_sandbox.guest.sources import trial
 from legionpy_sandbox.guest.sources.comparing import Unfit, require_same
-from legionpy_sandbox.guest.sources.statements import Statement, bindings
+from legionpy_sandbox.guest.sources.statements import Statement, bindings, changes, in_a_row
 from legionpy_sandbox.guest.standins import is_tool
 
 # Takes names and the numbers of the steps that are known, and gives further steps with those names.
 Ask = Callable[[list[str], list[int]], Any]
 
 _MOST_TRIALS = 40
+_MOST_ROWS = 3
 _CONSTANT_CHARS = 4_000
 _AS_A_PARAMETER = "Make it a parameter, or get it inside the function"
 _POSTPONING = "from __future__ import annotations"
@@ -42,7 +44,7 @@ def source_of(value: object, ask: Ask) -> tuple[dict[str, Any], list[str]]:
         if home := _home_of(name or str(own_name), value):
             return _as_it_came(name, value, *home), []
         if not name:
-            raise Unfit("it", "has no variable. Define it with `def` at the top level of a step")
+            raise Unfit("it", "has no variable. Use `def` at the top level, or `f = ...`, first")
         return _Gathering(ask).source_of(name, value)
     except Unfit as unfit:
         title = name or "This function"
@@ -89,7 +91,7 @@ def _as_it_came(name: str, value: object, package: loading.Package, key: str) ->
 def _import_what_it_imports(source: str, files: dict[str, str]) -> None:
     """Before the trial, since a first import reads files and may ask the host."""
     for text in (source, *files.values()):
-        for _, statement in bindings(0, f"import sys\n{text}"):  # loading needs `sys`
+        for _, statement in bindings(0, text):
             if statement.kind == "import" and not statement.text.startswith("from _kept_"):
                 try:
                     loading.load(statement.text)
@@ -103,6 +105,7 @@ class _Gathering:
         self._steps: set[int] = set()
         self._asked: set[str] = set()
         self._known: defaultdict[str, list[Statement]] = defaultdict(list)  # the latest first
+        self._changes: defaultdict[str, list[Statement]] = defaultdict(list)
         self._failed: defaultdict[str, list[Unfit]] = defaultdict(list)  # one for each of those
         self._delays = Counter[Statement]()
         self._files: dict[str, str] = {}
@@ -156,11 +159,21 @@ class _Gathering:
                 self._steps.add(step)
                 for name, statement in bindings(step, source):
                     self._known[name].append(statement)
+                for name, statement in changes(step, source):
+                    self._changes[name].append(statement)
             for name in new:
                 latest: dict[str, Statement] = {}
                 for each in sorted(self._known[name], key=lambda each: each.place, reverse=True):
                     latest.setdefault(each.text, each)
-                self._known[name] = list(latest.values())
+                self._known[name] = [*latest.values(), *self._rows(name, [*latest.values()])]
+
+    def _rows(self, name: str, starts: list[Statement]) -> Iterator[Statement]:
+        """A binding and all that changed it since, as with `T = {}` and then `T["a"] = 1`."""
+        later = sorted(self._changes[name], key=lambda each: each.place)
+        fresh = (s for s in starts if s.kind == "definition" or name not in s.needs)
+        for start in islice((s for s in fresh if s.kind != "import"), _MOST_ROWS):
+            if rest := [each for each in later if each.place > start.place]:
+                yield in_a_row([start, *rest])
 
     def _statement_for(self, name: str) -> Statement | None:
         value = NAMESPACE.get(name)

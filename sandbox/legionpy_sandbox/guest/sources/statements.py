@@ -2,9 +2,10 @@
 
 import ast
 import symtable
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -49,13 +50,53 @@ def bindings(step: int, source: str) -> Iterator[tuple[str, Statement]]:
         tree = parse(source)
     except (SyntaxError, ValueError, RecursionError):
         return
-    first = (node for node in tree.body[:2] if isinstance(node, ast.ImportFrom))
-    is_postponed = any(node.module == "__future__" for node in first)
+    is_postponed = _postpones(tree)
     for node in _top_level(tree):
         for name, kind, part in _bound_by(node):
             text = ast.unparse(ast.fix_missing_locations(part))
             place = step, node.lineno
             yield name, Statement(text, place, kind, is_postponed and kind == "definition")
+
+
+def changes(step: int, source: str) -> Iterator[tuple[str, Statement]]:
+    """The whole statements that may bind a name or change what it holds, such as a loop."""
+    try:
+        tree = parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    for node in tree.body:
+        bound = {name for name, _, _ in _bound_by(node)}
+        kind = "definition" if isinstance(node, _SCOPES) else "assignment"
+        statement = Statement(ast.unparse(node), (step, node.lineno), kind, _postpones(tree))
+        for name in sorted(bound | set(_changed_by(node))):
+            yield name, statement
+
+
+def in_a_row(statements: Sequence[Statement]) -> Statement:
+    """As one, in the place of the last."""
+    text = "\n".join(each.text for each in statements)
+    kind = "definition" if statements[0].kind == "definition" else "assignment"
+    return Statement(text, statements[-1].place, kind, any(s.is_postponed for s in statements))
+
+
+def _postpones(tree: ast.Module) -> bool:
+    first = (node for node in tree.body[:2] if isinstance(node, ast.ImportFrom))
+    return any(node.module == "__future__" for node in first)
+
+
+def _changed_by(statement: ast.stmt) -> Iterator[str]:
+    for node in (statement, *(() if isinstance(statement, _SCOPES) else _top_level(statement))):
+        targets: list[Any] = []
+        match node:
+            case ast.Assign() | ast.Delete():
+                targets = node.targets
+            case ast.AugAssign(target) | ast.Expr(ast.Call(ast.Attribute(target))):
+                targets = [target]
+        for target in targets:
+            while isinstance(target, ast.Attribute | ast.Subscript | ast.Call):
+                target = target.func if isinstance(target, ast.Call) else target.value
+            if isinstance(target, ast.Name):
+                yield target.id
 
 
 def _top_level(node: ast.AST) -> Iterator[ast.stmt]:
