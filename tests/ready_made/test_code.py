@@ -73,10 +73,15 @@ KEPT = {
         "    @functools.wraps(g)\n    def inner(*a): return g(*a) * n\n    return inner\n"
         "  return wrap\n@contextlib.contextmanager\ndef c(): yield 1\n---\n@functools.cache\n"
         "@times(3)\ndef f(x):\n  with c() as one: return x + one\nf(1)", "f(2)"),
+    "one that was decorated by hand": ("def twice(g): return lambda x: g(g(x))\n"
+        "def f(x): return x + 1\n---\nf = twice(f)", "f(1)"),
+    "a table that was built in steps": ("T = {}\nfor i in range(3):\n  T[i] = i\nN = 1\n---\n"
+        "T.update(a=N)\nK = 1\nK += 1\nK += 1\ndef f(): return T, K", "f()"),
     "a closure": ("def make(n): return lambda x: x * n\nf = make(3)", "f(2)"),
     "a partial": ("from functools import partial\nfrom operator import itemgetter\n"
         "f = partial(sorted, key=itemgetter(1))", "f([(1, 2), (2, 1)])"),
     "a lambda": ("k = 2\nf = lambda x: x + k", "f(1)"),
+    "lambdas in a lambda": ("f = (lambda n: lambda x: x * n)(2)", "f(3)"),
     "an old version under another name": ("def g(): return 1\nf = g", "f()"),
     "a default": ("K = 3\ndef f(x=K, *, y=[1]): return x, y", "f()"),
     "a builtin's name": ("max = 5\ndef f(): return max", "f()"),
@@ -108,16 +113,20 @@ REFUSED = {
     "an input as a default": ("def f(x=given): return x", "given, which is data"),
     "a loop's variable": ("for row in [1]: pass\ndef f(): return row", "row, which is data"),
     "a list that was filled": ("rows = []\nrows.append(given)\ndef f(): return rows",
+        "given, which is data"),
+    "one that a tool filled": ("rows = []\nrows.append(Shelf.secret())\ndef f(): return rows",
         "rows, which has changed since it was assigned"),
     "a file": ("open('a', 'w').write(given)\nT = open('a').read()\ndef f(): return T",
         "uses files"),
     "the clock": ("import datetime\ndef f(day=datetime.date.today()): return day", "the clock"),
     "chance": ("import random\nN = random.randint(1, 1)\ndef f(): return N", "random numbers"),
     "a closure over data": ("def make(v): return lambda: v\nf = make(given)", "given, which is"),
-    "a class that was changed": ("class A: n = 1\nA.n = given\ndef f(): return A.n",
+    "a class that was changed": ("class A: n = 1\nsetattr(A, 'n', 2)\ndef f(): return A.n",
         "A, which is not what its definition gives now"),
-    "an attribute of the function": ("def f(): return f.n\nf.n = 2", "Define it again"),
+    "an attribute of the function": ("def f(): return f.n\nsetattr(f, 'n', 2)", "Define it again"),
     "a default that has moved on": ("K = 1\ndef f(x=K): return x, K\nK = 2", "Define it again"),
+    "the other lambda of a line": ("UP = 1\nf = (lambda x: x + 1) if UP else (lambda x: x - 1)\n"
+        "UP = 0", "has changed"),
     "two names for one list": ("A = [1]\nB = [1]\nfor B in [A]: pass\ndef f(): return A is B",
         "has changed"),
     "a global that it assigns": ("n = 0\ndef f():\n  global n\n  n += 1", "assigns the global"),
@@ -209,7 +218,14 @@ def test_a_loaded_function_whose_state_has_changed_is_refused(box):
         ("x = mine", "", "NameError"),
         ("", "getattr(m, '<home>')", "AttributeError"),
         ("", "vars(m)['__builtins__']", "KeyError"),
-        ("", "m.x = 1", "AttributeError"),
+        ("", "setattr(m, '__builtins__', {})", "AttributeError"),
+        ("", "setattr(m, '<home>', 1)", "AttributeError"),
+        ("", "m.__getattr__ = 1", "AttributeError"),
+        ("", "getattr(m, '__assign__')", "AttributeError"),
+        ("", "vars(m)['__assign__']", "KeyError"),
+        ("", "type(m).x = 1", "AttributeError"),
+        ("import json", "m.json.x = 1", "AttributeError"),
+        ("import random", "m.random._os", "AttributeError"),
     ],
 )
 def test_a_tools_source_is_under_the_policy(shelf, box, source, snippet, kind):

@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,17 @@ def test_a_function_of_an_earlier_process_can_be_saved(store):
     assert result.output == 4
 
 
+def test_a_conversation_hears_of_each_change(store):
+    model, storage = obedient(), Storage(store, None)
+    with Agent(model, tools=[Memory()], store=store) as agent:
+        chat = agent.conversation()
+        for change in (Item("a", ""), Item("a", ""), Item("b", ""), None):
+            storage.put(change) if change else storage.delete("b")
+            chat.send("Hello.")
+    told = [re.findall("'(.)'", request.messages[-1].text) for request in model.requests]
+    assert told == [["a"], [], ["a", "b"], ["a"]]
+
+
 def test_nothing_is_overwritten_unasked_or_kept_past_a_limit(store):
     memory = Memory(max_items=2, max_item_bytes=300, max_bytes=700)
     with Agent(obedient(), tools=[memory], store=store) as agent:
@@ -167,7 +179,7 @@ def test_a_repeat_after_a_crash_undoes_nothing(store, code):
         ("help('invoice')", True),
         ("Memory.load('fee')", True),
         ("Memory.read('diet')\nhelp('vegan')", False),
-        ("Memory.read('diet')\ninbox()", True),  # what memory holds vouches for nothing
+        ("Memory.read('diet')\nhelp('Memory.diet')\ninbox()", True),  # memory vouches for nothing
     ],
 )
 def test_what_was_kept_after_untrusted_text_is_untrusted(store, reading, is_held):
@@ -238,7 +250,7 @@ def test_both_can_be_set_in_a_settings_file(tmp_path):
     (tmp_path / "legionpy.toml").write_text("""
         [tools.skills]
         source = "legionpy_tools:Skills"
-        arguments = { folder = "skills", skip_invalid = true, max_bytes = 1000 }
+        arguments = { folder = ["skills"], skip_invalid = true, max_bytes = 1000 }
         [tools.memory]
         source = "legionpy_tools:Memory"
         arguments = { store = "memory.db", space = "s", write = true, max_items = 1 }

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 from textwrap import dedent
@@ -110,6 +111,7 @@ def test_json_calls_can_read_one(skill):
         agent.run("Bill.")
     assert ABOUT in model.requests[0].system
     assert "Always round up." in model.requests[1].messages[-1].text
+    assert [each.name for each in model.requests[0].tools] == ["Skills_read", "Skills_read_bytes"]
 
 
 @pytest.mark.parametrize(
@@ -120,11 +122,13 @@ def test_json_calls_can_read_one(skill):
         "\n--- \nname: a # short\ndescription: >-\n  Sum:\n  it up\nmetadata:\n  v: 1.0\n---\nBody",
         "---\nname: 'a'\ndescription: |\n  Sum:\n  it up\n...\nBody",
         "---\ndescription: Sum:\n  it up\nallowed-tools: Bash(git:*) Read\n---\nBody",
+        "---\nname:\xa0a\ndescription:\xa0Sum:\xa0it up\n---\nBody",
+        "---\ndescription:\n  Sum: it\n  up\nname: a\n---\nBody",
         '---\nname: a\ndescription: "Sum: it up" # why\nargument-hint: [a] [b]\n---\n\nBody',
     ],
 )
 def test_front_matter_as_people_save_it(tmp_path, text):
-    skills = Skills(write(tmp_path, {"group/a/SKILL.md": text}))
+    skills = Skills(write(tmp_path, {"group/a/Skill.md": text}))
     assert tool(skills).description().endswith("\n- a: Sum: it up")
     assert next(skills.__legionpy_topics__("Skills")).text() == "Body"
 
@@ -137,6 +141,7 @@ def test_front_matter_as_people_save_it(tmp_path, text):
         ("---\nname: b\ndescription: x\nmetadata: {a\n---\n", r"not valid YAML \(line 5"),
         ("---\nname: [b]\ndescription: x\n---\n", "its name must be"),
         ("---\nname: invoices\ndescription: x\n---\n", "is named 'invoices' too"),
+        ("---\ndescription: \x1b[1mx\n---\n", r"has the character '.x1b'"),
         (b"---\ndescription: caf\xe9\n---\n", "not UTF-8"),
     ],
 )
@@ -174,6 +179,60 @@ def test_a_script_has_what_a_snippet_has_and_no_more(skill, box):
     assert "Only Python" in box.run("Skills.run('invoices', 'scripts/go.sh')").error.message
 
 
+# Each has the files of a skill named "docx", the last of which is run, and what that prints.
+AS_PYTHON_DOES = [
+    ({"s/a.py": "try: import docx\nexcept ImportError: print('missing')"}, "missing"),
+    ({"u.py": "N = 1", "s/u.py": "N = 2", "l/csv.py": "", "l/v.py": "N = 3", "s/a.py":
+        "import sys\nsys.path += [sys.path[0] + '/..', sys.path[0] + '/../l']\n"
+        "import csv, u, v\nprint(u.N, v.N, csv.QUOTE_ALL)"}, "2 3 1"),
+    ({"u.py": "N = 1", "s/u.py": "N = 2", "s/a.py":
+        "import sys\nsys.path.insert(0, sys.path[0] + '/..')\nimport u\nprint(u.N)"}, "1"),
+    ({"p/__init__.py": "from .m import N", "p/m.py": "N = __name__, __package__",
+        "a.py": "import p\nprint(*p.m.N)"}, "p.m p"),
+    ({"c.py": "__all__ = ['_f']\nN = _M = 0\ndef _f(): return N + _M", "a.py":
+        "import c\nfrom c import *\nc.N, c._M = 1, 2\nprint(c._f(), _f())\nexit()\n1 / 0"}, "3 3"),
+    ({"s/tool": "#!/usr/bin/env python3\nprint(__name__)"}, "__main__"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("files", "printed"), AS_PYTHON_DOES)
+def test_imports_find_what_python_would(tmp_path, files, printed):
+    skill = write(tmp_path / "docx", {"SKILL.md": FILES["SKILL.md"], **files})
+    with Sandbox([Skills(skill)]) as box:
+        step = box.run(f"Skills.run('invoices', {[*files][-1]!r})")
+    assert (step.error, step.stdout) == (None, f"{printed}\n")
+
+
+def test_a_module_of_a_package_is_loaded_through_it(skill, box):
+    (skill / "scripts/shared").symlink_to("../lib")
+    for path, name in {"lib": "lib.money", "scripts/shared": "shared.money"}.items():
+        step = box.run(f"m = Skills.load('invoices', '{path}/money.py')\nm.cents(2), m.__name__")
+        assert (step.error, step.value) == (None, (200, name))
+
+
+def test_scripts_that_overlap_keep_their_own_arguments_and_folders(skill, box):
+    script = """
+        import os, sys
+        os.mkdir(sys.argv[1])
+        os.chdir(sys.argv[1])
+        def where(_): return Bank.balance() and sys.argv[1] + os.path.basename(os.getcwd())
+        print(where(0), *parallel(where, [1, 2]))
+    """
+    write(skill, {"a.py": script})
+    step = box.run(
+        "import os, sys\nparallel(lambda each: Skills.run('invoices', 'a.py', each), 'xy')\n"
+        "sys.argv, os.listdir()"
+    )
+    assert (step.stdout, step.value) == ("xx xx xx\nyy yy yy\n", ([""], ["x", "y"]))
+
+
+def test_a_path_that_is_meant_for_the_skills_folder_gets_a_hint(skill, box):
+    write(skill, {"a.py": "import sys\nprint(open(sys.argv[1]).read())"})
+    hint = box.run("Skills.run('invoices', 'a.py', 'assets/head.txt')").error.hint
+    path = re.search("'(.*)'", hint)[0]
+    assert box.run(f"Skills.run('invoices', 'a.py', {path})").stdout == "INVOICE\n"
+
+
 def test_without_a_working_folder_imports_still_work(skill):
     write(skill, {"a.py": "from lib import cents\nprint(cents(2))"})
     with Sandbox([Skills(skill)], limits=Limits(disk_mb=0)) as box:
@@ -197,7 +256,9 @@ def test_nothing_outside_the_skill_can_be_reached(skill, box, tmp_path):
     write(skill, {"a.py": "import os\nprint(*os.listdir(os.path.dirname(__file__)))"})
     listed = box.run("Skills.run('invoices', 'a.py')").stdout.split()
     assert listed == ["SKILL.md", "a.py", "assets", "head", "lib", "references", "scripts"]
-    assert "references/tax.md" in box.run("Skills.read('invoices', 'tax.md')").error.message
+    for path in ("tax.md", "references"):
+        message = box.run(f"Skills.read('invoices', {path!r})").error.message
+        assert "references/tax.md" in message and "link.py (a link that leads outside" in message
 
 
 def test_a_skill_that_is_too_large_is_refused(skill):
@@ -209,12 +270,22 @@ def test_a_skill_that_is_too_large_is_refused(skill):
 
 
 @pytest.mark.slow
+def test_too_many_files_keep_nobody_from_reading_a_skill(skill, box):
+    write(skill, {f"venv/{n}": "" for n in range(2000)})
+    assert "Always round up." in box.run("help('Skills.invoices')").stdout
+    load = "Skills.load('invoices', 'lib/rates.py').FACTOR"
+    assert "over 2,000 files" in box.run(load).error.message
+    write(skill, {"venv/pyvenv.cfg": ""})
+    assert box.run(load).value == 100
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("unsavable", ["", "m.count.lock = (x for x in [m])"])
 def test_a_conversation_goes_on_after_its_skill_was_removed(skill, tmp_path, unsavable):
     """From a checkpoint, or with a generator in the way by a replay."""
     model = follows(
-        f"m = Skills.load('invoices', 'scripts/count.py')\nf = m.count\n{unsavable}\n"
-        "final_answer(f())",
+        f"m = Skills.load('invoices', 'scripts/count.py')\nf = m.count\n{unsavable}\nfirst = f()",
+        "m.tax.calls += 10\nfinal_answer(first)",
         "first = f()\nBank.pay(1)\nfinal_answer([first, m.count()])",
     )
     other = write(tmp_path / "other", {"SKILL.md": "---\ndescription: x\n---"})
@@ -230,5 +301,5 @@ def test_a_conversation_goes_on_after_its_skill_was_removed(skill, tmp_path, uns
         (pending,) = agent.conversation("c").send("Two.").pending
     with chat_with(other) as agent:
         result = agent.conversation("c").approve(pending.id)
-    assert result.output == [(2, 1.25, "INVOICE"), (3, 1.25, "INVOICE")]
+    assert result.output == [(12, 1.25, "INVOICE"), (13, 1.25, "INVOICE")]
     assert not result.files

@@ -17,6 +17,7 @@ from legionpy._tools.call.validation import adapter
 from legionpy._tools.define.callee import is_required
 from legionpy._tools.define.masking import mask_credentials
 from legionpy._tools.define.names import distinct
+from legionpy._tools.describe.specs import needs_a_sandbox
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition
 from legionpy_sandbox.spelling import suggestion
 
@@ -42,6 +43,7 @@ def json_operations(
         else operation.name.replace(".", "_")
         for tool in tools
         for operation in tool.operations_of(None)
+        if not needs_a_sandbox(operation)
     }
     counts = Counter(wanted.values())
     for operation, name in wanted.items():

@@ -86,7 +86,6 @@ def function_spec(operation: Operation) -> FunctionSpec:
         for at, each in enumerate(operation.parameters, operation.takes_instance)
         if operation.hint(each) is Code
     )
-    callee = operation.callee
     return FunctionSpec(
         operation.short_name,
         operation.name,
@@ -95,14 +94,21 @@ def function_spec(operation: Operation) -> FunctionSpec:
         shorten(operation.doc, _LONGEST_DOC),
         "" if operation.takes_instance else next(typed_by, ""),
         takes_code,
-        _may_be_code(callee.signature.return_annotation)
-        and callee.hint(callee.signature.return_annotation) is Code,
+        _is_code(operation, operation.callee.signature.return_annotation),
     )
 
 
-def _may_be_code(annotation: object) -> bool:
-    """So that no other annotation has to be evaluated."""
-    return annotation is Code or (type(annotation) is str and "Code" in annotation)
+def needs_a_sandbox(operation: Operation) -> bool:
+    """Whether it takes or gives source, which only a worker can gather or run."""
+    signature = operation.callee.signature
+    annotations = (each.annotation for each in signature.parameters.values())
+    return any(_is_code(operation, each) for each in (signature.return_annotation, *annotations))
+
+
+def _is_code(operation: Operation, annotation: object) -> bool:
+    """No other annotation has to be evaluated."""
+    may_be = annotation is Code or (type(annotation) is str and "Code" in annotation)
+    return may_be and operation.callee.hint(annotation) is Code
 
 
 def bare_spec(operation: Operation) -> FunctionSpec:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from itertools import accumulate, count
 from time import monotonic
 
+from legionpy_sandbox.guest.language.processes import Process
 from legionpy_sandbox.wire.protocol import Call, Outcome, Start
 
 Job = Callable[[], None]
@@ -41,6 +42,7 @@ class Workload:
 
     def __init__(self, most_helpers: int = 0) -> None:
         self.most_helpers = most_helpers
+        self.process = Process.current
         self.jobs: deque[Job] = deque()
         self.helpers = 0
         self.idle_owner: _Branch | None = None
@@ -259,8 +261,10 @@ class Scheduler:
     def _wait(self, branch: _Branch) -> None:
         self._current = successor = self._choose()
         if successor is not branch:
+            process = Process.current
             successor.baton.release()
             branch.baton.acquire()
+            process.resume()
 
     def _choose(self) -> _Branch:
         while not self._runnable:
@@ -345,6 +349,7 @@ class Scheduler:
 
     def _help(self, work: Workload, branch: _Branch) -> None:
         branch.baton.acquire()
+        work.process.resume()
         self._do_jobs(work)
         if work.most_helpers and work.failure is not None:
             self.stop_background(work.failure)

@@ -29,6 +29,7 @@ from legionpy_sandbox.guest.language.names import (
     is_dunder,
     is_harmless,
     is_private,
+    is_variable,
 )
 from legionpy_sandbox.guest.language.ownership import (
     FORWARDERS,
@@ -49,6 +50,7 @@ from legionpy_sandbox.guest.language.situation import NOW, is_library_module
 
 Fetch = Callable[[Any, str], Any]
 
+ASSIGN = "__assign__"  # in the view of a loaded module: what sets one of its variables
 _EXCEPTION_LINKS = dunders("cause context suppress_context notes traceback")
 _NEVER_WRITTEN = NEVER | dunders("class bases")
 
@@ -62,6 +64,15 @@ assigned_settings: dict[tuple[str, str], object] = {}  # by the library's module
 
 class SelfGuarding(ModuleType):
     """A stand-in for a module that decides for itself which of its members may be set."""
+
+
+class OfLoadedSource(SelfGuarding):
+    """The view of a module that ran under the policy, so that its private names hide nothing."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not is_variable(name := exact(name)) or is_dunder(name) or ASSIGN not in vars(self):
+            raise _unchangeable(self)
+        vars(self)[ASSIGN](name, value)
 
 
 def protect(provided: Iterable[object]) -> None:
@@ -108,6 +119,8 @@ def read(obj: Any, name: str, fetch: Fetch = getattr) -> Any:
 def _read_foreign(obj: Any, name: str, fetch: Fetch) -> Any:
     if name in ("__stdout__", "__stderr__") and issubclass(type(obj), SelfGuarding):
         return fetch(obj, name)
+    if is_private(name) and type(obj) is OfLoadedSource:
+        return fetch(obj, name)
     if is_private(name) and _is_of_a_library(obj):
         value = fetch(obj, name)
         if not issubclass(type(value), ModuleType):
@@ -139,7 +152,7 @@ def check_write(obj: Any, name: str) -> None:
         return
     elif name in _NEVER_WRITTEN:
         raise AttributeError(f"{name} can't be changed in the sandbox; make a new object instead")
-    elif is_private(name) and _is_of_a_library(obj):
+    elif is_private(name) and (type(obj) is OfLoadedSource or _is_of_a_library(obj)):
         return
     elif not (is_own(obj) and (is_dunder(name) or owns_attribute(obj, name))):
         raise AttributeError(

@@ -13,7 +13,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from legionpy_sandbox import folder
-from legionpy_sandbox.guest.language import file_guards, sys_module
+from legionpy_sandbox.guest.language import file_guards, processes
+from legionpy_sandbox.guest.language.attributes import ASSIGN, OfLoadedSource
 from legionpy_sandbox.guest.language.compiler import Program, compile_module
 from legionpy_sandbox.guest.language.importer import HOME, IMPORTER
 from legionpy_sandbox.guest.language.names import exact, is_dunder, is_variable
@@ -32,6 +33,8 @@ _FOR_ARGPARSE = {
         "decolor = str"
     ),
 }
+
+_EXITS = ("exit", "quit")  # which snippets lack, since they finish by final_answer
 
 _by_view = WeakValueDictionary[int, "Module"]()
 _compiled = functools.lru_cache(64)(compile_module)  # a script is often run again
@@ -61,31 +64,48 @@ class Module:
         self.name = name
         self.children: dict[str, Module] = {}
         # Its classes count as the snippets' own by this very `__name__`. Its code reads another.
-        self.scope: dict[str, Any] = {"__name__": MAIN, "__builtins__": BUILTINS, HOME: self}
-        self.view = ModuleType(name)
+        self.as_main = ModuleType(MAIN)
+        self.scope: dict[str, Any] = vars(self.as_main)
+        self.scope.clear()
+        self.scope.update({"__name__": MAIN, "__builtins__": BUILTINS, HOME: self})
+        self.scope.update(dict.fromkeys(_EXITS, sys.exit))
+        self.view = OfLoadedSource(name)
+        vars(self.view)[ASSIGN] = self._assign
         vars(self.view).update(__getattr__=member, __dir__=lambda: sorted(self.variables()))
         _by_view[id(self.view)] = self
 
+    def _assign(self, name: str, value: object) -> None:
+        self.scope[name] = value
+
     def variables(self) -> dict[str, Any]:
-        return {k: v for k, v in self.scope.items() if is_variable(k) and k != "__name__"}
+        given = {"__name__", *(name for name in _EXITS if self.scope.get(name) is sys.exit)}
+        return {k: v for k, v in self.scope.items() if is_variable(k) and k not in given}
 
     def imported(self, name: str, fromlist: Sequence[str] | None, level: int) -> object | None:
         """For one of its import statements. None if that means no module of its package."""
         package, parts = self.package, name.split(".") if name else []
         if level:
-            base: str | None = posixpath.dirname(self.path)
-            for _ in range(level - 1):
-                base = posixpath.dirname(base) if base else None
-            if base is None:
-                raise ImportError("attempted relative import beyond top-level package")
-        elif (base := package.folder_with(parts[0])) is None:
-            if name != "argparse" or IMPORTER.allows(name):
-                return None
-            package, base = package.with_argparse(), ""
-        top = module = package.module_at(posixpath.join(base, *parts[:1]), "".join(parts[:1]))
-        for part in parts[1:]:
-            module = module._child(part)
+            top = self._above(level)
+        elif (base := package.folder_with(parts[0])) is not None:
+            top = package.module_at(posixpath.join(base, parts[0]), parts.pop(0))
+        elif name == "argparse" and not IMPORTER.allows(name):
+            top = package.with_argparse().module_at(name, parts.pop())
+        else:
+            return None
+        module = top.below(parts)
         return module._members(fromlist) if fromlist else top.view
+
+    def below(self, names: Sequence[str]) -> "Module":
+        return functools.reduce(Module._child, names, self)
+
+    def _above(self, level: int) -> "Module":
+        """The package from which a relative import starts."""
+        folders = self.path.split("/")[:-1]
+        if level > len(folders) + 1:
+            raise ImportError("attempted relative import beyond top-level package")
+        folders = folders[: len(folders) + 1 - level]
+        path = posixpath.join(*folders, "__init__.py")
+        return self.package.modules.get(path) or self.package.run(path, "".join(folders[-1:]))
 
     def _child(self, name: str) -> "Module":
         stem = posixpath.join(posixpath.dirname(self.path), name)
@@ -102,8 +122,8 @@ class Module:
     def _members(self, names: Sequence[str]) -> SimpleNamespace:
         """The statement reads attributes unchecked, so it gets an object with no others."""
         if names[0] == "*":
-            listed = map(exact, self.scope.get("__all__", self.variables()))
-            names = [name for name in listed if not name.startswith("_")]
+            public = (name for name in self.variables() if not name.startswith("_"))
+            names = [n for n in map(exact, self.scope.get("__all__", public)) if not is_dunder(n)]
         members = {}
         for name in names:
             if is_variable(name) and name in self.scope:
@@ -113,7 +133,7 @@ class Module:
             else:
                 hint = near_miss(name, self.variables())
                 raise ImportError(f"cannot import name {name!r} from {self.name!r}.{hint}")
-        return SimpleNamespace(**members)
+        return SimpleNamespace(**{"__all__": list(members), **members})
 
 
 class Package:
@@ -123,7 +143,9 @@ class Package:
         self.sources, self.main = sources, main
         self.root = root  # where its files are, if it has any
         self.modules: dict[str, Module] = {}
-        self.first: list[str] = []  # folders whose modules hide the standard ones, as on sys.path
+        self.home = posixpath.dirname(main)  # the folder that sys.path starts with
+        self.first = [self.home]  # folders on sys.path whose modules hide the standard ones
+        self.later: list[str] = []  # and those that were put after them
         self.argparse: Package | None = None
 
     def has(self, stem: str, *, only_files: bool = False) -> bool:
@@ -133,31 +155,43 @@ class Package:
 
     def folder_with(self, name: str) -> str | None:
         """Where a top-level module of this name is."""
-        for place in self._added_to_path() if self.root else ():
-            self.first[:0] = [place] * (place not in self.first)
-        for place in self.first:
-            if self.has(posixpath.join(place, name), only_files=True):
-                return place
+        self.follow_path()
         # Authors also run `python -m scripts.x` from further up, with what is there to import.
         parts = self.main.split("/")
-        above = ("/".join(parts[:end]) for end in reversed(range(len(parts))))
-        found = (each for each in (*self.first, *above) if self.has(posixpath.join(each, name)))
-        nearest = next(found, None)
-        return None if nearest is None or IMPORTER.find(name) else nearest
+        above = ["/".join(parts[:end]) for end in reversed(range(len(parts)))]
+        if name == parts[0]:  # a skill is often named after the library that it uses
+            above.pop()
+        places = [*self.first, *self.later, *above]
+        for only_files in (True, False):
+            for place in places:
+                if self.has(posixpath.join(place, name), only_files=only_files):
+                    hides = only_files and place in self.first
+                    return place if hides or not IMPORTER.find(name) else None
+        return None
 
-    def _added_to_path(self) -> Iterator[str]:
-        entries = vars(IMPORTER._built["sys"])["path"] if "sys" in IMPORTER._built else ()
-        for entry in reversed(entries):
-            if isinstance(entry, str | os.PathLike):
-                place = os.path.relpath(exact(os.fspath(entry)) or ".", self.root)
-                yield from [] if place.startswith("..") else [place.removeprefix(".")]
+    def follow_path(self) -> None:
+        """Its functions may import later, when sys.path is the snippets' again."""
+        entries = processes.search_path() if self.root else ()
+        paths = (exact(os.fspath(e)) or "." for e in entries if isinstance(e, str | os.PathLike))
+        inside = (os.path.relpath(path, self.root).split(os.sep) for path in paths)
+        places = ["/".join(p) if p != ["."] else "" for p in inside if p[0] != ".."]
+        if self.home in places:
+            end = places.index(self.home) + 1
+            self.first, self.later = places[:end], places[end:]
+        else:
+            self.first[:0] = [place for place in places if place not in self.first]
+
+    @contextlib.contextmanager
+    def as_a_process(self, argv: list[str] | None) -> Iterator[None]:
+        with processes.new_process(argv, [os.path.join(self.root, self.home)]):
+            yield
+            self.follow_path()
 
     def with_argparse(self) -> "Package":
         if self.argparse is None:
             spec: Any = importlib.util.find_spec("argparse")
             sources = {"argparse.py": spec.loader.get_source("argparse"), **_FOR_ARGPARSE}
             self.argparse = Package(sources, "argparse.py")
-            self.argparse.first.append("")
         return self.argparse
 
     def module_at(self, stem: str, name: str) -> Module:
@@ -175,16 +209,22 @@ class Package:
         module.scope["__doc__"] = None
         if self.root:
             module.scope["__file__"] = os.path.join(self.root, path)
-            module.scope["__package__"] = name.rpartition(".")[0]
+            is_package = posixpath.basename(path) == "__init__.py"
+            module.scope["__package__"] = name if is_package else name.rpartition(".")[0]
         if name != MAIN:
             self.modules[path] = module
+        main = sys.modules["__main__"]
         try:
+            if self.root:  # where a library looks up the names in its classes' annotations
+                sys.modules["__main__"] = module.as_main
             code = _compiled(source, filename, name)
             Listener.hear(Program(source, code, None))
             exec(code, module.scope)
         except BaseException:
             self.modules.pop(path, None)
             raise
+        finally:
+            sys.modules["__main__"] = main
         vars(module.view)["__doc__"] = module.scope.get("__doc__")
         return module
 
@@ -206,45 +246,48 @@ def load(
     files = {**(files or {}), main: source}
     sources = {at: text for at, text in files.items() if at.endswith(".py") and type(text) is str}
     package = Package(sources | {main: source}, main, _put_in_folder(files) if path else "")
-    above = posixpath.dirname(main)
-    if argv is not None or f"{above}/__init__.py" not in sources:
-        package.first.append(above)
     if argv is not None:
         _run_script(package, argv)
         return None
-    with _as_a_process(None):
-        module = package.run(main, posixpath.basename(main).removesuffix(".py"))
+    module = _import(package) if path else package.run(main, main)
     return getattr(module.view, name) if name else module.view
+
+
+def _import(package: Package) -> Module:
+    """Through the packages that it is in, as `import` would."""
+    above, _, file = package.main.rpartition("/")
+    names = [] if file == "__init__.py" and above else [file.removesuffix(".py")]
+    while above and f"{above}/__init__.py" in package.sources:
+        above, _, outer = above.rpartition("/")
+        names.insert(0, outer)
+    package.home, package.first = above, [above]
+    with package.as_a_process(None):
+        if above != posixpath.dirname(package.main):
+            top = package.module_at(posixpath.join(above, names[0]), names[0])
+            parent = top.below(names[1:] if file == "__init__.py" else names[1:-1])
+            if file != "__init__.py" and parent._has_child(names[-1]):
+                parent._child(names[-1])
+        return package.modules.get(package.main) or package.run(package.main, ".".join(names))
 
 
 def _run_script(package: Package, argv: list[str]) -> None:
     try:
-        with _as_a_process([os.path.join(package.root, package.main), *argv]):
+        with package.as_a_process([os.path.join(package.root, package.main), *argv]):
             package.run(package.main, MAIN)
     except SystemExit as ending:
         if ending.code is not None and ending.code != 0:
             how = f"status {ending.code}" if type(ending.code) is int else f"{ending.code!r}"
             raise RuntimeError(f"{package.main} exited with {how}") from None
-
-
-@contextlib.contextmanager
-def _as_a_process(argv: list[str] | None) -> Iterator[None]:
-    """What a script does to `sys` and to the current folder ends with it."""
-    # The real one too, for an allowed library that reads the arguments.
-    systems: list[Any] = [sys, *([] if "sys" in IMPORTER.provided else [IMPORTER.find("sys")])]
-    names = ("argv", "stdin", "stdout", "stderr")
-    with contextlib.ExitStack() as undo:
-        for system in systems[1:]:
-            undo.callback(system.path.__setitem__, slice(None), list(system.path))
-        for system in systems if argv else ():
-            # With allow=["sys"] snippets have only a view of the real one.
-            if system is sys or type(system) is sys_module.Sys:
-                for name in names:
-                    undo.callback(setattr, system, name, getattr(system, name))
-                system.argv = argv
-        if argv and folder.path:
-            undo.callback(os.chdir, os.getcwd())
-        yield
+    except FileNotFoundError as error:
+        top = os.path.join(package.root, package.main.partition("/")[0])
+        if type(error.filename) is str and os.path.isfile(
+            copy := os.path.join(top, error.filename)
+        ):
+            vars(error)["_legionpy_hint"] = (
+                "The script runs in the working folder, and its own file of that name is at "
+                f"{os.path.relpath(copy)!r}. Pass that path, or first copy the file here."
+            )
+        raise
 
 
 def _put_in_folder(files: Mapping[str, str | bytes]) -> str:

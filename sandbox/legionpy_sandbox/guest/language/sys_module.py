@@ -10,7 +10,7 @@ from legionpy_sandbox.guest.language.attributes import SelfGuarding
 from legionpy_sandbox.guest.language.scope import OUTPUT
 
 _LEAST_RECURSION = 200  # the worker's own code runs under the same limit
-_SETTABLE = ("argv", "stderr", "stdin", "stdout")
+_SETTABLE = ("argv", "path", "stderr", "stdin", "stdout")
 
 
 class _Console(io.TextIOBase):
