@@ -58,6 +58,7 @@ class Storage:
         self._place = {"space": space, "owner": "" if identity is None else f"={identity}"}
 
     def names(self) -> list[str]:
+        """Those of its items, sorted."""
         rows = self._store.database.rows(f"SELECT name {_OURS}", self._place)
         return sorted(name for (name,) in rows)
 
@@ -67,6 +68,7 @@ class Storage:
         return [_item(*row) for row in sorted(rows)]
 
     def get(self, name: str) -> Item | None:
+        """The item of this name, or None."""
         query = f"SELECT name, body, updated {_OURS} AND name = :name"
         names = {**self._place, "name": name}
         rows = self._store.database.rows(query, names) if _is_a_name(name) else []
