@@ -38,7 +38,7 @@ _HOW = """There is no shell. Where these instructions name one of the skill's fi
 _HOW_WITH_SCRIPTS = """
     {0}.run({1!r}, "scripts/x.py", ["in.csv", "--flag"])  # python scripts/x.py in.csv --flag
     x = {0}.load({1!r}, "scripts/x.py")  # import x
-Paths that you pass are in your working folder: to pass one of the skill's files, copy it there."""
+Pass paths as str, relative to your working folder. To pass a file of the skill's, copy it there."""
 
 
 @dataclass(frozen=True, slots=True)
