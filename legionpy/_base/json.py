@@ -2,9 +2,11 @@
 
 import base64
 import collections
+import contextlib
 import dataclasses
 import datetime
 import enum
+import functools
 import json
 import math
 import sys
@@ -28,6 +30,24 @@ class JsonForm:
 
     def to_dict(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    @property
+    def __pydantic_serializer__(self) -> Any:
+        """What pydantic asks of a value whose type it wasn't told, as in a route's `dict`."""
+        return _serializer()
+
+
+@functools.cache
+def _serializer() -> Any:
+    from pydantic_core import SchemaSerializer, core_schema
+
+    def dump(value: Any, info: Any) -> Any:
+        if info.mode_is_json() or not dataclasses.is_dataclass(value):
+            return value.to_dict()
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+    by_dump = core_schema.plain_serializer_function_ser_schema(dump, info_arg=True)
+    return SchemaSerializer(core_schema.any_schema(serialization=by_dump))
 
 
 def to_json(
@@ -63,7 +83,11 @@ def _brief(value: Any) -> Any:
 
 
 def jsonable(value: Any, check: _Check = None) -> Any:
-    """The value as data that JSON can hold. `check` sees each object that would become its text."""
+    """The value as data that JSON can hold.
+
+    `check` is for a typed answer. It sees each object that would become its text, and with it a
+    pydantic model takes its own JSON form, which may mask a field.
+    """
     match value:
         case enum.Enum():
             return jsonable(value.value)
@@ -96,6 +120,9 @@ def _object(value: Any, check: _Check) -> Any:
     if (names := _field_names(value)) is not None:
         return {name: jsonable(getattr(value, name), check) for name in names}
     if hasattr(value, "model_dump"):
+        if check:
+            with contextlib.suppress(ValueError, TypeError):  # it holds a DataFrame, say
+                return jsonable(value.model_dump(mode="json", by_alias=True))
         return jsonable(value.model_dump(by_alias=True), check)
     if hasattr(value, "to_csv"):
         return _rows(value) if hasattr(value, "columns") else _mapping(value.items())

@@ -59,6 +59,8 @@ def _result(call: CallRecord, turn: TurnRecord, is_latest: bool) -> CallFinished
     # A sub-agent's call is on record without its `raw` and its result.
     if not (is_latest and was and was.how == "returned" and call.made.raw) or was.files:
         return None
+    if call.proposed:  # a person changed it, so it isn't the call that a snippet asks for
+        return None
     calls = (each for step in turn.steps for each in step.calls.values())
     if size_of(was, "value") > _LARGEST_RESULT or any(each.enters for each in calls):
         return None  # a `with` may have undone it

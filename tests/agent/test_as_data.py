@@ -6,14 +6,14 @@ import json
 import math
 import pickle
 import threading
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
 import pytest
 from fastapi import FastAPI
 from fastapi.encoders import jsonable_encoder
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_serializer
 
 from legionpy import (
     Agent,
@@ -140,6 +140,10 @@ def test_a_route_returns_the_same_shape(streamed, is_annotated):
     ):
         assert get(value, is_annotated and kind) == value.to_dict()
     assert get(found, is_annotated and list[events.Event]) == [each.to_dict() for each in found]
+    for kind in (Any, dict):
+        both = {"last": found[-1], "files": result.files}
+        shape = {"last": found[-1].to_dict(), "files": result.to_dict()["files"]}
+        assert get(both, is_annotated and kind) == shape
     assert get(result.files) == result.to_dict()["files"]
     assert get({"a": 1}, is_annotated and Result | dict) == {"a": 1}
 
@@ -189,6 +193,21 @@ def test_a_typed_answer_keeps_its_type_and_leaves_the_hosts_objects_behind():
     assert copy.deepcopy(result).output == result.output and result.output.link.ping() == "pong"
     pickled = pickle.dumps(result)
     assert pickle.loads(pickled).output.day == date(2026, 1, 2) and SECRET.encode() not in pickled
+
+
+def test_a_typed_answer_takes_its_own_json_form():
+    class Card(BaseModel):
+        number: str
+        valid: timedelta
+
+        @field_serializer("number", when_used="json")
+        def masked(self, number):
+            return f"*{number[-2:]}"
+
+    result = Agent(writes("final_answer([{'number': '1234', 'valid': 60}])")).run(
+        "Go.", output=list[Card]
+    )
+    assert result.to_dict()["output"] == [{"number": "*34", "valid": "PT1M"}]
 
 
 @pytest.mark.slow

@@ -190,6 +190,14 @@ def test_a_fork_of_a_fork_that_never_answered_knows_what_both_left_out(start, ba
     assert (first.fork(1).send("Pay.").status, bank.paid) == ("paused", [5, 6])
 
 
+def test_the_result_of_an_edited_call_does_not_pass_for_that_of_the_proposed_one(start, bank):
+    model = writes(*["final_answer(Bank.pay(50))"] * 2)
+    chat = start(model, tool(bank, needs_approval=["pay"])).conversation()
+    chat.approve(chat.send("Pay.").pending[0].id, arguments={"amount": 5})
+    (held,) = chat.fork(0).send("Pay.").pending
+    assert ("amount=5" in held.question, "50" in held.question, bank.paid) == (True, False, [5])
+
+
 def test_a_read_is_made_again(shop):
     prices = iter([1, 2])
 
