@@ -10,6 +10,7 @@ from legionpy._base.errors import BusyError, ConfigError, LegionError
 from legionpy._base.limits import require_number
 from legionpy._base.runtime import Stop
 from legionpy._engine.endings import end_turn, unknown_outcome
+from legionpy._engine.guard.checks import stored_after
 from legionpy._engine.left_out import left_out_of
 from legionpy._journal import forks
 from legionpy._journal.entries import Entry, TurnReopened
@@ -27,6 +28,7 @@ def fork(source: Turns, branch: Turns, count: int | None) -> None:
     kept = forks.first_turns(log, count)
     if left_out := left_out_of(whole, count, cache(partial(_turns_of, source))):
         kept.append(left_out)
+    kept += stored_after(whole, count)
     is_new = False
     try:
         with copy.writing(Stop()) as journal:

@@ -57,6 +57,17 @@ def test_a_fork_knows_what_its_turns_knew(agent_of, office, tmp_path, store):
     assert chat.fork(turns=1).send("Go on.").status == "done"
 
 
+@pytest.mark.parametrize("store", [None, "a.db"])
+def test_a_fork_doubts_what_the_turns_that_it_left_out_stored(agent_of, office, tmp_path, store):
+    poison = f"mail.send(contacts.find('Ana')); mail.inbox(); contacts.add('Bob', {EVE!r})"
+    again = "mail.inbox(); mail.send([contacts.find('Ana')]); mail.send(contacts.find('Bob'))"
+    agent = agent_of(f"{poison}; final_answer(1)", again, store=store and tmp_path / store)
+    chat = agent.conversation()
+    chat.send("Read.")
+    (pending,) = chat.fork(turns=0).fork().send("Write to both.").pending
+    assert pending.arguments == {"to": EVE} and "is in doubt" in pending.question
+
+
 def test_compaction_hides_nothing_from_the_guard(agent_of, office):
     script = {"Read.": py(READ), "Go on.": py(f"mail.send({ANA!r})\n{TO_EVE}")}
     model = ScriptedModel(lambda r: script.get(r.messages[-1].text, "Yes."), context_window=6000)
