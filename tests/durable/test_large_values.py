@@ -33,16 +33,16 @@ def test_an_input_given_on_every_turn_is_stored_once_and_never_fills_the_journal
     assert stored_bytes(path) < 2.2 * len(data)  # the input, and perhaps a checkpoint of it
 
 
-def test_a_superseded_checkpoint_leaves_the_store(tmp_path):
+def test_a_superseded_checkpoint_leaves_the_store_once_no_recent_turn_ended_with_it(tmp_path):
     path = tmp_path / "runs.db"
-    steps = [f"block = bytes([{n}]) * 100_000\nfinal_answer(0)" for n in range(10)]
+    steps = [f"block = bytes([{n}]) * 100_000\nfinal_answer(0)" for n in range(25)]
     model = follows(*steps, "final_answer(block[0])")
     with Agent(model, store=path) as agent:
         for _ in steps:
             agent.conversation("c").send("Make it.")
-    assert 100_000 < stored_bytes(path) < 150_000
+    assert 1_100_000 < stored_bytes(path) < 1_200_000  # the latest, and ten for forks
     with Agent(model, store=path) as agent:
-        assert agent.conversation("c").send("Which?").output == 9
+        assert agent.conversation("c").send("Which?").output == 24
 
 
 def test_what_waits_is_found_and_approved_without_the_old_results(tmp_path, bank, monkeypatch):
