@@ -411,7 +411,7 @@ def _needs_approval(gate: Gate, call: Entrant) -> bool:
     if not call.operation.callee.approval_rules:
         return False
     with gate.checking(call):
-        return call.operation.needs_approval(call.arguments)
+        return call.operation.needs_approval(call.arguments, gate.turn.runtime.wait)
 
 
 def _marks_stored(gate: Gate, call: Entrant) -> None:

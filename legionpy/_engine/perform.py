@@ -9,7 +9,7 @@ from legionpy._base.limits import MEGABYTE
 from legionpy._base.runtime import Stopped, nesting, run_context
 from legionpy._base.text import storable
 from legionpy._engine import events, unstored
-from legionpy._engine.current import running_call
+from legionpy._engine.current import checking, running_call
 from legionpy._engine.depots import ResultFiles
 from legionpy._engine.endings import failure_of
 from legionpy._engine.hooks import run_hooks
@@ -155,9 +155,10 @@ class Admitted:
         call = ToolCall(name, self._arguments, value, error, finished.seconds, finished.how)
         call.decisions = decisions_of(self._record)
         try:
-            reason = run_hooks(
-                self._turn.conversation.settings.hooks, "after_call", call, self._turn.runtime
-            )
+            with checking(self._turn, self._record):
+                reason = run_hooks(
+                    self._turn.conversation.settings.hooks, "after_call", call, self._turn.runtime
+                )
         except Stopped:
             reason = "The turn was stopped."  # the tool did run, and that must be recorded
         if reason is not None:

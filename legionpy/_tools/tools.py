@@ -1,7 +1,7 @@
 """`tool()` and `ToolSet`. Each accepts what the other makes."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import replace
 from types import ModuleType
 from typing import Any, Literal
@@ -31,8 +31,8 @@ def tool(
     bind: Mapping[str, Any] | None = None,
     needs_approval: Names
     | bool
-    | Callable[[str, dict[str, Any]], bool]
-    | Mapping[str, Callable[[dict[str, Any]], bool] | bool]
+    | Callable[[str, dict[str, Any]], bool | Awaitable[bool]]
+    | Mapping[str, Callable[[dict[str, Any]], bool | Awaitable[bool]] | bool]
     | None = None,
     read_only: Names | bool | None = None,
     idempotent: Names | bool | None = None,

@@ -109,6 +109,18 @@ def test_a_hook_holds_a_call_by_role_and_the_audit_shows_who_let_it_run(pay, pai
     assert audited[2:] == [(5, []), (20, ["bo"])]
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+def test_an_async_rule_is_awaited(pay, paid, by_name):
+    async def rule(*given):
+        await asyncio.sleep(0)
+        return given[-1]["amount"] > current_call().context("limit")
+
+    tools = [tool(pay, needs_approval={"pay": rule} if by_name else rule)]
+    chat = Agent(writes("pay(5)\npay(50)"), tools=tools).conversation()
+    [pending] = chat.send("Go.", context={"limit": 10}).pending
+    assert (paid, pending.arguments) == ([5], {"amount": 50})
+
+
 def test_approving_the_rest_covers_calls_that_a_hook_holds(pay, paid):
     model, clerk = writes("final_answer([pay(n) for n in (20, 30)])"), {"role": "clerk"}
     chat = Agent(model, tools=[pay], hooks=[ByRole()]).conversation()
@@ -152,6 +164,16 @@ def test_what_a_hook_cant_do_refuses_and_is_explained(pay, paid, caplog, misuse,
         assert box.run("pay(1)").error.type == "PermissionError"
     assert not paid
     assert logged in caplog.text
+
+
+def test_after_call_cant_pause_a_call_that_has_run(pay, paid, caplog):
+    class Late(Hook):
+        def after_call(self, call):
+            current_call().ask("Sure?")
+
+    chat = Agent(writes("pay(1)", "final_answer(0)"), tools=[pay], hooks=[Late()]).conversation()
+    assert "pay ran, but its result is withheld" in chat.send("Go.").steps[0].observation
+    assert paid == [1] and "raise legionpy.NeedsApproval" in caplog.text
 
 
 def test_a_refused_request_is_not_sent_and_the_turn_can_be_resumed(pay, paid):

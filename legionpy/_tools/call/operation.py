@@ -300,7 +300,8 @@ class Operation:
         defaults = self.callee.plain_defaults
         return {name: defaults[name] for name in defaults if name not in self.callee.bound}
 
-    def needs_approval(self, arguments: Mapping[str, Any]) -> bool:
+    def needs_approval(self, arguments: Mapping[str, Any], wait: Callable[[Any], Any]) -> bool:
+        """`wait` gives the result of an async rule."""
         if not self.callee.approval_rules:
             return False
         # A rule sees the values that the function will, so leaving one out can't get past it.
@@ -308,7 +309,8 @@ class Operation:
         try:
             complete = self._with_field_defaults({**arguments})
             complete = {name: None if v is ... else v for name, v in defaults.items()} | complete
-            return any(rule(complete) for rule in self.callee.approval_rules)
+            verdicts = (rule(complete) for rule in self.callee.approval_rules)
+            return any(wait(each) if inspect.isawaitable(each) else each for each in verdicts)
         except Exception:  # a rule that can't decide leaves it to a person
             logging.getLogger("legionpy").exception("The approval rule for %s failed", self.name)
             return True

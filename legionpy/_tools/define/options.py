@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from legionpy._base.errors import ConfigError
@@ -292,7 +292,7 @@ class _Options:
             return [_on_arguments(self.approval[name]) for name in sorted(names)]
         if callable(self.approval):
             predicate, paths = self.approval, sorted({callee.path, *callee.aliases})
-            return [lambda arguments: any(predicate(path, arguments) for path in paths)]
+            return [partial(predicate, path) for path in paths]
         return [_always] if names or self.approval is True else []
 
     def _namesake_rules(self, callee: Callee) -> list[ApprovalRule]:
