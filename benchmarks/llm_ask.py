@@ -9,10 +9,11 @@ import asyncio
 import sys
 import time
 
-from legionpy import Budget, Sandbox, models
+from legionpy import Budget, Limits, Sandbox, models
 from legionpy_tools import LLM
 
 SECONDS = 100
+LIMITS = Limits(parallel_calls=2)  # few, since a local model shares one CPU among them
 MESSAGES = [  # each with its complaint, its order and its writer
     ("Order 412 arrived with a cracked lid. Regards, Ana", "broken", 412, "Ana"),
     ("This is Omar. Three weeks on, I am still waiting for order 77.", "late", 77, "Omar"),
@@ -47,8 +48,8 @@ def measure(model: models.Model) -> None:
     deadline, misses = time.monotonic() + SECONDS, []
     for question, output, expected in QUESTIONS:
         started = time.monotonic()
-        budget = Budget(seconds=max(deadline - started, 0.1))
-        with Sandbox([LLM(model, max_tokens=60, retries=1)], budget=budget) as box:
+        budget = Budget(seconds=max(round(deadline - started), 1))
+        with Sandbox([LLM(model, max_tokens=60, retries=1)], budget=budget, limits=LIMITS) as box:
             inputs = {"question": question, "texts": [message[0] for message in MESSAGES]}
             step = box.run(SNIPPET.format(output=output), inputs=inputs)
         if step.error:

@@ -321,6 +321,7 @@ def test_json_mode_takes_choices_and_schemas():
         ("LLM_ask", {"prompt": "a", "output": ["yes", "no"]}),
         ("LLM_ask", {"prompt": "b", "output": {"type": "integer"}}),
         ("LLM_ask", {"prompt": "c"}),
+        ("LLM_ask", {"prompt": "d", "output": 5}),
     )
     replies = {"a": "No.", "b": "4", "c": "Text."}
     model = ScriptedModel(
@@ -328,7 +329,8 @@ def test_json_mode_takes_choices_and_schemas():
     )
     with Agent(ScriptedModel([calls, "Done."]), tools=[LLM(model)], mode="tools") as agent:
         step = agent.run("Go.").steps[0]
-    assert [call.result for call in step.tool_calls] == ["no", 4, "Text."]
+    assert [call.result for call in step.tool_calls] == ["no", 4, "Text.", None]
+    assert "a list of choices or a JSON Schema" in step.tool_calls[-1].error
     assert step.usage.prompt_tokens > 3000
 
 

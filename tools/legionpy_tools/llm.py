@@ -83,7 +83,7 @@ class LLM(Tool):
 
         from legionpy_tools._json_schema import schema_of
 
-        if isinstance(output, dict | list | str):
+        if isinstance(output, dict | list | str | int | float):  # as a JSON call can give
             return self._data(prompt, output)
         # Another tool is calling, with a type of this process.
         return TypeAdapter(output).validate_json(json.dumps(self._data(prompt, schema_of(output))))
