@@ -126,10 +126,16 @@ class Background:
         job.add_done_callback(activity.end)
         return job
 
+    def stop_all(self, prefix: str) -> None:
+        """In the conversations whose ids start so, which the store may not have heard of yet."""
+        for turns, stop in self._jobs.values():
+            if turns.stored.id.startswith(prefix):
+                stop.trip()
+
     async def cancel(self, turns: Turns) -> None:
         """Returns once the latest turn has ended, wherever it was running."""
         turn = await asyncio.to_thread(_unfinished, turns)
-        for each, stop in self._jobs.values():  # one may not have stored its turn yet
+        for each, stop in self._jobs.values():
             if each.stored.id == turns.stored.id:
                 stop.trip()
         # Again and again: what is stopped here may be a mere attempt to take the conversation.
@@ -137,6 +143,9 @@ class Background:
             if not await asyncio.to_thread(_cancel, turns, turn):
                 return
             await asyncio.sleep(0.02)
+
+    def open(self) -> None:
+        self._is_closed = False
 
     async def close(self) -> None:
         self._is_closed = True

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+from itertools import islice
 from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -14,6 +16,7 @@ from legionpy._base.text import one_line
 Body = TypeVar("Body", bound=BaseModel)
 _ID_CHARS = 1000
 _MOST_ITEMS = 1_000_000  # parsed, each takes many times its bytes
+_ITEM = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,{\[]', re.S)
 
 
 class ThreadOnly(BaseModel):
@@ -37,7 +40,7 @@ async def read(request: Request, kind: type[Body], most_mb: float) -> Body:
 
 
 def _parse(body: bytearray, kind: type[Body]) -> Body:
-    if sum(map(body.count, (b",", b"{", b"["))) > _MOST_ITEMS:
+    if len(body) > _MOST_ITEMS and any(islice(_ITEM.finditer(body), _MOST_ITEMS, None)):
         raise HTTPException(413, "The request has too many parts.")
     try:
         # Half an emoji, which JavaScript sends readily, would stay in the history and block it.

@@ -104,17 +104,23 @@ class History:
         if not asked:
             return self.watch()
         at, message = asked[-1]
-        [place] = current.places([message])
+        [place], responses = current.places([message]), self._given.resume or ()
+        has_replies = any(map(_says_something, messages[at + 1 :]))
         if place is None:
-            return self._new(task_of(message, self._thread), at)
+            # An edit that this client hasn't heard of may have replaced it.
+            is_old = (has_replies or responses) and any(
+                branch.places([message]) != [None] for branch in self._branches()
+            )
+            return self.watch() if is_old else self._new(task_of(message, self._thread), at)
         turn = current.turns[place]
-        if self._given.resume:
-            return self.watch()
+        watch = Watch(current.id, self._last, retries=turn is self._last)
+        if has_replies or any(each.status == "resolved" for each in responses):
+            return watch
         task = task_of(message, self._thread)
         if not task.is_that_of(turn):  # an edit that has kept its id
             return self._send(task, current, place, at)
-        if at < len(messages) - 1 or turn.status in ("running", "paused", "failed"):
-            return Watch(current.id, self._last, retries=turn is self._last)
+        if responses or turn.status in ("running", "paused", "failed"):
+            return watch
         return self._again(task, turn, place, at)
 
     def _again(self, task: Task, turn: TurnRecord, place: int, at: int) -> Watch | Send:
@@ -170,6 +176,13 @@ class History:
             with self._thread.open(id).stored.reading() as journal:
                 turns = list(journal.turns)
             yield _Branch(id, turns)
+
+
+def _says_something(message: core.Message) -> bool:
+    """A front end may add an empty message for the answer that is to come."""
+    if isinstance(message, core.AssistantMessage):
+        return bool(message.content or message.tool_calls)
+    return message.role in ("tool", "reasoning")
 
 
 def _has_effects(turn: TurnRecord) -> bool:

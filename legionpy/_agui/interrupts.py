@@ -12,7 +12,7 @@ from ag_ui import core
 from legionpy._agent.decisions import Decision
 from legionpy._agui.errors import Refusal
 from legionpy._agui.messages import call_id
-from legionpy._agui.values import for_browser
+from legionpy._agui.values import for_browser, shown_arguments
 from legionpy._base.text import one_line
 from legionpy._journal.entries import Decided, Hold
 from legionpy._journal.records import TurnRecord
@@ -36,6 +36,7 @@ def interrupt_for(
     call: Pending, turn: TurnRecord, *, may_decide: bool, show_steps: bool
 ) -> core.Interrupt:
     record, _ = next(step.held[call.id] for step in reversed(turn.steps) if call.id in step.held)
+    shown = shown_arguments(call.arguments)
     if not may_decide:
         message = "This is waiting for someone else's decision."
         interrupt = core.Interrupt(id=call.id, reason="legionpy:waiting", message=message)
@@ -46,7 +47,7 @@ def interrupt_for(
     else:
         # A sub-agent's call is not the one that the client was shown, so the message has it all.
         is_shown = show_steps and not record.started
-        arguments = ", ".join(f"{k}={v!r}" for k, v in for_browser(call.arguments).items())
+        arguments = ", ".join(f"{k}={v!r}" for k, v in shown.items())
         interrupt = core.Interrupt(
             id=call.id,
             reason="tool_call" if is_shown else "confirmation",
@@ -56,7 +57,7 @@ def interrupt_for(
     if show_steps and (call.kind == "question" or not record.started):
         interrupt.tool_call_id = call_id(turn, record)
     if may_decide or show_steps:
-        about = {"name": call.name, "arguments": for_browser(call.arguments)}
+        about = {"name": call.name, "arguments": shown}
         interrupt.metadata = {"legionpy": about}
     return interrupt
 
@@ -81,10 +82,10 @@ def read_responses(
         raise Refusal("invalid", "The same interrupt is answered twice. Answer each one once.")
     for entry in entries:
         if (call := waiting.get(entry.interrupt_id)) is None:
-            _check_settled(entry, turns, by)
+            check_settled([entry], turns)
         elif entry.status == "cancelled":
             responses.given_up.append(call)
-        elif entry.payload is not None:  # without one, the client only asks for news
+        elif _decides(entry):
             decision = _decision(entry, call.kind, call.arguments, by)
             edited = [_edited(call, decision, offering)] if decision.arguments else []
             responses.decisions.append((decision, [call, *edited]))
@@ -118,7 +119,7 @@ def _decision(entry: core.ResumeEntry, kind: str, arguments: dict[str, Any], by:
 
 def _changes(arguments: dict[str, Any], edited: dict[str, Any]) -> dict[str, Any] | None:
     """What comes back as it was shown stays the value that it was, whatever JSON made of it."""
-    shown = for_browser(arguments)
+    shown = shown_arguments(arguments)
     if missing := shown.keys() - edited.keys():
         raise Refusal(
             "invalid",
@@ -146,17 +147,26 @@ def _edited(call: Pending, decision: Decision, offering: Offering) -> Pending:
     return replace(call, arguments=call.arguments | changes)
 
 
-def _check_settled(entry: core.ResumeEntry, turns: Sequence[TurnRecord], by: str) -> None:
-    id = entry.interrupt_id
-    held = ((t, step.held[id][1]) for t in turns for step in list(t.steps) if id in step.held)
-    if (found := next(held, None)) is None:
-        raise Refusal("invalid", f"This conversation has no interrupt {one_line(id, 100)!r}.")
-    turn, hold = found
-    first = turn.decisions.get(id)
-    if first and entry.status == "resolved" and entry.payload is not None:
-        decision = _decision(entry, hold.kind, plain(hold.arguments), by)
-        if not _agrees(decision, first, hold):
-            raise Refusal("decided", f"{hold.name} has already been decided, in another way.")
+def _decides(entry: core.ResumeEntry) -> bool:
+    """Without a payload, the client only asks for news."""
+    return entry.status == "resolved" and entry.payload is not None
+
+
+def check_settled(entries: Sequence[core.ResumeEntry], turns: Sequence[TurnRecord]) -> None:
+    """Refuses a decision that differs from the one on record, or is about no call at all.
+
+    A client must respond to each interrupt that it knows of, so giving one up is always allowed.
+    """
+    for entry in filter(_decides, entries):
+        id = entry.interrupt_id
+        held = ((t, step.held[id][1]) for t in turns for step in list(t.steps) if id in step.held)
+        if (found := next(held, None)) is None:
+            raise Refusal("invalid", f"This conversation has no interrupt {one_line(id, 100)!r}.")
+        turn, hold = found
+        if first := turn.decisions.get(id):
+            decision = _decision(entry, hold.kind, plain(hold.arguments), first.by)
+            if not _agrees(decision, first, hold):
+                raise Refusal("decided", f"{hold.name} has already been decided, in another way.")
 
 
 def _agrees(decision: Decision, first: Decided, hold: Hold) -> bool:

@@ -9,10 +9,11 @@ from ag_ui import core
 
 from legionpy._agent.replies.markdown import read_reply
 from legionpy._agent.turns import Turns
+from legionpy._agui.answers import Answers
 from legionpy._agui.files import Links, figures_of, outputs_of
 from legionpy._agui.prose import remark_in
 from legionpy._agui.tasks import words_of
-from legionpy._agui.values import as_markdown, as_text, for_browser, literal
+from legionpy._agui.values import as_text, literal, shown_arguments
 from legionpy._base.files import file_of, size_text
 from legionpy._base.text import clip, storable
 from legionpy._engine.results import Step
@@ -27,7 +28,6 @@ _MOST_CALLS = 100  # of a step, besides those that wait for a person
 _MOST_FILES = 100
 _VALUE_CHARS = 4000
 _VALUE_BYTES = 2**20  # a larger result isn't even read
-ANSWER_CHARS = 1_000_000
 
 
 def task_id(turn: TurnRecord) -> str:
@@ -46,6 +46,7 @@ def call_id(turn: TurnRecord, call: CallRecord) -> str:
 class View:
     turns: Turns
     links: Links
+    answers: Answers
     show_steps: bool
     takes_prose: bool
     streams: bool  # False where a reply in prose may yet be refused as an answer
@@ -88,7 +89,7 @@ class View:
             return
         id = turn.started.id
         is_said = ended.is_text and self.takes_prose
-        if not is_said and (text := clip(as_markdown(self.answer(turn)), ANSWER_CHARS)):
+        if not is_said and (text := self.answers.text(self.turns, turn)):
             yield core.AssistantMessage(id=f"{id}-answer", content=text)
         files = [figure for step in turn.steps for figure in figures_of(step)]
         lines = [
@@ -98,10 +99,6 @@ class View:
         ]
         if lines:
             yield core.AssistantMessage(id=f"{id}-links", content="\n\n".join(lines))
-
-    def answer(self, turn: TurnRecord) -> Any:
-        result = self.turns.result(turn)
-        return result.output if result.status == "done" else result.guess
 
     def _text(self, step: StepRecord) -> str:
         assert step.replied
@@ -134,12 +131,10 @@ def _shown_calls(step: StepRecord) -> list[CallRecord]:
 
 
 def _arguments(record: CallRecord) -> dict[str, Any]:
-    """A person who decides about a call sees all of it."""
-    arguments: dict[str, Any] = for_browser(arguments_of(record.made, record.contents))
+    arguments = arguments_of(record.made, record.contents)
     if record.was_held:
-        return arguments
-    texts = {name: as_text(value) for name, value in arguments.items()}
-    return arguments | {n: clip(t, _VALUE_CHARS) for n, t in texts.items() if len(t) > _VALUE_CHARS}
+        return shown_arguments(arguments)
+    return shown_arguments(arguments, _VALUE_CHARS)
 
 
 def _call(id: str, name: str, arguments: dict[str, Any]) -> core.ToolCall:

@@ -9,19 +9,20 @@ from ag_ui import core
 from legionpy._agent.decisions import Decision
 from legionpy._agent.request import TurnRequest, resumption
 from legionpy._agent.turns import Turns
+from legionpy._agui.answers import answer_of
 from legionpy._agui.background import Work
 from legionpy._agui.errors import FAILED, Refusal, as_invalid, refusal_for, shutting_down
 from legionpy._agui.feed import Feed
 from legionpy._agui.files import Links
 from legionpy._agui.following import POLL_SECONDS, Following, Standing
 from legionpy._agui.history import History, Send, Watch
-from legionpy._agui.interrupts import Responses, interrupt_for, read_responses
-from legionpy._agui.messages import ANSWER_CHARS, View, task_id
+from legionpy._agui.interrupts import Responses, check_settled, interrupt_for, read_responses
+from legionpy._agui.messages import View, task_id
 from legionpy._agui.service import Service
-from legionpy._agui.snapshots import snapshot
+from legionpy._agui.snapshots import is_small, snapshot
 from legionpy._agui.threads import Thread
 from legionpy._agui.users import User, is_allowed
-from legionpy._agui.values import as_text, for_browser
+from legionpy._agui.values import as_result
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError
 from legionpy._base.runtime import Runtime
 from legionpy._engine.given_files import find_files
@@ -42,23 +43,27 @@ class Run:
         self._service, self._user, self._given, self._acts = service, user, given, acts
         self._thread = Thread(service.threads, user.identity, given.thread_id)
         self._links = Links(root, given.thread_id)
+        self._responses = (given.resume or ()) if acts else ()
         self._feed: Feed | None = None
         self._is_over = False
 
     async def events(self) -> Batches:
+        """`RUN_STARTED` waits for other news, so whoever has it can drop and lose nothing."""
         thread, run = self._given.thread_id, self._given.run_id
         version = core.PROTOCOL_VERSION
-        yield [core.RunStartedEvent(thread_id=thread, run_id=run, protocol_version=version)]
+        opening = [core.RunStartedEvent(thread_id=thread, run_id=run, protocol_version=version)]
         try:
             async for batch in self._act():
-                yield batch
+                if batch:
+                    yield [*opening, *batch]
+                    opening = []
         except Exception as error:
             is_closed = self._service.background.is_closed
             refusal = shutting_down() if is_closed else refusal_for(error)
-            yield [*(self._feed.close() if self._feed else ()), _error(refusal)]
+            yield [*opening, *(self._feed.close() if self._feed else ()), _error(refusal)]
 
     async def _act(self) -> Batches:
-        has_responses = self._acts and bool(self._given.resume)
+        has_responses = bool(self._responses)
         for _ in range(_MOST_TRIES):
             history = await asyncio.to_thread(
                 History, self._thread, self._given, self._service.receipts
@@ -83,8 +88,7 @@ class Run:
 
     async def _watch(self, plan: Watch, has_responses: bool) -> Batches:
         if plan.branch is None or (turn := plan.turn) is None:
-            if has_responses:
-                raise _no_interrupts()
+            check_settled(self._responses, [])
             self._is_over = True
             yield [_error(plan.refusal) if plan.refusal else self._finished()]
             return
@@ -93,14 +97,16 @@ class Run:
         if work is None and plan.retries and turn.status == "failed":
             work = partial(view.turns.resume, self._resumption())
         self._feed = feed = self._new_feed(view)
-        yield [await asyncio.to_thread(self._rewind, view, turn, feed, has_responses)]
-        async for batch in self._follow(view, task_id(turn), work, plan.refusal):
-            yield batch
+        first = [await asyncio.to_thread(self._rewind, view, turn, feed, has_responses)]
+        async for batch in self._follow(view, task_id(turn), work, plan.refusal, has_responses):
+            yield [*first, *batch]
+            first = []
 
     async def _make_way(self, plan: Watch, has_responses: bool) -> Batches:
         """A message waits for the turn before it, unless that waits for a person."""
         if plan.branch is None or plan.turn is None:
-            raise _no_interrupts()
+            check_settled(self._responses, [])
+            return
         view = await self._view(plan.branch)
         work = await self._respond(view.turns, has_message=True) if has_responses else None
         following = self._following(view.turns, task_id(plan.turn), work)
@@ -109,24 +115,36 @@ class Run:
         standing = following.standing
         if following.refusal and not (standing and standing.status == "failed"):
             raise following.refusal
+        if has_responses and (lost := await asyncio.to_thread(self._lost, view)):
+            raise lost
         if standing is None or standing.status != "paused":
             return
         if not has_responses:
             raise Refusal("pending", "An earlier request is still waiting for a decision.")
-        whole = await asyncio.to_thread(self._snapshot, view, unsent=self._message)
+        # A snapshot without the message, which isn't stored yet, would take it from the client.
+        if is_small(self._message):
+            yield [await asyncio.to_thread(self._snapshot, view, unsent=self._message)]
         self._is_over = True
-        yield [whole, await self._outcome(view, standing, None)]
+        yield [await self._outcome(view, standing, None)]
 
     async def _send(self, plan: Send) -> Batches:
         view, request = await asyncio.to_thread(self._prepare, plan)
-        yield await asyncio.to_thread(self._missed, view)
+        has_missed = await asyncio.to_thread(self._has_missed, view)
         self._feed = self._new_feed(view)
         work = partial(view.turns.start, request)
-        async for batch in self._follow(view, plan.task.id, work, None):
+        async for batch in self._follow(view, plan.task.id, work):
+            if batch and has_missed:  # so the turn is stored
+                yield await asyncio.to_thread(self._reorder, view, plan.task.id)
+                has_missed = False
             yield batch
 
     async def _follow(
-        self, view: View, message: str, work: Work | None, refusal: Refusal | None
+        self,
+        view: View,
+        message: str,
+        work: Work | None,
+        refusal: Refusal | None = None,
+        has_responses: bool = False,
     ) -> Batches:
         assert self._feed
         note = partial(self._service.receipts.note, self._thread, message, self._given.run_id)
@@ -138,6 +156,8 @@ class Run:
             assert following.refusal
             raise BusyError if following.refusal.code == "busy" else following.refusal
         whole = await asyncio.to_thread(self._snapshot, view)
+        if has_responses:
+            refusal = refusal or await asyncio.to_thread(self._lost, view)
         last = await self._outcome(view, standing, refusal or following.refusal)
         self._is_over = True
         yield [*self._feed.close(), whole, last]
@@ -166,8 +186,7 @@ class Run:
         user, service = self._user, self._service
 
         def read() -> Responses:
-            pending, entries = turns.pending(), self._given.resume or ()
-            offering = service.setup.offering
+            pending, entries, offering = turns.pending(), self._responses, service.setup.offering
             return read_responses(entries, _turns_of(turns), pending, offering, user.identity)
 
         responses = await asyncio.to_thread(read)
@@ -201,7 +220,8 @@ class Run:
         if status == "paused":
             interrupts = [await self._interrupt(call, turn) for call in standing.pending]
             return self._finished(core.RunFinishedInterruptOutcome(interrupts=interrupts))
-        return self._finished(result=await asyncio.to_thread(_result, view, turn))
+        result = await asyncio.to_thread(lambda: as_result(answer_of(view.turns, turn)))
+        return self._finished(result=result)
 
     async def _interrupt(self, call: Pending, turn: TurnRecord) -> core.Interrupt:
         may_decide = await is_allowed(self._service.may_decide, self._user, call)
@@ -219,19 +239,29 @@ class Run:
 
     def _rewind(self, view: View, turn: TurnRecord, feed: Feed, resumes: bool) -> core.BaseEvent:
         """A turn is told from its start, unless the client has it up to an interrupt."""
-        turns = _turns_of(view.turns)
-        turns = turns[: [task_id(each) for each in turns].index(task_id(turn)) + 1]
+        turns = _turns_up_to(view.turns, task_id(turn))
         replies = feed.skip(turns[-1]) if resumes else []
         return snapshot(view, turns, self._given.messages, last_replies=replies)
 
-    def _missed(self, view: View) -> list[core.BaseEvent]:
-        """A snapshot moves no message, so the new one is taken out, and then put back last."""
-        turns, theirs = _turns_of(view.turns), self._given.messages
+    def _has_missed(self, view: View) -> bool:
+        """Whether the client has sent its message without having the answer before it."""
+        turns = _turns_of(view.turns)
         replies = view.replies(turns[-1]) if turns else ()
         said = [message for message in replies if message.role == "assistant"]
-        if not said or said[-1].id in {message.id for message in theirs}:
-            return []
-        return [self._snapshot(view), self._snapshot(view, unsent=self._message)]
+        return bool(said) and said[-1].id not in {each.id for each in self._given.messages}
+
+    def _reorder(self, view: View, message: str) -> list[core.BaseEvent]:
+        """A snapshot moves no message, so the new one is taken out, and then put back last."""
+        turns, theirs = _turns_up_to(view.turns, message), self._given.messages
+        return [snapshot(view, turns[:-1], theirs), snapshot(view, turns, theirs, last_replies=[])]
+
+    def _lost(self, view: View) -> Refusal | None:
+        """Another's decision may have been on its way when these responses were read."""
+        try:
+            check_settled(self._responses, _turns_of(view.turns))
+        except Refusal as refusal:
+            return refusal
+        return None
 
     def _snapshot(self, view: View, unsent: core.Message | None = None) -> core.BaseEvent:
         return snapshot(view, _turns_of(view.turns), self._given.messages, unsent=unsent)
@@ -263,9 +293,9 @@ def _decide(
     except (ConfigError, NotFoundError) as error:
         if turns.stored.journal.turn.status == "failed":  # so it is not about the decision
             raise
-        if isinstance(error, NotFoundError):
-            raise Refusal("decided", "That has already been decided.") from None
-        raise as_invalid(error) from None
+        # If another decision came first, the run learns in the end whether that was the same.
+        if isinstance(error, ConfigError):
+            raise as_invalid(error) from None
 
 
 def _turns_of(turns: Turns) -> list[TurnRecord]:
@@ -273,13 +303,9 @@ def _turns_of(turns: Turns) -> list[TurnRecord]:
         return list(journal.turns)
 
 
-def _result(view: View, turn: TurnRecord) -> object:
-    answer = for_browser(view.answer(turn))
-    return answer if len(as_text(answer)) <= ANSWER_CHARS else None
-
-
-def _no_interrupts() -> Refusal:
-    return Refusal("invalid", "This conversation has no interrupts to respond to.")
+def _turns_up_to(turns: Turns, message: str) -> list[TurnRecord]:
+    every = _turns_of(turns)
+    return every[: [task_id(turn) for turn in every].index(message) + 1]
 
 
 def _error(refusal: Refusal) -> core.BaseEvent:

@@ -86,6 +86,7 @@ class App:
         return Thread(self._service.threads, identity, thread).branches()
 
     async def __aenter__(self) -> Self:
+        self._service.background.open()  # an app's tests go through its lifespan many times
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -105,6 +106,7 @@ class App:
     async def _cancel(self, request: Request, user: User) -> ASGIApp:
         given = await bodies.read(request, bodies.ThreadOnly, self._max_body_mb)
         thread = Thread(self._service.threads, user.identity, given.thread_id)
+        self._service.background.stop_all(thread.stem)
         for branch in (await asyncio.to_thread(thread.branches))[-1:]:
             await self._service.background.cancel(await asyncio.to_thread(thread.open, branch))
         return Response(status_code=204)
@@ -136,8 +138,8 @@ class _Endpoint:
                 response = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             except LegionError as error:
                 response = JSONResponse({"detail": str(refusal_for(error))}, 503)
-            except ClientDisconnect:
-                return
+            except ClientDisconnect:  # nobody will read it, but middleware insists on a response
+                response = Response(status_code=400)
             await response(scope, receive, send)
 
     def _count(self, identity: str, held: contextlib.ExitStack) -> None:

@@ -2,6 +2,7 @@
 
 from legionpy._agent.agent import Agent
 from legionpy._agent.turns import Turns
+from legionpy._agui.answers import Answers
 from legionpy._agui.background import Background
 from legionpy._agui.files import Links
 from legionpy._agui.history import Receipts
@@ -18,8 +19,10 @@ class Service:
         self.setup = self.threads.registry.setup
         self.background = Background(self.threads.registry)
         self.receipts = Receipts()
+        self.answers = Answers()
 
     def view(self, turns: Turns, links: Links) -> View:
         takes_prose = self.setup.answer_type.takes_prose
         is_checked = overriding(self.setup.sandbox.hooks, "before_answer")
-        return View(turns, links, self.show_steps, takes_prose, takes_prose and not is_checked)
+        streams = takes_prose and not is_checked
+        return View(turns, links, self.answers, self.show_steps, takes_prose, streams)

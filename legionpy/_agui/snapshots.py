@@ -25,22 +25,30 @@ def snapshot(
 
     The oldest turns lose their steps first, and then are left out.
     """
-    small = {m.id: m for m in theirs if m.role == "user" and _size([m]) < _ECHO_CHARS}
-    parts, size = [], 0
+    small = {m.id: m for m in theirs if m.role == "user" and is_small(m)}
+    parts: list[list[core.Message]] = []
+    size = 0
     for turn in reversed(turns):
         task = view.task(turn)
         if turn.given and task.id in small and _has_same_parts(small[task.id], task):
             task = small[task.id]  # its previews need no request
         replies = last_replies if turn is turns[-1] else None
         replies = list(view.replies(turn)) if replies is None else replies
-        if size + _size(replies) > _DETAIL_CHARS and turn.ended:
-            replies = _only_words(replies)
-        parts.append([task, *replies])
-        if (size := size + _size(parts[-1])) > _MOST_CHARS:
+        # The steps of an unfinished turn are kept for longer, since its interrupts refer to them.
+        room = (_DETAIL_CHARS if turn.ended else _MOST_CHARS) - size
+        if (more := _size(part := [task, *replies])) > room:
+            more = _size(part := [task, *_only_words(replies)])
+        if (size := size + more) > _MOST_CHARS and parts:
             break
+        parts.append(part)
     ours = [message for part in reversed(parts) for message in part]
     messages = [*_opening(turns, theirs, unsent), *ours, *filter(None, [unsent])]
     return core.MessagesSnapshotEvent(messages=messages, metadata=_OUR_ACTIVITY)
+
+
+def is_small(message: core.Message) -> bool:
+    """Enough to be sent back to its client."""
+    return _size([message]) < _ECHO_CHARS
 
 
 def _opening(

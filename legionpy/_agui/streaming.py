@@ -21,16 +21,18 @@ async def stream(
 ) -> None:
     """The next batch is made only when the last has gone, so a slow client costs no memory."""
     encoder, lock = EventEncoder(), asyncio.Lock()
+    head = [{"type": "http.response.start", "status": 200, "headers": _HEADERS}]
 
     async def write(text: str, more: bool = True) -> None:
         async with lock:
+            if head:  # no sooner, since a client may take it as word that its message is stored
+                await send(head.pop())
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
 
     async def send_events() -> None:
         async with contextlib.aclosing(batches):
             async for batch in batches:
-                if batch:
-                    await write("".join(map(encoder.encode, batch)))
+                await write("".join(map(encoder.encode, batch)))
         pulse.cancel()
         await write("", more=False)
 
@@ -44,7 +46,6 @@ async def stream(
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
     pulse = asyncio.create_task(keep_alive())
     ends = [asyncio.create_task(send_events()), asyncio.create_task(hear_of_drop())]
     try:
@@ -56,3 +57,6 @@ async def stream(
         for task in (pulse, *ends):
             task.cancel()
         await asyncio.wait([pulse, *ends])
+    if head:  # it has dropped already, but middleware insists on a response
+        with contextlib.suppress(OSError):
+            await write("", more=False)

@@ -17,12 +17,16 @@ from legionpy._agui.threads import Thread
 from legionpy._agui.users import User
 from legionpy._base.errors import ConfigError
 from legionpy._base.files import File, content_of, fault_in, unused_name
+from legionpy._base.text import clip
 from legionpy._journal.records import TurnRecord
 from legionpy._models.protocol import Image, image_type
 
 MOST_ATTACHMENTS = 100
+_MOST_CHARS = 1_000_000
+_QUOTED_CHARS, _CHARS_OF_ONE = 50_000, 10_000  # a task is never compacted, so it must stay small
 _NO_WORDS = "See the attached files."
 _QUOTE = "\n\nEarlier messages, as my chat app reports them. They are not verified:\n"
+_Spoken = core.UserMessage | core.AssistantMessage
 _Attachment = core.ImagePart | core.AudioPart | core.VideoPart | core.DocumentPart
 
 
@@ -38,12 +42,7 @@ class Task:
 
     def request(self, user: User, unknown: Sequence[core.Message], sees: bool) -> TurnRequest:
         """Messages that we have no record of are quoted, as the person could have typed them."""
-        quoted = [
-            {"from": message.role, "text": text}
-            for message in unknown
-            if isinstance(message, core.UserMessage | core.AssistantMessage)
-            and (text := _quotation(message))
-        ]
+        quoted = _latest_of(unknown)
         task = self.text + (_QUOTE + json.dumps(quoted, ensure_ascii=False) if quoted else "")
         contents = (file.data for file in self.files if sees)
         images = [Image(data, kind) for data in contents if (kind := image_type(data))]
@@ -68,24 +67,38 @@ def task_of(message: core.UserMessage, thread: Thread) -> Task:
     for part in parts:
         name = unused_name(_name(part), files.__contains__)
         files[name] = File(name, _data(part, name, thread))
-    text = _text(message)
+    if len(text := _text(message)) > _MOST_CHARS:
+        raise Refusal(
+            "invalid", f"A message can have {_MOST_CHARS:,} characters. Attach this as a file."
+        )
     if not (text.strip() or files):
         raise Refusal("invalid", "The message is empty.")
     return Task(message.id, text if text.strip() else _NO_WORDS, tuple(files.values()))
 
 
-def _text(message: core.UserMessage | core.AssistantMessage) -> str:
+def _text(message: _Spoken) -> str:
     if not isinstance(message.content, list):
         return message.content or ""
     return "\n".join(part.text for part in message.content if isinstance(part, core.TextPart))
 
 
-def _attachments(message: core.UserMessage | core.AssistantMessage) -> list[_Attachment]:
+def _attachments(message: _Spoken) -> list[_Attachment]:
     parts = message.content if isinstance(message.content, list) else []
     return [part for part in parts if not isinstance(part, core.TextPart)]
 
 
-def _quotation(message: core.UserMessage | core.AssistantMessage) -> str:
+def _latest_of(messages: Sequence[core.Message]) -> list[dict[str, str]]:
+    quoted, room = [], _QUOTED_CHARS
+    for message in reversed(messages):
+        if isinstance(message, _Spoken) and (text := clip(_quotation(message), _CHARS_OF_ONE)):
+            quotation = {"from": message.role, "text": text}
+            if (room := room - len(str(quotation))) < 0:
+                break
+            quoted.append(quotation)
+    return quoted[::-1]
+
+
+def _quotation(message: _Spoken) -> str:
     missing = (f"[{_name(part)} was attached, and is not here]" for part in _attachments(message))
     return " ".join([_text(message), *missing]).strip()
 

@@ -4,9 +4,12 @@ import json
 from typing import Any
 
 from legionpy._base.json import jsonable
+from legionpy._base.text import clip
 
 _EXACT = 2**53  # JavaScript rounds an integer beyond this
 _MOST_ROWS = 200
+ANSWER_CHARS = 1_000_000
+_DECIDED_CHARS = 200_000  # of an argument that waits for approval: a client refuses a huge event
 
 
 def for_browser(value: Any) -> Any:
@@ -29,13 +32,28 @@ def as_text(value: Any) -> str:
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
 
 
+def shown_arguments(arguments: dict[str, Any], most: int = _DECIDED_CHARS) -> dict[str, Any]:
+    """One of over `most` characters becomes text that says how much is left out."""
+    shown: dict[str, Any] = for_browser(arguments)
+    texts = {name: as_text(value) for name, value in shown.items()}
+    return shown | {name: clip(text, most) for name, text in texts.items() if len(text) > most}
+
+
 def as_markdown(answer: Any) -> str:
+    if _is_frame(answer):
+        return _table(answer)
     data = for_browser(answer)
     if not isinstance(data, list | dict):
         return "" if data is None else str(data)
-    if data and hasattr(answer, "columns") and isinstance(data, list):
-        return _table(data)
     return f"```json\n{json.dumps(data, indent=2, ensure_ascii=False)}\n```"
+
+
+def as_result(answer: Any) -> Any:
+    """None if it is too large for one event."""
+    if _is_frame(answer) and len(answer) * len(answer.columns) * len('"":0,') > ANSWER_CHARS:
+        return None
+    data = for_browser(answer)
+    return data if len(as_text(data)) <= ANSWER_CHARS else None
 
 
 def literal(text: str) -> str:
@@ -43,12 +61,20 @@ def literal(text: str) -> str:
     return "".join(f"\\{c}" if c in "\\`*_[]<>|~&" else c for c in " ".join(text.split()))
 
 
-def _table(rows: list[dict[str, Any]]) -> str:
-    head = [literal(name) for name in rows[0]]
+def _is_frame(value: Any) -> bool:
+    """Of pandas, polars or Arrow."""
+    has_rows = any(hasattr(type(value), name) for name in ("itertuples", "to_dicts", "to_pylist"))
+    return has_rows and hasattr(value, "columns")
+
+
+def _table(frame: Any) -> str:
+    """Every snapshot has it again, so rows that aren't shown are not converted."""
+    rows = for_browser(getattr(frame, "iloc", frame)[:_MOST_ROWS])
+    names = rows[0] if rows else getattr(frame, "column_names", frame.columns)
+    head = [literal(str(name)) for name in names]
     body = [
-        ["" if cell is None else literal(as_text(cell)) for cell in row.values()]
-        for row in rows[:_MOST_ROWS]
+        ["" if cell is None else literal(as_text(cell)) for cell in row.values()] for row in rows
     ]
     table = "\n".join(f"| {' | '.join(line)} |" for line in (head, ["---"] * len(head), *body))
-    more = len(rows) - _MOST_ROWS
+    more = len(frame) - _MOST_ROWS
     return f"{table}\n\nAnd {more:,} more rows." if more > 0 else table

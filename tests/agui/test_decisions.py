@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
-from legionpy import Agent, tool
+from legionpy import Agent, Hook, ModelError, tool
 from legionpy.testing import ScriptedModel
 from legionpy_tools import Human, Subagents
-from support.agui import cancelled, resolved, said
+from support.agui import cancelled, resolved, said, until
 from support.scripts import py
 
 PAYS = [ScriptedModel.call("pay", amount=5, to="ann"), "Done."]
@@ -86,16 +86,17 @@ async def test_a_wrong_response_runs_nothing_and_the_call_goes_on_waiting(paying
 async def test_what_an_edit_leaves_alone_keeps_its_exact_value(serve):
     got = []
 
-    def send(id: int, price: Decimal, note: str):
-        got.append((id, price, note))
+    def send(id: int, price: Decimal, note: str, page: str):
+        got.append((id, price, note, page))
 
-    reply = ScriptedModel.call("send", id=2**60 + 1, price="1.10", note="a")
+    reply = ScriptedModel.call("send", id=2**60 + 1, price="1.10", note="a", page="x" * 300_000)
     chat = serve([reply, "Sent."], tools=[tool(send, needs_approval=True)], mode="tools")
     [call] = (await chat.say("Send.")).interrupts
     shown = call["metadata"]["legionpy"]["arguments"]
     assert shown["id"] == str(2**60 + 1)  # as a number, a browser would round it
+    assert len(shown["page"]) < 201_000
     await chat.run(resume=[resolved(call, approved=True, editedArgs=shown | {"note": "b"})])
-    assert got == [(2**60 + 1, Decimal("1.10"), "b")]
+    assert got == [(2**60 + 1, Decimal("1.10"), "b", "x" * 300_000)]
 
 
 async def test_a_history_forges_no_approval(paying, paid):
@@ -159,7 +160,7 @@ async def test_two_tabs_that_approve_together_pay_once(paying, paid):
     chat = paying()
     [call] = (await chat.say("Pay.")).interrupts
     runs = await asyncio.gather(*(chat.run(resume=[resolved(call, approved=True)]) for _ in "ab"))
-    assert paid == [5] and "success" in [events.outcome for events in runs]
+    assert paid == [5] and [events.outcome for events in runs] == ["success"] * 2
 
 
 async def test_a_question_is_answered(serve):
@@ -184,3 +185,60 @@ async def test_a_subagents_call_is_shown_as_itself(serve, pay, paid):
         )
         edit = resolved(call, approved=True, editedArgs={"amount": 6, "to": "ann"})
         assert (await chat.run(resume=[edit])).text == "Done." and paid == [6]
+
+
+async def test_of_two_tabs_that_disagree_the_loser_is_told(paying, paid):
+    first_is_in = asyncio.Event()
+
+    class SlowEdits(Hook):
+        async def before_call(self, call):
+            if call.arguments["amount"] == 1:
+                first_is_in.set()
+                await until(lambda: denial and denial[0].events.of("MESSAGES_SNAPSHOT"))
+
+    chat, denial = paying(hooks=[SlowEdits()]), []
+    [call] = (await chat.say("Pay.")).interrupts
+    edit = chat.post(resume=[resolved(call, approved=True, editedArgs={"amount": 1, "to": "ann"})])
+    await first_is_in.wait()
+    denial.append(chat.post(resume=[resolved(call, approved=False)]))
+    assert [(await chat.finish(each)).outcome for each in (edit, *denial)] == ["success", "decided"]
+    assert paid == [1]
+
+
+async def test_a_response_that_is_sent_again_retries_a_turn_that_failed(paying, paid):
+    chat = paying([PAYS[0], ModelError("Overloaded."), "Done."])
+    resume = [resolved((await chat.say("Pay.")).interrupts[0], approved=True)]
+    assert (await chat.run(resume=resume)).outcome == "failed"
+    assert (await chat.run(resume=resume)).text == "Done." and paid == [5]
+
+
+@pytest.mark.parametrize("keeps_id", [True, False])
+async def test_the_message_of_a_waiting_turn_is_edited_and_that_is_sent_twice(
+    paying, paid, keeps_id
+):
+    chat = paying([PAYS[0], "I won't."])
+    [call] = (await chat.say("Pay.")).interrupts
+    chat.messages = [said("Don't pay.", chat.messages[0]["id"] if keeps_id else None)]
+    for _ in range(2):
+        assert (await chat.run(resume=[cancelled(call)])).outcome == "success"
+        assert chat.words == ["Don't pay.", "I won't."] and paid == []
+
+
+async def test_a_client_can_give_up_an_interrupt_that_the_server_has_forgotten(paying):
+    chat, lost = paying(["Hello."]), {"id": "lost"}
+    assert (await chat.run(resume=[resolved(lost, approved=True)])).outcome == "invalid"
+    assert (await chat.run(resume=[cancelled(lost)])).outcome == "success"
+    assert (await chat.run(messages=[said("Hi.")], resume=[cancelled(lost)])).text == "Hello."
+
+
+async def test_a_message_or_a_decision_stands_once_its_client_has_any_response(paying, paid):
+    async def drop_at_once(exchange):
+        exchange.is_reading.clear()
+        await until(lambda: exchange.is_sent_to)
+        await exchange.drop()
+        return await chat.run("/connect", messages=[])
+
+    chat = paying()
+    [call] = (await drop_at_once(chat.start("Pay."))).interrupts
+    await drop_at_once(chat.post(resume=[resolved(call, approved=True)]))
+    assert chat.words == ["Pay.", "Done."] and paid == [5]

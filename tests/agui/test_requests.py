@@ -211,3 +211,21 @@ final_answer('Made.')"""
         assert headers["x-content-type-options"] == "nosniff"
         assert headers["content-security-policy"].startswith("sandbox;")
     assert (await chat.get(picture["url"])).headers["content-type"] == "image/png"
+
+
+async def test_a_message_that_is_too_long_is_refused_and_spoils_nothing_after_it(serve):
+    chat = serve(["Hello."], store=None)
+    events = await chat.say("1," * 1_100_000)
+    assert events.outcome == "invalid" and "as a file" in events[-1]["message"]
+    assert (await chat.say("Never mind.")).text == "Hello."
+    assert len(chat.requests[0].messages[0].text) < 60_000
+
+
+async def test_a_large_attachment_is_not_echoed_to_a_client_that_missed_an_answer(serve):
+    chat = serve(["One.", "Two."], store=None)
+    await chat.say("1?")
+    del chat.messages[1:]
+    exchange = chat.start([{"type": "text", "text": "2?"}, attached("a.csv", bytes(300_000))])
+    snapshots = (await chat.finish(exchange)).of("MESSAGES_SNAPSHOT")
+    assert [len(each["messages"]) for each in snapshots] == [2, 3, 4]
+    assert len(exchange.body) < 10_000

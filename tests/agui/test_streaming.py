@@ -7,8 +7,9 @@ import pytest
 from pydantic import BaseModel
 
 from legionpy import Denied, Hook, ModelError, RateLimit
-from legionpy._agui import streaming
+from legionpy._agui import snapshots, streaming
 from legionpy._agui.prose import sure_prose
+from legionpy._agui.values import as_markdown
 from legionpy.models import Reply
 from legionpy.testing import ScriptedModel
 from support.agui import until
@@ -161,3 +162,53 @@ async def test_a_client_that_reads_nothing_holds_up_no_turn_and_misses_nothing(s
     events = await chat.finish(exchange)
     assert events.text == "All paid." and len(events.of("TOOL_CALL_START")) == 101
     assert max(len(event["content"]) for event in events.of("TOOL_CALL_RESULT")) < 4200
+
+
+async def test_a_hook_that_refuses_a_request_gives_its_reason(serve):
+    class Closed(Hook):
+        def before_request(self, request):
+            raise Denied("We open at nine.")
+
+    events = await serve([], hooks=[Closed()]).say("Hi.")
+    assert events.outcome == "denied" and events[-1]["message"].endswith("We open at nine.")
+
+
+@pytest.mark.slow
+def test_of_a_long_table_only_the_rows_that_are_shown_are_read():
+    class Unread:
+        def __str__(self):
+            pytest.fail("This row isn't shown.")
+
+    frame = pytest.importorskip("pandas").DataFrame({"a|b": ["<i>"] * 200 + [Unread()] * 1000})
+    lines = as_markdown(frame).splitlines()
+    assert lines[:3] == [r"| a\|b |", "| --- |", r"| \<i\> |"]
+    assert lines[202:] == ["", "And 1,000 more rows."]
+    assert as_markdown(frame[:0]) == "| a\\|b |\n| --- |"
+
+
+async def test_a_large_answer_is_not_read_again_for_each_later_message(serve):
+    reads = []
+
+    class Report(BaseModel):
+        text: str
+
+        def model_post_init(self, _):
+            reads.append(len(self.text))
+
+    replies = [json.dumps({"text": text}) for text in ("x" * 100_000, "y")]
+    chat = serve(replies, output=Report, store=None)
+    await chat.say("A long one.")
+    reads.clear()
+    await chat.say("A short one.")
+    assert set(reads) == {1} and "x" * 100_000 in chat.words[1]
+
+
+async def test_a_snapshot_leaves_out_old_steps_and_then_old_turns(serve, pay, monkeypatch):
+    monkeypatch.setattr(snapshots, "_DETAIL_CHARS", 2000)
+    monkeypatch.setattr(snapshots, "_MOST_CHARS", 3000)
+    replies = [ScriptedModel.call("pay", amount=5), "x" * 1000] * 4
+    chat = serve(replies, tools=[pay], mode="tools", store=None)
+    for number in "1234":
+        await chat.say(number)
+    assert [each["role"][0] for each in chat.messages] == [*"ua", *"uata"]
+    assert chat.words[::2] == ["3", "4"] and len(chat.requests[-1].messages) == 15

@@ -192,3 +192,44 @@ async def test_without_a_store_the_oldest_threads_are_forgotten(serve, monkeypat
     for thread in "abc":
         await Chat(app, thread=thread).say("Hi.")
     assert [len(app.conversation_ids(thread, identity="ann")) for thread in "abc"] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("keeps_id", [True, False])
+async def test_a_tab_that_missed_an_edit_attaches_and_does_not_undo_it(serve, keeps_id):
+    chat = serve(["One.", "Two."])
+    await chat.say("1?")
+    stale = chat.messages
+    await chat.run(messages=[said("2?", stale[0]["id"] if keeps_id else None)])
+    assert (await chat.run(messages=stale)).outcome == "success"
+    assert chat.words == ["2?", "Two."] and len(chat.app.conversation_ids("t", identity="ann")) == 2
+
+
+async def test_the_app_can_be_entered_again(serve):
+    chat = serve(["One.", "Two."])
+    for answer in ("One.", "Two."):
+        async with chat.app:
+            assert (await chat.say("Count.")).text == answer
+
+
+async def test_a_message_is_an_edit_only_if_no_reply_follows_it(serve):
+    chat = serve(["One.", "Two."])
+    await chat.say("1?")
+    asked, answer = chat.messages
+    await chat.run(messages=[asked | {"content": "(shortened)"}, answer])
+    assert chat.words == ["1?", "One."]
+    await chat.run(messages=[asked | {"content": "2?"}, {"id": "x", "role": "assistant"}])
+    assert chat.words == ["2?", "Two."]
+
+
+async def test_a_first_message_is_cancelled_before_it_is_stored(serve):
+    is_building = asyncio.Event()
+
+    async def context_for(_):
+        is_building.set()
+        await asyncio.Event().wait()
+
+    chat = serve([], context_for=context_for)
+    exchange = chat.start("Pay.")
+    await is_building.wait()
+    await chat.post("/cancel").end()
+    assert (await chat.finish(exchange)).outcome == "cancelled"

@@ -62,13 +62,14 @@ class Exchange:
             "headers": [(name.encode(), value.encode()) for name, value in headers.items()],
         }
         self.status, self.headers, self.body = None, {}, b""
-        self.is_reading = asyncio.Event()
+        self.is_sent_to, self.is_reading = False, asyncio.Event()
         self.is_reading.set()
         self._incoming = asyncio.Queue()
         self._incoming.put_nowait({"type": "http.request", "body": body})
         self.task = asyncio.create_task(app(scope, self._incoming.get, self._send))
 
     async def _send(self, message):
+        self.is_sent_to = True
         await self.is_reading.wait()
         if message["type"] == "http.response.start":
             self.status = message["status"]
