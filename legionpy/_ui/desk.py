@@ -1,7 +1,7 @@
 """Where the page's messages and decisions go."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class Desk(Protocol):
     """A method returns once the request is stored, or raises. The turn goes on after that."""
 
     @property
-    def agents(self) -> Collection[str]: ...
+    def agents(self) -> Mapping[str, Agent]: ...
 
     @property
     def most_file_bytes(self) -> int: ...

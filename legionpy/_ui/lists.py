@@ -83,7 +83,8 @@ class Lists:
         groups = [Group(info, state.error) for info, state in zip(found, states, strict=True)]
         for group, tray in zip(groups, trays, strict=True):
             try:
-                group.waiting = waiting(group.info.id, *holds_in(self._store, group.info), tray)
+                info, agent = group.info, self._desk.agents.get(group.info.agent)
+                group.waiting = waiting(info.id, *holds_in(self._store, info), tray, agent)
             except _UNREADABLE as error:
                 group.error = str(error)
         ours = [group for group in groups if group.info.agent in self._desk.agents]

@@ -33,8 +33,11 @@ FindFile = Callable[[str], LocalFile | None]
 def markdown(text: str, find_file: FindFile = lambda _: None) -> Markup:
     """`find_file` gives the conversation's own files, which a link or an image may name."""
     text = clean(text)
-    html = _PARSER.render(text, {"find_file": find_file, "closers": []})
-    if len(html) > _MOST_GROWTH * len(text) + 10_000 or not html.strip():
+    env = {"find_file": find_file, "closers": []}
+    tokens = _PARSER.parse(text, env)
+    html = _PARSER.renderer.render(tokens, _PARSER.options, env)
+    is_too_deep = any(each.level >= _PARSER.options["maxNesting"] - 1 for each in tokens)
+    if is_too_deep or len(html) > _MOST_GROWTH * len(text) + 10_000 or not html.strip():
         return Markup('<pre class="wide">\n{}</pre>').format(text)
     return Markup(clean(html))  # again, since an entity can spell a control code
 
@@ -77,6 +80,8 @@ class _Renderer(RendererHTML):
         address, words = str(tokens[idx].attrGet("src")), escape(tokens[idx].content)
         if (file := _local(address, env)) and file.picture:
             return f'<img src="{escape(file.picture)}" alt="{words}">'
+        if file:
+            return f'<a href="{escape(file.download)}" download>{words or escape(address)}</a>'
         return f'<span class="meta">[Image not loaded: {words} {escape(address[:200])}]</span>'
 
     def table_open(self, *_: Any) -> str:
@@ -108,6 +113,8 @@ def _keep_what_was_said(state: StateCore) -> None:
             token = Token("code_block", "code", 0, content="\n".join(source))
         elif token.type == "list_item_open" and token.info:  # ranks may tie, and years may skip
             token.attrs["value"] = token.info
+        elif token.type == "fence" and len(token.info.split()) > 1:  # more than a language
+            token.content = f"{token.info}\n{token.content}"
         elif token.children:
             _keep_operators(token.children)
         kept.append(token)

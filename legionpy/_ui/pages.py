@@ -53,7 +53,8 @@ class Pages:
             last = turns[-1] if turns else None
             if is_unheld and last and last.started.key in [item.key for item in state.queued]:
                 standing = "queued"  # it was resumed from here, which left no trace in the store
-            calls = waiting(id, last.holds if last else [], journal.contents, tray)
+            agent = self._desk.agents.get(info.agent)
+            calls = waiting(id, last.holds if last else [], journal.contents, tray, agent)
             taken = {turn.started.key for turn in turns}
             is_told = last and last.ended and state.error in last.ended.reason
             return live(
@@ -68,7 +69,7 @@ class Pages:
                 usage=sum((step.usage for turn in turns for step in turn.steps), Usage()),
                 origin=journal.sources[-1] if journal.sources else None,
                 waiting=calls,
-                can_act=info.agent in self._desk.agents and not (info.parent or journal.has_caller),
+                can_act=agent is not None and not (info.parent or journal.has_caller),
                 is_over_mcp=journal.has_caller,
                 # A store of the user's own can't say whether another process is running it.
                 is_running=state.is_running or (isinstance(store, SqlStore) and not is_unheld),

@@ -1,9 +1,10 @@
 """A stretch of a conversation, cut to what a page can show quickly."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from markupsafe import Markup, escape
@@ -266,13 +267,17 @@ def decisions_in(journal: Journal, created: float) -> list[dict[str, Any]]:
     found.sort(key=lambda each: -each[0].time)
     return [
         _decided(decision_of(decided, hold), hold.name)
-        | {"name": hold.name, "brief": _listed(plain(decided.arguments or hold.arguments), 300)}
+        | {"name": hold.name, "brief": _each_briefly(plain(decided.arguments or hold.arguments))}
         for decided, hold in found[:_MOST_ROWS]
     ]
 
 
 def _brief(made: CallMade, chars: int) -> str:
     return "…" if too_large(made.arguments or made.raw, "") else _listed(arguments_of(made), chars)
+
+
+def _each_briefly(arguments: dict[str, Any]) -> str:
+    return ", ".join(_listed({name: arguments[name]}, 300) for name in islice(arguments, ROWS))
 
 
 def _listed(arguments: dict[str, Any], chars: int) -> str:
@@ -290,8 +295,16 @@ def _decided(decision: DecisionInfo, name: str) -> dict[str, Any]:
         "time": decision.time,
         # An answer is shown as the call's result, unless the tool kept it secret.
         "reason": one_line(decision.text, 500) if decision.verdict == "denied" else "",
-        "proposed": None if decision.proposed is None else _listed(decision.proposed, 300),
+        "proposed": None if decision.proposed is None else _each_briefly(_replaced(decision)),
     }
+
+
+def _replaced(edit: DecisionInfo) -> dict[str, Any]:
+    def text(arguments: Mapping[str, Any], name: str) -> str:
+        return "".join(values.literal(arguments.get(name)))
+
+    before, after = edit.proposed or {}, edit.arguments or {}
+    return {name: before[name] for name in before if text(before, name) != text(after, name)}
 
 
 def _state(turn: TurnRecord, call: CallRecord, *, is_halted: bool) -> str:

@@ -32,11 +32,11 @@ def obedient():
     return ScriptedModel(reply)
 
 
-def until(condition):
+def until(condition, pause=0.04):
     deadline = time.monotonic() + 90
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited too long"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 

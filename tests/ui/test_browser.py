@@ -1,5 +1,5 @@
-import time
 from contextlib import closing
+from itertools import product
 
 import pytest
 
@@ -181,7 +181,7 @@ class Hand:
     def sees(self, text):
         """Lets the page ask for news, and stops the time as soon as it has them."""
         main = self.page.locator("main")
-        until(lambda: text in main.inner_text() or self.wait(100))
+        until(lambda: text in main.inner_text() or self.wait(100), pause=0.01)
 
     def was_ignored(self, sent):
         assert self.sent == sent
@@ -194,20 +194,19 @@ def hand(browser, expect, visitor, agent, till):
         yield Hand(page, expect, visitor, agent)
 
 
-def test_no_click_of_a_burst_lands_on_the_card_that_slides_in(hand, agent, expect):
-    for gap in (50, 350, 1000):
-        for name in ("Approve", "Deny"):
-            hand.chat = agent.conversation()
-            hand.open()
+def test_no_click_of_a_burst_lands_on_the_card_that_slides_in(hand, expect):
+    hand.open("do parallel(Till.pay, range(7))")
+    for sent, (gap, name) in enumerate(product((50, 350, 1000), ("Approve", "Deny")), 1):
+        hand.point_at(name)
+        hand.click()
+        hand.sees(f"{7 - sent} waiting")
+        for _ in range(2):
+            hand.wait(gap)
             hand.point_at(name)
             hand.click()
-            hand.sees("2 waiting")
-            for _ in range(2):
-                hand.wait(gap)
-                hand.point_at(name)
-                hand.click()
-                hand.was_ignored(sent=1)
-            expect(hand.button(name)).to_be_disabled()
+            hand.was_ignored(sent)
+        expect(hand.button(name)).to_be_disabled()
+        hand.wait(1300)
 
 
 def test_a_deliberate_click_works_after_an_ignored_one(hand, expect):
@@ -326,16 +325,15 @@ def test_with_no_script_a_second_click_is_refused(browser, expect, visitor, agen
             page.get_by_role("button", name="Approve").first.click()
 
         page.goto(f"{visitor.url}&id={chat.id}")
-        time.sleep(1.3)
+        monkeypatch.setattr("legionpy._ui.actions._REST", 0)
         approve()
         expect(page.locator(".pending")).to_have_count(2)
         with monkeypatch.context() as patch:  # however long a busy machine takes over the click
-            patch.setattr("legionpy._ui.actions._REST", 600, raising=False)
+            patch.setattr("legionpy._ui.actions._REST", 600)
             approve()
             expect(page.locator("main")).to_contain_text("was ignored")
         assert page.get_by_role("button").count() == 0  # for a third click to land on
         page.go_back()
         expect(page.locator(".pending")).to_have_count(2)
-        time.sleep(1.3)
         approve()
         expect(page.locator(".pending")).to_have_count(1)

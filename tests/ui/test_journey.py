@@ -148,7 +148,7 @@ def a_lead_works_through_all_that_waits(team):
     assert team.paid == [1, 2, 3, 10, 11, 12, 40]
 
     team.go("decided")
-    team.sees(".decisions li", "edited from (amount=100, note='Broken')")
+    team.sees(".decisions li", "edited from (amount=100)")
     team.sees(".decisions li", "with the rest of its step by Ana")
     expect(page.locator(".decisions li", has_text="by Ana")).to_have_count(5)
     return edited

@@ -32,7 +32,7 @@ def test_markdown_runs_and_fetches_nothing(text):
 
 
 def test_a_link_says_where_it_leads_and_may_name_a_file():
-    files = {"a b.png": LocalFile("file?1", "picture?1")}
+    files = {"a b.png": LocalFile("file?1", "picture?1"), "c.svg": LocalFile("file?2", "")}
     html = markdown(
         "[bank.com](https://bank.com@other.org/) [it](sandbox:/a%20b.png) ![](<./a b.png>)",
         files.get,
@@ -40,6 +40,7 @@ def test_a_link_says_where_it_leads_and_may_name_a_file():
     assert addresses(html) == ["https://bank.com@other.org/", "file?1"]
     assert addresses(html, "src") == ["picture?1"]
     assert words(html) == "bank.com (other.org) it"
+    assert '<a href="file?2" download>Sales</a>' in markdown("![Sales](c.svg)", files.get)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,7 @@ def test_a_link_says_where_it_leads_and_may_name_a_file():
     [
         "2*3*4 and 2**3**2",
         "(a+b)*(c+d)*(e+f)",
+        "- " * 30 + "deep",
         "src/*/tests/*/__init__.py",
         "| tool | use |\n|-|-|\n| grep | a|b, or c |",
     ],
@@ -57,6 +59,7 @@ def test_markdown_drops_nothing_that_only_looks_like_it(text):
 
 def test_markdown_keeps_emphasis_numbers_and_columns():
     assert words(markdown("**a**/**b** (*c*) __d e__ 是**重**要")) == "a/b (c) d e 是重要"
+    assert words(markdown("```Total is 5\nx\n```\n```python\ny\n```")) == "Total is 5 x y"
     assert addresses(markdown("1. Ann\n1. Bo\n3. Cy"), "value") == ["1", "1", "3"]
     assert "<td>a|b</td>" in markdown("> x | y\n> -|-\n> | a\\|b | c |")
     assert "<pre><code>   a   b\n0  1  22" in markdown("   a   b\n0  1  22")

@@ -151,6 +151,22 @@ def test_all_that_waits_is_in_one_list(store):
     assert decided.count("approved by Ed") == 2 and "“Not today”" in decided
 
 
+def test_a_letter_is_read_by_its_lines_and_hides_no_edit(store):
+    def mail(body: str, to: str): ...
+
+    asking = Agent(obedient(), tools=[tool(mail, needs_approval=True)], store=store)
+    with asking, served(store, asking) as visitor:
+        asking.conversation("c").send("do mail('Hello,\\nto=bo\\n' + 'x' * 500, 'ann')")
+        page = visitor.page("c")
+        assert "body= │ Hello, │ to=bo │ xxx" in words(page) and "no approval rule" not in page
+        with Agent(obedient(), tools=[mail], store=store) as lax, served(store, lax) as other:
+            assert "no approval rule" in other.page("c")
+            assert "no approval rule" in other.get("waiting").text
+        visitor.press(page, "edit", **{"argument.to": "cy"})
+        visitor.sees("c", "edited from (to='ann')")
+        assert "xxx…, to='cy')" in words(visitor.get("decided").text)
+
+
 def test_a_history_and_a_fork_are_listed_searched_and_shown(store):
     history = [
         {"role": "user", "content": "My kettle leaks"},
@@ -177,7 +193,8 @@ def test_a_store_with_only_the_protocol_serves_every_page(store, till):
 
     for name in ("acquire", "read", "info", "find", "delete", "close"):
         setattr(Own, name, staticmethod(getattr(store, name)))
-    assert isinstance(own := Own(), Store)
+    own = Own()
+    assert isinstance(own, Store)
     offered = tool(till, only=["pay"], needs_approval=["pay"])
     with Agent(obedient(), tools=[offered], store=own) as agent, served(own, agent) as visitor:
         agent.conversation("c").send("Keep this", files=[File("a.txt", "kept")])
