@@ -17,6 +17,7 @@ from legionpy._agui.threads import Thread
 from legionpy._journal.records import TurnRecord
 
 _MOST_RECEIPTS, _MOST_RUNS = 10_000, 20
+_LAST_REPLIES = 3  # the last step, the answer, and the links to files
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class Send:
 @dataclass(slots=True)
 class _Receipt:
     runs: list[int] = field(default_factory=list)
-    is_delivered: bool = False
+    delivered: Sequence[str] | None = None  # the ids of the last replies, once all have been sent
 
 
 class Receipts:
@@ -57,10 +58,11 @@ class Receipts:
     def __init__(self) -> None:
         self._receipts: OrderedDict[tuple[str, str], _Receipt] = OrderedDict()
 
-    def note(self, thread: Thread, message: str, run: str, *, is_delivered: bool) -> None:
+    def note(self, thread: Thread, message: str, run: str, replies: list[str] | None) -> None:
+        """`replies` is None until the client has been sent them all."""
         receipt = self._receipts.pop((thread.stem, message), None) or _Receipt()
         receipt.runs = [*receipt.runs[-_MOST_RUNS:], hash(run)]
-        receipt.is_delivered = is_delivered
+        receipt.delivered = replies and replies[-_LAST_REPLIES:]
         self._receipts[thread.stem, message] = receipt
         if len(self._receipts) > _MOST_RECEIPTS:
             self._receipts.popitem(last=False)
@@ -68,8 +70,8 @@ class Receipts:
     def is_repeat(self, thread: Thread, message: str, run: str) -> bool:
         return hash(run) in self._receipts.get((thread.stem, message), _Receipt()).runs
 
-    def is_delivered(self, thread: Thread, message: str) -> bool:
-        return self._receipts.get((thread.stem, message), _Receipt()).is_delivered
+    def delivered(self, thread: Thread, message: str) -> Sequence[str] | None:
+        return self._receipts.get((thread.stem, message), _Receipt()).delivered
 
 
 class _Branch(NamedTuple):
@@ -114,7 +116,9 @@ class History:
             return self.watch() if is_old else self._new(task_of(message, self._thread), at)
         turn = current.turns[place]
         watch = Watch(current.id, self._last, retries=turn is self._last)
-        if has_replies or any(each.status == "resolved" for each in responses):
+        if any(each.status == "resolved" for each in responses):
+            return watch
+        if has_replies and (responses or _has_effects(turn) or not self._gave_back_answer(turn)):
             return watch
         task = task_of(message, self._thread)
         if not task.is_that_of(turn):  # an edit that has kept its id
@@ -123,9 +127,15 @@ class History:
             return watch
         return self._again(task, turn, place, at)
 
+    def _gave_back_answer(self, turn: TurnRecord) -> bool:
+        """To regenerate, a front end may take out only the turn's last message, not its steps."""
+        delivered = self._receipts.delivered(self._thread, task_id(turn)) or ()
+        said = [message.id for message in self._given.messages if message.role == "assistant"]
+        return bool(said) and said[-1] in delivered[:-1]
+
     def _again(self, task: Task, turn: TurnRecord, place: int, at: int) -> Watch | Send:
         thread, receipts, current = self._thread, self._receipts, self._current
-        is_unseen = turn is self._last and not receipts.is_delivered(thread, task.id)
+        is_unseen = turn is self._last and receipts.delivered(thread, task.id) is None
         if is_unseen or receipts.is_repeat(thread, task.id, self._given.run_id):
             return Watch(current.id, turn)
         return self._send(task, current, place, at)

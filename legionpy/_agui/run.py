@@ -149,7 +149,7 @@ class Run:
         assert self._feed
         note = partial(self._service.receipts.note, self._thread, message, self._given.run_id)
         following = self._following(view.turns, message, work)
-        note(is_delivered=False)
+        note(None)
         async for batch in following.events(self._feed):
             yield batch
         if (standing := following.standing) is None:
@@ -161,7 +161,9 @@ class Run:
         last = await self._outcome(view, standing, refusal or following.refusal)
         self._is_over = True
         yield [*self._feed.close(), whole, last]
-        note(is_delivered=standing.status not in ("running", "paused"))
+        if standing.status not in ("running", "paused"):
+            said = (each.id for each in whole.messages if each.role == "assistant")
+            note([id for id in said if id.startswith(standing.turn.started.id)])
 
     def _prepare(self, plan: Send) -> tuple[View, TurnRequest]:
         """What is wrong with a message is found before any branch is made for it."""
@@ -263,7 +265,9 @@ class Run:
             return refusal
         return None
 
-    def _snapshot(self, view: View, unsent: core.Message | None = None) -> core.BaseEvent:
+    def _snapshot(
+        self, view: View, unsent: core.Message | None = None
+    ) -> core.MessagesSnapshotEvent:
         return snapshot(view, _turns_of(view.turns), self._given.messages, unsent=unsent)
 
     @property

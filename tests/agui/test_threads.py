@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from legionpy import Runs
+from legionpy import Runs, tool
 from legionpy._agui import following, threads
 from legionpy.testing import ScriptedModel
 from support.agui import Chat, said, until
@@ -233,3 +233,15 @@ async def test_a_first_message_is_cancelled_before_it_is_stored(serve):
     await is_building.wait()
     await chat.post("/cancel").end()
     assert (await chat.finish(exchange)).outcome == "cancelled"
+
+
+@pytest.mark.parametrize(("read_only", "answer"), [(True, "Two."), (False, "One.")])
+async def test_a_front_end_may_regenerate_by_taking_out_only_the_last_message(
+    serve, pay, read_only, answer
+):
+    chat = serve([PAY, "One.", "Two."], tools=[tool(pay, read_only=read_only)], mode="tools")
+    await chat.say("Look.")
+    await chat.run()
+    assert chat.words == ["Look.", "One."]
+    assert (await chat.run(messages=chat.messages[:-1])).outcome == "success"
+    assert chat.words == ["Look.", answer]
