@@ -2,7 +2,7 @@
 
 pip install ".[agui]" fastapi sqlalchemy uvicorn
 export SUPPORT_TOKENS='{"token-a": "7", "token-b": "staff"}'    # a customer's id, or staff
-uvicorn --factory --app-dir examples/support_app app:create_app
+uvicorn --factory --app-dir examples/support_app app:create_app --timeout-graceful-shutdown 5
 
 Point an AG-UI front end at /chat/, with the header "Authorization: Bearer token-a". /messages is
 the same agent without streaming, and staff decide at /approvals.
