@@ -40,7 +40,7 @@ def shown_arguments(arguments: dict[str, Any], most: int = _DECIDED_CHARS) -> di
 
 
 def as_markdown(answer: Any) -> str:
-    if _is_frame(answer):
+    if _is_frame(answer) and len(answer.columns):
         return _table(answer)
     data = for_browser(answer)
     if not isinstance(data, list | dict):

@@ -184,6 +184,7 @@ def test_of_a_long_table_only_the_rows_that_are_shown_are_read():
     assert lines[:3] == [r"| a\|b |", "| --- |", r"| \<i\> |"]
     assert lines[202:] == ["", "And 1,000 more rows."]
     assert as_markdown(frame[:0]) == "| a\\|b |\n| --- |"
+    assert as_markdown(type(frame)()) == "```json\n[]\n```"
 
 
 async def test_a_large_answer_is_not_read_again_for_each_later_message(serve):
