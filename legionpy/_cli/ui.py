@@ -42,7 +42,7 @@ def command(setup: Invocation, port: int | None, read_only: bool, task_queue: st
     try:
         from legionpy._ui.server import Server
     except ImportError as error:
-        raise missing_extra("ui", "The page") from error
+        raise missing_extra("ui", "The web UI") from error
 
     has_agents = not read_only and bool(setup.path or setup.overrides.keys() - {"store"})
     if task_queue is not None and not has_agents:
@@ -60,8 +60,8 @@ def command(setup: Invocation, port: int | None, read_only: bool, task_queue: st
             note(f"Settings: {setup.path}")
         note(f"Agents: {', '.join(agents)}" if agents else "Read-only: no agent is loaded.")
         if not (agents or read_only):
-            note("To approve and reply too, add the agent's options (-t, -m) or settings (-c).")
-        note("Open this link. Whoever has it can use the page; Ctrl-C stops it.")
+            note("To approve and reply too, add the agent's settings (-c) or options (-t, -m).")
+        note("Open this link. Whoever has it can use the web UI; Ctrl-C stops it.")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             print(server.url, file=stdout)

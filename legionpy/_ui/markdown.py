@@ -16,6 +16,7 @@ from legionpy._base.terminal import clean
 
 _MOST_GROWTH = 30  # short rows under a long header make a table far larger than its text
 _COLUMNS = re.compile(r"\S {2,}\S")
+_SIGNED = re.compile(r"(>=?|[+-]) *\W?\d.*\s*")  # a lone "> 100" or "- $5" is no quote or list
 _BAR = re.compile(r"(?<!\\)\|(?!$)")  # between two cells
 # By the number of stars: **this**/**that** is emphasis, and src/*/tests/*/ is not.
 _BEFORE_AN_OPERATOR = {1: re.compile(r"[\w)\]/.]", re.ASCII), 2: re.compile(r"[\w)\]]", re.ASCII)}
@@ -34,7 +35,7 @@ def markdown(text: str, find_file: FindFile = lambda _: None) -> Markup:
     """`find_file` gives the conversation's own files, which a link or an image may name."""
     text = clean(text)
     env = {"find_file": find_file, "closers": []}
-    tokens = _PARSER.parse(text, env)
+    tokens = _PARSER.parse(f"\\{text}" if _SIGNED.fullmatch(text) else text, env)
     html = _PARSER.renderer.render(tokens, _PARSER.options, env)
     is_too_deep = any(each.level >= _PARSER.options["maxNesting"] - 1 for each in tokens)
     if is_too_deep or len(html) > _MOST_GROWTH * len(text) + 10_000 or not html.strip():

@@ -11,7 +11,7 @@ def missing(reason):
 
 
 @contextmanager
-def opened(browser, height=700, **options):
+def opened(browser, **options):
     """Fails a test in which the script threw, or the page broke its own policy."""
     faults = []
 
@@ -22,7 +22,7 @@ def opened(browser, height=700, **options):
         if "Content Security Policy" in message.text:
             faults.append(message.text)
 
-    with closing(browser.new_page(viewport={"width": 1000, "height": height}, **options)) as tab:
+    with closing(browser.new_page(viewport={"width": 1000, "height": 700}, **options)) as tab:
         tab.set_default_timeout(25_000)
         tab.on("pageerror", threw)
         tab.on("console", logged)

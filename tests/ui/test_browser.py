@@ -152,9 +152,7 @@ class Hand:
     def __init__(self, page, expect, visitor, agent):
         self.page, self.expect, self.visitor = page, expect, visitor
         self.chat = agent.conversation()
-        page.add_init_script("sent = 0; addEventListener('submit', () => sent++)")
-        page.clock.install(time=0)
-        page.clock.pause_at(3600)
+        page.set_viewport_size({"width": 1000, "height": 1300})
         self.wait = page.clock.run_for
 
     def open(self, task=THREE, rest=2000):
@@ -188,10 +186,18 @@ class Hand:
         self.expect(self.page.get_by_text("was ignored")).to_be_in_viewport()
 
 
+@pytest.fixture(scope="module")
+def still_page(browser):
+    with opened(browser) as page:
+        page.add_init_script("sent = 0; addEventListener('submit', () => sent++)")
+        page.clock.install(time=0)
+        page.clock.pause_at(3600)
+        yield page
+
+
 @pytest.fixture
-def hand(browser, expect, visitor, agent, till):
-    with opened(browser, height=1300) as page:
-        yield Hand(page, expect, visitor, agent)
+def hand(still_page, expect, visitor, agent, till):
+    return Hand(still_page, expect, visitor, agent)
 
 
 def test_no_click_of_a_burst_lands_on_the_card_that_slides_in(hand, expect):

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +58,13 @@ def test_with_only_a_store_it_follows_what_another_process_runs(tmp_path):
             agent.conversation("chat").send(task)
             assert f"\n{task}</pre>" in visitor.page("chat")
         assert "Read-only" in visitor.page("chat")
+
+
+def test_the_shop_example_asks_before_a_refund():
+    settings = Path(__file__).parents[2] / "examples/shop.toml"
+    with Agent.from_config(settings, model=obedient()) as agent:
+        (call,) = agent.conversation().send("do shop.refund(8, 'Lost')").pending
+    assert call.name == "shop.refund"
 
 
 def test_a_port_that_is_taken_is_explained(agent):

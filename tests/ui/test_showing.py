@@ -49,6 +49,8 @@ def test_a_link_says_where_it_leads_and_may_name_a_file():
         "2*3*4 and 2**3**2",
         "(a+b)*(c+d)*(e+f)",
         "- " * 30 + "deep",
+        "> 100 days",
+        "- $5",
         "src/*/tests/*/__init__.py",
         "| tool | use |\n|-|-|\n| grep | a|b, or c |",
     ],
