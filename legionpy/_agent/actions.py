@@ -45,33 +45,33 @@ class Verdict:
     answer: Answer | None = None
 
 
-def act(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Verdict:
+async def act(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Verdict:
     assert step.replied
     turn.runtime.stop.check()
     if step.replied.reply.tool_requests:
-        return _make_calls(setup, engine, turn, step)
+        return await _make_calls(setup, engine, turn, step)
     if step.code is None:
         return _take_text(setup, turn, step)
     record = turn.journal.turn
-    if not (step.snippet or record.last_request) and (earlier := repeated_step(record, step)):
+    if not (step.snippet or record.last_request) and (earlier := repeated_step(turn, step)):
         assert earlier.finished
         result = clip_marked(earlier.observed.text if earlier.observed else "", BRIEF_CHARS)
         advice = notice("after_failure" if earlier.finished.problem else "after_success")
         told = notice("repeated", result=result, advice=advice)
         return _failure("RepeatedCode", told, "It was not run.")
     with turn.tracing.span("execute_snippet", "python", {}) as span:
-        verdict = _run_code(setup, engine, turn, step)
+        verdict = await _run_code(setup, engine, turn, step)
         if step.finished and step.finished.problem:
             span.fail(step.finished.problem.type)
         return verdict
 
 
-def _run_code(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Verdict:
+async def _run_code(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Verdict:
     journal = turn.journal
     assert step.replied and step.code is not None
     if step.snippet is None and setup.variables == "step" and len(journal.turn.steps) > 1:
         reset_variables(journal)
-    engine.run_code(turn, step.code)
+    await engine.run_code(turn, step.code)
     ran = step.finished
     assert ran
 
@@ -112,14 +112,14 @@ def _failed_as_before(turn: TurnRecord, step: StepRecord) -> bool:
     return len(turn.steps) > 1 and bool(failure(step)) and failure(step) == failure(turn.steps[-2])
 
 
-def _make_calls(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Verdict:
+async def _make_calls(setup: Setup, engine: Engine, turn: RunningTurn, step: StepRecord) -> Verdict:
     assert step.replied
     reply = step.replied.reply
     if reply.finish == "length":
         results = (notice("cut_off"),) * len(reply.tool_requests)
         return Verdict(Observed("", results, True, problem=Problem("CutOff", results[0])))
     new = [Call(request.name, wire.encode(request.arguments)) for request in reply.tool_requests]
-    engine.run_calls(turn, step, new)
+    await engine.run_calls(turn, step, new)
     outcomes = [step.calls[index].finished for index in range(len(new))]
     limit = min(setup.output_chars, setup.sandbox.limits.output_chars)
     results = tuple(describe_result(outcome, limit) for outcome in outcomes)

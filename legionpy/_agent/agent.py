@@ -18,7 +18,7 @@ from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
 from legionpy._agent.subagents import delegate
 from legionpy._base.limits import Budget, Limits
-from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
+from legionpy._base.runtime import Runtime, Work, run_async, run_sync, stream_async, stream_sync
 from legionpy._engine.events import Streamed
 from legionpy._engine.given_files import FileSources, MountSources
 from legionpy._engine.hooks import Hook
@@ -382,7 +382,9 @@ class Agent(Generic[Output]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await run_async(lambda _: self.close())
+        import asyncio  # here, to keep `import legionpy` light
+
+        await asyncio.to_thread(self.close)
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r}>"
@@ -399,14 +401,14 @@ class Agent(Generic[Output]):
 
     def _running(
         self, task: str, identity: str | None, output: Any, options: Mapping[str, Any]
-    ) -> Callable[[Runtime], Result]:
+    ) -> Work[Result]:
         request = new_turn(task, {**options, "output": output})
         # Without a store, a paused run could never be found again.
         turns = self._registry.open(None, identity, can_pause=self.store is not None)
 
-        def run(runtime: Runtime) -> Result:
+        async def run(runtime: Runtime) -> Result:
             try:
-                return turns.start(request, runtime)
+                return await turns.start(request, runtime)
             finally:
                 self._registry.forget(turns)
 
@@ -414,7 +416,7 @@ class Agent(Generic[Output]):
 
     def _responding(
         self, task: str | Sequence[Message], options: Mapping[str, Any]
-    ) -> Callable[[Runtime], Response]:
+    ) -> Work[Response]:
         self._registry.check_open()
         # A turn with its own model must not need the agent's, whose default may not be installed.
         setup = self._setup.changed(mode="tools") if options.get("model") else self._json_setup

@@ -1,6 +1,6 @@
 """`Conversation`: the sync, async and streaming faces of its turns."""
 
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Generic, Self, Unpack, overload
 
@@ -10,12 +10,12 @@ from legionpy._agent.decisions import Decision
 from legionpy._agent.registry import Registry
 from legionpy._agent.request import ResumeOptions, TurnOptions, new_turn, resumption
 from legionpy._agent.turns import Turns
-from legionpy._base.runtime import Runtime, run_async, run_sync, stream_async, stream_sync
+from legionpy._base.runtime import Work, run_async, run_sync, stream_async, stream_sync
 from legionpy._engine.events import Streamed
 from legionpy._engine.results import Output, Own, Result
 from legionpy._journal.views import Pending
 
-_Work = Callable[[Runtime], Result]
+_Work = Work[Result]
 _Events = Generator[Streamed[Output], None, None]
 _AsyncEvents = AsyncGenerator[Streamed[Output], None]
 

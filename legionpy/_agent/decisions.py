@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from legionpy._base.errors import BusyError, ConfigError, LegionError, NotFoundError, optional
-from legionpy._base.runtime import Stop
+from legionpy._base.stop import Stop
 from legionpy._base.text import one_line, safe_repr, storable
+from legionpy._base.threads import aside
 from legionpy._engine.endings import end_turn
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tray import Tray, entry_of, name_of
@@ -221,7 +222,8 @@ def when_free(stored: StoredJournal, tray: Tray, stop: Stop) -> Iterator[Journal
                 can_leave = tray.is_shared or stored.running is not None
                 if stop.kind or (can_leave and time.monotonic() - started > PATIENCE_SECONDS):
                     break
-                time.sleep(pause := min(2 * pause, 0.1))
+                with aside:
+                    time.sleep(pause := min(2 * pause, 0.1))
         yield journal
 
 

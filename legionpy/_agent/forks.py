@@ -8,7 +8,7 @@ from typing import Any
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import BusyError, ConfigError, LegionError
 from legionpy._base.limits import require_number
-from legionpy._base.runtime import Stop
+from legionpy._base.stop import Stop
 from legionpy._engine.endings import end_turn, unknown_outcome
 from legionpy._engine.guard.checks import stored_after
 from legionpy._engine.left_out import left_out_of

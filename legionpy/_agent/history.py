@@ -8,7 +8,7 @@ from typing import Any
 
 from legionpy._base.errors import BusyError, ConfigError
 from legionpy._base.json import jsonable
-from legionpy._base.runtime import Stop
+from legionpy._base.stop import Stop
 from legionpy._base.text import one_line, storable
 from legionpy._journal.entries import HistoryGiven, Said
 from legionpy._journal.log import Journal

@@ -40,22 +40,22 @@ class Loop:
         self._answer: actions.Answer | None = None
         self._unreported: StepRecord | None = None
 
-    def run(self) -> actions.Answer | None:
+    async def run(self) -> actions.Answer | None:
         """Takes the turn as far as it can go."""
         try:
-            self._engine.run(self._turn, self._steps)
+            await self._engine.run(self._turn, self._steps)
         finally:
             self._report()  # a step that was cut short
         return self._answer
 
-    def _steps(self) -> None:
+    async def _steps(self) -> None:
         try:
             while self._record.ended is None:
-                self._step()
+                await self._step()
         except OutOfBudget as reason:
             end_turn(self._turn.journal, "limit", str(reason))
 
-    def _step(self) -> None:
+    async def _step(self) -> None:
         record, journal = self._record, self._turn.journal
         step = record.open_step
         if step is None:
@@ -63,10 +63,11 @@ class Loop:
                 self._check_limits()
             if self._setup.show_images:
                 make_room_for_images(journal)
-            step = call_model(self._setup, self._turn)
+            self._engine.share_worker(self._turn)
+            step = await call_model(self._setup, self._turn)
         self._unreported = step
 
-        verdict = actions.act(self._setup, self._engine, self._turn, step)
+        verdict = await actions.act(self._setup, self._engine, self._turn, step)
         journal.stage(self._with_news(step, verdict))
         answer = self._answer = verdict.answer
         data, is_text = (answer.data, answer.is_text) if answer else (b"", False)

@@ -12,9 +12,9 @@ from legionpy._agent.streamed_thoughts import ThoughtSplitter, opens_in_thought
 from legionpy._agent.transcript import (
     CHARS_PER_TOKEN,
     fixed_size_of,
-    messages_of,
     size_of,
     task_message,
+    transcript_of,
 )
 from legionpy._base.errors import ContextOverflow, Denied, ModelError
 from legionpy._engine import events
@@ -29,14 +29,15 @@ _TOOLS_TEMPERATURE = 0.2
 _FULL = 0.75  # of the window; the rest is for the reply, and for the error in our estimate
 
 
-def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:
+async def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:
     """Opens the next step."""
     journal = turn.journal
     started = perf_counter()
     task = size_of([task_message(journal.turn)])  # never compacted, like the system prompt
     while True:
-        request = request_for(setup, turn, messages_of(journal.turns, journal.compaction))
-        fixed, variable = fixed_size_of(request) + task, size_of(request.messages) - task
+        transcript = transcript_of(journal)
+        request = request_for(setup, turn, transcript.messages.copy())
+        fixed, variable = fixed_size_of(request) + task, transcript.size - task
         tokens = max((fixed + variable) // CHARS_PER_TOKEN, _tokens_by_last_count(turn))
         if tokens > setup.window * _FULL:
             # Well below the limit, so that the cached prefix changes seldom.
@@ -44,7 +45,7 @@ def call_model(setup: Setup, turn: RunningTurn) -> StepRecord:
             if compact(journal, room):
                 continue
         try:
-            reply = complete(setup, turn, request, tokens)
+            reply = await complete(setup, turn, request, tokens)
             break
         except ContextOverflow:
             if not compact(journal, variable // 2):
@@ -70,7 +71,7 @@ def request_for(setup: Setup, turn: RunningTurn, messages: Sequence[Message]) ->
     )
 
 
-def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: int) -> Reply:
+async def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: int) -> Reply:
     """`prompt_tokens` is an estimate."""
     request, splitter = replace(request, context_window=setup.context_window), None
     if request.on_delta:
@@ -87,7 +88,8 @@ def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tokens: i
         turn.tracing.emit(events.ModelStarted, turn.journal.steps + 1)
 
     started = perf_counter()
-    reply = send(turn, setup.model, request, Need(prompt_tokens, setup.window - prompt_tokens), vet)
+    need = Need(prompt_tokens, setup.window - prompt_tokens)
+    reply = await send(turn, setup.model, request, need, vet)
     if splitter:
         splitter.finish()
     turn.tracing.emit(events.ModelFinished, reply, reply.usage, perf_counter() - started)

@@ -22,6 +22,7 @@ class Registry:
         self._unstored: dict[str, Turns] = {}  # named conversations that only we can remember
         self._lock = threading.Lock()
         self._closed = False
+        setup.pool.close_after(self)
 
     def open(self, id: str | None, identity: str | None, *, can_pause: bool = True) -> Turns:
         """Starts a conversation, or gives the one with this id, which must be this identity's."""

@@ -16,7 +16,8 @@ from legionpy._agent.selection import Selection
 from legionpy._agent.setup import Setup
 from legionpy._agent.transcript import CHARS_PER_TOKEN, fixed_size_of, size_of
 from legionpy._base.errors import ConfigError, ModelError
-from legionpy._base.runtime import Runtime, Stopped
+from legionpy._base.runtime import Runtime
+from legionpy._base.stop import Stopped
 from legionpy._engine.budget import OutOfBudget
 from legionpy._engine.engine import Engine
 from legionpy._journal.entries import TurnStarted
@@ -26,7 +27,7 @@ from legionpy._models.protocol import Message, ToolRequest
 from legionpy._prompts import paragraphs
 
 
-def respond(
+async def respond(
     setup: Setup, task: TurnRequest, history: Sequence[Message], runtime: Runtime
 ) -> Response:
     """`setup` is in JSON mode."""
@@ -54,7 +55,7 @@ def respond(
     tokens = (fixed_size_of(request) + size_of(messages)) // CHARS_PER_TOKEN
     try:
         with runtime.stop.after(turn.account.budget.seconds):
-            reply = complete(setup, turn, request, tokens)
+            reply = await complete(setup, turn, request, tokens)
     except OutOfBudget:
         raise ConfigError(f"The request needs about {tokens:,} tokens, over its budget.") from None
     except Stopped:

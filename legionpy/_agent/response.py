@@ -12,6 +12,7 @@ from legionpy._base.errors import NotFoundError, ToolError
 from legionpy._base.json import jsonable
 from legionpy._base.runtime import Runtime, run_async, run_sync
 from legionpy._base.text import clip
+from legionpy._base.threads import aside
 from legionpy._engine.engine import Engine
 from legionpy._engine.state import RunningTurn
 from legionpy._journal.entries import CallFinished
@@ -60,17 +61,17 @@ class RequestedCall(View):
         kept = ("id", "name", "arguments", "_request")
         return {name: getattr(self, name) for name in kept} | {"_is_copy": True}
 
-    def _call(self, runtime: Runtime) -> Any:
+    async def _call(self, runtime: Runtime) -> Any:
         if self._is_copy:
             raise ToolError(f"{self.name} was not run: this is a copy. Call the original's.")
         step, index, request = self._step, self._index, self._request
-        with self._lock:
+        with aside, self._lock:
             if request.arguments == UNREADABLE:
                 raise ToolError(f"{self.name} was not run: the model's call could not be read.")
             if not (_outcome(step, index) or step.is_open):
                 raise ToolError(f"{self.name} was not run, and its step is over.")
             call = Call(request.name, wire.encode(request.arguments))
-            self._engine.run_call(self._turn, step, index, call, runtime)
+            await self._engine.run_call(self._turn, step, index, call, runtime)
         if (outcome := _outcome(step, index)) is None:
             raise ToolError(f"{self.name} was cancelled.")
         if outcome.failure:

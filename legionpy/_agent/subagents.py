@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.setup import Setup
 from legionpy._agent.turns import Turns
+from legionpy._base.driver import finish
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.text import one_line
 from legionpy._engine.given_files import FileSources
@@ -144,8 +145,8 @@ def _make_way(parent: RunningTurn, child: Turns, unfinished: TurnRecord) -> None
 
 def _run(parent: RunningTurn, child: Turns, request: TurnRequest, take_over: bool) -> Result:
     stop, runtime = parent.runtime.stop, parent.runtime.for_child()
-    with stop.waking(lambda: runtime.stop.trip(stop.kind or "cancelled", stop.reason)):
-        result = child.start(request, runtime, parent, take_over=take_over)
+    with runtime.stop.following(stop):
+        result = finish(child.start(request, runtime, parent, take_over=take_over))
     if result.status != "done":
         stop.check()
     return result

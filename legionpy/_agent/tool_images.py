@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from legionpy._agent.compaction import compact
-from legionpy._agent.transcript import messages_of, size_of, step_messages
+from legionpy._agent.transcript import size_of, step_messages, transcript_of
 from legionpy._base.errors import LegionError
 from legionpy._base.pictures import is_other_image, longer_side
 from legionpy._base.text import one_line
@@ -80,6 +80,8 @@ def with_tool_images(turn: RunningTurn, step: StepRecord, observed: Observed) ->
 
 def make_room_for_images(journal: Journal) -> None:
     """Compacts the conversation while tools' images would take a request past its limits."""
+    if not transcript_of(journal).has_images:
+        return
     steps = [step for turn in journal.turns for step in turn.steps]
     while True:
         first = journal.compaction.step if journal.compaction else 0
@@ -87,7 +89,7 @@ def make_room_for_images(journal: Journal) -> None:
         sizes = [len(image.data) for observed in kept for _, image in observed.images]
         if len(sizes) <= _REQUEST_IMAGES and sum(sizes) <= _REQUEST_BYTES:
             return
-        whole = size_of(messages_of(journal.turns, journal.compaction))
+        whole = transcript_of(journal).size
         latest = size_of(step_messages(steps[-1], native=False))  # whose images must stay
         if not compact(journal, max(whole * 2 // 3, latest * 4 // 3 + 2)):
             return

@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from legionpy._journal.entries import Compacted, Said
+from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord, TurnRecord
 from legionpy._models.protocol import Image, Message, Request, ToolRequest
 from legionpy._prompts import earlier, notice
@@ -15,43 +17,100 @@ CHARS_PER_TOKEN = 4
 _IMAGE_CHARS = 4000  # about what providers charge for one
 
 
+class Transcript:
+    """It only grows from one request to the next, so a step costs no more for being late."""
+
+    def __init__(self) -> None:
+        self._clear(None, None)
+
+    def _clear(self, compaction: Compacted | None, prefix: object) -> None:
+        self.messages: list[Message] = []
+        self.size = 0  # in characters
+        self._compaction, self._prefix = compaction, prefix
+        self._turn = compaction.turn if compaction else 0
+        self._position: int | None = None  # of that turn's next step, once its task is in
+        self._has_last_request = self.has_images = False
+
+    def catch_up(
+        self, turns: list[TurnRecord], compaction: Compacted | None, before: int | None = None
+    ) -> None:
+        prefix = _prefix_of(turns[-1])
+        # Whether an image is sent again depends on how the turns after it went.
+        is_doubtful = self.has_images and self._turn < len(turns) - 1
+        if compaction is not self._compaction or prefix != self._prefix or is_doubtful:
+            self._clear(compaction, prefix)
+        new = list(self._news(turns, before))
+        self.messages += new
+        self.size += size_of(new)
+        self.has_images |= any(message.images for message in new)
+
+    def _news(self, turns: list[TurnRecord], before: int | None) -> Iterator[Message]:
+        while True:
+            turn = turns[self._turn]
+            if self._position is None:
+                yield from _opening(turns, self._turn, self._compaction)
+                self._position, self._has_last_request = 0, False
+            while True:
+                is_due = turn.last_request and self._position == turn.steps_before_last_request
+                if turn.last_request and is_due and not self._has_last_request:
+                    self._has_last_request = True
+                    yield Message("user", turn.last_request.text)
+                if self._position == len(turn.steps):
+                    break
+                if (step := turn.steps[self._position]).number == before:
+                    return
+                yield from self._of_step(step, turn, is_latest=turn is turns[-1])
+                self._position += 1
+            if turn is turns[-1]:
+                return
+            self._turn, self._position = self._turn + 1, None
+
+    def _of_step(self, step: StepRecord, turn: TurnRecord, *, is_latest: bool) -> Iterable[Message]:
+        compaction = self._compaction
+        if compaction and step.number < compaction.step:
+            return ()
+        cut = compaction.clip if compaction and step.number <= compaction.until else None
+        # Providers sign reasoning against all that came before it, and refuse it once that changes.
+        is_native = _prefix_of(turn) == self._prefix and step.compaction is compaction
+        messages = step_messages(step, is_native, cut)
+        if not is_latest and _may_have_failed_on_images(turn, step):
+            return (replace(message, images=()) for message in messages)
+        return messages
+
+
+_transcripts = WeakKeyDictionary[Journal, Transcript]()
+
+
+def transcript_of(journal: Journal) -> Transcript:
+    """For the next request, when no step is open."""
+    transcript = _transcripts.get(journal) or _transcripts.setdefault(journal, Transcript())
+    transcript.catch_up(journal.turns, journal.compaction)
+    return transcript
+
+
 def messages_of(
     turns: list[TurnRecord], compaction: Compacted | None, before: int | None = None
 ) -> list[Message]:
     """With `before`, what the model saw when it wrote the step of that number."""
-    messages: list[Message] = []
-    if turns and turns[0].history and compaction is None:  # else the summary has what fits of it
+    transcript = Transcript()
+    if turns:
+        transcript.catch_up(turns, compaction, before)
+    return transcript.messages
+
+
+def _opening(
+    turns: list[TurnRecord], number: int, compaction: Compacted | None
+) -> Iterator[Message]:
+    turn = turns[number]
+    if turn.history and compaction is None:  # else the summary has what fits of it
         has_failed = len(turns) > 2 and all(map(_got_no_reply, turns[:2]))
-        messages += _history_messages(turns[0].history, with_images=not has_failed)
-    first_turn, first_step = (compaction.turn, compaction.step) if compaction else (0, 0)
-    for number, turn in enumerate(turns[first_turn:], first_turn):
-        task = task_message(turn)
-        # An image that the provider rejects would fail every later turn too. It gets two tries.
-        if task.images and all(map(_got_no_reply, turns[number : number + 2])):
-            task = task if turn is turns[-1] else Message("user", task.text)
-        messages.append(task)
-        if compaction and turn is turns[first_turn]:
-            messages.append(Message("user", compaction.summary))
-        # Providers sign reasoning against all that came before it, and refuse it once that changes.
-        same_start = _prefix_of(turn) == _prefix_of(turns[-1])
-        for position, step in enumerate(turn.steps):
-            if turn.last_request and position == turn.steps_before_last_request:
-                messages.append(Message("user", turn.last_request.text))
-            if step.number == before:
-                return messages
-            if step.number >= first_step:
-                cut = compaction.clip if compaction and step.number <= compaction.until else None
-                is_native = same_start and step.compaction is compaction
-                if turn is not turns[-1] and _may_have_failed_on_images(turn, step):
-                    messages += (replace(m, images=()) for m in step_messages(step, is_native, cut))
-                elif is_native and step.observed:  # the usual case, and the same at every request
-                    step.messages = step.messages or tuple(step_messages(step, native=True))
-                    messages += step.messages
-                else:
-                    messages += step_messages(step, is_native, cut)
-        if turn.last_request and len(turn.steps) == turn.steps_before_last_request:
-            messages.append(Message("user", turn.last_request.text))
-    return messages
+        yield from _history_messages(turn.history, with_images=not has_failed)
+    task = task_message(turn)
+    # An image that the provider rejects would fail every later turn too. It gets two tries.
+    is_rejected = task.images and all(map(_got_no_reply, turns[number : number + 2]))
+    yield Message("user", task.text) if is_rejected and turn is not turns[-1] else task
+    if compaction and number == compaction.turn:
+        yield Message("user", compaction.summary)
 
 
 def _history_messages(history: Sequence[Said], *, with_images: bool) -> Iterator[Message]:

@@ -1,6 +1,7 @@
 """All that a front end does with one conversation: start, resume, decide, suspend and cancel.
 
-Everything here blocks, and does the user's work on the `Runtime` that it is given.
+Everything here blocks, and does the user's work on the `Runtime` that it is given. The coroutines
+are for `_base/driver.py`, and not for an event loop.
 """
 
 import contextlib
@@ -18,7 +19,8 @@ from legionpy._agent.request import TurnRequest
 from legionpy._agent.selection import Draft, Selection
 from legionpy._agent.setup import Setup
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError, key_taken
-from legionpy._base.runtime import Runtime, Stop, Stopped
+from legionpy._base.runtime import Runtime
+from legionpy._base.stop import Stop, Stopped
 from legionpy._base.text import storable
 from legionpy._engine import events
 from legionpy._engine.depots import RecordedFiles
@@ -62,7 +64,7 @@ class Turns:
         self._preparing: set[Stop] = set()  # of turns whose context or instructions are due
         self._cancellations = 0  # one may come before a turn has the conversation
 
-    def start(
+    async def start(
         self,
         request: TurnRequest,
         runtime: Runtime,
@@ -72,9 +74,9 @@ class Turns:
     ) -> Result:
         """Runs a new turn. One with the same key is continued or reported instead."""
         with self._stoppable(runtime):
-            return self._start(request, runtime, parent, take_over)
+            return await self._start(request, runtime, parent, take_over)
 
-    def _start(
+    async def _start(
         self, request: TurnRequest, runtime: Runtime, parent: RunningTurn | None, take_over: bool
     ) -> Result:
         cancellations = self._cancellations
@@ -98,17 +100,17 @@ class Turns:
                     draft = self._draft(request, journal)
                 told = self._instructions(draft, context, runtime) if told is None else told
                 self._record(draft, request, told, journal, had_context=bool(context))
-                result = self._advance(draft.offering, context, runtime, parent)
+                result = await self._advance(draft.offering, context, runtime, parent)
             elif turn is journal.turn:
-                result = self._resume(journal, request, context, runtime, parent)
+                result = await self._resume(journal, request, context, runtime, parent)
             else:
                 result = self._recalled(turn, parent)
             turn = turn or journal.turn
         if parent is None and self._has_news(turn, runtime):
-            return self._catch_up(turn, request, context, runtime)
+            return await self._catch_up(turn, request, context, runtime)
         return self._report(result, runtime)
 
-    def resume(
+    async def resume(
         self,
         request: TurnRequest,
         runtime: Runtime,
@@ -128,12 +130,13 @@ class Turns:
                     each.check(journal, turn)  # a wrong id is told before a missing context
                 offering = self._offering_for(request, context, journal)
                 kept = [decisions.keep(d, self.stored, self.tray, turn, offering) for d in given]
-                return self._catch_up(turn, request, context, runtime, kept)
+                return await self._catch_up(turn, request, context, runtime, kept)
             with self.stored.writing(runtime.stop, take_over=take_over) as journal:
                 self._require_turn(journal)  # it may just have been deleted
-                turn, result = journal.turn, self._resume(journal, request, context, runtime, None)
+                turn = journal.turn
+                result = await self._resume(journal, request, context, runtime, None)
             if self._has_news(turn, runtime):
-                return self._catch_up(turn, request, context, runtime)
+                return await self._catch_up(turn, request, context, runtime)
             return self._report(result, runtime)
 
     def keep_for_workers(self, decision: Decision, turn: TurnRecord) -> Kept:
@@ -159,7 +162,7 @@ class Turns:
         """Asked once the conversation is free, so whoever decides later can take it themselves."""
         return not (turn.ended or runtime.stop.kind) and self.tray.has_news(turn)
 
-    def _catch_up(
+    async def _catch_up(
         self,
         turn: TurnRecord,
         request: TurnRequest,
@@ -174,7 +177,7 @@ class Turns:
                     break
                 turn = decisions.turn_like(turn, journal)
                 if turn is journal.turn and (turn.status != "paused" or self.tray.has_news(turn)):
-                    result = self._resume(journal, request, context, runtime, None)
+                    result = await self._resume(journal, request, context, runtime, None)
                 else:  # whoever had the conversation has done it all
                     result = self.result(turn)
             if not self._has_news(turn, runtime):
@@ -193,13 +196,14 @@ class Turns:
     def _stoppable(self, runtime: Runtime) -> Iterator[None]:
         """Lets a cancellation end a wait for the store, which may hold the lock that it needs."""
         before = self._cancellations
-        token = outage.is_cancelled.set(
+        outer = outage.is_cancelled.get()
+        outage.is_cancelled.set(
             lambda: runtime.stop.kind == "cancelled" or self._cancellations != before
         )
         try:
             yield
         finally:
-            outage.is_cancelled.reset(token)
+            outage.is_cancelled.set(outer)
 
     def suspend(self, reason: str) -> None:
         """Has the turn that is running here stop after its running tools, and stay resumable."""
@@ -231,14 +235,14 @@ class Turns:
             if journal.turns and journal.turn.started.key == key and not journal.turn.ended:
                 journal.append(TurnEnded("failed", reason))
 
-    def run_snippet(self, code: str, runtime: Runtime) -> Step:
+    async def run_snippet(self, code: str, runtime: Runtime) -> Step:
         """A turn in which the caller is the model, as over MCP. It is stored, and rate limited."""
         setup, identity = self._setup, self.stored.identity
         try:
             context = {"identity": identity} if identity is not None else {}
             context |= self._context(None, runtime) or {}
             with self._stoppable(runtime), self.stored.writing(runtime.stop, setup.rate_limit):
-                step = self._engine.run_snippet(
+                step = await self._engine.run_snippet(
                     code,
                     setup.offering,
                     context,
@@ -366,7 +370,7 @@ class Turns:
             abandon_step(journal, "It was interrupted.")
             cancel_children(turn, self.stored.store)
 
-    def _resume(
+    async def _resume(
         self,
         journal: Journal,
         request: TurnRequest,
@@ -384,7 +388,7 @@ class Turns:
             decisions.hand_down(parent, journal)
         else:
             self.tray.take(journal)
-        result = self._advance(offering, context, runtime, parent)
+        result = await self._advance(offering, context, runtime, parent)
         if turn.status != "failed" and runtime.stop.kind != "suspended":
             for id in list(self.tray.edits):
                 self.tray.refuse(id, "The turn did not reach the call.")
@@ -399,7 +403,7 @@ class Turns:
             )
         return self.selection.for_resumed_turn(request, journal.turns)
 
-    def _advance(
+    async def _advance(
         self, offering: Offering, context: Context, runtime: Runtime, parent: RunningTurn | None
     ) -> Result:
         setup = self.selection.choices.setup_of(self.stored.journal.turn.started)
@@ -411,7 +415,7 @@ class Turns:
         turn.tracing.emit(events.TurnStarted, record.started.task)
         with turn.tracing.span("invoke_agent", setup.name, {"agent.name": setup.name}) as span:
             try:
-                answer = Loop(setup, engine, turn).run()
+                answer = await Loop(setup, engine, turn).run()
             finally:
                 if self._closing:
                     self._drop_workers()

@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from legionpy._agent.registry import Registry
 from legionpy._agent.turns import Turns
 from legionpy._agui.errors import Refusal, refusal_for, shutting_down
+from legionpy._base.driver import Steps
 from legionpy._base.errors import BusyError, ConfigError
-from legionpy._base.runtime import Runtime, Stop, StopKind, Stopped, run_async
+from legionpy._base.runtime import Runtime, run_async
+from legionpy._base.stop import Stop, StopKind, Stopped
 from legionpy._engine import events
 
 MOST_TURNS = 32  # of one identity at once, in one process
 _STOPPED = "The server was stopped."
 
-Work = Callable[[Runtime], object]
+Work = Callable[[Runtime], Steps[object]]
 Job = asyncio.Task[Refusal | None]
 
 
@@ -108,11 +110,11 @@ class Background:
         activity = self.activity(turns)
         stop = _ServersStop(lambda: self.is_closed or bool(job.cancelling()))
 
-        def act(runtime: Runtime) -> Refusal | None:
+        async def act(runtime: Runtime) -> Refusal | None:
             runtime.stop = stop
             try:
                 stop.check()
-                work(runtime)
+                await work(runtime)
             except Stopped:  # before it had the conversation
                 return shutting_down() if self.is_closed else Refusal("cancelled", stop.reason)
             except Exception as error:

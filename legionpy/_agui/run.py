@@ -289,11 +289,11 @@ class Run:
         return resumption({"context": self._user.context})
 
 
-def _decide(
+async def _decide(
     turns: Turns, request: TurnRequest, decisions: Sequence[Decision], runtime: Runtime
 ) -> None:
     try:
-        turns.resume(request, runtime, decision=decisions)
+        await turns.resume(request, runtime, decision=decisions)
     except (ConfigError, NotFoundError) as error:
         if turns.stored.journal.turn.status == "failed":  # so it is not about the decision
             raise

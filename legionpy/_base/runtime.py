@@ -1,8 +1,8 @@
 """Runs the one blocking core under the sync, async and streaming APIs.
 
-A turn is plain blocking code: under the sync API it runs on the caller's thread, and under the
-async API on one thread of its own. A lone tool call runs on that same thread. Coroutines
-(model requests, async tools) go to the caller's event loop, or to a background one.
+Under the sync API a turn runs on the caller's thread, and under the async API on threads that it
+borrows between its waits. A lone tool call runs on the turn's thread. Real coroutines (model
+requests, async tools) go to the caller's event loop, or to a background one.
 """
 
 from __future__ import annotations
@@ -11,25 +11,26 @@ import _signal  # type: ignore[import-not-found]  # `signal` wraps this, at a qu
 import _thread
 import contextlib
 import contextvars
+import copy
 import inspect
 import queue
 import sys
 import threading
-import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator, Mapping
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from legionpy._base.driver import Steps, Until, finish, start_in_turn
+from legionpy._base.stop import Stop, Stopped
+from legionpy._base.threads import aside
 from legionpy_sandbox.per_process import PerProcess
 
 if TYPE_CHECKING:
     import asyncio  # a quarter of the time of `import legionpy`, and a Sandbox may never need it
 
 T = TypeVar("T")
-StopKind = Literal["cancelled", "limit", "suspended"]
-
-MAX_RUNNING_TURNS = 1024  # under the async API; further ones wait without holding a thread
+Work = Callable[["Runtime"], Steps[T]]
 
 # How many tool calls enclose this code. Each level has its own threads and workers, so a parent
 # never holds what its child waits for.
@@ -39,100 +40,11 @@ run_context = contextvars.ContextVar[Mapping[str, Any] | None]("legionpy_context
 _this_thread = threading.local()
 
 
-class Stopped(BaseException):
-    """Unwinds a turn whose `Stop` was tripped. Not an Exception, so tools don't swallow it."""
-
-
-class Stop:
-    """A request, from any thread, that a turn end early."""
-
-    __slots__ = ("_countdown", "kind", "reason", "wakers")
-
-    def __init__(self) -> None:
-        self.kind: StopKind | None = None
-        self.reason = ""
-        self.wakers: set[Callable[[], object]] = set()
-        self._countdown: _Countdown | None = None
-
-    def trip(self, kind: StopKind = "cancelled", reason: str = "The turn was cancelled.") -> None:
-        if self.kind is None:
-            self.reason, self.kind = reason, kind
-        for wake in self.wakers.copy():
-            wake()
-
-    def check(self) -> None:
-        if self.kind is not None:
-            raise Stopped
-
-    @contextlib.contextmanager
-    def waking(self, wake: Callable[[], object]) -> Iterator[None]:
-        """Calls `wake` if the stop is tripped before or during the block."""
-        self.wakers.add(wake)
-        try:
-            if self.kind is not None:
-                wake()
-            yield
-        finally:
-            self.wakers.discard(wake)
-
-    def after(self, seconds: float | None) -> contextlib.AbstractContextManager[None]:
-        """Trips if the block outlasts a budget of time."""
-        return contextlib.nullcontext() if seconds is None else self._timed(seconds)
-
-    @contextlib.contextmanager
-    def _timed(self, seconds: float) -> Iterator[None]:
-        reason = f"The budget of {seconds:g} seconds is used up."
-        if seconds == 0:
-            self.trip("limit", reason)
-        self._countdown = _Countdown(seconds, partial(self.trip, "limit", reason))
-        try:
-            yield
-        finally:
-            countdown, self._countdown = self._countdown, None
-            countdown.hold()
-
-    @contextlib.contextmanager
-    def not_counting(self) -> Iterator[None]:
-        """The time that this block takes is left out of the budget."""
-        if (countdown := self._countdown) is None:
-            yield
-            return
-        countdown.hold()
-        try:
-            yield
-        finally:
-            countdown.go_on()
-
-
-class _Countdown:
-    """A timer that runs while nobody holds it."""
-
-    def __init__(self, seconds: float, action: Callable[[], object]) -> None:
-        self._left, self._action = seconds, action
-        self._holds = 1
-        self._lock = threading.Lock()
-        self.go_on()
-
-    def go_on(self) -> None:
-        with self._lock:
-            self._holds -= 1
-            if not self._holds:
-                self._timer = threading.Timer(min(self._left, threading.TIMEOUT_MAX), self._action)
-                self._timer.daemon, self._since = True, time.monotonic()
-                self._timer.start()
-
-    def hold(self) -> None:
-        with self._lock:
-            self._holds += 1
-            if self._holds == 1:
-                self._timer.cancel()
-                self._left -= time.monotonic() - self._since
-
-
 class Runtime:
     """Where a turn runs the user's code, and where it sends its events."""
 
     hands_over = False  # whether the caller's thread is another than the turn's
+    keeps_thread = False  # a tool has left something that may be tied to the turn's thread
 
     def __init__(
         self,
@@ -151,8 +63,18 @@ class Runtime:
         child.root = self.root
         return child
 
+    def with_own_stop(self) -> Runtime:
+        """For one call, which can then be stopped without its turn."""
+        twin = copy.copy(self)
+        twin.stop = Stop()
+        return twin
+
     def on_caller(self, function: Callable[[], T]) -> T:
-        return function()
+        with aside:
+            return function()
+
+    def until(self, future: Future[Any]) -> Until:
+        return Until(future, keeps_thread=self.keeps_thread)
 
     def call(
         self, function: Callable[..., Any], *args: Any, finish_if_suspended: bool = False
@@ -164,7 +86,11 @@ class Runtime:
         return self.wait(result, finish_if_suspended=finish_if_suspended)
 
     def wait(self, awaitable: Awaitable[T], *, finish_if_suspended: bool = False) -> T:
-        """Blocks on a coroutine. Tripping the stop cancels it."""
+        """As `result_of`, but it blocks."""
+        return finish(self.result_of(awaitable, finish_if_suspended=finish_if_suspended))
+
+    async def result_of(self, awaitable: Awaitable[T], *, finish_if_suspended: bool = False) -> T:
+        """Runs a real coroutine on the event loop. Tripping the stop cancels it."""
         import asyncio
 
         if self.loop is None:
@@ -183,21 +109,19 @@ class Runtime:
 
         with self.stop.waking(wake):
             try:
-                return future.result()
-            except CancelledError:
-                if not future.cancelled():
-                    raise
-                self.stop.trip()  # also when a closing loop cancelled it
-                raise Stopped from None
-            except KeyboardInterrupt:
+                await self.until(future)
+            except BaseException:  # such as Ctrl-C
                 future.cancel()
                 raise
+        if future.cancelled():
+            self.stop.trip()  # also when a closing loop cancelled it
+            raise Stopped
+        return future.result()
 
 
 # Closing an inherited loop would unregister the parent's descriptors from the shared epoll.
 _loops = PerProcess[dict[int, "asyncio.AbstractEventLoop"]](dict)
 _loops_lock = PerProcess(threading.Lock)
-_turn_threads = PerProcess[dict[int, ThreadPoolExecutor]](dict)
 
 
 def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
@@ -217,11 +141,6 @@ def background_loop(level: int = 0) -> asyncio.AbstractEventLoop:
             loop = loops[level] = contextvars.Context().run(asyncio.new_event_loop)
             threading.Thread(target=serve, args=(loop,), name="legionpy-loop", daemon=True).start()
         return loops[level]
-
-
-def _threads_for(level: int) -> ThreadPoolExecutor:
-    pools, name = _turn_threads.get(), f"legionpy-turn-{level}"
-    return pools.get(level) or pools.setdefault(level, ThreadPoolExecutor(MAX_RUNNING_TURNS, name))
 
 
 class _GentleInterrupt:
@@ -251,6 +170,7 @@ class _GentleInterrupt:
         self._presses += 1
         stop = self._runtime.stop
         if stop.kind is None:
+            stop.waits_for_tools = True
             stop.reason, stop.kind = "The turn was interrupted.", "cancelled"
         # Wakers take locks that the interrupted code may hold.
         _thread.start_new_thread(stop.trip, ())
@@ -258,19 +178,17 @@ class _GentleInterrupt:
             raise KeyboardInterrupt
 
 
-def run_sync(work: Callable[[Runtime], T]) -> T:
+def run_sync(work: Work[T]) -> T:
     runtime = Runtime()
     with _GentleInterrupt(runtime):
-        return work(runtime)
+        return finish(work(runtime))
 
 
-async def run_async(
-    work: Callable[[Runtime], T], listener: Callable[[Any], object] | None = None
-) -> T:
+async def run_async(work: Work[T], listener: Callable[[Any], object] | None = None) -> T:
     import asyncio
 
     runtime = Runtime(asyncio.get_running_loop(), listener)
-    running = _threads_for(nesting.get()).submit(contextvars.copy_context().run, work, runtime)
+    running = start_in_turn(work(runtime), nesting.get())
     waiting = asyncio.wrap_future(running)
     try:
         await asyncio.wait([waiting])
@@ -285,7 +203,7 @@ async def run_async(
     return waiting.result()
 
 
-async def stream_async(work: Callable[[Runtime], object]) -> AsyncGenerator[Any, None]:
+async def stream_async(work: Work[object]) -> AsyncGenerator[Any, None]:
     import asyncio
 
     loop = asyncio.get_running_loop()
@@ -343,9 +261,9 @@ class _StreamRuntime(Runtime):
         return item
 
 
-def stream_sync(work: Callable[[Runtime], object]) -> Generator[Any, None, None]:
+def stream_sync(work: Work[object]) -> Generator[Any, None, None]:
     runtime = _StreamRuntime()
-    turn = _Job(partial(work, runtime))
+    turn = _Job(partial(finish, work(runtime)))
     turn.add_done_callback(runtime.inbox.put)
     # A daemon, because a stream that is dropped unfinished must not hold up the exit.
     threading.Thread(target=turn.run, name="legionpy-stream", daemon=True).start()

@@ -156,6 +156,7 @@ _TOOL_OPTIONS = _keys(
     handles=_names,
     guard=by_type(_all_or_names, dict=table_of(_all_or_names)),
     convert=table_of(word),
+    timeout=duration,
 )
 TOOL = _TOOL_OPTIONS | {"source": word, "arguments": table_of(anything)}
 CONNECTION: dict[str, Kind] = {

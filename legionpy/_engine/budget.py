@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import Budget
-from legionpy._base.runtime import Stop
+from legionpy._base.stop import Stop
 from legionpy._journal.entries import Spent
 from legionpy._models.protocol import Pricing, Usage
 

@@ -1,11 +1,11 @@
 """Overlaps the open calls of one step, and gives their outcomes back in the order of calling."""
 
-import contextvars
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from time import thread_time
 
+from legionpy._base.driver import start_beside
 from legionpy._base.limits import MEGABYTE
 from legionpy._engine import weights
 from legionpy._engine.gate import NAME_CHARS, Gate
@@ -33,24 +33,23 @@ class OpenCalls:
         self._queued: deque[tuple[int, Call, int]] = deque()
         self._admitted: deque[_Running | Settled | Held] = deque()
         self._running: dict[_Running, int] = {}  # each with its weight
-        self._pool: ThreadPoolExecutor | None = None
 
     def start_at(self, index: int) -> None:
         """For a step that goes on from the middle."""
         self.made = self.answered = index
 
-    def next_outcome(self, calls: Sequence[Call]) -> CallFinished:
+    async def next_outcome(self, calls: Sequence[Call]) -> CallFinished:
         """Adds these calls and waits for the oldest open one. Raises `Paused` if that is held."""
         self._is_alone = len(calls) == 1 and self.made == self.answered
         if self._is_alone and weights.is_tiny(calls[0].arguments):
             self.made = self.answered = self.made + 1
-            outcome = self._gate.pass_through(self.made - 1, calls[0])
+            outcome = await self._gate.pass_through(self.made - 1, calls[0])
         else:
             self._queued.extend(self._weighed(*each) for each in enumerate(calls, self.made))
             self.made += len(calls)
-            outcome = self._wait_for_oldest()
+            outcome = await self._wait_for_oldest()
         if isinstance(outcome, Held):
-            self.finish_all()  # so that every call that needs a person is asked for at once
+            await self.finish_all()  # so that every call that needs a person is asked for at once
             raise Paused
         return outcome.finished
 
@@ -70,14 +69,14 @@ class OpenCalls:
             return Problem("RuntimeError", message, hint="Ask the tools for less data.")
         return None
 
-    def finish_all(self) -> None:
+    async def finish_all(self) -> None:
         while self.answered < self.made:
-            self._wait_for_oldest()
+            await self._wait_for_oldest()
 
     def close(self) -> None:
-        """Waits for running tools, which are never interrupted. Queued calls don't start."""
-        if self._pool:
-            self._pool.shutdown()
+        """Waits for running tools, unless a stop gives up on them. Queued calls don't start."""
+        if self._running:
+            wait(self._running)
 
     def _weighed(self, index: int, call: Call) -> tuple[int, Call, int]:
         """Arguments that there is no room for give way to some that the gate will refuse."""
@@ -96,9 +95,9 @@ class OpenCalls:
         self._seconds += thread_time() - started
         return index, call, weight
 
-    def _wait_for_oldest(self) -> Settled | Held:
+    async def _wait_for_oldest(self) -> Settled | Held:
         while True:
-            self._start_what_fits()
+            await self._start_what_fits()
             oldest = self._admitted[0] if self._admitted else None
             if oldest and (not isinstance(oldest, Future) or oldest.done()):
                 self._admitted.popleft()
@@ -106,7 +105,7 @@ class OpenCalls:
                 return oldest.result() if isinstance(oldest, Future) else oldest
             wait(self._running, return_when=FIRST_COMPLETED)
 
-    def _start_what_fits(self) -> None:
+    async def _start_what_fits(self) -> None:
         for future in [future for future in self._running if future.done()]:
             future.result()  # if its outcome couldn't be stored, nothing more may start
             del self._running[future]
@@ -119,19 +118,17 @@ class OpenCalls:
             with weights.metered(
                 weight, self._limits, passes=2 if self._gate.settings.hooks else 1
             ):
-                self._start(*self._queued.popleft())
+                await self._start(*self._queued.popleft())
 
-    def _start(self, index: int, call: Call, weight: int) -> None:
+    async def _start(self, index: int, call: Call, weight: int) -> None:
         started = thread_time() if weight else 0.0
         outcome = self._gate.admit(index, call)
         self._seconds += thread_time() - started if weight else 0.0
         if not isinstance(outcome, Admitted):
             self._admitted.append(outcome)
         elif not outcome.operation.pooled or self._is_alone:
-            self._admitted.append(outcome.perform())
+            self._admitted.append(await outcome.perform_alone())
         else:
-            cap = self._limits.parallel_calls
-            self._pool = self._pool or ThreadPoolExecutor(cap, "legionpy-tool")
-            future = self._pool.submit(contextvars.copy_context().run, outcome.perform, True)
+            future = start_beside(outcome.perform(on_pool=True))
             self._running[future] = weight
             self._admitted.append(future)

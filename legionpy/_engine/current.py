@@ -151,6 +151,8 @@ class CurrentCall:
                 f"current_call().{method} is for tools. To have a person decide about a call, "
                 "raise legionpy.NeedsApproval in before_call."
             )
+        if self._call.record.finished:  # it was given up on, and the journal has moved on
+            self._call.turn.runtime.stop.check()
         made = self._call.record.made
         with contextlib.suppress(RuntimeError):  # no loop runs on this thread
             if asyncio.get_running_loop() is self._call.turn.runtime.loop:
@@ -169,7 +171,7 @@ class CurrentCall:
             )
 
 
-running_call = contextvars.ContextVar[RunningCall]("legionpy_call")
+running_call = contextvars.ContextVar[RunningCall | None]("legionpy_call", default=None)
 
 
 @contextlib.contextmanager
@@ -192,12 +194,15 @@ def refusal_of(turn: RunningTurn, name: str, subject: object) -> str | None:
         return run_hooks(hooks, name, subject, turn.runtime)
 
 
-def current_call() -> CurrentCall:
-    """The call that the running tool, hook or approval rule serves."""
-    try:
-        return CurrentCall(running_call.get())
-    except LookupError:
+def this_call() -> RunningCall:
+    if (call := running_call.get()) is None:
         raise LegionError(
             "current_call() works only inside a tool, a hook or an approval rule that an Agent or "
             "a Sandbox is calling. In a thread of your own, use contextvars.copy_context().run."
-        ) from None
+        )
+    return call
+
+
+def current_call() -> CurrentCall:
+    """The call that the running tool, hook or approval rule serves."""
+    return CurrentCall(this_call())

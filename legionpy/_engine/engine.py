@@ -8,11 +8,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from legionpy._base.driver import Steps
 from legionpy._base.errors import LegionError
 from legionpy._base.files import File
 from legionpy._base.limits import MEGABYTE, Budget
-from legionpy._base.runtime import Runtime, Stopped
+from legionpy._base.runtime import Runtime
+from legionpy._base.stop import Stopped
 from legionpy._base.text import clip, storable
+from legionpy._base.threads import aside
 from legionpy._engine import endings, events, losses, parked
 from legionpy._engine.budget import Account
 from legionpy._engine.calls import OpenCalls
@@ -21,7 +24,7 @@ from legionpy._engine.gate import Gate
 from legionpy._engine.given_files import give
 from legionpy._engine.guard import checks as guard
 from legionpy._engine.inputs import decode_value
-from legionpy._engine.pool import Tenant, WorkerPool
+from legionpy._engine.pool import Place, Tenant, WorkerPool
 from legionpy._engine.repeats import Protected
 from legionpy._engine.replay import Replica
 from legionpy._engine.restoring import Lost
@@ -58,7 +61,7 @@ class Engine:
         self.conversation = ConversationState(stored, settings, crossing, Protected())
         self.replica = Replica(settings)
         self._pool, self._owner = pool, owner and weakref.ref(owner)
-        self._give_back: Callable[[], None] | None = None  # its place in the pool
+        self._place: Place | None = None
         self._is_cut_short = False  # the last snippet, so that what its calls told it may be lost
 
     def decoder(self, offering: Offering) -> Decoder:
@@ -92,17 +95,17 @@ class Engine:
             can_pause=parent.can_pause if parent else can_pause,
             parent=parent,
         )
-        guard.begin(turn, running_call.get(None))
+        guard.begin(turn, running_call.get())
         return turn
 
-    def run(self, turn: RunningTurn, work: Callable[[], object]) -> None:
+    async def run(self, turn: RunningTurn, work: Callable[[], Steps[None]]) -> None:
         """Does a turn's work, and records however that is cut short. All of it is then stored."""
         journal, stop = turn.journal, turn.runtime.stop
         if self._pool:  # or closing the agent would end its blocks under a running tool
             self._pool.parked.remove(self.conversation.stored)
         try:
             with stop.after(turn.account.budget.seconds):
-                work()
+                await work()
         except Paused:
             journal.flush()
         except Stopped:
@@ -122,7 +125,7 @@ class Engine:
         finally:
             self._leave(turn)
 
-    def run_snippet(
+    async def run_snippet(
         self,
         code: str,
         offering: Offering,
@@ -149,12 +152,12 @@ class Engine:
             endings.reset_variables(journal)
         turn = self.enter(followed(offering), context, runtime, budget)
 
-        def work() -> None:
-            self.run_code(turn, code)
+        async def work() -> None:
+            await self.run_code(turn, code)
             journal.append(entries.TurnEnded("done"))
 
         try:
-            self.run(turn, work)
+            await self.run(turn, work)
         finally:
             if journal.turn.open_step and not journal.failure:  # nobody can resume it
                 endings.abandon_step(journal, runtime.stop.reason or "It was interrupted.")
@@ -163,31 +166,40 @@ class Engine:
             turn.tracing.emit(events.StepFinished, Step(step, self.decoder(offering)))
         return step
 
-    def run_code(self, turn: RunningTurn, code: str) -> StepRecord:
+    async def run_code(self, turn: RunningTurn, code: str) -> StepRecord:
         """Runs a step's snippet to its end, from its start or from where its record stops."""
-        if self._pool and not self._give_back and (owner := self._owner and self._owner()):
-            self._give_back = self._pool.places.get().take(owner, turn.runtime.stop)
-        step = turn.journal.turn.open_step
-        if step is None or step.snippet is None:
-            step = self._begin(turn, code)
-        if step.finished is None:
-            turn.tracing.emit(events.SnippetStarted, step.code)
-            self._finish(turn, step)
+        if self._pool and not self._place and (owner := self._owner and self._owner()):
+            self._place = Place(self._pool.places.get(), owner)
+        if self._place:
+            await self._place.take(turn.runtime)
+        with aside:
+            step = turn.journal.turn.open_step
+            if step is None or step.snippet is None:
+                step = self._begin(turn, code)
+            if step.finished is None:
+                turn.tracing.emit(events.SnippetStarted, step.code)
+                await self._finish(turn, step)
         return step
 
-    def run_calls(self, turn: RunningTurn, step: StepRecord, new: list[Call]) -> None:
-        """Makes the open step's JSON calls, side by side."""
-        with contextlib.closing(OpenCalls(self._gate(turn, step))) as calls:
-            calls.next_outcome(new)
-            for _ in new[1:]:
-                calls.next_outcome([])
+    def share_worker(self, turn: RunningTurn) -> None:
+        """While the model is asked, a turn that needs a worker may have this one's place."""
+        if self._place and self.replica.is_replaceable(turn.journal):
+            self._place.share()
 
-    def run_call(
+    async def run_calls(self, turn: RunningTurn, step: StepRecord, new: list[Call]) -> None:
+        """Makes the open step's JSON calls, side by side."""
+        with aside, contextlib.closing(OpenCalls(self._gate(turn, step))) as calls:
+            await calls.next_outcome(new)
+            for _ in new[1:]:
+                await calls.next_outcome([])
+
+    async def run_call(
         self, turn: RunningTurn, step: StepRecord, index: int, call: Call, runtime: Runtime
     ) -> None:
         """Makes one of them for the caller, whose own turn isn't ended by how that goes."""
         try:
-            self._gate(replace(turn, runtime=runtime), step).pass_through(index, call)
+            with aside:
+                await self._gate(replace(turn, runtime=runtime), step).pass_through(index, call)
         except Stopped:
             return
         except CallersError as wrapped:
@@ -223,7 +235,7 @@ class Engine:
             endings.roll_back(turn.journal, step, refusal)
         return step
 
-    def _finish(self, turn: RunningTurn, step: StepRecord) -> None:
+    async def _finish(self, turn: RunningTurn, step: StepRecord) -> None:
         journal, contexts = turn.journal, self.conversation.crossing.contexts
         started, gate = time.perf_counter(), self._gate(turn, step)
         calls, was_waiting = OpenCalls(gate), step.waiting_calls()
@@ -235,11 +247,11 @@ class Engine:
                 if step.calls and len(step.open_blocks()) > len(contexts.open):
                     self.replica.discard_worker()
                     raise Overrun(_block_problem("block_ended"))
-                done, changes = self.replica.run(turn, step, calls)
+                done, changes = await self.replica.run(turn, step, calls)
             finally:
                 calls.close()
         except (Overrun, Diverged, Lost) as stopped:
-            gate.carry_out(was_waiting)
+            await gate.carry_out(was_waiting)
             if isinstance(stopped, Diverged):
                 self._end_blocks(turn, "The step was stopped.")
                 losses.undo_step(journal, step, str(stopped))
@@ -289,9 +301,9 @@ class Engine:
         contexts.last_error = None
 
     def _leave(self, turn: RunningTurn) -> None:
-        give_back, self._give_back = self._give_back, None
-        if give_back:
-            give_back()
+        place, self._place = self._place, None
+        if place:
+            place.leave()
         stored = self.conversation.stored
         if self._pool and turn.journal.turn.status == "paused":
             self._pool.parked.add(stored, self.conversation.crossing)

@@ -87,18 +87,18 @@ class Gate:
             entrant.exchange,
         )
 
-    def pass_through(self, index: int, call: Call) -> Settled | Held:
-        """Admits a call and, if it is let in, makes it on this thread."""
+    async def pass_through(self, index: int, call: Call) -> Settled | Held:
+        """Admits a call and, if it is let in, makes it."""
         outcome = self.admit(index, call)
-        return outcome.perform() if isinstance(outcome, Admitted) else outcome
+        return await outcome.perform_alone() if isinstance(outcome, Admitted) else outcome
 
-    def carry_out(self, waiting: list[CallRecord]) -> None:
+    async def carry_out(self, waiting: list[CallRecord]) -> None:
         """A decision is about a recorded call, so it holds even if the snippet can't go on.
 
         Raises `Paused` while any of them is still undecided.
         """
-        recorded = (call.made for call in waiting)
-        if HELD in [self.pass_through(made.index, Call(made.name, made.raw)) for made in recorded]:
+        calls = [(call.made.index, Call(call.made.name, call.made.raw)) for call in waiting]
+        if HELD in [await self.pass_through(*each) for each in calls]:
             raise Paused
 
     def free_calls(self) -> int:

@@ -19,7 +19,7 @@ DEFAULT_WINDOW = 100_000  # tokens; a provider's overflow error corrects it
 _BYTES_PER_TOKEN = 4
 
 
-def send(
+async def send(
     turn: RunningTurn, model: Model, request: Request, need: Need, vet: Callable[[Request], None]
 ) -> Reply:
     """The reply has its usage. `vet` sees the request just before it goes, and may raise."""
@@ -38,7 +38,8 @@ def send(
                     "A model's complete() must be async: `async def complete(request)`."
                 )
             # A turn that is suspended lets its running tools finish.
-            reply = _storable(turn.runtime.wait(completion, finish_if_suspended=need.holds_reply))
+            waiting = turn.runtime.result_of(completion, finish_if_suspended=need.holds_reply)
+            reply = _storable(await waiting)
             usage = priced(reply.usage or _estimate(reply, need.prompt), price)
             reply = replace(reply, usage=usage)
             if tracing.is_on:

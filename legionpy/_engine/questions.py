@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any
 
-from legionpy._engine.current import current_call, running_call
+from legionpy._engine.current import current_call, this_call
 from legionpy._journal.records import StepRecord
 from legionpy._prompts.history import look_back
 from legionpy._tools import TOPIC_CHARS, Operation, tool
@@ -16,27 +16,27 @@ _WORD = re.compile(r"\w+")
 
 
 def help(topic: str | None = None) -> str:
-    return running_call.get().turn.offering.help(
+    return this_call().turn.offering.help(
         topic and topic[:TOPIC_CHARS], current_call().mark_untrusted
     )
 
 
 def look_up(name: str, path: str, how: str) -> bytes:
-    turn = running_call.get().turn
+    turn = this_call().turn
     return turn.offering.look_up(name, path[:_PATH_CHARS], how, turn.conversation.crossing.handles)
 
 
 def check(calls: Any) -> tuple[int, str] | None:
-    return running_call.get().turn.offering.first_misfit(calls)
+    return this_call().turn.offering.first_misfit(calls)
 
 
 def history(words: str, turn: int | None, step: int | None) -> str:
-    return look_back(running_call.get().turn.journal.turns, words[:TOPIC_CHARS], turn, step)
+    return look_back(this_call().turn.journal.turns, words[:TOPIC_CHARS], turn, step)
 
 
 def sources(words: list[str], known: list[int]) -> list[tuple[int, str]]:
     """The latest steps that have one of these words. The worker looks for definitions in them."""
-    journal = running_call.get().turn.journal
+    journal = this_call().turn.journal
     # A caller's own snippets stay only in the history, and an agent's may have left that.
     items = [*(journal.history.items if journal.history else ())]
     items += (step for turn in journal.turns for step in turn.steps)

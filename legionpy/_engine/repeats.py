@@ -34,6 +34,7 @@ class Protected:
         self.salvaged: list[CallRecord] = []  # done in a step that was cut short
         self.suspect: list[CallRecord] = []  # the same, but their records can't answer a retry
         self.in_doubt: list[CallRecord] = []
+        self.acted: dict[str, StepRecord] = {}  # this turn's steps with an effect, by their code
         self._journal = journal
         self._turn: TurnRecord | None = None
         self._steps = 0  # how many of that turn's it has seen
@@ -62,11 +63,15 @@ class Protected:
             # "Try again" may follow, and only a person knows if that is meant to repeat anything.
             was_cut_short = self._turn and self._turn.status != "done"
             self.salvaged, self.in_doubt, self.suspect = [], [], self.calls if was_cut_short else []
-        self._turn, self._steps = turn, 0
+        self._turn, self._steps, self.acted = turn, 0, {}
 
     def _note(self, turn: TurnRecord, step: StepRecord) -> None:
         problem, calls = step.problem, step.calls.values()
         self.in_doubt += step.in_doubt
+        # The gate answers the calls of an undone step from the record.
+        is_standing = step.replied and step.finished and not step.finished.rolled_back
+        if is_standing and any(call.had_effect for call in calls):
+            self.acted[without_plan(step.code or "")] = step
         if any(call.spent and call.spent.was_interrupted for call in calls):
             self.suspect += step.delegated
         if step.was_interrupted and problem and problem.type == "VariablesLost":
@@ -228,23 +233,16 @@ class Repeats:
         return call
 
 
-def repeated_step(turn: TurnRecord, step: StepRecord) -> StepRecord | None:
+def repeated_step(turn: RunningTurn, step: StepRecord) -> StepRecord | None:
     """Small models often send their last reply again, and tools must not act twice for that."""
-    code = without_plan(step.code or "")
-    ran = [each for each in turn.steps if each.snippet and each.finished]
-    last_line = code.rpartition("\n")[2]  # rules out most steps at little cost
-    for earlier in reversed(ran):
-        assert earlier.snippet and earlier.finished
-        if last_line not in earlier.snippet.code:
-            continue
-        # The gate answers the calls of an undone step from the record.
-        if without_plan(earlier.snippet.code) != code or earlier.finished.rolled_back:
-            continue
-        acted = any(call.had_effect for call in earlier.calls.values())
-        # Code that failed before it did anything may well work now.
-        if acted or (earlier is ran[-1] and earlier.finished.problem is None):
-            return earlier
-    return None
+    code, protected = without_plan(step.code or ""), turn.conversation.protected
+    last = next((each for each in reversed(turn.journal.turn.steps) if each.finished), None)
+    # Code that failed before it did anything may well work now.
+    if last and last.problem is None and without_plan(last.code or "") == code:
+        return last
+    protected.catch_up(turn.journal)
+    earlier: StepRecord | None = protected.acted.get(code)
+    return earlier
 
 
 def without_plan(code: str) -> str:

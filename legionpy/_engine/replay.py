@@ -82,6 +82,10 @@ class Replica:
         if space:
             space.worker.close()
 
+    def is_replaceable(self, journal: Journal) -> bool:
+        """Whether a new worker is sure to get the same variables."""
+        return not self._space or (self._saves and journal.lineage().is_sure_to_restore())
+
     def start_worker(self, journal: Journal, offering: Offering) -> Isolation:
         self.discard_worker()
         limits, history, lineage = self._limits, journal.history, journal.lineage()
@@ -115,7 +119,7 @@ class Replica:
         if journal.history and journal.history.manifest != self._manifest:
             journal.stage(entries.ToolsOffered(self._manifest))
 
-    def run(
+    async def run(
         self, turn: RunningTurn, step: StepRecord, calls: OpenCalls
     ) -> tuple[Done, Changes | None]:
         """Runs the open snippet to its end. Its calls on record are answered from the record.
@@ -130,7 +134,7 @@ class Replica:
                 try:
                     space = self._level(turn, step)
                     turn.conversation.folder = space.folder
-                    done = self._run(space, turn, step, calls)
+                    done = await self._run(space, turn, step, calls)
                     return done, self._changes(space, done.stdout)
                 except StartOver:
                     self.discard_worker()
@@ -187,7 +191,9 @@ class Replica:
         may_be_resumed = turn.can_pause or turn.conversation.stored.store
         return "mark" if may_be_resumed and step.replied else "save"
 
-    def _run(self, space: Workspace, turn: RunningTurn, step: StepRecord, calls: OpenCalls) -> Done:
+    async def _run(
+        self, space: Workspace, turn: RunningTurn, step: StepRecord, calls: OpenCalls
+    ) -> Done:
         journal, worker, wait = turn.journal, space.worker, self._wait
         recorded, waiting, self._wait = len(step.calls), deque[Call](), None
         with contextlib.ExitStack() as catching_up:
@@ -233,7 +239,7 @@ class Replica:
                 waiting += message.calls
                 answered = calls.answered
                 try:
-                    outcome = calls.next_outcome(message.calls)
+                    outcome = await calls.next_outcome(message.calls)
                 except Paused:
                     self._pause(space, journal, _Wait(step, (0, 0, 0), [*waiting], answered, left))
                     raise
@@ -253,7 +259,7 @@ class Replica:
             raise Overrun(problem, received.stdout)
         if calls.made < recorded:
             raise Diverged(f"step {step.number} made fewer tool calls when it was replayed")
-        calls.finish_all()
+        await calls.finish_all()
         weights.drop_heavy_value(received, self._limits)
         return received
 

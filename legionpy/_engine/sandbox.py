@@ -56,6 +56,7 @@ class Sandbox:
         settings = self._settings = Settings.of(locals())
         self._offering = Offering(tools, settings.info())
         pool = WorkerPool(max_workers, idle_seconds)
+        pool.close_after(self)
         self._sessions = Sessions(settings, pool, max_sessions, session_seconds)
         self._shared = Session(settings)
         engine = self._shared.engine
@@ -178,7 +179,7 @@ class Sandbox:
         finally:
             self._shared.leave(ticket)
 
-    def _run(
+    async def _run(
         self,
         ticket: Ticket,
         code: str,
@@ -191,6 +192,7 @@ class Sandbox:
             raise ConfigError(f"run takes Python source as a string, not a {type(code).__name__}.")
         check_context(context)
         offering, settings = self._offering, self._settings
+        await ticket.session.wait_for_turn(ticket, runtime)
         with ticket.session.running(ticket, runtime.stop) as engine:
             conversation = engine.conversation
             present = conversation.stored.journal.files
@@ -198,7 +200,7 @@ class Sandbox:
             read = read_files(sources, present, settings.limits, settings.mounts) if sources else ()
             given = encode_inputs(inputs, conversation.crossing, offering, settings)
             marked = untrusted_in(inputs, sources) if inputs or sources else ()
-            step = engine.run_snippet(
+            step = await engine.run_snippet(
                 code, offering, context, runtime, settings.budget, given, read, marked
             )
             if step is None:

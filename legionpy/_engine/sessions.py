@@ -6,11 +6,15 @@ import time
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
 from uuid import UUID
 
 from legionpy._base.errors import ConfigError, SandboxError
 from legionpy._base.limits import require_number
-from legionpy._base.runtime import Stop
+from legionpy._base.runtime import Runtime
+from legionpy._base.stop import Stop
+from legionpy._base.timers import Timer
 from legionpy._engine.current import running_call
 from legionpy._engine.endings import reset_variables
 from legionpy._engine.engine import Engine
@@ -35,7 +39,7 @@ class Ticket:
 
     def __init__(self, session: "Session") -> None:
         self.session = session
-        self.called: threading.Event | None = None  # unless it was first
+        self.called: Future[None] | None = None  # unless it was first
 
 
 class Session:
@@ -57,7 +61,7 @@ class Session:
     def join(self) -> Ticket:
         ticket, (lock, queue) = Ticket(self), self._queue.get()
         with lock:
-            ticket.called = threading.Event() if queue else None
+            ticket.called = Future() if queue else None
             queue.append(ticket)
         return ticket
 
@@ -68,12 +72,10 @@ class Session:
                 queue.remove(ticket)
                 self.last_used = time.monotonic()
                 if queue and (called := queue[0].called):
-                    called.set()
+                    called.cancel()  # the one way to end a future that can be done twice
 
     @contextlib.contextmanager
     def running(self, ticket: Ticket, stop: Stop) -> Iterator[Engine]:
-        if ticket.called:
-            self._wait(ticket.called, stop)
         try:
             self._running = stop
             if self._closed:
@@ -112,12 +114,14 @@ class Session:
         else:
             self.discard_worker()
 
-    def _wait(self, called: threading.Event, stop: Stop) -> None:
-        caller = running_call.get(None)
+    async def wait_for_turn(self, ticket: Ticket, runtime: Runtime) -> None:
+        if (called := ticket.called) is None:
+            return
+        caller, stop = running_call.get(), runtime.stop
         if caller and caller.turn.conversation is self.engine.conversation:
             raise SandboxError("A tool can't run code in the sandbox that is calling it.")
-        with stop.waking(called.set):
-            called.wait()
+        with stop.waking(called.cancel):
+            await runtime.until(called)
         if stop.kind:
             raise SandboxError("Cancelled while waiting for another step to end.")
 
@@ -132,7 +136,7 @@ class Sessions:
         self._open: OrderedDict[Key, Session] = OrderedDict()
         self._ended: OrderedDict[int, None] = OrderedDict()  # the hashes of their keys
         self._lock = PerProcess(threading.RLock)
-        self._timer: threading.Timer | None = None
+        self._timer = PerProcess[list[Timer]](list)  # none outlives a fork
         self._is_closed = False
 
     @contextlib.contextmanager
@@ -169,13 +173,14 @@ class Sessions:
             self._is_closed = True
             while self._open:
                 self._open.popitem()[1].close("The sandbox was closed.", CLOSED)
-            if self._timer:
-                self._timer.cancel()
+            for timer in self._timer.get():
+                timer.cancel()
         self._pool.close()
 
     def trim(self, *, by_timer: bool = False) -> None:
         with self._lock.get():
-            self._timer = None if by_timer else self._timer
+            if by_timer:
+                self._timer.get().clear()
             while (key := self._longest_idle()) is not None:
                 left = self._open[key].last_used + self._seconds - time.monotonic()
                 if left > 0 and len(self._open) <= self._most:
@@ -187,10 +192,8 @@ class Sessions:
         return next((key for key, each in self._open.items() if not each.is_in_use), None)
 
     def _wake_in(self, seconds: float) -> None:
-        if not (self._timer and self._timer.is_alive()):  # none outlives a fork
-            self._timer = threading.Timer(min(seconds, 3600), _wake, [weakref.ref(self)])
-            self._timer.name, self._timer.daemon = "legionpy-sessions", True
-            self._timer.start()
+        if not (timer := self._timer.get()):
+            timer.append(Timer(seconds, partial(_wake, weakref.ref(self))))
 
 
 def _wake(sessions: Callable[[], Sessions | None]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import msgspec
 
+from legionpy._base.driver import finish
 from legionpy._base.errors import (
     ConfigError,
     ContextOverflow,
@@ -14,7 +15,7 @@ from legionpy._base.errors import (
     StoreError,
 )
 from legionpy._base.limits import require_number
-from legionpy._base.runtime import Stopped
+from legionpy._base.stop import Stopped
 from legionpy._base.text import storable
 from legionpy._engine.budget import Need, OutOfAllowance, OutOfBudget
 from legionpy._engine.model_requests import DEFAULT_WINDOW, prompt_alone, send, tokens_in
@@ -96,7 +97,7 @@ def _paid_for(
 
     try:
         _read_allowance(turn)
-        reply = send(turn, model, request, need, vet)
+        reply = finish(send(turn, model, request, need, vet))
     except OutOfAllowance as error:
         raise RateLimitError(over_budget("rate limit", tokens, error.tokens_left)) from None
     except OutOfBudget as error:

@@ -120,22 +120,25 @@ class Tracing:
         if self._tracer is None:
             yield Span()
             return
-        from opentelemetry.trace import SpanKind
+        from opentelemetry import context, trace
 
-        with self._tracer.start_as_current_span(
-            f"{operation} {subject}",
-            kind=SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as started:
-            span = Span(started)
-            span.set({"operation.name": operation, "conversation.id": self._conversation_id})
-            span.set(attributes)
-            try:
-                yield span
-            except Exception as error:
-                span.fail(type(error).__name__)
-                raise
+        kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
+        started, outer = (
+            self._tracer.start_span(f"{operation} {subject}", kind=kind),
+            context.get_current(),
+        )
+        span = Span(started)
+        span.set({"operation.name": operation, "conversation.id": self._conversation_id})
+        span.set(attributes)
+        context.attach(trace.set_span_in_context(started))
+        try:
+            yield span
+        except Exception as error:
+            span.fail(type(error).__name__)
+            raise
+        finally:
+            context.attach(outer)  # `detach` fails once a turn has moved on from a hung tool
+            started.end()
 
     def record_call(self, span: Span, call: ToolCall) -> None:
         if call.error:

@@ -90,6 +90,7 @@ class Lineage:
         self.tail = Span(0, self.files, 0)  # since the last checkpoint
         self.outdated_at = 0  # the position at which a blob may last have become needless
         self._eager: set[str] = set()
+        self._unstored: set[str] = set()  # the names that a checkpoint has left to replay
         self._turn = ""  # the id of the latest step's
         self._after_turns = deque[list[Version]](maxlen=_TURNS_KEPT)  # latest first
         self._branch: tuple[entries.Checkpointed, Lineage] | None = None
@@ -111,6 +112,7 @@ class Lineage:
     def _branch_off(self, step: StepRecord) -> None:
         self.current, self.lessons = self.current.copy(), self.lessons.copy()
         self._eager, self.tail = self._eager.copy(), copy.copy(self.tail)
+        self._unstored = self._unstored.copy()
         self.tail.items = copy.copy(self.tail.items)
         self._add_marks(step)
 
@@ -186,6 +188,8 @@ class Lineage:
             for version in span.outputs:
                 current.update(dict.fromkeys(version.group.names, version))
                 self._eager.update(name for name in version.group.names if name[:1] == "<")
+                if not version.group.is_whole:
+                    self._unstored.update(version.group.names)
             span.lessons_after = len(self.lessons)
             self.tail = Span(span.number + 1, self.files, len(self.lessons))
             if checkpoint.kind == "loss":  # but the inputs need no replay
@@ -202,6 +206,14 @@ class Lineage:
             dropped.update(name for name in group.names if group.is_whole or name not in reads)
         groups = (self.current[name].group for name in dropped & self.current.keys())
         return any(group.blobs or not group.is_whole for group in groups)
+
+    def is_sure_to_restore(self) -> bool:
+        """False if a new worker may lack a variable, such as a connection or a generator."""
+        left = {n: v for n in self._unstored if (v := self.current.get(n)) and not _is_whole(v)}
+        self._unstored = set(left)
+        return self.tail.items is not None and not any(
+            version.group.is_partial or version.span.items is None for version in left.values()
+        )
 
     def reached_by_tail(self) -> list[str]:
         """The variables that the steps since the last checkpoint may have changed."""

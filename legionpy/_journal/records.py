@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
-from legionpy._models.protocol import Message, Usage
+from legionpy._models.protocol import Usage
 from legionpy._store.protocol import Status
 from legionpy_sandbox.wire.protocol import Problem, Variable
 from legionpy_sandbox.wire.special import ENTERS, EXITS
@@ -98,7 +98,6 @@ class StepRecord:
     waited: entries.Waited | None = None
     finished: entries.SnippetFinished | None = None
     observed: entries.Observed | None = None
-    messages: tuple[Message, ...] = ()  # a cache of what the model is sent of it
     # By name, the files that it made or changed, and as None those that it removed.
     files: dict[str, entries.FileVersion | None] = field(default_factory=dict)
     contents: Contents | None = None  # of those files

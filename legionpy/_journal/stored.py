@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from legionpy._base.errors import BusyError, ConfigError, LegionError, other_agent, other_identity
-from legionpy._base.runtime import Stop, StopKind
+from legionpy._base.stop import Stop, StopKind
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
 from legionpy._journal.log import Journal

@@ -10,7 +10,7 @@ import msgspec
 from mcp_types import CallToolResult, ElicitResult
 
 from legionpy._engine.bookmarks import Questioner
-from legionpy._engine.current import running_call
+from legionpy._engine.current import this_call
 from legionpy._mcp.flights import Questions
 from legionpy._mcp.forms import Form, is_yes
 from legionpy._mcp.link import IN_DOUBT, Forgotten, Link, ToolRequest
@@ -41,7 +41,7 @@ class Dialogue:
         self, on_link: OnLink, label: str, name: str, arguments: dict[str, Any], repeatable: bool
     ) -> None:
         self._on_link, self._label = on_link, label
-        self._person = Questioner(running_call.get())
+        self._person = Questioner(this_call())
         self._request = ToolRequest(self._person.key, name, arguments, repeatable)
         self._place = msgspec.json.decode(self._person.bookmark or "{}", type=_Place)
 

@@ -20,7 +20,7 @@ from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.setup import Setup
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError, RateLimitError
-from legionpy._base.runtime import Runtime, run_async
+from legionpy._base.runtime import Runtime, Work, run_async
 from legionpy._base.text import one_line, storable
 from legionpy._engine.results import Step
 from legionpy._mcp import texts
@@ -30,7 +30,6 @@ from legionpy._prompts import paragraphs
 
 logger = logging.getLogger("legionpy.mcp")
 
-Work = Callable[[Runtime], Any]
 HANDLE_KEY = "legionpy/handle"  # in a result's _meta, for programs
 
 
@@ -47,7 +46,7 @@ class ReplService:
         *,
         identity: str | None = None,
         caller_of: Callable[[Any], Caller] | None = None,
-        run: Callable[[Work], Awaitable[Any]] = run_async,
+        run: Callable[[Work[Any]], Awaitable[Any]] = run_async,
         require_jail: bool = False,
         max_handles: int = 1,
         handle_seconds: float = 1,
@@ -181,10 +180,10 @@ class ReplService:
         finally:
             task.cancel()
 
-    def _snippet(self, turns: Turns, code: str, runtime: Runtime) -> Step:
+    async def _snippet(self, turns: Turns, code: str, runtime: Runtime) -> Step:
         self._registry.check_open()
         try:
-            return turns.run_snippet(code, runtime)
+            return await turns.run_snippet(code, runtime)
         except BaseException as error:
             is_main = threading.current_thread() is threading.main_thread()
             if isinstance(error, Exception) or (is_main and isinstance(error, KeyboardInterrupt)):

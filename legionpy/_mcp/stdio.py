@@ -14,9 +14,9 @@ from mcp.server.stdio import stdio_server
 
 from legionpy._agent.agent import Agent
 from legionpy._base.errors import optional
-from legionpy._base.runtime import Runtime, background_loop, run_sync
+from legionpy._base.runtime import Runtime, Work, background_loop, run_sync
 from legionpy._base.terminal import reserved_stdout
-from legionpy._mcp.server import ReplService, Work
+from legionpy._mcp.server import ReplService
 
 _LOOP = -2  # apart from the loop of async tools, which may block theirs
 
@@ -48,9 +48,9 @@ class _Jobs:
     """Runs snippets on the thread that made the tools, to which SQLite and ORMs tie themselves."""
 
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[tuple[Work, Future[Any]] | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[Work[Any], Future[Any]] | None] = queue.SimpleQueue()
 
-    async def submit(self, work: Work) -> Any:
+    async def submit(self, work: Work[Any]) -> Any:
         cancelled: Future[None] = Future()
         outcome: Future[Any] = Future()
 

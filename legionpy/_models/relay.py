@@ -28,7 +28,7 @@ class _Pool:
     def __init__(self) -> None:
         self._client = httpx2.AsyncClient(
             limits=httpx2.Limits(
-                max_connections=1000, max_keepalive_connections=200, keepalive_expiry=30
+                max_connections=None, max_keepalive_connections=200, keepalive_expiry=30
             )
         )
         self._loop = background_loop(_LOOP)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from legionpy._base.errors import StoreError
+from legionpy._base.threads import aside
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 30.0
@@ -38,7 +39,8 @@ class Outage:
                 since = min(since, self._note())
                 if is_cancelled.get()() or time.monotonic() - since >= PATIENCE_SECONDS:
                     raise StoreError(*error.args) from None
-            time.sleep(pause)
+            with aside:
+                time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _note(self) -> float:

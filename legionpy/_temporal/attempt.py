@@ -3,6 +3,7 @@
 from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.request import TurnRequest
 from legionpy._agent.turns import Turns
+from legionpy._base.driver import finish
 from legionpy._base.errors import (
     BusyError,
     ConfigError,
@@ -10,7 +11,8 @@ from legionpy._base.errors import (
     RateLimitError,
     StoreError,
 )
-from legionpy._base.runtime import Runtime, Stopped
+from legionpy._base.runtime import Runtime
+from legionpy._base.stop import Stopped
 from legionpy._engine.tracing import logger
 from legionpy._store.decisions import StoredError
 from legionpy._temporal.inbox import (
@@ -93,9 +95,9 @@ class Attempt:
             if turn.status in ("running", "paused", "failed"):  # failed: between two attempts
                 turns.cancel(only=turn)
         elif turn.status == "paused" and turns.tray.has_news(turn):
-            turns.resume(TurnRequest(), self._runtime)
+            finish(turns.resume(TurnRequest(), self._runtime))
         elif turn.status in ("running", "failed"):
-            turns.start(TurnRequest(turn.started.task, turn.started.key), self._runtime)
+            finish(turns.start(TurnRequest(turn.started.task, turn.started.key), self._runtime))
         return self._settle(turns, items)
 
     def _start(self, turns: Turns, request: TurnRequest, *, cancelled: bool) -> None:
@@ -103,7 +105,7 @@ class Attempt:
             # Recorded as a turn all the same, so that a stalled worker that took it can't run it.
             request.context = {}
             self._runtime.stop.trip()
-        turns.start(request, self._runtime)
+        finish(turns.start(request, self._runtime))
 
     def _settle(self, turns: Turns, items: dict[str, Item]) -> Outcome:
         """Removes the rows that the journal now accounts for. Later ones have their own signal."""

@@ -43,6 +43,7 @@ def tool(
     show: Literal["source", "signatures"] | None = None,
     submodules: Names | bool | None = None,
     convert: Mapping[type, Callable[[Any], Any]] | None = None,
+    timeout: float | None = None,
     untrusted: Names | bool | None = None,
     echoes: Names | bool | None = None,
     guard: Mapping[str, Names | bool] | Names | bool | None = None,
@@ -74,6 +75,8 @@ def tool(
         submodules: For a package of your own, the submodules to offer besides those in its
             `__all__`: names, or True for all. An installed package offers all of its own.
         convert: How objects that can't cross are to, such as `{Money: str}`.
+        timeout: Seconds for one call, after which the snippet gets a `TimeoutError`. A sync
+            function then runs on a thread of its own, unless `threads` is False.
         untrusted: What returns text that strangers wrote: names, or True for all.
         echoes: What returns something made of its arguments, and so vouches for no value.
         guard: The arguments that mustn't come from untrusted text, as `{"send": ["to"]}`. A list

@@ -1,7 +1,7 @@
 """Where the page's messages and decisions go."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,10 +13,11 @@ from legionpy._agent.agent import Agent, registry_of
 from legionpy._agent.decisions import Decision
 from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.turns import Turns
+from legionpy._base.driver import finish
 from legionpy._base.errors import BusyError, LegionError
 from legionpy._base.files import File
 from legionpy._base.limits import MEGABYTE
-from legionpy._base.runtime import Runtime
+from legionpy._base.runtime import Runtime, Work
 from legionpy._engine.tracing import logger
 from legionpy._store.decisions import Row
 
@@ -113,9 +114,7 @@ class LocalDesk:
     def _open(self, to: Recipient) -> Turns:
         return registry_of(self.agents[to.agent]).open(to.id, to.identity)
 
-    def _start(
-        self, turns: Turns, work: Callable[[Runtime], object], decision: Decision | None = None
-    ) -> None:
+    def _start(self, turns: Turns, work: Work[object], decision: Decision | None = None) -> None:
         id, joins = turns.stored.id, decision is not None
         edited = decision.ids[0] if decision and decision.arguments else None
         stored: Future[None] = Future()
@@ -133,7 +132,7 @@ class LocalDesk:
 
         def run() -> None:
             try:
-                work(runtime)
+                finish(work(runtime))
                 settle()
             except BaseException as error:
                 if not settle(error):

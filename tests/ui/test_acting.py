@@ -7,6 +7,7 @@ import pytest
 
 from legionpy import Agent, ModelError, RateLimit, tool
 from legionpy._agent.agent import registry_of
+from legionpy._base.driver import finish
 from legionpy._base.runtime import Runtime
 from legionpy._ui.desk import LocalDesk, Recipient
 from legionpy.testing import ScriptedModel
@@ -150,7 +151,7 @@ def test_stopping_the_page_does_not_wait_for_a_context(agent):
 
 def test_an_mcp_clients_conversation_can_only_be_read(visitor, agent):
     # As the MCP server does it, without the time that its SDK takes to import.
-    registry_of(agent).open("over-mcp", None).run_snippet("x = 1", Runtime())
+    finish(registry_of(agent).open("over-mcp", None).run_snippet("x = 1", Runtime()))
     page = visitor.page("over-mcp")
     assert "An MCP client wrote this" in page and not addresses(page, "action")
     form = '<form action="act?verb=send&id=over-mcp">'

@@ -52,6 +52,12 @@ class Contexts:
         error.args = tuple(told.get("args") or [message] * bool(message))
         return error
 
+    def detach(self) -> "Contexts":
+        """Takes the open blocks away, for someone else to end."""
+        detached = Contexts()
+        detached.open, self.open = self.open, []
+        return detached
+
     def abort(self, reason: str) -> None:
         """Ends each block, innermost first, as an exception would."""
         while self.open:

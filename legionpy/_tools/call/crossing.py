@@ -45,6 +45,11 @@ class Crossing:
         """Whether it has what the journal can't bring back."""
         return bool(self.handles.objects or self.handles.classes or self.originals.has_batches)
 
+    @property
+    def holds_live_objects(self) -> bool:
+        """Such as a connection, a cursor or an ORM's row, which may be tied to a thread."""
+        return bool(self.handles.objects or self.streams.open or self.originals.has_rows)
+
     def inherit(self, source: "Crossing") -> None:
         """For a fork. An iterator stays behind, since each side would take the other's items."""
         self.handles.classes |= source.handles.classes

@@ -55,11 +55,12 @@ class Meter:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        token = _meter.set(self)
+        outer = _meter.get()
+        _meter.set(self)
         try:
             yield
         finally:
-            _meter.reset(token)
+            _meter.set(outer)  # a token fails once a turn has moved on from a hung tool
 
 
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)

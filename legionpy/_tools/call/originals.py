@@ -142,6 +142,7 @@ class Originals:
         self._batches: dict[int, Batch] = {}
         self._room = most_bytes
         self._weight = 0
+        self.has_rows = False  # of an ORM
 
     @property
     def has_batches(self) -> bool:
@@ -211,6 +212,7 @@ class Originals:
             held[ref] = self.hold(objects[at], ref)
             # An ORM's session refers to its rows weakly, and goes on using them all the same.
             is_managed = layout(type(objects[at])).is_managed
+            self.has_rows |= is_managed
             if at != made and (is_managed or other_references(objects, at) > _BY_ITS_ORIGINAL):
                 shared.append(ref)
         return held, shared

@@ -43,6 +43,7 @@ class DefinedTool:
     withdrawn: tuple[Surface, ...] = ()
     mcp: bool = True
     threads: bool = True
+    timeout: float | None = None
     show: str = "source"
     conversions: Mapping[type, Callable[[Any], Any]] = field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """The options of `tool()`, and how those that narrow a tool apply to what it offers."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -33,6 +34,7 @@ OPTIONS: dict[str, tuple[tuple[Any, ...], str]] = {
     "show": ((str,), '"source" or "signatures"'),
     "submodules": ((*_NAMES, bool), "a list of names, or True"),
     "convert": ((Mapping,), "a dict from classes to functions"),
+    "timeout": ((int, float), "a number of seconds, above 0"),
     "untrusted": ((*_NAMES, bool), "a list of names, or True"),
     "echoes": ((*_NAMES, bool), "a list of names, or True"),
     "guard": ((*_NAMES, bool, Mapping), "a dict from names to lists of arguments"),
@@ -52,6 +54,8 @@ def checked(options: Mapping[str, Any], label: str) -> dict[str, Any]:
         is_valid = isinstance(value, kinds)
         if is_valid and key == "show":
             is_valid = value in ("source", "signatures")
+        elif is_valid and key == "timeout":
+            is_valid = 0 < value < math.inf and value is not True
         elif is_valid and key == "handles":
             is_valid = all(isinstance(each, type) for each in value)
         elif is_valid and key == "convert":

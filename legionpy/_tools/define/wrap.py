@@ -72,6 +72,8 @@ def rewrap(wrapped: T, options: Mapping[str, Any]) -> T:
     widening += [key for key in ("mcp", "threads") if options.get(key, 0) > getattr(wrapped, key)]
     if options.get("show") == "source" and wrapped.show != "source":
         widening.append("show")
+    if wrapped.timeout and options.get("timeout", 0) > wrapped.timeout:
+        widening.append("timeout")
     if widening:
         raise ConfigError(
             f"tool({wrapped.name}): `{widening[0]}` would widen a tool that is already wrapped. "
@@ -128,7 +130,7 @@ def _own_options(target: Any) -> tuple[dict[str, Any], set[str]]:
         attribute = inspect.getattr_static(target, key, None)
         if attribute is None or any(attribute is each.get(key) for each in defaults):
             continue
-        if key in ("submodules", "convert", *MARKING) and not _is_option(key, attribute):
+        if key in ("submodules", "convert", "timeout", *MARKING) and not _is_option(key, attribute):
             continue  # the name was free for a tool's own use before it was an option
         if is_method(attribute) and key not in HOOKS:
             continue  # a method such as show() is the tool's own
@@ -217,5 +219,6 @@ def _refine(definition: T, options: Mapping[str, Any]) -> T:
         extra_modules=(*definition.extra_modules, *modules),
         mcp=options.get("mcp", definition.mcp),
         threads=options.get("threads", definition.threads),
+        timeout=options.get("timeout", definition.timeout),
         show=options.get("show", definition.show),
     )

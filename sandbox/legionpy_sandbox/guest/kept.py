@@ -220,17 +220,17 @@ class KeptRepl(AdaptedRepl):
         self._interpreter.flush_files()
         self._ledger.leave()
         self.output.write(stdout := self.output.take())
-        digest = self._digest((stdout, "", ""), {}, set())
+        digest = self._digest((stdout, "", ""), set())
         readings, seconds = self._interpreter.clock.take(), self._ledger.span.seconds
         self._channel.send(Mark(line, stdout, digest, readings, seconds))
         with self._aside():
             self._keeper.save()
         self._wait()
 
-    def _digest(self, texts: tuple[str, ...], variables: dict[str, Any], words: set[str]) -> bytes:
+    def _digest(self, texts: tuple[str, ...], words: set[str]) -> bytes:
         """Only of what the code names, since a replay may be without the other variables."""
         if self._rules == 1:
-            return super()._digest(texts, variables, words)
+            return super()._digest(texts, words)
         namespace = self._interpreter.namespace
         return state.digest(texts, {n: namespace[n] for n in self._watched if n in namespace})
 

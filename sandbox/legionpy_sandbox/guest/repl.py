@@ -26,7 +26,6 @@ from legionpy_sandbox.guest.language import (
     Interpreter,
     Program,
     add_modules,
-    is_module,
     loading,
 )
 from legionpy_sandbox.guest.mirror import Mirror
@@ -41,7 +40,7 @@ from legionpy_sandbox.guest.output import OutputBuffer, hide_folder
 from legionpy_sandbox.guest.output_types import call_typed
 from legionpy_sandbox.guest.precheck import Precheck
 from legionpy_sandbox.guest.sources import source_of
-from legionpy_sandbox.guest.standins import StandIns, is_tool
+from legionpy_sandbox.guest.standins import StandIns
 from legionpy_sandbox.guest.text import describe
 from legionpy_sandbox.wire.channel import WorkerChannel
 from legionpy_sandbox.wire.manifest import FunctionSpec, Manifest
@@ -269,21 +268,17 @@ class Repl:
         return data
 
     def _sum_up(self, done: Done, words: set[str]) -> None:
-        variables = {
-            name: value
-            for name, value in self._interpreter.variables().items()
-            if not is_module(value) and not is_tool(value)
-        }
-        done.variables = state.summarise(variables)
+        done.variables = state.summarise(self._interpreter.variables(state.MOST_SUMMARIES))
         done.readings = self._interpreter.clock.take()
         done.stdout = self.output.take()
         texts = done.stdout, done.text or "", done.problem.type if done.problem else ""
-        done.digest = self._digest(texts, variables, words)
+        done.digest = self._digest(texts, words)
         if done.value or done.images:
             self._make_fit(done)
 
-    def _digest(self, texts: tuple[str, ...], variables: dict[str, Any], words: set[str]) -> bytes:
-        return state.digest(texts, variables, words)
+    def _digest(self, texts: tuple[str, ...], words: set[str]) -> bytes:
+        every = self._interpreter.variables().items()
+        return state.digest(texts, {n: v for n, v in every if state.is_data(v)}, words)
 
     def _make_fit(self, done: Done) -> None:
         room = self._limits.message_bytes - self._overhead()

@@ -13,12 +13,14 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType
 from typing import Any
 from uuid import UUID
 
+from legionpy_sandbox.guest.language import is_module
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.ownership import (
     dict_of,
@@ -31,9 +33,11 @@ from legionpy_sandbox.guest.language.ownership import (
 from legionpy_sandbox.guest.output import clean
 from legionpy_sandbox.guest.records import Fields
 from legionpy_sandbox.guest.results import Rows
+from legionpy_sandbox.guest.standins import is_tool
 from legionpy_sandbox.wire.protocol import Variable
 
-_MAX_SUMMARIES = 200
+MOST_SUMMARIES = 210  # of the latest names, so that a step takes no longer among very many
+_MOST_SHOWN = 200
 _MAX_DIGESTED = 64  # variables
 _VALUES_PER_STEP = 512
 _VALUES_PER_VARIABLE = 64
@@ -43,20 +47,41 @@ _CONTAINERS = (list, Rows, tuple, set, frozenset, deque, dict, Counter, OrderedD
 _UNITS = {id(kind): "item" for kind in _CONTAINERS}
 _UNITS |= {id(str): "character", id(bytes): "byte", id(bytearray): "byte"}
 
+_SIZELESS = {id(int), id(bool), id(type(None))}
+_NAMES = {
+    id(kind): name_of(kind) for kind in (*_CONTAINERS, str, bytes, bytearray, int, bool, type(None))
+}
+
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,16}")
 _PRINTED_SET = re.compile(r"\{([^{}:]*)\}")
 
 
 def summarise(variables: dict[str, Any]) -> tuple[Variable, ...]:
-    """The latest ones, if there are very many."""
-    latest = [item for item in list(variables.items())[-_MAX_SUMMARIES:] if not _is_imported(*item)]
-    return tuple([Variable(name, name_of(type(value)), _size(value)) for name, value in latest])
+    summaries = []
+    for name, value in variables.items():
+        if (kind := id(type(value))) in _UNITS:
+            summaries.append(_plain(name, kind, len(value)))
+        elif kind in _SIZELESS:
+            summaries.append(_plain(name, kind, 0))
+        elif is_data(value) and not _is_imported(name, value):
+            summaries.append(Variable(name, name_of(type(value)), _size(value)))
+    return tuple(summaries[-_MOST_SHOWN:])
+
+
+def is_data(value: object) -> bool:
+    return not is_module(value) and not is_tool(value)
+
+
+@lru_cache(2 * MOST_SUMMARIES)
+def _plain(name: str, kind: int, length: int) -> Variable:
+    unit = _UNITS.get(kind)
+    return Variable(name, _NAMES[kind], _count(length, unit) if unit else "")
 
 
 def _is_imported(name: str, value: Any) -> bool:
     """Whether it is a module's member, under that member's own name."""
     kind = type(value)
-    if id(kind) in _UNITS or kind is int or is_own(value):
+    if is_own(value):
         return False
     if is_class(value):
         return name_of(value) == name
@@ -70,10 +95,6 @@ def _is_imported(name: str, value: Any) -> bool:
 
 def _size(value: Any) -> str:
     kind = type(value)
-    if kind is int or kind is float:
-        return ""
-    if unit := _UNITS.get(id(kind)):
-        return _count(len(value), unit)
     match _library_kind(kind):
         case "DataFrame":
             return f"{_count(len(value), 'row')} x {_count(len(value.columns), 'column')}"

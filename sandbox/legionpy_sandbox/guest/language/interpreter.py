@@ -6,6 +6,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Collection, Coroutine, Mapping
+from itertools import islice
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -167,10 +168,11 @@ class Interpreter:
             self._displaced.setdefault(name, NAMESPACE[name])  # not inputs that no step has seen
         NAMESPACE.update({name: value for name, value in variables.items() if is_variable(name)})
 
-    def variables(self) -> dict[str, object]:
+    def variables(self, latest: int | None = None) -> dict[str, object]:
+        items = [*islice(reversed(NAMESPACE.items()), latest)]
         return {
             name: value
-            for name, value in NAMESPACE.items()
+            for name, value in reversed(items)
             if name.isidentifier()
             and not (name == "_" or name in self._provided or (name[0] == "_" and is_dunder(name)))
         }
