@@ -214,9 +214,10 @@ class Admitted:
         return error
 
     def _patience(self, current: RunningCall) -> float:
-        """A sub-agent has to give up on its own tools first."""
-        has_timed_out = self._turn.runtime.stop.kind is None
-        return _GRACE_SECONDS * ((not has_timed_out) + 1.5 * bool(current.delegations))
+        """A sub-agent has to give up on its own tools first, and a request to record its cost."""
+        own = _GRACE_SECONDS if self._turn.runtime.stop.kind else 0  # a timeout was its grace
+        has_inner_work = current.delegations or current.replies is not None
+        return own + (1.5 * _GRACE_SECONDS if has_inner_work else 0)
 
     def _leave_behind(self, returned: Future[None], on_pool: bool) -> None:
         """The tool is still running, on a thread that the turn no longer has."""

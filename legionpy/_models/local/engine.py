@@ -1,6 +1,7 @@
 """llama.cpp's server, running on threads of this process."""
 
 import atexit
+import contextlib
 import ctypes
 import os
 import secrets
@@ -14,6 +15,7 @@ import httpx2
 import xllamacpp
 
 from legionpy._base.errors import ModelError
+from legionpy._models.local.reading import KeptPrompt, Reading, make_folder
 from legionpy_sandbox.per_process import PerProcess
 
 SILENT = -1
@@ -28,7 +30,12 @@ _exiting = threading.Event()
 
 class Inference:
     def __init__(
-        self, path: Path, context_window: int, threads: int | None, chat_template: str | None
+        self,
+        path: Path,
+        context_window: int,
+        threads: int | None,
+        chat_template: str | None,
+        prompt_cache: Path | None,
     ) -> None:
         # The server always listens on a loopback port and accepts any Origin. Without a key,
         # any web page open on this computer could use it.
@@ -47,6 +54,8 @@ class Inference:
             params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
         if all(device["name"] in ("CPU", "BLAS") for device in xllamacpp.get_device_info()):
             params.n_batch = params.n_ubatch = CPU_BATCH
+        if prompt_cache:
+            params.slot_save_path = f"{make_folder(prompt_cache)}{os.sep}"
         try:
             self._server = xllamacpp.Server(params)
         except RuntimeError as error:
@@ -60,6 +69,7 @@ class Inference:
         facts = httpx2.get(f"{self.url}/props", headers=headers, trust_env=False, timeout=60).json()
         self.context_window: int = facts["default_generation_settings"]["n_ctx"]
         self._takes_tools: bool = facts["chat_template_caps"]["supports_tools"]
+        self._kept = KeptPrompt(prompt_cache, path, self.url, headers) if prompt_cache else None
 
     def stream(self, body: dict[str, Any], on_chunk: Callable[[Any], bool]) -> None:
         """Blocks until the reply ends or `on_chunk` returns True. Errors come as chunks too."""
@@ -71,9 +81,15 @@ class Inference:
         _streaming.add(threading.current_thread())
         try:
             if not _exiting.is_set():
-                self._server.handle_chat_completions(
-                    body, lambda chunk: on_chunk(chunk) or _exiting.is_set()
-                )
+                with contextlib.closing(Reading()) as reading:
+
+                    def hear(chunk: Any) -> bool:
+                        reading.note(chunk)
+                        return on_chunk(chunk) or _exiting.is_set()
+
+                    self._server.handle_chat_completions(body, hear)
+                if self._kept and reading.is_worth_keeping:
+                    self._kept.save()
         finally:
             _streaming.discard(threading.current_thread())
 
@@ -110,10 +126,14 @@ def refuse_if_forked() -> None:
 
 
 def shared_engine(
-    path: Path, context_window: int, threads: int | None, chat_template: str | None
+    path: Path,
+    context_window: int,
+    threads: int | None,
+    chat_template: str | None,
+    prompt_cache: Path | None,
 ) -> Inference:
     """Agents that name the same model share its memory, which is freed with the last of them."""
-    settings = (path, context_window, threads, chat_template)
+    settings = (path, context_window, threads, chat_template, prompt_cache)
     engines = _engines.get()
     with _lock:
         engine = engines[settings] = engines.get(settings) or Inference(*settings)

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import os
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
@@ -43,6 +44,7 @@ class LocalModel(OpenAIChat):
         threads: int | None = None,
         chat_template: str | None = None,
         timeout: float | None = None,
+        prompt_cache: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
         if not all(map(importlib.util.find_spec, _PACKAGES)):
@@ -59,6 +61,8 @@ class LocalModel(OpenAIChat):
             raise ConfigError("A local model needs a context_window. Give it a number of tokens.")
         if not isinstance(chat_template, str | None):
             raise ConfigError("chat_template must be the text of a Jinja template.")
+        if not isinstance(prompt_cache, str | os.PathLike | None):
+            raise ConfigError("prompt_cache must be the path of a folder.")
         super().__init__(
             DEFAULT_MODEL if name is None else name,
             context_window=context_window,
@@ -67,7 +71,8 @@ class LocalModel(OpenAIChat):
             **{"max_retries": 0, **settings},
         )
         self.provider = "llama.cpp"
-        engine_settings = (context_window, threads, chat_template)
+        kept = None if prompt_cache is None else Path(prompt_cache).expanduser().absolute()
+        engine_settings = (context_window, threads, chat_template, kept)
         self._local = _InProcess(_source(self.name), engine_settings, timeout)
         self._client = self._local
 
@@ -126,7 +131,9 @@ def _source(name: str) -> str:
 @dataclass(eq=False)
 class _InProcess(ApiClient):
     name: str
-    engine_settings: tuple[int, int | None, str | None]  # as `shared_engine` takes them
+    engine_settings: tuple[
+        int, int | None, str | None, Path | None
+    ]  # as `shared_engine` takes them
     timeout: float | None
     loaded: "Inference | None" = None
 
