@@ -64,7 +64,7 @@ def literal(text: str) -> str:
 def _is_frame(value: Any) -> bool:
     """Of pandas, polars or Arrow."""
     has_rows = any(hasattr(type(value), name) for name in ("itertuples", "to_dicts", "to_pylist"))
-    return has_rows and hasattr(value, "columns")
+    return has_rows and hasattr(type(value), "columns")
 
 
 def _table(frame: Any) -> str:

@@ -125,7 +125,7 @@ def _object(value: Any, check: _Check) -> Any:
                 return jsonable(value.model_dump(mode="json", by_alias=True))
         return jsonable(value.model_dump(by_alias=True), check)
     if hasattr(value, "to_csv"):
-        return _rows(value) if hasattr(value, "columns") else _mapping(value.items())
+        return _rows(value) if hasattr(type(value), "columns") else _mapping(value.items())
     if type(value).__name__ == "NAType":
         return None
     if getattr(getattr(value, "dtype", None), "kind", "") == "M" and hasattr(value, "ndim"):

@@ -195,7 +195,7 @@ def _unpacked(value: Any) -> Any:
     if isinstance(value, wire.Member):
         inner: Any = value.value  # a file counts by its name, since a retry may write other bytes
         return inner["name"] if (value.key, value.name) == (FILE_KEY, FILE) else inner
-    if hasattr(value, "columns"):
+    if hasattr(type(value), "columns"):
         return dict(value.reset_index(drop=True).items())
     if hasattr(value, "items") and value.index.dtype.kind == "O":  # a row
         return value.to_dict()

@@ -173,7 +173,7 @@ def describe_inputs(inputs: Mapping[str, Any]) -> str:
 
 def _shape(value: Any) -> str:
     kind = _kind(value)
-    if hasattr(value, "columns") and hasattr(value, "dtypes"):
+    if hasattr(type(value), "columns") and hasattr(value, "dtypes"):
         columns = (f"{name} ({dtype})" for name, dtype in value.dtypes.items())
         return f"{kind} of {len(value):,} rows with columns {_listed(columns)}"
     if hasattr(value, "dtype") and hasattr(value, "shape"):

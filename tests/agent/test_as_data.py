@@ -347,6 +347,7 @@ def test_tables_and_arrays_lose_no_value():
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), [{"a": 1, "a (2)": 2}]),
         (pd.DataFrame({"a": [1]}, index=pd.Index(["x"], name="k")), [{"k": "x", "a": 1}]),
         (pd.Series([1, 2], index=["a", "a"]), {"a": 1, "a (2)": 2}),
+        (pd.Series({"rows": 3, "columns": 2}), {"rows": 3, "columns": 2}),
         (pl.DataFrame({"a": [1, None]}), [{"a": 1}, {"a": None}]),
         (pl.DataFrame({"a": [1]}).to_arrow(), [{"a": 1}]),
         (np.array(["2026-01-02", "NaT"], "M8[ns]"), ["2026-01-02T00:00:00.000000000", None]),

@@ -32,7 +32,8 @@ PUBLIC = {
     "legionpy.mcp": "Connection app connect serve",
     "legionpy.temporal": "Client QueueError Turn",
     "legionpy_tools": """
-        Files Http Human LLM Memory Skills Sql Subagents arun_parallel arun_pipeline run_parallel run_pipeline""",
+        Files Http Human LLM Memory Skills Sql Subagents
+        arun_parallel arun_pipeline run_parallel run_pipeline""",
 }
 
 

@@ -29,7 +29,7 @@ class Reading:
             return
         read, new = (progress[key] - progress["cache"] for key in ("processed", "total"))
         if self._bar is None:
-            self._bar = tqdm(
+            self._bar = tqdm(  # type: ignore[no-untyped-call]
                 desc="Reading the prompt", total=new, unit=" tokens", delay=_UNNOTICED_SECONDS
             )
         self._bar.update(read - self._bar.n)
