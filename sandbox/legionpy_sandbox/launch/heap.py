@@ -1,5 +1,7 @@
 """Prepares a template's memory for being shared."""
 
+import sys
+
 _LARGEST_SMALL_OBJECT = 512  # bytes; Python's own allocator serves up to this, in steps of 16
 _POOL_BYTES = 2**14
 _MOST_FILLERS = 20_000  # of each size
@@ -12,6 +14,8 @@ def fill_gaps() -> None:
 
     A worker would put its first objects there, and so need its own copy of a page for each.
     """
+    if "t" in sys.abiflags:  # free-threaded Python has larger objects and another allocator
+        return
     overhead = b"".__sizeof__()
     for size in range(48, _LARGEST_SMALL_OBJECT + 1, 16):
         last = in_a_row = 0
