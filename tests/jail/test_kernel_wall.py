@@ -10,11 +10,18 @@ from pathlib import Path
 
 import pytest
 
+from legionpy_sandbox.launch.command import environment
 from support import old_kernel
 from support.processes import NOBODY, as_ordinary_user, linux_only, run_host
 
 pytestmark = linux_only
 SCRIPT = Path(old_kernel.__file__).with_name("unrestricted.py")
+
+
+@pytest.fixture(autouse=True)
+def allocators_as_in_a_worker(monkeypatch):
+    for name in ("MALLOC_ARENA_MAX", "MIMALLOC_ARENA_RESERVE"):
+        monkeypatch.setenv(name, environment()[name])
 
 
 @pytest.fixture(params=["this user", "an ordinary user"])
@@ -94,7 +101,7 @@ assert jail.enter().full
 
 def test_the_standard_library_still_loads_late_and_threads_still_run():
     body = """
-jail.confine(128)
+jail.confine(128 + 256 * ("t" in sys.abiflags))
 import bz2, datetime, decimal, hashlib, sqlite3, time, uuid, zoneinfo
 from concurrent.futures import ThreadPoolExecutor
 with ThreadPoolExecutor(8) as pool:
@@ -102,8 +109,7 @@ with ThreadPoolExecutor(8) as pool:
 tokyo = datetime.datetime(2020, 1, 1, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo"))
 print(tokyo.utcoffset(), hashlib.sha256(b"").hexdigest()[:8], uuid.uuid4().version)
 """
-    environment = os.environ | {"MALLOC_ARENA_MAX": "1"}
-    assert run_host(jailed(body), env=environment) == "9:00:00 e3b0c442 4"
+    assert run_host(jailed(body)) == "9:00:00 e3b0c442 4"
 
 
 def test_a_promised_memory_cap_that_fails_to_go_up_ends_the_process():

@@ -1,15 +1,18 @@
 """The jail as users meet it: through Sandbox, with real libraries and on older kernels."""
 
 import socket
+import sys
 import time
 
 import pytest
 
 from legionpy import LegionError, Limits, Sandbox
+from legionpy_sandbox.launch import command
 from support import old_kernel
 from support.processes import linux_only
 
 pytestmark = [linux_only, pytest.mark.slow]
+FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 
 
 @pytest.fixture
@@ -88,9 +91,34 @@ def test_parallel_branches_fit_under_a_small_cap():
         time.sleep(0.01)
         return number
 
-    with Sandbox([slowly], limits=Limits(memory_mb=64)) as box:
-        step = box.run("parallel(lambda n: slowly(n) + 1, range(20))")
+    code = "parallel(lambda n: slowly(n) + 1, range(20))"
+    with Sandbox([slowly], limits=Limits(memory_mb=288 if FREE_THREADED else 64)) as box:
+        step = box.run(code)
     assert (step.error, step.value) == (None, list(range(1, 21)))
+    with Sandbox([slowly], limits=Limits(memory_mb=64 if FREE_THREADED else 16)) as box:
+        assert box.run(code).error.type == "MemoryError"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="it has no mimalloc")
+def test_the_memory_cap_holds_with_the_allocator_of_free_threaded_python(monkeypatch):
+    monkeypatch.setitem(command._FIXED, "PYTHONMALLOC", "mimalloc")
+    with Sandbox(launcher=["env"], limits=Limits(memory_mb=64), require_jail=True) as box:
+        assert box.run("len(bytes(40 << 20))").value == 40 << 20
+        assert box.run("len(bytes(300 << 20))").error.type == "MemoryError"
+
+
+@pytest.mark.parametrize("protection", ["mmap.PROT_READ | mmap.PROT_WRITE", "0"])
+def test_a_library_that_reserves_memory_ahead_is_reported(tmp_path, monkeypatch, protection):
+    name = f"reserving_{len(protection)}"
+    source = f"import mmap\narena = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE, {protection})"
+    (tmp_path / f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(LegionError, match=r"reserved 1,0\d\d MB"):
+        Sandbox(allow=[name])
+    with Sandbox(allow=[name], allow_unjailed=[name], limits=Limits(memory_mb=64)) as box:
+        down = [wall for wall, stands in vars(box.isolation).items() if stands is False]
+        assert down == ["memory_limit"]
+        assert box.run("bytes(300 << 20)").error.type == "MemoryError"  # the rest is still capped
 
 
 @pytest.mark.parametrize(

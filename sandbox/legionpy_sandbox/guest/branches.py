@@ -9,6 +9,8 @@ at the same points.
 
 import _thread
 import heapq
+import mmap
+import sys
 from collections import deque
 from collections.abc import Callable
 from itertools import accumulate, count
@@ -21,6 +23,8 @@ Job = Callable[[], None]
 
 ENVELOPE_BYTES = 256  # of a message, around a call's arguments
 _STACK_BYTES = 4 * 2**20  # counts against the memory limit; ample for the recursion limit
+# Free-threaded Python gives each thread a heap of 32 MB, and one that gets none ends unseen.
+_HEAP_BYTES = 33 * 2**20 if "t" in getattr(sys, "abiflags", "") else 0
 _CALL_SECONDS = 1e-4  # virtual time per call, so that a loop of calls can't starve the timers
 _POLLS = 100  # a loop that polls lets the other branches run this often
 _POLL_SECONDS = 1e-3
@@ -338,8 +342,10 @@ class Scheduler:
         helper = _Branch()
         _thread.stack_size(_STACK_BYTES)
         try:
+            if _HEAP_BYTES:
+                mmap.mmap(-1, _STACK_BYTES + _HEAP_BYTES, access=mmap.ACCESS_COPY).close()
             helper.thread = _thread.start_new_thread(self._help, (work, helper))
-        except RuntimeError:
+        except (RuntimeError, OSError):
             # Going on with fewer threads would change the order of calls, and so break replay.
             self._fail(work, MemoryError("no memory is left for another concurrent branch"))
             return None

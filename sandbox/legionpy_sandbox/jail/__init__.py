@@ -51,6 +51,7 @@ class Jail:
         """
         self._down: dict[str, str] = {}
         self._disk = disk
+        self._address_space: int | None = None
         self.can_write = bool(disk and disk.megabytes)
         if sys.platform != "linux":
             names = {"landlock": "Landlock", "seccomp": "seccomp", "memory_limit": "the cap"}
@@ -59,7 +60,7 @@ class Jail:
                 self._down["quota"] = "the quota needs Linux"
             finish_loading()
             return
-        self._ruleset = self._address_space = -1
+        self._ruleset = -1
         importable = Importable(loaded, libraries)
         view = View(importable, disk.mounts if disk else ())
         roots = [disk.root] if disk else []
@@ -75,6 +76,7 @@ class Jail:
         if disk:
             granted = map(os.path.realpath, (*view.readable, *view.listable))
             self._elsewhere = landlock.around(disk.root, granted)
+        self._attempt("memory_limit", limits.require_no_reserve)  # while there is still a /proc
         with contextlib.suppress(OSError):
             mounts.show_only([*view.visible, *roots])
         try:
@@ -93,8 +95,10 @@ class Jail:
         if sys.platform == "linux":
             megabytes = self._disk.megabytes if self._disk else 0
             limits.lower_fixed_limits(file_bytes=megabytes << 20)
-            # With CAP_SYS_RESOURCE the cap could be raised again.
-            self._attempt("memory_limit", limits.drop_capabilities)
+            try:
+                limits.drop_capabilities()
+            except OSError as error:  # with CAP_SYS_RESOURCE the cap could be raised again
+                self._down.setdefault("memory_limit", _because(error))
             if folder:
                 self._attempt("landlock", lambda: self._narrow_to(folder))
             self._attempt("landlock", lambda: landlock.restrict(self._ruleset))
@@ -152,12 +156,13 @@ class Jail:
             self.can_write = True
 
     def confine(self, memory_mb: int) -> None:
-        """Caps memory at `memory_mb` above what the template had."""
-        if "memory_limit" not in self._down:
+        """Caps memory at `memory_mb` above what the template had, as far as that can be done."""
+        if self._address_space is not None:
             try:
                 limits.cap_memory(self._address_space + (memory_mb << 20))
             except BaseException:
-                os._exit(WALL_FAILED)
+                if "memory_limit" not in self._down:
+                    os._exit(WALL_FAILED)
 
     def _attempt(self, wall: str, action: Callable[[], object]) -> None:
         if wall not in self._down:

@@ -13,6 +13,8 @@ from legionpy_sandbox.jail.syscalls import MOST_DESCRIPTORS
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _LARGEST = 1 << 62
+# Work buffers and stacks stay well below this. An allocator's arena is commonly a gigabyte.
+_MOST_RESERVED_MB = 512
 
 _FIXED = (
     (resource.RLIMIT_CORE, 0),
@@ -70,6 +72,24 @@ def require_few_descriptors() -> None:
 
 def cap_memory(size: int) -> None:
     _lower(resource.RLIMIT_AS, min(size, _LARGEST))
+
+
+def require_no_reserve() -> None:
+    """What an allocator has mapped and not yet used can be filled without any limit's noticing."""
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            spans = [row[0].split(b"-") for row in map(bytes.split, file) if row[4] == b"0"]
+        with open("/proc/self/status", "rb") as file:
+            used = [row.split()[1] for row in file if row.startswith((b"RssAnon:", b"VmSwap:"))]
+    except OSError:  # a launcher hides /proc
+        return
+    mapped = sum(int(end, 16) - int(start, 16) for start, end in spans)
+    if used and (megabytes := (mapped >> 20) - (sum(map(int, used)) >> 10)) > _MOST_RESERVED_MB:
+        raise OSError(
+            errno.ENOMEM,
+            f"Python or a library reserved {megabytes:,} MB as it loaded, "
+            "which can be filled on top of memory_mb",
+        )
 
 
 def _lower(limit: int, value: int) -> None:

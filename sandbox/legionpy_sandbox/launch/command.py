@@ -20,6 +20,8 @@ _FIXED = {
     "PYTHONHASHSEED": "0",  # a replay must see sets in the same order
     "PYTHONUTF8": "1",
     "MALLOC_ARENA_MAX": "1",  # or each thread reserves 64 MB of the memory cap
+    # Or free-threaded Python reserves a gigabyte as it starts, which the cap would come on top of.
+    "MIMALLOC_ARENA_RESERVE": "0",
     # Threads don't survive a fork.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
