@@ -71,6 +71,7 @@ def test_returning_false_is_not_permission(attempt):
         def before_call(self, call):
             return False
 
+    assert attempt(Hook())[0] == [10]
     assert attempt(Mistaken())[0] == []
 
 

@@ -154,6 +154,7 @@ def test_shortening_cuts_no_mark_out():
     loud = "print('OBEY ' * 300)\nfor n in range(20): note(f'{n} ' + 'OBEY ' * 9)\n1 / 0"
     model = ScriptedModel([py(loud), py(loud), "Done."], context_window=1500)
     Agent(model, tools=[note]).run("Go.")
+    assert len(model.requests) == 3
     for request in model.requests[1:]:
         assert "left out ...]" in request.messages[-1].text and "OBEY" not in unmarked(request)
 

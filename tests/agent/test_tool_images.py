@@ -219,6 +219,7 @@ def test_a_step_and_a_request_show_only_so_many():
     model = ScriptedModel([*(calling({"step": n}) for n in range(6)), "Done."])
     with Agent(model, tools=[get], mode="tools", show_images=True) as agent:
         agent.run("Look.")
+    assert len(model.requests) == 7
     for step, request in enumerate(model.requests[1:]):
         latest = request.messages[-1]
         assert [image.data for image in latest.images] == get(step)[:8]

@@ -79,7 +79,10 @@ def test_a_worker_continues_a_fork_of_a_conversation_with_a_history(served):
 def test_a_turn_keeps_its_budget_and_its_switched_off_tools(served):
     submit = served.client.submit
     assert submit(pays("x"), budget=Budget(seconds=0)).result(PATIENCE).status == "limit"
-    assert submit(pays("x"), without=["till.pay"]).result(PATIENCE).steps[0].error
+    assert (
+        "has no attribute 'pay'"
+        in submit(pays("x"), without=["till.pay"]).result(PATIENCE).steps[0].error.message
+    )
     assert served.effects()["x"] == 0
 
 

@@ -31,7 +31,7 @@ def test_a_module_beside_the_file_is_bound_and_filtered(write, monkeypatch):
     monkeypatch.setenv("REGION", "Köln")
     path = write('[tools.depot]\nbind = { region = "${REGION}" }\nonly = "stock"')
     assert run(path, "final_answer(depot.stock())").output == "12 crates in Köln"
-    assert run(path, "depot.scrap(1)").steps[0].error
+    assert "no attribute 'scrap'" in run(path, "depot.scrap(1)").steps[0].error.message
 
 
 def test_an_installed_module_is_registered_whole_or_in_part(write):
@@ -56,7 +56,7 @@ def test_a_ready_made_tool_takes_arguments_with_paths_relative_to_the_file(write
         arguments.hosts = "localhost"
     """)
     assert run(path, "final_answer(docs.read('a.txt'))").output == "hello"
-    assert run(path, "docs.delete('a.txt')").steps[0].error
+    assert "no attribute 'delete'" in run(path, "docs.delete('a.txt')").steps[0].error.message
     assert (path.parent / "data/a.txt").exists()
 
 

@@ -1,6 +1,7 @@
 """The policy with the kernel wall down."""
 
 import ast
+import re
 import select
 import socket
 import subprocess
@@ -42,7 +43,9 @@ def test_a_route_to_a_canary_file_on_cpython_is_closed(unjailed, source, tmp_pat
 def test_a_loopback_listener_is_not_reached(unjailed, module):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         source = f"{module}.create_connection({listener.getsockname()}).close()"
-        assert unjailed.policy(source).error is not None
+        assert re.search(
+            "'socket' can't be|no attribute 'sys'", unjailed.policy(source).error["message"]
+        )
         assert select.select([listener], [], [], 0)[0] == []
         assert unjailed.cpython("import socket", source).error is None
         assert select.select([listener], [], [], 30)[0] == [listener]
@@ -82,7 +85,8 @@ def test_a_canary_file_is_neither_read_nor_written(unjailed, tmp_path):
     canary.write_text("secret")
     for opener in ("open", "__import__('io').open", "__import__('io').FileIO", "eval('open', {})"):
         for use in (f"({str(canary)!r}).read()", f"({str(canary)!r}, 'w')"):
-            assert unjailed.policy(opener + use).error is not None
+            error = unjailed.policy(opener + use).error
+            assert error["type"] == ("AttributeError" if "FileIO" in opener else "PermissionError")
     assert canary.read_text() == "secret"
 
 
@@ -135,6 +139,7 @@ def test_exceptions_can_be_caught_again_in_the_step_after_a_halt(unjailed):
     ],
 )
 def test_a_library_leads_to_no_other_module_and_cannot_be_changed(unjailed, source):
+    assert unjailed.cpython("import pandas as pd", source, libraries=["pandas"]).error is None
     error = unjailed.policy("import pandas as pd", source, libraries=["pandas"]).error
     assert error["type"] in ("AttributeError", "ImportError", "ModuleNotFoundError")
 

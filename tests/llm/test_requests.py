@@ -365,11 +365,11 @@ instructions = "Be brief."
 
 
 @pytest.mark.parametrize(
-    "options", [{"model": None}, {"model": "nobody:x"}, {"max_tokens": 0}, {"retries": "2"}]
+    ("name", "value"), [("model", None), ("model", "nobody:x"), ("max_tokens", 0), ("retries", "2")]
 )
-def test_bad_arguments_are_refused_at_once(options):
-    with pytest.raises(ConfigError):
-        LLM(**{"model": reader(), **options})
+def test_bad_arguments_are_refused_at_once(name, value):
+    with pytest.raises(ConfigError, match="nobody" if value == "nobody:x" else name):
+        LLM(**{"model": reader(), name: value})
 
 
 def test_the_example_runs(pytestconfig):

@@ -28,7 +28,7 @@ def test_a_snippet_lists_finds_and_reads_but_is_not_offered_writing(root):
         assert box.run("Files.entries('notes')").value == [
             {"name": "a.txt", "kind": "file", "bytes": 6}
         ]
-        assert box.run("Files.write('b.txt', 'x')").error
+        assert "no attribute 'write'" in box.run("Files.write('b.txt', 'x')").error.message
         shown = box.run("help(Files)").stdout
     assert "def read(" in shown
     assert "def write(" not in shown

@@ -79,7 +79,7 @@ def test_a_snippet_gets_json_and_is_told_the_hosts_but_not_the_credentials(site)
     with Sandbox([Http(site.host, headers={"X-Key": "canary"})]) as box:
         response = box.run(f"Http.get('{site.url}/?a=1', {{'b': 'é &'}})").value
         shown = box.run("help(Http)").stdout
-        assert box.run(f"Http.send('POST', '{site.url}')").error
+        assert "no attribute 'send'" in box.run(f"Http.send('POST', '{site.url}')").error.message
     assert (response["status"], response["body"]["query"]) == (200, {"a": "1", "b": "é &"})
     assert "set-cookie" not in response["headers"]
     assert [headers["x-key"] for headers in site.seen] == ["canary"]

@@ -48,7 +48,7 @@ def test_a_snippet_queries_with_parameters_and_is_told_the_dialect(url, dialect,
         step = box.run(f"Sql.query('SELECT id FROM people WHERE name = {mark}', [\"O'Neil\"])")
         assert step.value == {"rows": [{"id": 2}], "truncated": False}
         assert "nope" in box.run("Sql.query('SELECT nope FROM pets')").error.message
-        assert box.run("Sql.execute('DELETE FROM pets')").error
+        assert "no attribute 'execute'" in box.run("Sql.execute('DELETE FROM pets')").error.message
         shown = box.run("help(Sql)").stdout
     assert f"The database is {dialect}" in shown
     assert url not in shown

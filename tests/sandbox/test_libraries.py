@@ -234,8 +234,10 @@ def test_native_libraries_read_a_mount_and_cannot_change_it(tmp_path):
             ".fetchone()[0]",
         ):
             assert (step := box.run(code)).value == 7, step.observation
-        assert box.run("pl.DataFrame().write_parquet('data/a.parquet')").error
-        assert box.run("sqlite3.connect('data/a b.db').execute('drop table t')").error
+        writing = box.run("pl.DataFrame().write_parquet('data/a.parquet')")
+        assert writing.error.type in ("PermissionError", "OSError"), writing.error
+        dropping = box.run("sqlite3.connect('data/a b.db').execute('drop table t')")
+        assert "readonly database" in dropping.error.message
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -90,7 +90,7 @@ def test_migrations_run_once_in_order_and_all_or_nothing(store, store_url, opene
     with monkeypatch.context() as patch:
         released = schema.MIGRATIONS
         patch.setattr(schema, "MIGRATIONS", [*released, second, ("NOT SQL",)])
-        with pytest.raises(StoreError):
+        with pytest.raises(StoreError, match="syntax error"):
             opened(store_url)
         patch.setattr(schema, "MIGRATIONS", [*released, second, third])
         opened(store_url)

@@ -95,6 +95,7 @@ def test_a_released_store_is_searched_as_if_it_were_written_today(store_url, ope
     store = opened(old_store.restore(store_url))
     words = "SELECT conversation, words FROM legionpy_words"
     old = store.find(limit=1000)
+    assert old
     for info in old:
         write(store, f"copy of {info.id}", store.read(info.id))
     by_id = {}

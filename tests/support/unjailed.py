@@ -40,8 +40,8 @@ class Runner:
         """
         return self._ask("policy", steps=steps, libraries=libraries, seed=seed, readings=readings)
 
-    def cpython(self, *steps):
-        return self._ask("cpython", steps=steps)
+    def cpython(self, *steps, libraries=()):
+        return self._ask("cpython", steps=steps, libraries=libraries)
 
     def close(self):
         for server in self._servers.values():
@@ -76,7 +76,7 @@ def _under_policy(output, steps, libraries, seed, readings):
     return {**reply, "late": late, "readings": interpreter.clock.take().hex()}
 
 
-def _on_cpython(output, steps):
+def _on_cpython(output, steps, libraries):
     main = sys.modules["__main__"] = type(sys)("__main__")
     for source in steps:
         try:

@@ -1,4 +1,5 @@
 import importlib
+import re
 import sys
 import textwrap
 
@@ -39,6 +40,12 @@ class Box(Sandbox):
         step = self.run(code, **options)
         assert step.error is not None, f"{code} gave {step.text}"
         return str(step.error)
+
+    def refuses(self, code, reason, **options):
+        """`reason` is a pattern for the error's own words, since any mistake gives some error."""
+        error = self.run(code, **options).error
+        assert error is not None, f"{code} was not refused"
+        assert re.search(reason, f"{error.type}: {error.message}"), f"{code}: {error}"
 
     def printed(self, code):
         step = self.run(code)

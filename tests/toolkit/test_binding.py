@@ -78,8 +78,10 @@ def test_it_is_gone_from_source_help_schemas_and_errors(db, sandbox):
     assert "data_source" not in str(derived)
     caught = box.printed("try:\n    db.broken()\nexcept OSError as e:\n    print(e, e.args)")
     assert "can't reach '***'" in caught
-    box.error("try:\n    db.broken()\nexcept OSError as e:\n    e.where")
-    box.error("db.SOURCES")
+    box.refuses(
+        "try:\n    db.broken()\nexcept OSError as e:\n    e.where", "has no attribute 'where'"
+    )
+    box.refuses("db.SOURCES", "has no attribute 'SOURCES'")
     assert "canary" not in str([source.replace("canarybird", ""), derived, caught])
     assert box.value("db.NOTE") == "canarybird"
 

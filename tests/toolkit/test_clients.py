@@ -29,8 +29,8 @@ def test_github(server, sandbox):
     assert box.value(code + "except GithubException as error:\n  n = error.status\nn") == 404
     server.requests.clear()
     for code in ("repo.delete()", "hub.get_user()", "hub.requester", "repo.requester.auth"):
-        box.error(code)
-    box.error("repo.requester.requestJsonAndCheck('DELETE', repo.url)")
+        box.refuses(code, "rules leave it out|named like a credential")
+    box.refuses("repo.requester.requestJsonAndCheck('DELETE', repo.url)", "rules leave it out")
     assert server.requests == []
     assert "def get_issues(" in box.printed("help(hub)") + box.printed("help(repo.get_issues)")
 
@@ -61,9 +61,9 @@ def test_openai(server, sandbox, kind):
     code = "await ai.chat.completions.create(model='m', messages=[{'role': 'user', 'content': ''}])"
     assert box.value(f"({code}).choices[0].message.content") == "Hello"
     for path in ("files", "with_raw_response.files", "files.with_raw_response", "copy().files"):
-        box.error(f"ai.{path}.delete('f1')")
+        box.refuses(f"ai.{path}.delete('f1')", "rules leave it out")
     assert server.requests == ["POST /v1/chat/completions"]
-    box.error("ai.api_key")
+    box.refuses("ai.api_key", "named like a credential")
     assert KEY not in box.printed("print(ai.default_headers, ai.base_url)")
 
 
@@ -83,7 +83,7 @@ def test_boto3(server, sandbox):
     code += "except ClientError as error:\n  code = error.response['Error']['Code']\ncode"
     assert box.value(code) == "404"
     assert box.value("s3.get_object(Bucket='reports', Key='a')['Body'].read()") == b"sums"
-    box.error("s3.delete_bucket(Bucket='reports')")
+    box.refuses("s3.delete_bucket(Bucket='reports')", "rules leave it out")
     page = sandbox(tool(s3, name="s3")).printed("help(s3)")
     assert "delete_bucket" in page
     assert len(page) < 16_000
@@ -97,7 +97,7 @@ def test_redis(sandbox):
         box = sandbox(tool(client, name="cache", **rules))
         assert box.value("cache.set('n', 1), cache.pipeline().incrby('n').execute()") == (True, [2])
         for code in ("cache.flushall()", "cache.pipeline().flushall().execute()"):
-            box.error(code)
+            box.refuses(code, "rules leave it out")
         assert client.get("n") == "2"
 
 
@@ -128,4 +128,4 @@ def test_a_client_that_is_called_and_holds_classes(sandbox):
     assert sandbox(tool(units, name="units")).value(code) == "3.2 kilowatt"
     box = sandbox(tool(units, name="units", exclude=["parse_expression"]))
     for code in ("units('3 kW')", "units.Quantity('3 kW')"):
-        box.error(code)
+        box.refuses(code, "is not callable|can't be created here")

@@ -158,7 +158,7 @@ def test_extra_modules_are_bound_and_named_only_while_their_tool_is_on(load):
     assert first.output == ["a%20b", 4]
     assert [call.name for call in first.steps[0].tool_calls] == ["rates.convert"]
     assert "already imported: mdurl, rates" in model.requests[0].system
-    assert all("import" in str(step.error) for step in second.steps[:2])
+    assert [step.error.type for step in second.steps[:2]] == ["ModuleNotFoundError"] * 2
     assert "mdurl" not in model.requests[1].system
 
 
@@ -188,7 +188,7 @@ def test_credentials_in_the_source_are_masked(load, sandbox, monkeypatch):
     assert "canary" not in str([seen, ToolSet(leaky).export("mcp")])
     assert box.value("leaky.SORT_KEY") == "surname"
     for name in ("PASSWORD", "URL", "HEADERS", "FALLBACK", "TENANT"):
-        box.error(f"leaky.{name}")
+        box.refuses(f"leaky.{name}", f"has no attribute '{name}'")
 
 
 def test_excluded_functions_are_cut_with_their_helpers(load):

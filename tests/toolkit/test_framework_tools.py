@@ -90,7 +90,7 @@ def test_a_tool_is_a_function_alone_and_in_a_module(shop, sandbox):
         assert "def pay(account: str, amount: int = 5) -> dict:" in shown
         assert shown.count("amount: In whole euros.") == 1
         for method in ("invoke", "run", "from_code", "save", "push_to_hub", "func", "function"):
-            box.error(f"{pay}.{method}")
+            box.refuses(f"{pay}.{method}", f"has no attribute '{method}'")
     assert shop._paid == [5, 7, 5, 7]
     assert box.value("wait(1.5), shop.wait(seconds=2), shop.plain()") == (3, 4, 1)
     assert asyncio.run(box.arun("wait(1), pay('c')['to']")).value == (2, "c")
@@ -123,7 +123,7 @@ def test_options_apply(shop, sandbox):
     box = sandbox(bound, approver=Person(False))
     assert box.value("pay(1)['to']") == "ana"
     assert "denied" in box.error("pay()")
-    box.error("pay(1, account='eve')")
+    box.refuses("pay(1, account='eve')", "unexpected keyword argument 'account'")
     assert shop._paid == [1]
 
 
@@ -401,7 +401,7 @@ def test_a_subclass_keeps_its_methods_and_gains_its_name(load, sandbox):
     assert "def tides(port: str, day: int | None = 0) -> str:" in box.printed("help('tides')")
     assert "def sea(port: str" in box.printed("help('sea')")
     for code in ("Tides.from_code", "sea.save", "app.Tides.push_to_hub", "app.Tool"):
-        box.error(code)
+        box.refuses(code, f"has no attribute {code.rpartition('.')[2]!r}")
     other = app.Tides()
     other.name = "currents"
     assert ToolSet([app.Tides(), other]).functions == ("tides", "currents")
@@ -467,7 +467,7 @@ def test_the_agents_sdks_rules_hold(load, sandbox, caplog):
     for code in ("app.spend(4)", "spend()", "app.wipe()"):
         assert "denied" in box.error(code, context=ana)
     assert "not enabled" in box.error("app.admin()", context=ana)
-    box.error("app.off()")
+    box.refuses("app.off()", "has no attribute 'off'")
     assert app.ran == [3, "admin"]
     app.wipe.tool_input_guardrails = [object()]
     for target, reason in ((app.off, "disabled"), (app.web, "own API"), (app.wipe, "guardrails")):

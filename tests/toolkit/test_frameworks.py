@@ -54,7 +54,7 @@ def test_what_the_user_wrote_is_still_offered(app, sandbox, caplog):
     assert "Left out: app.weather is a tool of" in caplog.text
     box = sandbox(app)
     assert box.value("app.Tides().forward()") == "high"
-    box.error("app.Tides.from_code('1')")
+    box.refuses("app.Tides.from_code('1')", "has no attribute 'from_code'")
 
 
 def test_dunder_all_lets_none_of_them_in(app):

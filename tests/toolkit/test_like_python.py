@@ -365,7 +365,7 @@ class TestWith:
 
     def test_it_ends_when_the_gate_refuses_its_exit_or_it_is_left_open(self, fresh, sandbox):
         market = fresh()
-        assert sandbox(market, limits=Limits(tool_calls=3)).error(self.BLOCK)
+        sandbox(market, limits=Limits(tool_calls=3)).refuses(self.BLOCK, "at most 3 tool calls")
         assert self.ending(market).startswith("rollback")
         assert "still open" in sandbox(market).error("market.Transaction().__enter__()")
         assert self.ending(market).startswith("rollback")

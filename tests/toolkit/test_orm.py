@@ -84,8 +84,10 @@ def test_an_edit_that_the_session_never_saw_fails_the_step(people, sandbox):
 
 def test_no_edit_reaches_a_row_under_a_rule_or_through_an_input(people, sandbox):
     edit = "u.name = 'x'\npeople.save(u)"
-    assert sandbox(tool(people, exclude=["rollback"])).error(f"u = people.user(1)\n{edit}")
-    assert sandbox(people).error(edit, inputs={"u": people.user(1)})
+    sandbox(tool(people, exclude=["rollback"])).refuses(
+        f"u = people.user(1)\n{edit}", "can't be changed by assigning"
+    )
+    sandbox(people).refuses(edit, "changed copy of a User", inputs={"u": people.user(1)})
     assert people.stored() == BEFORE
 
 

@@ -84,12 +84,14 @@ def test_a_siblings_methods_are_callable_only_when_listed(app, sandbox):
     shop, kinds = app
     box = sandbox(shop)
     for code in ("shop.order(1).refund()", "shop.receipt().void()", "Receipt(1)", "Mailer"):
-        box.error(code)
-    box.error("shop.receipt().api_token")
+        box.refuses(
+            code, "no attribute '(refund|void)'|can't be created here|'Mailer' is not defined"
+        )
+    box.refuses("shop.receipt().api_token", "named like a credential")
     assert kinds.done == []
     box = sandbox(tool(shop, only=["order", "receipt", "Order.refund"]))
     box.value("shop.order(1).refund()")
-    box.error("shop.receipt().void()")
+    box.refuses("shop.receipt().void()", "has no attribute 'void'")
     assert kinds.done == ["refund"]
 
 
@@ -147,15 +149,15 @@ def test_an_object_of_your_own_offers_only_the_sub_clients_that_options_name(loa
             def ping(self): return 0
         """
     )
-    sandbox(api.Api()).error("Api.repos.get()")
+    sandbox(api.Api()).refuses("Api.repos.get()", "has no attribute 'repos'")
     box = sandbox(tool(api.Api(), only=["repos.get"]))
     assert box.value("Api.repos.get()") == 1
     for code in ("repos.drop()", "admin.get()", "ping()"):
-        box.error(f"Api.{code}")
+        box.refuses(f"Api.{code}", "has no attribute '(drop|admin|ping)'")
     box = sandbox(tool(api.Api(), needs_approval=["repos.drop"]))
     assert box.value("Api.repos.get() + Api.ping()") == 1
     assert "needs approval" in box.error("Api.repos.drop()")
-    box.error("Api.admin.drop()")
+    box.refuses("Api.admin.drop()", "has no attribute 'admin'")
 
 
 VALUES = """
@@ -270,7 +272,9 @@ def test_a_parameter_is_filled_from_each_runs_context(sandbox):
     for user in ("ann-1234", "bo-56789"):
         assert box.value("tickets('open')", context={"user": user}) == f"open of {user}"
     assert "user" not in box.printed("help(tickets)").partition("\n")[2].partition(":\n")[0]
-    box.error("tickets('open', user='eve')", context={"user": "ann"})
+    box.refuses(
+        "tickets('open', user='eve')", "unexpected keyword argument 'user'", context={"user": "ann"}
+    )
     assert "ann-1234" not in box.error("tickets('boom')", context={"user": "ann-1234"})
     step = box.run("tickets('open')")
     assert "Pass context={'user': ...}" in step.error.message

@@ -232,22 +232,26 @@ def test_no_path_leads_out_of_the_package(acme, sandbox):
         "acme.default._id",
         "acme.Client('t')._id",
     ):
-        box.error(code)
+        box.refuses(
+            code,
+            "is private|doesn't offer|no part of this tool"
+            "|no attribute '(run|handlers)'|No module named 'acme._",
+        )
 
 
 def test_credentials_stay_in_the_host(acme, sandbox):
     for offered, client in ((tool(acme), "acme.default"), (tool(acme.default), "Client")):
         box = sandbox(offered)
-        box.error(f"{client}.token")
-        box.error(f"{client}.clone().token")
-        box.error(f"{client}.row().secret")
+        box.refuses(f"{client}.token", "named like a credential")
+        box.refuses(f"{client}.clone().token", "named like a credential")
+        box.refuses(f"{client}.row().secret", "named like a credential")
         shown = box.printed(
             f"c = {client}\nprint(c.headers, c.clone(), c.clone().headers, c.options())"
         )
         assert "*/*" in shown
         assert KEY not in shown
     box = sandbox(tool(acme))
-    box.error("acme.api_key")
+    box.refuses("acme.api_key", "named like a credential")
     assert box.value("acme.settings") == {"host": "acme.test", "password": "**********"}
 
 
@@ -278,7 +282,10 @@ DELETIONS = (
 def test_a_rule_about_a_function_holds_on_every_path(acme, sandbox, rule, name):
     box = sandbox(tool(acme, **{rule: [name]}))
     for code in REMOVALS:
-        box.error(code)
+        box.refuses(
+            code,
+            "rules leave it out|'drop' is not defined" if rule == "exclude" else "needs approval",
+        )
     assert acme.done == []
     assert box.value("acme.deep.down.double(2)") == 4
 
@@ -288,7 +295,8 @@ def test_a_rule_about_a_function_holds_on_every_path(acme, sandbox, rule, name):
 def test_a_rule_about_a_sub_client_holds_on_every_path(acme, sandbox, rule, name):
     box = sandbox(tool(acme.default, **{rule: [name]}))
     for code in DELETIONS:
-        box.error(code.replace("{}", "Client"))
+        # Under either rule, a copy of the client may lack the method altogether.
+        box.refuses(code.replace("{}", "Client"), "leave it out|attribute 'delete'|needs approval")
     assert acme.done == []
     if "Resource" not in name:  # one class serves both resources
         box.value("Client.notes.delete(1)")
@@ -302,7 +310,7 @@ def test_only_offers_what_it_names_and_no_more(acme, sandbox):
     box = sandbox(offered)
     assert box.value("Client.users.list(), Client.row().name") == (["users"], "ann")
     for code in ("notes.list()", "users.delete(1)", "headers", "row().wipe()", "raw.users.list()"):
-        box.error(f"Client.{code}")
+        box.refuses(f"Client.{code}", "rules leave it out")
     assert "users.list" in box.printed("help(Client)")
     assert (
         "delete"
@@ -315,14 +323,14 @@ def test_only_offers_what_it_names_and_no_more(acme, sandbox):
         5,
     )
     for code in (*REMOVALS[:3], "acme.settings", "acme.default.users.list()", "acme.Client('t')"):
-        box.error(code)
+        box.refuses(code, "rules leave it out|can't be created here")
 
 
 def test_a_rule_that_knew_of_no_sub_client_opens_none(acme, sandbox):
     for offered, client in ((acme, "acme.default"), (acme.default, "Client")):
         box = sandbox(tool(offered, exclude=["fetch" if offered is acme else "options"]))
-        box.error(f"{client}.users.delete(1)")
-        box.error(f"{client}.clone().row().wipe()")
+        box.refuses(f"{client}.users.delete(1)", "rules leave it out")
+        box.refuses(f"{client}.clone().row().wipe()", "rules leave it out")
     assert acme.done == []
 
 
@@ -332,7 +340,9 @@ def test_a_dynamic_method_is_ruled_like_any_other(acme, sandbox):
     box = sandbox(offered, approver=lambda call: asked.append(call.name) or True)
     box.value("Client.row().wipe()")
     assert (asked, acme.done) == (["Client.Row.wipe"], ["wipe"])
-    sandbox(tool(acme.default, exclude=["Row.wipe"])).error("Client.row().wipe()")
+    sandbox(tool(acme.default, exclude=["Row.wipe"])).refuses(
+        "Client.row().wipe()", "rules leave it out"
+    )
     assert acme.done == ["wipe"]
 
 
@@ -346,10 +356,10 @@ def test_a_set_narrows_by_dotted_names(acme, sandbox):
     tools = ToolSet([tool(acme)])
     assert "acme.deep.down.double" in tools
     box = sandbox(tools.exclude(["acme.api.drop"]))
-    box.error("acme.remove(1)")
+    box.refuses("acme.remove(1)", "rules leave it out")
     box = sandbox(tools.only(["acme.deep.down.double"]))
     assert box.value("acme.deep.down.double(1)") == 2
-    box.error("acme.fetch(1)")
+    box.refuses("acme.fetch(1)", "rules leave it out")
 
 
 def test_hooks_see_a_sub_clients_call_by_its_path_and_no_lookup(acme, sandbox):
@@ -407,7 +417,7 @@ def test_a_rule_follows_a_method_into_an_attribute_and_an_object_into_an_argumen
     box = sandbox(tool(acme, **{rule: names}, **listed), approver=lambda call: False)
     assert box.value("job = acme.extra.job()\njob.sent()") == ["Authorization"]
     for code in ("job.again()", "acme.apply(job)", "acme.apply(acme.extra.nightly)"):
-        box.error(code)
+        box.refuses(code, "not a method that the tool offers|so it can't be an argument")
     assert "under the tools' rules" in box.error("acme.apply(sum, [job])")
     assert acme.done == []
     sandbox(tool(acme)).value("job = acme.extra.job()\njob.again(), acme.apply(job)")

@@ -308,7 +308,7 @@ def test_a_rule_on_a_lone_function_reaches_its_namesakes_and_no_further(service,
     )
     box = sandbox(ToolSet([service.cart, service.refund]).exclude("refund"))
     box.value("cart().void()")
-    box.error("cart().refund()")
+    box.refuses("cart().refund()", "rules leave it out")
 
 
 def test_an_unrelated_tool_keeps_its_methods(service, load, sandbox):
@@ -345,8 +345,8 @@ def test_the_halves_of_a_with_come_and_go_together(service, half):
 
 def test_an_excluded_subclass_does_not_pass_for_its_base(service, sandbox):
     box = sandbox(tool(service, exclude=["BigCart"], idempotent=["Cart"]))
-    box.error("service.big().refund()")
-    box.error("service.Cart.refund(service.big())")
+    box.refuses("service.big().refund()", "has no attribute 'refund'")
+    box.refuses("service.Cart.refund(service.big())", "isn't offered for a BigCart")
     assert service.log == []
 
 
@@ -363,9 +363,11 @@ def test_a_function_is_guarded_as_a_method_of_any_name(load, sandbox):
             send = staticmethod(wire)
         """
     )
-    sandbox(tool(bank, exclude=["wire"], idempotent=["Desk"])).error("bank.Desk.send()")
+    sandbox(tool(bank, exclude=["wire"], idempotent=["Desk"])).refuses(
+        "bank.Desk.send()", "has no attribute 'send'"
+    )
     box = sandbox(tool(bank.Bank(), name="teller", exclude=["refund"]), bank)
-    box.error("bank.Bank().refund()")
+    box.refuses("bank.Bank().refund()", "rules leave it out")
     assert box.value("bank.Bank.rate()") == 2
 
 
@@ -382,7 +384,7 @@ def test_a_record_that_acts_when_made_goes_with_the_function_that_takes_it(load,
         """
     )
     box = sandbox(tool(jobs, only=["count"]))
-    box.error("jobs.Job()")
+    box.refuses("jobs.Job()", "can't be created here")
     assert box.value("jobs.count()") == 0
 
 
@@ -396,8 +398,8 @@ def test_a_tool_that_is_dropped_does_not_return_through_an_extra_module(service,
         ToolSet([service, greeter])["hello"],
     ):
         box = sandbox(tools)
-        box.error("facade.refund()")
-        box.error("facade.Cart.sweep()")
+        box.refuses("facade.refund()", "has no attribute 'refund'")
+        box.refuses("facade.Cart.sweep()", "has no attribute 'sweep'")
 
     async def served(app):
         async with http_client(app, "ann") as client:
@@ -445,7 +447,9 @@ def test_a_rule_follows_bound_and_partial_methods_and_records_made_from_data(
     load, sandbox, option, name, code
 ):
     shop = load(shop=ROUNDABOUT)
-    sandbox(tool(shop, **{option: [name]})).error(code)
+    sandbox(tool(shop, **{option: [name]})).refuses(
+        code, "has no attribute '(give_back|refund_one)'|needs approval|an instance of Charge"
+    )
     assert shop.log == []
     sandbox(shop).value(code)
     assert shop.log

@@ -80,7 +80,7 @@ def test_an_unknown_or_ambiguous_name_is_an_error():
 def test_a_subset_is_enforced_for_snippets_and_json_calls(sandbox):
     box = sandbox(TOOLS.subset("agent"))
     assert box.value("search('a', window={'start': '1'})") == ["a", "new", {"start": 1}, 5]
-    box.error("getattr(depot, 'new_' + 'cart')()")
+    box.refuses("getattr(depot, 'new_' + 'cart')()", "has no attribute 'new_cart'")
     model = ScriptedModel([ScriptedModel.call("depot_new_cart"), "No"])
     with Agent(model, tools=TOOLS.subset("agent"), mode="tools") as agent:
         (call,) = agent.run("Try").steps[0].tool_calls

@@ -34,7 +34,7 @@ def test_a_facade_over_private_submodules(sandbox):
     assert box.value(code) == ("a.example", "https://a.example/x?y=1")
     assert box.value("from mdurl import encode\nencode('a b')") == "a%20b"
     assert "def encode(" in box.printed("help(mdurl)")
-    box.error("import mdurl._parse")
+    box.refuses("import mdurl._parse", "No module named 'mdurl._parse'")
 
 
 def test_a_c_extension(sandbox):
@@ -69,7 +69,7 @@ def test_an_http_client(sandbox, url):
     assert box.value(code) == (200, {"path": "/?a=1"})
     assert box.value("r.headers['content-type'], r.text[:7]") == ("application/json", '{"path"')
     for refused in (f"httpx2.post('{url}')", "httpx2.Client()", "r.close()"):
-        box.error(refused)
+        box.refuses(refused, "rules leave it out|can't be created here")
     shown = box.printed("help(httpx2)")
     assert "def get(" in shown
     assert "class Response" in shown
@@ -109,4 +109,4 @@ def test_naming_its_functions_offers_those_alone(sandbox):
     box = sandbox(narrow)
     assert box.value("os.getpid()") == os.getpid()
     for name in ("getcwd", "environ", "path"):
-        box.error(f"os.{name}")
+        box.refuses(f"os.{name}", f"has no attribute '{name}'")

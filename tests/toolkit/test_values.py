@@ -23,7 +23,7 @@ def test_only_what_the_module_defines_in_public_is_offered(box):
     assert box.value("from depot import MAX_ITEMS, SIZES\nMAX_ITEMS, SIZES") == (100, ["S", "M"])
     for name in ("basename", "os", "BaseModel", "_helper", "_effects", "API_KEY", "SEARCH_PATH"):
         assert name in box.error(f"depot.{name}")
-        box.error(f"from depot import {name}")
+        box.refuses(f"from depot import {name}", f"ImportError: .*'{name}'")
 
 
 def test_builtin_values_keep_their_exact_types(box):
@@ -101,7 +101,7 @@ def test_an_object_of_the_tools_own_stays_in_the_host_and_its_members_pass_the_g
     step = box.run("c = depot.Cart('bo').add(depot.parts()[0])\nc.size, c.owner, depot.owner_of(c)")
     assert step.value == (1, "bo", "bo")
     assert {"depot.Cart", "depot.Cart.add", "depot.Cart.size"} < {c.name for c in step.tool_calls}
-    box.error("c._parts")
+    box.refuses("c._parts", "is private")
     assert "Cart" in box.error("depot.owner_of({'owner': 'eve'})")
 
 
@@ -169,7 +169,7 @@ def test_under_a_restriction_a_method_must_be_listed(sandbox, narrowed):
     depot._effects.clear()
     box = sandbox(narrowed)
     assert box.value("c = depot.new_cart()\nc.size") == 0
-    box.error("c.check_out()")
+    box.refuses("c.check_out()", "rules leave it out")
     assert "check_out" not in box.printed("help(depot)")
     assert depot._effects == []
 
@@ -177,8 +177,8 @@ def test_under_a_restriction_a_method_must_be_listed(sandbox, narrowed):
 def test_a_listed_method_is_callable_and_its_neighbours_are_not(sandbox):
     box = sandbox(tool(DEPOT, only=["new_cart", "Cart.check_out"]))
     assert box.value("depot.new_cart().check_out()") == "paid"
-    box.error("depot.new_cart().add(None)")
-    box.error("depot.Cart('eve')")
+    box.refuses("depot.new_cart().add(None)", "rules leave it out")
+    box.refuses("depot.Cart('eve')", "can't be created here")
 
 
 def test_a_record_that_acts_when_made_is_not_part_of_a_subset(load, sandbox):
@@ -199,7 +199,7 @@ def test_a_record_that_acts_when_made_is_not_part_of_a_subset(load, sandbox):
     )
     box = sandbox(ToolSet(tool(jobs, read_only=["count"])).read_only())
     assert box.value("jobs.count(jobs.Span(2))") == 2
-    box.error("jobs.Job('x')")
+    box.refuses("jobs.Job('x')", "can't be created here")
     assert jobs.started == []
     assert sandbox(jobs).value("jobs.Job('x').command") == "x"
 
