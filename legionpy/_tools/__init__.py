@@ -1,11 +1,12 @@
 """Tools on the host's side: what they offer, how they are shown, and how values reach them."""
 
 from legionpy._tools.base import Component, Tool, override
+from legionpy._tools.call.contract import SELF
 from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.exchange import Exchange, NotCarriedBack
 from legionpy._tools.call.imprint import Imprint
 from legionpy._tools.call.metering import LIGHT, Meter, TooCostly, Validator
-from legionpy._tools.call.operation import SELF, Invocation, Operation
+from legionpy._tools.call.operation import Invocation, Operation
 from legionpy._tools.call.validation import supported
 from legionpy._tools.define.binding import from_context
 from legionpy._tools.define.names import RESERVED_NAMES, is_legal, python_names

@@ -6,12 +6,13 @@ from typing import Any
 from msgspec import msgpack
 
 from legionpy._tools.call.arrivals import Arrival, Arrivals
+from legionpy._tools.call.contract import SELF
 from legionpy._tools.call.credentials import Sieve, Veil, texts_in
 from legionpy._tools.call.crossing import Crossing
 from legionpy._tools.call.imprint import Imprint
 from legionpy._tools.call.instances import FLAT, BadRecord
 from legionpy._tools.call.layouts import layout
-from legionpy._tools.call.operation import SELF, Operation
+from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.originals import Original, Parcel, other_references
 from legionpy._tools.call.sending import Offered, Sender
 from legionpy_sandbox import wire
