@@ -12,6 +12,7 @@ from itertools import islice
 from types import FrameType
 
 from legionpy_sandbox.guest.asyncio import MODULE
+from legionpy_sandbox.guest.bindings import name_bound_by
 from legionpy_sandbox.guest.language import Program
 
 _TAKE_EACH = ("gather", "create_task", "ensure_future")
@@ -42,19 +43,10 @@ class Handovers:
         return self.sites.get((caller.f_code.co_filename, line, column)) == name.rpartition(".")[2]
 
 
-def _name_bound_by(node: ast.AST) -> str | None:
-    match node:
-        case ast.Name(name, ast.Store()) | ast.arg(name):
-            return name
-        case ast.alias(name, alias):
-            return alias or name
-    return getattr(node, "name", None)  # definitions, `except ... as` and captures in patterns
-
-
 class _CallFinder:
     def __init__(self, tree: ast.AST, known: Mapping[str, str]) -> None:
         self.nodes = list(ast.walk(tree))
-        rebound = set(map(_name_bound_by, self.nodes))
+        rebound = set(map(name_bound_by, self.nodes))
         self.imported = {word: name for word, name in known.items() if word not in rebound}
         # The module's names, and those of task groups.
         self.owners = {"asyncio"} | {w for w, name in self.imported.items() if name == "asyncio"}

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from legionpy_sandbox.guest.bindings import name_bound_by
 from legionpy_sandbox.guest.language import Program
 from legionpy_sandbox.guest.literals import Doubt, doubt_about
 from legionpy_sandbox.guest.namespace import Namespace, listed_in, member_at_rest, suggest
@@ -303,18 +304,12 @@ def _imported(
 def _names_bound_by(
     node: ast.AST, known: dict[str, Any], modules: Mapping[str, object]
 ) -> list[str]:
-    match node:
-        case ast.arg(name):
-            return [name]
-        case ast.Import() | ast.ImportFrom():
-            imports = [_imported(node, alias, modules) for alias in node.names]
-            # `import shop` changes nothing.
-            return [
-                name for name, value in imports if value is None or known.get(name) is not value
-            ]
-    # Definitions, `except ... as`, captures in patterns, and type parameters.
-    bound = getattr(node, "name", None) or getattr(node, "rest", None)
-    return [bound] if isinstance(bound, str) and not isinstance(node, ast.alias) else []
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        imports = [_imported(node, alias, modules) for alias in node.names]
+        # `import shop` changes nothing.
+        return [name for name, value in imports if value is None or known.get(name) is not value]
+    bound = name_bound_by(node)
+    return [bound] if bound and not isinstance(node, ast.alias) else []
 
 
 def _module(modules: Mapping[str, object], path: str) -> object:

@@ -4,6 +4,7 @@ import ast
 import io
 from collections.abc import Callable
 
+from legionpy_sandbox.guest.bindings import name_bound_by
 from legionpy_sandbox.guest.checkpoints.footprint import words_of
 from legionpy_sandbox.guest.language import Program
 from legionpy_sandbox.guest.language.compiler import compile_step
@@ -45,7 +46,8 @@ def places(program: Program, first: int, leads_to_a_tool: Callable[[set[str]], b
         words = words_of("".join(lines[line - 1 : end]))
         only_defines = isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef)
         if not tainted.isdisjoint(words) or leads_to_a_tool(words):
-            tainted.update(_bound_by(statement))
+            nodes = (node for node in ast.walk(statement) if type(node) is not ast.arg)
+            tainted.update(filter(None, map(name_bound_by, nodes)))
             starts_a_line = line > previous_end and not lines[line - 1][:1].isspace()
             starts_a_line &= not lines[line - 2].endswith("\\\n")
             if has_run and starts_a_line and not only_defines:
@@ -53,13 +55,3 @@ def places(program: Program, first: int, leads_to_a_tool: Callable[[set[str]], b
         has_run |= line >= first and not only_defines
         previous_end = end
     return [line for line in found if line > first][-MOST_MARKS:]
-
-
-def _bound_by(statement: ast.stmt) -> set[str]:
-    names = set()
-    for node in ast.walk(statement):
-        if type(node) is ast.Name and type(node.ctx) is ast.Store:
-            names.add(node.id)
-        elif name := getattr(node, "asname", None) or getattr(node, "name", None):
-            names.add(str(name).partition(".")[0])
-    return names

@@ -1,13 +1,14 @@
 """Decides, for each variable that steps have touched, whether to store it or leave it to replay.
 
-Small ones are always stored. Large ones are stored as time allows, which is a fixed share of the
-worker's life. One that isn't stored gets a fingerprint wherever a replay can't be trusted.
+Small ones are always stored. Large ones are stored as time allows. One that isn't stored gets a
+fingerprint wherever a replay can't be trusted.
 """
 
 import math
 import pickle
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,11 +16,13 @@ from msgspec.structs import replace
 from xxhash import xxh3_128
 
 from legionpy_sandbox.guest.checkpoints import ambient, pickling, references, tool_objects
+from legionpy_sandbox.guest.checkpoints.credit import ADVANCE_SECONDS, MOST_SECONDS, Credit
 from legionpy_sandbox.guest.checkpoints.fingerprints import Fingerprint
 from legionpy_sandbox.guest.checkpoints.footprint import ANY_NAME, CODE
 from legionpy_sandbox.guest.checkpoints.ledger import Ledger
 from legionpy_sandbox.guest.checkpoints.pickling import Part, TooCostly
 from legionpy_sandbox.guest.checkpoints.references import ATOMS, Unsavable
+from legionpy_sandbox.guest.checkpoints.sharing import leaders_of
 from legionpy_sandbox.guest.checkpoints.span import Held, Span
 from legionpy_sandbox.guest.checkpoints.survey import Survey, survey
 from legionpy_sandbox.guest.language.names import is_dunder
@@ -28,9 +31,6 @@ from legionpy_sandbox.guest.outgoing_paths import mentions_folder
 from legionpy_sandbox.wire.checkpoint import Group, is_variable
 from legionpy_sandbox.wire.protocol import Saved
 
-_SHARE = 0.02  # of the time that passes, and of the replay that saving a value spares
-_ADVANCE_SECONDS = 0.1  # on that share, for what a replay might get wrong
-_MOST_CREDIT_SECONDS = 3.0
 _STORED_PER_SECOND = 100e6  # bytes
 _HASHED_PER_SECOND = 5e9  # bytes
 _OBJECTS_PER_SECOND = 2e6
@@ -58,7 +58,7 @@ class Saver:
         self.kinds: dict[str, ambient.Kind] = {}
         self.last_seen: dict[str, Any] = {}  # by kind
         self._ledger, self._send, self._most_bytes = ledger, send, most_bytes
-        self._credit, self._credited_at = 0.0, ledger.born
+        self._credit = Credit(ledger.born)
         self._sent: set[str] = set()
         self._in_line = 0
 
@@ -94,7 +94,7 @@ class Saver:
         self._begin()
         for held in dict.fromkeys(ledger.held.values()):
             names = ledger.names_of(held)
-            seconds = max(held.debt, _MOST_CREDIT_SECONDS * held.is_in_doubt)
+            seconds = max(held.debt, MOST_SECONDS * held.is_in_doubt)
             seconds = math.inf if whatever_it_takes else seconds
             is_due = not held.group.has_data and held.is_present and held.can_be_saved
             if not (is_due and held.cost < seconds and all(name in NAMESPACE for name in names)):
@@ -115,10 +115,8 @@ class Saver:
         return fingerprint_of(values).digest == group.fingerprint
 
     def _begin(self) -> None:
-        now = time.monotonic()
-        earned = (now - self._credited_at) * _SHARE
-        self._credit = min(max(self._credit, -_ADVANCE_SECONDS) + earned, _MOST_CREDIT_SECONDS)
-        self._credited_at, self._in_line = now, 0
+        self._credit.earn()
+        self._in_line = 0
         self._sent.clear()
 
     def _keep(self, held: Held, saved: Saved, was: Held | None) -> None:
@@ -141,9 +139,9 @@ class Saver:
         return True
 
     def _allowance(self, span: Span, debt: float, is_in_doubt: bool) -> float:
-        """The seconds that a large group may take."""
-        credit = self._credit + (0 if span.is_repeatable else _ADVANCE_SECONDS)
-        return max(credit if is_in_doubt else min(credit, debt * _SHARE), 0.0)
+        return self._credit.allowance(
+            debt, is_repeatable=span.is_repeatable, is_in_doubt=is_in_doubt
+        )
 
     def _is_in_doubt(self, names: list[str], span: Span) -> bool:
         """Whether a replay might make something else of these."""
@@ -215,7 +213,7 @@ class Saver:
             _take_fingerprint(group, values)
         elapsed = time.process_time() - started + found.count / _OBJECTS_PER_SECOND / 2
         if not group.data:
-            self._credit -= elapsed * held.can_be_saved
+            self._credit.seconds -= elapsed * held.can_be_saved
             held.cost += elapsed * (elapsed > 1e-3)
         return held
 
@@ -247,7 +245,7 @@ class Saver:
             for key, at in new.items():
                 self._send(key, parts[at])
             self._sent.update(new)
-            self._credit -= size / _STORED_PER_SECOND
+            self._credit.seconds -= size / _STORED_PER_SECOND
             group.blobs = held.keys = tuple(keys)
             held.size = sum(sizes)
             held.cost = held.size / _HASHED_PER_SECOND
@@ -256,19 +254,22 @@ class Saver:
 
     def _store_the_rest(self, held: Held, values: dict[str, Any], seconds: float) -> None:
         """So that these needn't be lost with a generator that holds them, say."""
-        rest, debt = {}, held.debt
-        for name, value in values.items():
-            found = survey(value, math.inf)
-            try:
-                if found.is_savable:
-                    pickling.save({name: value}, found, _FREE_BYTES, _FREE_SECONDS)
-                    rest[name] = value
-            except TooCostly:
-                rest[name] = value
-            except Unsavable:
-                continue
-        if rest and self._store(held, rest, survey(list(rest.values()), math.inf), seconds):
-            held.group.left_out, held.debt = tuple(n for n in values if n not in rest), debt
+        debt, cost = held.debt, held.cost
+        surveys = {name: survey(value, math.inf) for name, value in values.items()}
+        rest = {name: values[name] for name in values if surveys[name].is_savable}
+
+        def store(some: dict[str, Any]) -> bool:
+            found = survey(list(some.values()), math.inf)
+            if is_stored := bool(some) and self._store(held, some, found, seconds):
+                held.group.left_out, held.debt = tuple(n for n in values if n not in some), debt
+            return is_stored
+
+        # Most often the surveys have told which are at fault. If not, each has to be tried.
+        if len(rest) == len(values) or not store(rest):
+            fewer = {n: v for n, v in rest.items() if _may_be_saved(n, v, surveys[n])}
+            if len(fewer) < len(rest) or len(rest) == len(values):
+                held.cost = cost
+                store(fewer)
 
     def _save_ambient(self, span: Span, debt: float, saved: Saved) -> None:
         for name, kind in ambient.to_look_at(self.kinds, span.used):
@@ -283,7 +284,8 @@ class Saver:
                 value = kind.read() if kind.glance else seen
                 found = survey(value, math.inf)
                 if CODE not in found.uses:  # or it would come back apart from its variables
-                    self._store(held, {name: value}, found, max(self._credit, _ADVANCE_SECONDS))
+                    seconds = max(self._credit.seconds, ADVANCE_SECONDS)
+                    self._store(held, {name: value}, found, seconds)
             except Exception:  # a later version of the library keeps it otherwise
                 self.last_seen.pop(name, None)
             self._keep(held, saved, was)
@@ -315,6 +317,15 @@ def _take_fingerprint(group: Group, values: dict[str, Any]) -> None:
     group.fingerprint, group.is_partial, group.is_stale = taken.digest, not taken.is_whole, False
 
 
+def _may_be_saved(name: str, value: Any, found: Survey) -> bool:
+    try:
+        with suppress(TooCostly):
+            pickling.save({name: value}, found, _FREE_BYTES, _FREE_SECONDS)
+    except Unsavable:
+        return False
+    return True
+
+
 def _seem_changed(names: list[str], span: Span) -> bool:
     return ANY_NAME in span.changed or not span.changed.isdisjoint(names)
 
@@ -337,35 +348,10 @@ def _key_of(part: Part) -> str:
 
 
 def _joined(examined: list[_Cluster], resting: list[_Cluster]) -> Iterator[_Cluster]:
-    """Those that share an object become one. One that isn't wholly known may share any."""
-    leaders: dict[_Cluster, _Cluster] = {}
-
-    def leader(cluster: _Cluster) -> _Cluster:
-        while cluster in leaders:
-            cluster = leaders[cluster]
-        return cluster
-
-    def join(one: _Cluster, other: _Cluster) -> None:
-        if (one := leader(one)) is not (other := leader(other)):
-            leaders[one] = other
-
-    owners: dict[int, _Cluster] = {}
-    for cluster in examined if len(examined) > 1 else ():
-        for other in {owners[shared] for shared in owners.keys() & cluster.found.ids}:
-            join(cluster, other)
-        owners.update(dict.fromkeys(cluster.found.ids, cluster))
+    """Those that share an object become one."""
     everything = [*examined, *resting]
-    for cluster in everything:
-        found = cluster.found
-        for other in {owners[shared] for shared in owners.keys() & found.borrowed}:
-            join(cluster, other)
-        for other in everything if cluster.is_resting or not found.is_complete else ():
-            if (
-                other.found.ids
-                and (not found.is_complete or not found.ids.isdisjoint(other.found.ids))
-            ) or not (found.is_complete or other.found.is_complete):
-                join(other, cluster)
-    for cluster in everything:
-        if (head := leader(cluster)) is not cluster:
-            head.add(cluster)
-    return (cluster for cluster in everything if cluster not in leaders)
+    leaders = leaders_of([each.found for each in examined], [each.found for each in resting])
+    for at, leader in enumerate(leaders):
+        if leader != at:
+            everything[leader].add(everything[at])
+    return (everything[at] for at, leader in enumerate(leaders) if leader == at)
