@@ -12,7 +12,7 @@ import pytest
 from support.provider import KEY, Provider
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FILE = re.compile(r"# ([\w/]+\.(?:py|toml))\b")
 
 
