@@ -39,7 +39,8 @@ class Slow(Model):
         time.sleep({seconds})
         return ChatMessage("assistant", "<code>\\n" + {snippet!r} + "\\n</code>")
 
-agent = CodeAgent([], Slow(), additional_authorized_imports=["pandas"], verbosity_level=LogLevel.OFF)
+quiet = LogLevel.OFF
+agent = CodeAgent([], Slow(), additional_authorized_imports=["pandas"], verbosity_level=quiet)
 print(agent.run("Go."), flush=True)
 """,
     "Plain Python": """

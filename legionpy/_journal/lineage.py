@@ -123,7 +123,7 @@ class Lineage:
             if self._turn != (turn := item.id.partition("/")[0]):
                 self._turn = turn
                 if self.blobs:
-                    self._after_turns.appendleft(list(self.current.values()))
+                    self._note_end_of_turn()
             if item.finished and not item.finished.rolled_back:
                 self._add_item(Part(item, self._add_marks(item), None))
             elif any(each.blobs for each in item.checkpoints):
@@ -132,6 +132,12 @@ class Lineage:
             self._add_checkpoint(item)
         else:
             self._add_item(item)
+
+    def _note_end_of_turn(self) -> None:
+        kept = self._after_turns
+        if len(kept) == _TURNS_KEPT and kept[-1] != kept[-2]:  # the oldest is about to go
+            self.outdated_at = self.position
+        kept.appendleft(list(self.current.values()))
 
     def _add_marks(self, step: StepRecord) -> entries.Mark | None:
         last = None

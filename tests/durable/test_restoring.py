@@ -96,19 +96,20 @@ def test_a_store_of_your_own_gets_an_equal_input_once(chat, store):
 
 def test_values_that_were_stored_within_a_step_are_let_go_when_superseded(chat, path):
     snippets = [
-        f"import os\ntext = '{n}' * 50_000 * len({{1, None}})\nBank.balance()\nfinal_answer(0)"
-        for n in range(4)
+        f"import os\ntext = '{n}' * 50_000 * len({{1, None}})\nBank.balance()" for n in range(4)
     ]
-    for _ in snippets:
-        chat(*snippets).send("Go.")
+    chat(*snippets, "final_answer(0)").send("Go.")
     assert 100_000 < stored_bytes(path) < 200_000
 
 
-def test_a_deleted_value_is_let_go(chat, path):
+def test_a_deleted_value_is_let_go_once_it_is_too_old_for_a_fork(chat, path):
     snippets = "text = 'a' * 50_000 * len({1, None})\nfinal_answer(0)", "del text\nfinal_answer(0)"
     chat(*snippets).send("Make.")
+    later = chat(*snippets, *["final_answer(0)"] * 10)
+    later.send("Delete.")
     assert stored_bytes(path) > 100_000
-    chat(*snippets).send("Delete.")
+    for _ in range(10):
+        later.send("Go on.")
     assert stored_bytes(path) == 0
 
 

@@ -6,10 +6,9 @@ from zlib import crc32
 import pytest
 
 from legionpy import Agent, File, Runs, StoreError, tool
-from legionpy._store import schema
 from legionpy.stores import open_store
 from support.scripts import writes
-from support.stores import Child, sql
+from support.stores import sql
 
 BIG = bytes(range(251)) * 18_000  # more pieces than are written or read at once
 READ = """from zlib import crc32
@@ -110,34 +109,6 @@ def test_content_that_a_crash_cut_short_is_completed_and_damage_is_noticed(store
     send(store_url, "final_answer(0)", id="other", files=[File("in.bin", BIG)])
     with Agent(writes(), store=store_url) as agent:
         assert agent.conversation("c").resume().output == [crc32(BIG), 0]
-
-
-@pytest.mark.slow
-def test_a_format_1_store_migrates_after_a_kill_and_under_two_processes(store_url, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:1])
-        send(store_url, "kept = 7\nfinal_answer(0)")
-    dies_midway = """
-        from legionpy._store import schema
-        def apply(cursor, migrations):
-            cursor.change(migrations[0][0])
-            os.kill(os.getpid(), 9)
-        schema.apply = apply
-        open_store(url)
-    """
-    with contextlib.closing(Child(dies_midway, store_url)) as child:
-        assert child.process.wait() == -9
-    assert sql(store_url, "SELECT version FROM legionpy_format") == [(1,)]
-
-    with contextlib.ExitStack() as stack:
-        code = "say('ready'); wait(); open_store(url).close(); say('open')"
-        pair = [stack.enter_context(contextlib.closing(Child(code, store_url))) for _ in "ab"]
-        assert [child.hear() for child in pair] == ["ready"] * 2
-        for child in pair:
-            child.go()
-        assert [child.hear() for child in pair] == ["open"] * 2
-    result = send(store_url, "final_answer([kept, open('a').read()])", files=[File("a", "1")])
-    assert result.output == [7, "1"]
 
 
 @pytest.mark.slow

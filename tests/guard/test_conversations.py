@@ -260,7 +260,8 @@ def test_what_a_touched_conversation_remembers_is_untrusted(agent_of, tmp_path):
     assert run("mail.inbox(); mail.send(Memory.read('aide'))").status == "paused"
     reads = ["Memory.read('boss')", "Memory.entries()", "help('boss')", "Memory.load('boss_of')()"]
     for recall in reads:
-        assert "in memory" in run(f"{recall}; mail.send({EVE!r})").pending[0].question
+        source = "(Memory.boss)" if recall.startswith("help") else "in memory)"
+        assert source in run(f"{recall}; mail.send({EVE!r})").pending[0].question
 
 
 def test_a_tool_marks_one_result_itself(agent_of, office):
