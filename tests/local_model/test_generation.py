@@ -111,6 +111,34 @@ asyncio.run(local.complete(story))
     assert (done.returncode, done.stdout, done.stderr) == (7, "", "")
 
 
+def test_progress_is_shown_and_the_next_process_need_not_read_the_prompt_again(tmp_path):
+    program = f"""
+import asyncio
+from legionpy._models.local import reading
+from legionpy.models import Message, Request, model
+reading._UNNOTICED_SECONDS = 0
+local = model("local:{SMALLEST}", context_window=1024, threads=1, prompt_cache={str(tmp_path)!r})
+asked = Request("Be brief. " * 60, [Message("user", {FRANCE!r})], max_tokens=12)
+reply = asyncio.run(local.complete(asked))
+print(reply.usage.cached_tokens, reply.text)
+"""
+
+    def run():
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+        cached, _, text = done.stdout.partition(" ")
+        assert "Paris" in text, done.stderr
+        return int(cached), done.stderr
+
+    cached, shown = run()
+    assert cached == 0 and "Reading the prompt: 100%" in shown
+    assert run()[0] > 180
+    [kept] = tmp_path.iterdir()
+    kept.write_bytes(kept.read_bytes()[:5000])
+    assert run()[0] == 0
+    [replaced] = tmp_path.iterdir()
+    assert replaced.stat().st_size > 5000
+
+
 def test_a_forked_child_is_told_that_it_cannot_use_the_engine_and_exits():
     program = f"""
 import asyncio, os, signal, sys

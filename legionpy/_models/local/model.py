@@ -131,9 +131,7 @@ def _source(name: str) -> str:
 @dataclass(eq=False)
 class _InProcess(ApiClient):
     name: str
-    engine_settings: tuple[
-        int, int | None, str | None, Path | None
-    ]  # as `shared_engine` takes them
+    engine_settings: tuple[int, int | None, str | None, Path | None]  # for `shared_engine`
     timeout: float | None
     loaded: "Inference | None" = None
 

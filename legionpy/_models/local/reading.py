@@ -10,6 +10,7 @@ from typing import Any
 import httpx2
 import xllamacpp
 from huggingface_hub.utils.tqdm import tqdm
+from xxhash import xxh3_64
 
 from legionpy._base.errors import ConfigError
 
@@ -59,18 +60,32 @@ class KeptPrompt:
         # llama.cpp would load the state of any model that has the same shape.
         stat = model.stat()
         made_by = ascii((model, stat.st_size, stat.st_mtime_ns, xllamacpp.__version__))
-        self._file = folder / f"{hashlib.sha256(made_by.encode()).hexdigest()[:16]}.prompt"
+        self._folder, self._stem = folder, hashlib.sha256(made_by.encode()).hexdigest()[:16]
         self._url, self._headers = f"{url}/slots/0", headers
-        if self._file.exists():
-            self._ask("restore", self._file)
+        for file in self._files()[:1]:
+            with contextlib.suppress(OSError):
+                if file == self._name_for(file):  # a damaged one would abort the process
+                    self._ask("restore", file)
 
     def save(self) -> None:
         """Under another name first, since another process may be about to load it."""
-        partial = self._file.with_suffix(f".{os.urandom(8).hex()}")
+        partial = self._folder / f"{self._stem}.{os.urandom(8).hex()}.partial"
         with contextlib.suppress(OSError):
-            if self._ask("save", partial):
-                partial.replace(self._file)
-            partial.unlink(missing_ok=True)
+            try:
+                if self._ask("save", partial):
+                    for old in self._files():
+                        old.unlink(missing_ok=True)
+                    partial.replace(self._name_for(partial))
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def _files(self) -> list[Path]:
+        return list(self._folder.glob(f"{self._stem}.*.prompt"))
+
+    def _name_for(self, file: Path) -> Path:
+        with file.open("rb") as content:
+            digest = hashlib.file_digest(content, xxh3_64).hexdigest()
+        return self._folder / f"{self._stem}.{digest}.prompt"
 
     def _ask(self, action: str, file: Path) -> bool:
         try:
