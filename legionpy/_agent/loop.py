@@ -63,6 +63,8 @@ class Loop:
                 self._check_limits()
             if self._setup.show_images:
                 make_room_for_images(journal)
+            if not record.steps and record.started.mode == "code":
+                self._turn.conversation.settings.expect_worker(self._turn.offering)
             self._engine.share_worker(self._turn)
             step = await call_model(self._setup, self._turn)
         self._unreported = step

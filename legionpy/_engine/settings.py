@@ -17,7 +17,7 @@ from legionpy._store.protocol import RateLimit
 from legionpy._tools import Offering, SandboxInfo
 from legionpy_sandbox.isolation import Isolation as Isolation
 from legionpy_sandbox.launch import Launcher as Launcher
-from legionpy_sandbox.launch import LaunchError, Worker, check_walls, start_worker
+from legionpy_sandbox.launch import LaunchError, Worker, check_walls, expect_worker, start_worker
 from legionpy_sandbox.modules import SAFE_MODULES
 from legionpy_sandbox.wire.manifest import Manifest
 
@@ -99,6 +99,10 @@ class Settings:
     def manifest(self, offering: Offering) -> bytes:
         manifest = Manifest(offering.specs, self.libraries(offering), offering.libraries)
         return msgspec.msgpack.encode(manifest)
+
+    def expect_worker(self, offering: Offering) -> None:
+        libraries, disk_mb = self.libraries(offering), self.limits.disk_mb
+        expect_worker(libraries, self.launcher, disk_mb=disk_mb, mounts=self.mounts)
 
     def start(self, libraries: Iterable[str], *, load_parts: bool = True) -> Worker:
         libraries = tuple(libraries)

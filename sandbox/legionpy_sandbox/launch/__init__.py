@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from legionpy_sandbox.launch.handle import Worker
     from legionpy_sandbox.launch.messages import LaunchError
     from legionpy_sandbox.launch.spawned import Launcher
-    from legionpy_sandbox.launch.start import check_walls, start_worker
+    from legionpy_sandbox.launch.start import check_walls, expect_worker, start_worker
 
-__all__ = ["LaunchError", "Launcher", "Worker", "check_walls", "start_worker"]
+__all__ = ["LaunchError", "Launcher", "Worker", "check_walls", "expect_worker", "start_worker"]
 
 
 def __getattr__(name: str) -> object:

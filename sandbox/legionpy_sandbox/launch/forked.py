@@ -212,6 +212,17 @@ class _TemplateSlot:
         self._lock = threading.Lock()
         self.template: _TemplateHandle | None = None
         self.used = 0.0
+        self._has_begun = threading.Lock()  # never released, so that a failure is not repeated
+
+    def start_beside(self) -> None:
+        """Whoever needs the template tries again if this fails, and is told why."""
+
+        def start() -> None:
+            with contextlib.suppress(LaunchError, OSError):
+                self.running()
+
+        if self.template is None and self._has_begun.acquire(blocking=False):
+            threading.Thread(target=start, name="legionpy-template", daemon=True).start()
 
     def running(self) -> _TemplateHandle:
         with self._lock:
@@ -244,13 +255,22 @@ def _disown(slots: dict[Recipe, _TemplateSlot]) -> None:
 _slots = PerProcess(dict, _disown)
 
 
-def start(recipe: Recipe) -> Worker:
+def _slot_for(recipe: Recipe) -> _TemplateSlot:
     slots = _slots.get()
     slot = slots.get(recipe) or slots.setdefault(recipe, _TemplateSlot(recipe))
     if slot.template is None:  # a server may give each of its users another mount
         running = [each for each in list(slots.values()) if each.template]
         for old in sorted(running, key=lambda each: each.used)[:-_KEPT]:
             old.retire_if_idle()
+    return slot
+
+
+def prepare(recipe: Recipe) -> None:
+    _slot_for(recipe).start_beside()
+
+
+def start(recipe: Recipe) -> Worker:
+    slot = _slot_for(recipe)
     failure: Exception = LaunchError("The sandbox's template keeps being killed.")
     for _ in range(_ATTEMPTS):
         template = slot.running()

@@ -1,5 +1,6 @@
 """How the host gets a worker, and refuses one that lacks a wall."""
 
+import contextlib
 import sys
 from collections.abc import Collection, Iterable
 
@@ -23,17 +24,36 @@ def start_worker(
     It has a folder of its own unless `disk_mb` is 0, and can read each of `mounts` under its name.
     Steps of stored format 1 need `load_parts` off: importing `scipy.stats` there drew randomness.
     """
+    try:
+        recipe = _recipe(libraries, disk_mb, mounts, load_parts)
+        if _is_forked(launcher):
+            return forked.start(recipe)
+        return spawned.start(recipe.libraries, launcher, recipe.plan)
+    except OSError as error:
+        raise LaunchError.from_os(error) from error
+
+
+def expect_worker(
+    libraries: tuple[str, ...], launcher: Launcher | None, *, disk_mb: int, mounts: Mounts
+) -> None:
+    """Has the libraries loaded meanwhile, for a later `start_worker`, which reports any fault."""
+    if _is_forked(launcher):
+        with contextlib.suppress(LaunchError, OSError):
+            forked.prepare(_recipe(libraries, disk_mb, mounts, load_parts=True))
+
+
+def _is_forked(launcher: Launcher | None) -> bool:
+    return launcher is None and sys.platform == "linux"
+
+
+def _recipe(
+    libraries: tuple[str, ...], disk_mb: int, mounts: Mounts | None, load_parts: bool
+) -> forked.Recipe:
     for name in libraries:
         if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
             raise LaunchError(f"{name!r} is not a module name. Name a library as you import it.")
-    libraries = tuple(sorted(set(libraries)))
-    try:
-        plan = Plan.checked(disk_mb, mounts or {})
-        if launcher is None and sys.platform == "linux":
-            return forked.start(forked.Recipe(libraries, plan, load_parts))
-        return spawned.start(libraries, launcher, plan)
-    except OSError as error:
-        raise LaunchError.from_os(error) from error
+    plan = Plan.checked(disk_mb, mounts or {})
+    return forked.Recipe(tuple(sorted(set(libraries))), plan, load_parts)
 
 
 def check_walls(
