@@ -8,8 +8,8 @@ from legionpy._base.text import clip
 _OPEN, _CLOSE = "<sandbox_data>\n", "\n</sandbox_data>"
 _BLOCK = re.compile(f"{_OPEN}(.*?){_CLOSE}", re.S)
 _BRACKET = re.compile("[<\uff1c\ufe64\u2039\u2329\u3008\u27e8\u276e\u02c2]")
-# Any letter beyond ASCII may be one that looks like ours.
-_OUR_NAME = re.compile("".join(f"[{letter}\x80-\U0010ffff]" for letter in "sandboxdata"))
+# Any letter beyond ASCII may be one that looks like ours. As a range, they are slow to compile.
+_OUR_NAME = re.compile("".join(f"(?:{letter}|[^\0-\x7f])" for letter in "sandboxdata"))
 _NAME_CHARS = 80
 # A server that fills in a chat template takes these for the edges of a message, wherever they are.
 _TEMPLATE_TOKEN = re.compile(

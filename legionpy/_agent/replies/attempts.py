@@ -74,7 +74,8 @@ def interpret(
     reply: Reply, seconds: float, callables: Callables, *, by_code: bool, by_call: bool = False
 ) -> ModelReplied:
     """A call that came to nothing is in `broken_call`. No markup is kept for the history."""
-    reading = read_reply(reply.text, cut_off=reply.finish == "length", tools=callables)
+    cut_off = reply.finish == "length"
+    reading = read_reply(reply.text, cut_off=cut_off, tools=callables, runs_code=by_code)
     if reading.reasoning and not reply.reasoning:
         reply = replace(reply, reasoning=reading.reasoning)
     if by_code and by_call and reply.tool_requests:

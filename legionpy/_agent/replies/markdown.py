@@ -98,14 +98,20 @@ class _Block:
     has_output: bool = False  # a console transcript, with results that the model made up
 
 
-def read_reply(text: str, *, cut_off: bool = False, tools: Tools | None = None) -> Reading:
+def read_reply(
+    text: str, *, cut_off: bool = False, tools: Tools | None = None, runs_code: bool = False
+) -> Reading:
     """`cut_off` says that the token limit ended the reply, in which case nothing in it runs.
 
-    Calls that are written as text are looked for only if `tools` is given.
+    Calls that are written as text are looked for only if `tools` is given. Where the agent
+    `runs_code`, a reply that is one block of it can be nothing else.
     """
     reader = _Reader(text.replace("\r\n", "\n").replace("\r", "\n"))
     reader.read()
     reading = _reading(reader, cut_off)
+    is_one_block = len(reader.blocks) == 1 and reading.text == reading.kept
+    if runs_code and reading.code and is_one_block and reading.text.startswith("```py"):
+        return reading
     attempt = reader.attempt(tools) if tools else None
     return replace(reading, attempt=attempt) if attempt else reading
 

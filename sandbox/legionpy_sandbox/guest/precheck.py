@@ -9,6 +9,7 @@ import builtins
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -29,6 +30,12 @@ _CONSUMERS = frozenset({"sum", "list", "tuple", "set", "dict", "sorted", "min", 
 _RAISED = (TypeError, AttributeError, NameError, ImportError)  # by the mistakes that it finds
 _NOTHING_RAN = "Nothing in this snippet has run. Correct it, and send all of it again."
 _MOST_SIGNATURES = 10
+_LEAVES = (ast.Constant, ast.expr_context, ast.boolop, ast.operator, ast.unaryop, ast.cmpop)
+_BRANCHES = frozenset(
+    kind
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST) and not issubclass(kind, _LEAVES)
+)
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -124,10 +131,14 @@ class _Walker:
         )
         self.functions: dict[str, Function] = {}
         self.doubts: list[Doubt] = []
-        self.first = _first_call(tree)
+        self.tree = tree
         self.follows_coroutines = words.isdisjoint(
             {"try", "with", "return_exceptions", "create_task", "ensure_future", "wait"}
         )
+
+    @cached_property
+    def first(self) -> ast.Call | None:
+        return _first_call(self.tree)
 
     def block(self, statements: Iterable[ast.stmt]) -> None:
         for statement in statements:
@@ -230,7 +241,7 @@ class _Walker:
             if reason := _mismatch(spec, call):
                 message = f"{spec.call}() {reason}"
                 raise _Mistake("TypeError", message, call.lineno, f"Call it as {spec.signature}.")
-            if call is not self.first and (doubt := doubt_about(spec, call)):
+            if (doubt := doubt_about(spec, call)) and call is not self.first:
                 self.doubts.append(doubt)
         elif isinstance(call.func, ast.Name) and (
             function := self.functions.pop(call.func.id, None)
@@ -269,14 +280,14 @@ _PLAIN = frozenset(
 
 def _children(node: ast.AST) -> list[ast.AST]:
     """As `ast.iter_child_nodes`, without the leaves that say nothing, and several times as fast."""
-    children: list[object] = []
+    children: list[Any] = []
     for field in node._fields:
-        if field not in ("ctx", "op", "ops"):
-            value = getattr(node, field, None)
-            children += value if type(value) is list else [value]
-    return [
-        each for each in children if type(each) is not ast.Constant and isinstance(each, ast.AST)
-    ]
+        value = getattr(node, field, None)
+        if type(value) is list:
+            children += [each for each in value if type(each) in _BRANCHES]
+        elif type(value) in _BRANCHES:
+            children.append(value)
+    return children
 
 
 def _is_flag(test: ast.expr) -> bool:
