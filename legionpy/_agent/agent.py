@@ -17,6 +17,7 @@ from legionpy._agent.respond import respond
 from legionpy._agent.response import Response
 from legionpy._agent.setup import Setup
 from legionpy._agent.subagents import delegate
+from legionpy._base.driver import finish
 from legionpy._base.limits import Budget, Limits
 from legionpy._base.runtime import Runtime, Work, run_async, run_sync, stream_async, stream_sync
 from legionpy._engine.events import Streamed
@@ -397,7 +398,7 @@ class Agent(Generic[Output]):
         conversation: str | None,
         files: FileSources | None,
     ) -> Any:
-        return delegate(call, self._setup, task, inputs, conversation, files)
+        return finish(delegate(call, self._setup, task, inputs, conversation, files))
 
     def _running(
         self, task: str, identity: str | None, output: Any, options: Mapping[str, Any]

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,15 +10,14 @@ from msgspec.structs import replace
 from legionpy._agent.request import TurnRequest, new_turn
 from legionpy._agent.setup import Setup
 from legionpy._agent.turns import Turns
-from legionpy._base.driver import finish
 from legionpy._base.errors import ConfigError, StoreError
 from legionpy._base.text import one_line
 from legionpy._engine.given_files import FileSources
 from legionpy._engine.results import Result
 from legionpy._engine.state import CallersError, RunningCall, RunningTurn, Waiting
-from legionpy._journal.entries import CallHeld, ChildStarted, Spent
+from legionpy._journal.entries import ChildStarted, Spent
 from legionpy._journal.forks import named_child_id
-from legionpy._journal.records import TurnRecord, derive_id
+from legionpy._journal.records import CallRecord, TurnRecord, derive_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._models.protocol import Usage
 from legionpy._prompts import notice
@@ -41,7 +41,7 @@ class _Child:
         return _Child(fork, self._setup, id)
 
 
-def delegate(
+async def delegate(
     current: RunningCall,
     setup: Setup,
     task: str,
@@ -49,6 +49,7 @@ def delegate(
     conversation: str | None,
     files: FileSources | None,
 ) -> Any:
+    """A coroutine, so that all of it goes on if the sub-agent leaves a hung tool its thread."""
     parent = current.turn
     stored, children = parent.conversation.stored, parent.conversation.children
     key = f"{current.record.key}/{current.delegations}"
@@ -59,7 +60,7 @@ def delegate(
     child: _Child = children.setdefault(id, _Child(stored, setup, id))
     try:
         with child.lock:
-            result = _take_turn(current, child.turns, request)
+            result = await _take_turn(current, child.turns, request)
     finally:
         if conversation is None:
             child.close()
@@ -84,7 +85,7 @@ def _effects(child: Turns, key: str) -> str:
     return f"\n{notice('calls_happened', calls=describe_calls(effects))}" if effects else ""
 
 
-def _take_turn(current: RunningCall, child: Turns, request: TurnRequest) -> Result:
+async def _take_turn(current: RunningCall, child: Turns, request: TurnRequest) -> Result:
     parent, record = current.turn, current.record
     try:
         _admit(current, child, request)
@@ -94,17 +95,22 @@ def _take_turn(current: RunningCall, child: Turns, request: TurnRequest) -> Resu
     take_over = child.stored.id in record.children
     if not take_over:
         parent.journal.append(ChildStarted(record.made.index, child.stored.id))
+    count_once = cache(lambda: _count(current, child, request.key))
+
+    def tally() -> TurnRecord | None:
+        with parent.account.lock:
+            return count_once()
+
+    current.tallies += (tally,)
     try:
-        result = _run(parent, child, request, take_over)
+        result = await _run(parent, child, request, take_over)
     except BaseException as error:
-        has_started = _count(current, child, request.key) is not None
-        if record.finished is None:
-            parent.journal.stage(CallHeld(record.made.index, (), current.spent))
+        has_started = tally() is not None
         if not isinstance(error, Exception) or (isinstance(error, ConfigError) and not has_started):
             raise  # a ConfigError is then about the inputs that the snippet passed
         # Told of it, the model would start another child. The parent fails, and can be resumed.
         raise CallersError(error) from None
-    turn = _count(current, child, request.key)
+    turn = tally()
     if result.status == "paused" and turn:
         for call in turn.steps[-1].calls.values():  # so that a person can read what is to be sent
             for file in call.made.files if call.holds else ():
@@ -143,10 +149,10 @@ def _make_way(parent: RunningTurn, child: Turns, unfinished: TurnRecord) -> None
     child.cancel()
 
 
-def _run(parent: RunningTurn, child: Turns, request: TurnRequest, take_over: bool) -> Result:
+async def _run(parent: RunningTurn, child: Turns, request: TurnRequest, take_over: bool) -> Result:
     stop, runtime = parent.runtime.stop, parent.runtime.for_child()
     with runtime.stop.following(stop):
-        result = finish(child.start(request, runtime, parent, take_over=take_over))
+        result = await child.start(request, runtime, parent, take_over=take_over)
     if result.status != "done":
         stop.check()
     return result
@@ -158,7 +164,10 @@ def _count(current: RunningCall, child: Turns, key: str | None) -> TurnRecord | 
     if turn:
         calls = [call for step in turn.steps for call in (*step.calls.values(), *step.delegated)]
         # A delegation is no effect in itself: the calls that it made are listed.
-        doubtful = (call for step in turn.steps for call in step.in_doubt if not call.children)
+        unknown = [call for step in turn.steps for call in step.in_doubt]
+        if child.stored.running:  # its parent has given up on it
+            unknown += filter(_is_under_way, calls)
+        doubtful = (call for call in unknown if not call.children)
         done = (call for call in calls if call.had_effect and not call.children)
         before, added = current.spent or _NOTHING, turn.spent
         current.spent = Spent(
@@ -169,7 +178,12 @@ def _count(current: RunningCall, child: Turns, key: str | None) -> TurnRecord | 
             before.in_doubt + tuple(replace(call.made, key=call.key) for call in doubtful),
             before.effects + tuple(replace(call.made, key=call.key, raw=b"") for call in done),
             before.was_interrupted
+            or current.turn.runtime.stop.kind in ("limit", "cancelled")
             or any(step.was_interrupted for step in turn.steps)
             or any(call.spent.was_interrupted for call in calls if call.spent),
         )
     return turn
+
+
+def _is_under_way(call: CallRecord) -> bool:
+    return call.started and not (call.finished or call.made.read_only)

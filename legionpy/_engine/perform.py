@@ -21,7 +21,7 @@ from legionpy._engine.endings import failure_of
 from legionpy._engine.hooks import run_hooks
 from legionpy._engine.state import RunningCall, RunningTurn, Waiting
 from legionpy._engine.tracing import logger
-from legionpy._journal.entries import CallFinished, CallHeld
+from legionpy._journal.entries import CallFinished, CallHeld, Spent
 from legionpy._journal.records import CallRecord
 from legionpy._journal.views import ToolCall, call_of, decisions_of
 from legionpy._prompts import notice
@@ -133,6 +133,10 @@ class Admitted:
             if self._record.finished is None:
                 turn.journal.append(CallHeld(finished.index, waiting.holds, current.spent))
             return HELD
+        except BaseException:
+            if (spent := _spent_so_far(current)) and self._record.finished is None:
+                turn.journal.stage(CallHeld(finished.index, (), spent))
+            raise
         finally:
             run_context.set(outer_context)
             nesting.set(level)
@@ -145,7 +149,7 @@ class Admitted:
             self._send(finished, result, current)
         else:  # reading a result may run a query, on a connection that is tied to that thread
             turn.runtime.on_caller(partial(self._send, finished, result, current))
-        finished.spent = current.spent
+        finished.spent = _spent_so_far(current)
         if not (on_pool or self.operation.is_async or turn.runtime.keeps_thread):
             is_tied = not self.operation.pooled and self.operation.name not in QUESTIONS
             turn.runtime.keeps_thread = is_tied or turn.conversation.crossing.holds_live_objects
@@ -215,9 +219,9 @@ class Admitted:
 
     def _patience(self, current: RunningCall) -> float:
         """A sub-agent has to give up on its own tools first, and a request to record its cost."""
-        own = _GRACE_SECONDS if self._turn.runtime.stop.kind else 0  # a timeout was its grace
-        has_inner_work = current.delegations or current.replies is not None
-        return own + (1.5 * _GRACE_SECONDS if has_inner_work else 0)
+        if current.delegations or current.replies is not None:
+            return _GRACE_SECONDS * (1 + 1 / len(self._turn.account.chain))  # the deeper, the less
+        return _GRACE_SECONDS if self._turn.runtime.stop.kind else 0  # a timeout was its grace
 
     def _leave_behind(self, returned: Future[None], on_pool: bool) -> None:
         """The tool is still running, on a thread that the turn no longer has."""
@@ -291,3 +295,10 @@ class Admitted:
             f"{name} ran, but its result of {size:,.1f} MB is over the limit of {most} MB. "
             "Ask for less at a time.",
         )
+
+
+def _spent_so_far(current: RunningCall) -> Spent | None:
+    """With that of sub-agents which haven't come back, or their effects might be repeated."""
+    for tally in current.tallies:
+        tally()
+    return current.spent

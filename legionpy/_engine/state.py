@@ -1,6 +1,6 @@
 """What belongs to a conversation, to a turn and to a call while they run in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,6 +57,7 @@ class RunningCall:
     delegations = 0
     replies: list[ModelAsked] | None = None  # on record from before its tool was entered again
     spent: Spent | None = None  # by its sub-agents
+    tallies: tuple[Callable[[], object], ...] = ()  # each adds one of them to `spent`, once
     files: tuple[File, ...] = ()  # that its sub-agents made
 
     def __init__(self, turn: RunningTurn, record: CallRecord) -> None:

@@ -212,6 +212,71 @@ def test_a_deadline_reaches_a_sub_agents_tool(line, run):
     assert (result.status, line.paid, line.returned) == ("limit", [5], [])
 
 
+def delegating(agent, *, in_thread=False, conversation=None, **options):
+    def hand_on(task: str) -> object:
+        return current_call().delegate(agent, task, conversation=conversation)
+
+    async def hand_on_later(task: str) -> object:
+        return await asyncio.to_thread(hand_on, task)
+
+    function = hand_on_later if in_thread else hand_on
+    return tool(function, name="hand_on", **options or {"idempotent": True})
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_a_parent_does_not_repeat_the_call_that_its_sub_agent_hung_in(line, in_thread):
+    async def main(chat):
+        turn = asyncio.create_task(chat.asend("Pay."))
+        await asyncio.to_thread(line.entered.wait)
+        chat.cancel()
+        await turn
+        try:
+            return await chat.asend("Try again.")
+        finally:
+            line.freed.set()
+
+    clerk = Agent(writes("pay(5)"), tools=[line.pay], name="clerk")
+    tools = [tool(line.pay, timeout=1), delegating(clerk, in_thread=in_thread)]
+    with clerk, Agent(writes("hand_on('Pay.')", "pay(5)"), tools=tools) as agent:
+        assert (asyncio.run(main(agent.conversation())).status, line.paid) == ("paused", [5])
+
+
+def test_a_sub_agent_whose_tool_hung_can_be_given_another_task(line):
+    clerk = Agent(writes("pay(5)", "final_answer(2)"), tools=[line.pay], name="clerk")
+    model = writes("hand_on('Pay.')", "final_answer(hand_on('Add.'))")
+    tools = [delegating(clerk, conversation="desk", read_only=True)]
+    with clerk, Agent(model, tools=tools) as agent, ThreadPoolExecutor() as threads:
+        chat = agent.conversation()
+        stuck = threads.submit(asyncio.run, chat.asend("Pay."))
+        line.entered.wait()
+        chat.cancel()
+        stuck.result()
+        assert (chat.send("Add.").output, line.returned) == (2, [])
+
+
+@pytest.mark.parametrize("hangs_in", ["model", "hook"])
+def test_what_a_sub_agent_did_before_its_timeout_is_not_repeated(line, hangs_in):
+    sent = []
+
+    def send(amount: int) -> None:
+        sent.append(amount)
+
+    async def reply(request):
+        await asyncio.sleep(60 if sent else 0)
+        return ScriptedModel.call("send", amount=5)
+
+    class Slow(Hook):
+        def before_request(self, request):
+            line.freed.wait(60 if sent and hangs_in == "hook" else 0)
+
+    clerk = Agent(ScriptedModel(reply), tools=[send], hooks=[Slow()], mode="tools", name="clerk")
+    model = writes("hand_on('Send.')", "send(5)", "final_answer(0)")
+    tools = [send, delegating(clerk, read_only=True, timeout=0.3)]
+    with clerk, Agent(model, tools=tools) as agent:
+        agent.run("Send.")
+    assert sent == [5]
+
+
 def test_a_block_is_ended_only_once_its_hung_call_has_returned(line):
     ended = threading.Event()
 
