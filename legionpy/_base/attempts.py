@@ -28,7 +28,7 @@ class Attempt:
 
     returned: Future[None] | None = None  # set if it was given up on while it still had its thread
     _error: BaseException | None = None
-    _is_on_main = False
+    _is_on_main = _was_interrupted = False
 
     def __init__(
         self,
@@ -60,6 +60,8 @@ class Attempt:
                 self._call()
         except BaseException as error:
             self._error = error
+        if self._was_interrupted and isinstance(self._error, Exception | None):
+            self._error = Stopped()  # whatever the function made of it, it was cut short
         stop.wakers.discard(self._on_stop)
         try:
             self._turn.pop()
@@ -71,6 +73,8 @@ class Attempt:
         return True
 
     def _call(self) -> None:
+        if not self._turn:  # it was given up on while the caller was busy with an event
+            return
         try:
             self._is_on_main = threading.get_ident() == threading.main_thread().ident and _listen()
             self._function()
@@ -102,6 +106,7 @@ class Attempt:
     def is_interruptible(self) -> bool:
         """Says so only once."""
         was_on_main, self._is_on_main = self._is_on_main, False
+        self._was_interrupted |= was_on_main
         return was_on_main
 
 

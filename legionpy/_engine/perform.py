@@ -1,6 +1,7 @@
 """Runs a call whose intent is stored, and stores its outcome."""
 
 import inspect
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -164,7 +165,11 @@ class Admitted:
         return Settled(finished)
 
     async def _invoke(
-        self, current: RunningCall, on_pool: bool, result: list[Any]
+        self,
+        current: RunningCall,
+        on_pool: bool,
+        result: list[Any],
+        on_start: Callable[[], object] | None = None,
     ) -> BaseException | None:
         """Gives what the tool raised."""
         runtime, operation = current.turn.runtime, self.operation
@@ -174,6 +179,8 @@ class Admitted:
         how = Invocation(self._turn.context, -1 if positional is None else positional, in_batches)
 
         def invoke() -> None:
+            if on_start:
+                on_start()
             self._arguments = self._exchange.begin(operation, self._arguments)
             result.append(operation.invoke(self._arguments, how))
 
@@ -205,12 +212,17 @@ class Admitted:
         """The call gets a stop of its own, which also ends its requests and its sub-agents."""
         outer, runtime = self._turn.runtime.stop, self._turn.runtime.with_own_stop()
         current.turn = replace(self._turn, runtime=runtime)
-        timer = Timer(seconds, partial(runtime.stop.trip, "limit", self._overran()))
+        timers: list[Timer] = []
+
+        def start_timer() -> None:  # no sooner, since the reader of a stream may be slow to come
+            timers.append(Timer(seconds, partial(runtime.stop.trip, "limit", self._overran())))
+
         try:
             with runtime.stop.following(outer):
-                error = await self._invoke(current, on_pool, result)
+                error = await self._invoke(current, on_pool, result, start_timer)
         finally:
-            timer.cancel()
+            for timer in timers:
+                timer.cancel()
         if isinstance(error, Stopped) and runtime.stop.kind == "limit" and not outer.kind:
             return _TimedOut()
         if isinstance(error, Stopped):

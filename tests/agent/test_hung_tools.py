@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,6 +23,7 @@ from legionpy import (
 )
 from legionpy._engine import perform
 from legionpy.testing import ScriptedModel
+from support.processes import eventually
 from support.scripts import writes
 
 
@@ -163,6 +165,41 @@ def test_a_timeout_interrupts_a_tool_that_is_tied_to_the_main_thread(line):
     with Sandbox([tool(line.pay, timeout=0.1, threads=False)]) as box:
         step = box.run("try:\n    pay(5)\nexcept TimeoutError:\n    print('late')")
     assert (step.stdout, step.tool_calls[0].outcome) == ("late\n", "unknown")
+
+
+def test_a_tool_that_catches_its_interruption_still_has_an_unknown_outcome(line):
+    def pay(amount: int) -> str:
+        try:
+            return line.pay(amount)
+        except BaseException:
+            raise RuntimeError("Declined.") from None
+
+    with Sandbox([tool(pay, timeout=0.05, threads=False)]) as box:
+        steps = [box.run("pay(5)"), box.run("pay(5)")]
+    assert ([step.tool_calls[0].outcome for step in steps], line.paid) == (
+        ["unknown", "refused"],
+        [5],
+    )
+
+
+def test_a_stream_does_not_start_a_call_that_its_turn_has_given_up_on(line):
+    line.freed.set()
+    with Agent(writes("pay(5)"), tools=[line.pay]) as agent:
+        chat = agent.conversation()
+        for event in chat.stream("Pay."):
+            if isinstance(event, events.CallStarted):
+                chat.cancel()
+                eventually(lambda: chat.results()[0].status == "cancelled")
+    assert line.paid == []
+
+
+def test_a_slow_reader_of_a_stream_uses_up_no_timeout(line):
+    line.freed.set()
+    paying = tool(line.pay, timeout=0.1, threads=False)
+    with Agent(writes("final_answer(pay(5))"), tools=[paying]) as agent:
+        for event in agent.stream("Pay."):
+            time.sleep(0.2 * isinstance(event, events.CallStarted))
+    assert event.result.output == "paid"
 
 
 def test_a_timeout_ends_a_turn_that_loses_the_thread_of_its_tools(line):
