@@ -65,7 +65,8 @@ def start_beside(steps: Steps[T]) -> Future[T]:
 
 def start_in_turn(steps: Steps[T], level: int) -> Future[T]:
     """On borrowed threads. The future can be cancelled until the first of them is free."""
-    driver, borrower = _Driver(steps), Borrower(lender_for(level))
+    borrower = Borrower(lender_for(level))
+    driver = _Driver(steps, on_loss=partial(borrower.lender.write_off, borrower))
     advance = partial(driver.advance_on_loan, borrower, contextvars.copy_context())
 
     def begin() -> Callable[[], object] | None:
@@ -76,8 +77,8 @@ def start_in_turn(steps: Steps[T], level: int) -> Future[T]:
 
 
 class _Driver(Generic[T]):
-    def __init__(self, steps: Steps[T]) -> None:
-        self._steps = steps
+    def __init__(self, steps: Steps[T], on_loss: Callable[[], None] | None = None) -> None:
+        self._steps, self._on_loss = steps, on_loss
         self.outcome = Future[T]()
 
     def advance(
@@ -120,4 +121,7 @@ class _Driver(Generic[T]):
         return context.run(self.advance, None, put_down)
 
     def _move_on(self, context: contextvars.Context) -> None:
+        on_loss, self._on_loss = self._on_loss, None  # only its first thread was on loan
+        if on_loss:
+            on_loss()
         spare_threads.get().run(partial(context.run, self.advance, Stopped()))

@@ -127,18 +127,27 @@ class Lender:
             return self._resumed
         return self._resumed if self._resumed and self._resumed[0] < self._new[0] else self._new
 
-    def _lend(self, borrower: Borrower, piece: Piece) -> Callable[[], None]:
-        _current.borrower = borrower
-        then = piece()
-        _current.borrower = None
-        at_work = not borrower.asides
+    def write_off(self, borrower: Borrower) -> None:
+        """A hung tool has its thread, which no new turn is to wait for. It has stepped aside."""
+        self._release_kept(borrower)
+        self.count(0, -1)
+
+    def _release_kept(self, borrower: Borrower) -> None:
         if borrower.keeps_thread:  # so that was its last piece
             with self._lock:
                 self._kept -= 1
 
+    def _lend(self, borrower: Borrower, piece: Piece) -> Callable[[], None] | None:
+        _current.borrower = borrower
+        then = piece()
+        _current.borrower = None
+        if then is None:  # it has been written off
+            return None
+        at_work = not borrower.asides
+        self._release_kept(borrower)
+
         def give_back() -> None:
-            if then:
-                then()
+            then()
             self.count(-at_work, -1)
 
         return give_back

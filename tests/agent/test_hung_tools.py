@@ -21,6 +21,7 @@ from legionpy import (
     events,
     tool,
 )
+from legionpy._base import threads as lending
 from legionpy._engine import perform
 from legionpy.testing import ScriptedModel
 from support.processes import eventually
@@ -111,6 +112,14 @@ def test_cancelling_an_async_turn_frees_its_worker_for_another(line):
         cancelled, other = asyncio.run(main(agent))
     assert (cancelled.status, outcomes(cancelled)) == ("cancelled", ["unknown"])
     assert (other.output, line.returned) == (2, [])
+
+
+def test_threads_that_hung_tools_have_keep_no_new_turn_waiting(line, monkeypatch):
+    monkeypatch.setattr(lending, "_MOST_THREADS", 1)
+    model = writes("pay(5)", "final_answer(2)")
+    with Agent(model, tools=[tool(line.pay, timeout=0.05, threads=False)]) as agent:
+        assert by_arun(agent).status == "limit"
+        assert asyncio.run(asyncio.wait_for(agent.arun("Add."), 20)).output == 2
 
 
 def test_a_tool_that_has_its_callers_thread_holds_up_nobody_else(line, tmp_path):
