@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from legionpy._base.runtime import Runtime
+from legionpy._base.stop import Stopped
 from legionpy._base.text import storable
 from legionpy._engine.settings import Approver
 from legionpy._engine.state import RunningTurn
@@ -23,6 +24,8 @@ def decide(turn: RunningTurn, hold: Hold) -> Decided | None:
     step = turn.journal.turn.steps[-1]
     if (decision := covering(step, hold) or _verdict(turn, hold)) is None:
         return None
+    if hold.kind == "question" and turn.runtime.stop.kind in ("limit", "cancelled"):
+        raise Stopped  # its tool may have been given up on, and must not act on a late answer
     decided = entry_of(hold.id, decision)
     if hold.id not in step.held:
         turn.journal.append(decided)

@@ -84,6 +84,7 @@ class CurrentCall:
         """Says that strangers wrote this call's result. A person is shown `source` as its name."""
         if not isinstance(source, str) or not source.strip():
             raise ConfigError('mark_untrusted takes a name for the source, such as "a web page".')
+        self._check_not_given_up()
         guard.mark_untrusted(self._call, source)
 
     @overload
@@ -143,6 +144,11 @@ class CurrentCall:
         vet = partial(refusal_of, self._call.turn, "before_request")
         return complete_for_tool(self._call, model, request, vet)
 
+    def _check_not_given_up(self) -> None:
+        """The journal has then moved on, and an entry would land in another step."""
+        if self._call.is_tool and self._call.record.finished:
+            self._call.turn.runtime.stop.check()
+
     def _check_use(self, method: str, *, may_pause: bool = True) -> None:
         import asyncio  # here, to keep `import legionpy` light
 
@@ -151,8 +157,7 @@ class CurrentCall:
                 f"current_call().{method} is for tools. To have a person decide about a call, "
                 "raise legionpy.NeedsApproval in before_call."
             )
-        if self._call.record.finished:  # it was given up on, and the journal has moved on
-            self._call.turn.runtime.stop.check()
+        self._check_not_given_up()
         made = self._call.record.made
         with contextlib.suppress(RuntimeError):  # no loop runs on this thread
             if asyncio.get_running_loop() is self._call.turn.runtime.loop:

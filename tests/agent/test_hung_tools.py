@@ -344,6 +344,25 @@ def test_a_block_is_ended_only_once_its_hung_call_has_returned(line):
         assert ended.wait(10)
 
 
+def test_a_tool_that_was_given_up_on_gets_no_late_answer(line):
+    answers, ended = [], threading.Event()
+
+    def confirm() -> None:
+        try:
+            answers.append(current_call().ask("Sure?"))
+        finally:
+            ended.set()
+
+    tools, model = (
+        [tool(confirm, idempotent=True, timeout=0.05)],
+        writes("confirm()", "final_answer(0)"),
+    )
+    with Agent(model, tools=tools, approver=lambda _: line.pay(0)) as agent:
+        assert outcomes(agent.run("Ask.")) == ["unknown"]
+        line.freed.set()
+        assert (ended.wait(10), answers) == (True, [])
+
+
 def test_a_call_within_its_timeout_is_as_any_other():
     def tag(items: list[str]) -> str:
         items.append("new")
