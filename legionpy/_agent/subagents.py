@@ -61,6 +61,8 @@ async def delegate(
     try:
         with child.lock:
             result = await _take_turn(current, child.turns, request)
+        if conversation is not None and child.turns.crossing.holds_live_objects:
+            parent.runtime.keeps_thread = True  # its next task has to find them on this thread
     finally:
         if conversation is None:
             child.close()

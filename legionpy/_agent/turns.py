@@ -5,10 +5,12 @@ are for `_base/driver.py`, and not for an event loop.
 """
 
 import contextlib
+import inspect
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from legionpy._agent import decisions
 from legionpy._agent.actions import Answer
@@ -47,6 +49,7 @@ from legionpy._tools import Offering
 
 Context = Mapping[str, Any] | None
 _CANCELLED = "The turn was cancelled."
+_PLAIN = (str, bytes, int, float, UUID, type(None))
 
 
 class Turns:
@@ -297,6 +300,8 @@ class Turns:
         finally:
             self._preparing.discard(runtime.stop)
         check_context(context)
+        if context and not inspect.iscoroutinefunction(rebuild):  # it may have opened a connection
+            runtime.keeps_thread |= not all(map(_is_plain, context.values()))
         return context
 
     def _instructions(self, draft: Draft, context: Context, runtime: Runtime) -> str:
@@ -466,6 +471,13 @@ class Turns:
                 return output.from_value(self._decode(ended.answer))
         except Exception:  # the output type has changed since; the data is still of use
             return plain(ended.answer)
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return all(isinstance(each, _PLAIN) for each in items)
+    return isinstance(value, _PLAIN)
 
 
 def _turn_with_key(journal: Journal, request: TurnRequest) -> TurnRecord | None:

@@ -44,7 +44,7 @@ class Runtime:
     """Where a turn runs the user's code, and where it sends its events."""
 
     hands_over = False  # whether the caller's thread is another than the turn's
-    keeps_thread = False  # a tool has left something that may be tied to the turn's thread
+    keeps_thread = False  # the user's code has left something that may be tied to the turn's thread
 
     def __init__(
         self,

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from legionpy import Agent, Budget, Sandbox, tool
+from legionpy import Agent, Budget, Sandbox, current_call, tool
 from legionpy.testing import ScriptedModel
 from support.processes import eventually, run_host
-from support.scripts import writes
+from support.scripts import py, writes
 
 
 def in_step(turns, *snippets, each_round=lambda: None):
@@ -26,9 +26,9 @@ def in_step(turns, *snippets, each_round=lambda: None):
     return ScriptedModel(reply)
 
 
-def run_all(agent, turns):
+def run_all(agent, turns, **options):
     async def main():
-        every = (agent.arun("Go.", inputs={"n": n}) for n in range(turns))
+        every = (agent.arun("Go.", inputs={"n": n}, **options) for n in range(turns))
         return await asyncio.wait_for(asyncio.gather(*every), 100)
 
     with agent:
@@ -83,6 +83,29 @@ def test_a_turn_that_holds_a_tools_object_stays_on_its_thread():
 
     model = in_step(30, "cursor = connect()", "final_answer(cursor.is_at_home())")
     assert run_all(Agent(model, tools=[tool(connect, handles=[Cursor])]), 30) == [True] * 30
+
+
+def test_a_turn_stays_on_the_thread_that_made_its_context():
+    def check() -> bool:
+        return current_call().context("cursor").is_at_home()
+
+    model = in_step(20, "final_answer(check())")
+    agent = Agent(model, tools=[check], context_for=lambda _: {"cursor": Cursor()})
+    assert run_all(agent, 20, identity="ana") == [True] * 20
+
+
+def test_a_turn_stays_on_the_thread_of_its_sub_agents_objects():
+    def connect() -> Cursor:
+        return Cursor()
+
+    def hand_on(code: str) -> object:
+        return current_call().delegate(clerk, code, conversation="desk")
+
+    obedient = ScriptedModel(lambda request: py(request.messages[-1].text.splitlines()[0]))
+    first, second = "final_answer(bool(cursor := connect()))", "final_answer(cursor.is_at_home())"
+    model = in_step(14, f"hand_on({first!r})", f"final_answer(hand_on({second!r}))")
+    with Agent(obedient, tools=[tool(connect, handles=[Cursor])], name="clerk") as clerk:
+        assert run_all(Agent(model, tools=[tool(hand_on, idempotent=True)]), 14) == [True] * 14
 
 
 def test_a_turn_whose_tool_is_tied_to_a_thread_stays_on_it():
