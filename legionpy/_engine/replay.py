@@ -1,6 +1,7 @@
 """Keeps a worker level with a journal, and runs the open snippet in it."""
 
 import contextlib
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ from legionpy_sandbox.wire.protocol import (
 
 _MOST_MARKS = 100  # in a step
 _SAVED_IN_THE_LOG = 2 * MEGABYTE  # for a group, in a store that can never let go of it
+_ADDRESS = re.compile(r"(?<![\w.])id\(")
 _FED = (entries.TurnStarted, entries.ToolsOffered, entries.FilesGiven)
 
 
@@ -73,6 +75,7 @@ class Replica:
         self._lessons = Lessons()
         self._wait: _Wait | None = None
         self._saves = True  # until saving has cost a worker its life
+        self._knows_addresses = False  # a dict by `id()` would come back, and match nothing
         self._libraries: frozenset[str] = frozenset()
         self._offering: Offering | None = None
         self._manifest = b""
@@ -84,10 +87,13 @@ class Replica:
 
     def is_replaceable(self, journal: Journal) -> bool:
         """Whether a new worker is sure to get the same variables."""
-        return not self._space or (self._saves and journal.lineage().is_sure_to_restore())
+        if not self._space:
+            return True
+        return self._saves and not self._knows_addresses and journal.lineage().is_sure_to_restore()
 
     def start_worker(self, journal: Journal, offering: Offering) -> Isolation:
         self.discard_worker()
+        self._knows_addresses = False
         limits, history, lineage = self._limits, journal.history, journal.lineage()
         assert history
         libraries = {*self._settings.libraries(offering), *_libraries_in(lineage.manifests)}
@@ -133,6 +139,7 @@ class Replica:
                 stop.check()
                 try:
                     space = self._level(turn, step)
+                    self._knows_addresses |= bool(_ADDRESS.search(step.code or ""))
                     turn.conversation.folder = space.folder
                     done = await self._run(space, turn, step, calls)
                     return done, self._changes(space, done.stdout)

@@ -52,6 +52,16 @@ def test_more_turns_than_workers_or_threads_wait_at_once_and_keep_their_variable
     assert max(threads) < 40
 
 
+def test_a_turn_that_has_taken_addresses_keeps_its_worker():
+    async def reply(request):
+        if len(request.messages) == 1:
+            return py("rows = [[n] for n in range(50)]\nseen = {id(row) for row in rows}")
+        await asyncio.sleep(0.1)  # for the other turn to ask for the worker
+        return py("final_answer(all(id(row) in seen for row in rows))")
+
+    assert run_all(Agent(ScriptedModel(reply), max_workers=1), 2) == [True, True]
+
+
 def test_slow_tools_hold_up_no_other_turn():
     everyone = threading.Barrier(40)
 
