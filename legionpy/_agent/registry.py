@@ -7,6 +7,7 @@ from legionpy._agent.forks import fork
 from legionpy._agent.setup import Setup
 from legionpy._agent.turns import Turns
 from legionpy._base.errors import ConfigError, optional, other_identity
+from legionpy._engine.pool import Closer
 from legionpy._journal.records import random_id
 from legionpy._journal.stored import StoredJournal
 from legionpy._store import open_store
@@ -22,7 +23,7 @@ class Registry:
         self._unstored: dict[str, Turns] = {}  # named conversations that only we can remember
         self._lock = threading.Lock()
         self._closed = False
-        setup.pool.close_after(self)
+        self._closer = Closer(setup.pool)
 
     def open(self, id: str | None, identity: str | None, *, can_pause: bool = True) -> Turns:
         """Starts a conversation, or gives the one with this id, which must be this identity's."""

@@ -1,7 +1,9 @@
 """Caps an agent's live workers. An idle conversation's worker is ended, and replayed on demand."""
 
 import _thread
+import contextlib
 import gc
+import sys
 import threading
 import time
 import weakref
@@ -32,29 +34,40 @@ class WorkerPool:
         require_number("idle_seconds", idle_seconds, whole=False, zero=True)
         self.parked = Parked()
         self.places = PerProcess(partial(Places, size, idle_seconds))
-
-    def close_after(self, owner: object) -> None:
-        """Once the owner is gone, so that one which is never closed leaks nothing."""
-        weakref.finalize(owner, self._close_later).atexit = False
-        _unclosed.add(self)
+        self.is_closed = False
 
     def close(self) -> None:
+        self.is_closed = True
         _unclosed.pools.discard(self)
         self.places.get().close()
         self.parked.close()
 
-    def _close_later(self) -> None:
+
+class Closer:
+    """Closes a pool once its owner has dropped this, so one that is never closed leaks nothing.
+
+    A `weakref.finalize` would keep the pool, and through its tools often the owner itself.
+    """
+
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
+        _unclosed.add(pool)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         """On a new thread, since the collector may have interrupted code that holds a lock."""
-        if self in _unclosed.pools and self.places.peek():
-            _thread.start_new_thread(self.close, ())
-        _unclosed.pools.discard(self)
+        if is_finalizing() or (pool := self._pool).is_closed:
+            return
+        _unclosed.pools.discard(pool)
+        if pool.places.peek():
+            with contextlib.suppress(RuntimeError):  # the interpreter is about to exit
+                _thread.start_new_thread(pool.close, ())
 
 
 class _Unclosed:
     """A traceback can keep an agent until the collector runs, which no lack of files prompts."""
 
     def __init__(self) -> None:
-        self.pools: set[WorkerPool] = set()
+        self.pools = weakref.WeakSet[WorkerPool]()
         self._most = _MOST_UNCLOSED
 
     def add(self, pool: WorkerPool) -> None:

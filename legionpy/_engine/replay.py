@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -111,6 +112,8 @@ class Replica:
         folder = Folder(path, worker.pid, mounts, limits.disk_mb) if path else None
         supervisor = Supervisor(worker, start, limits.seconds)
         self._space = Workspace(supervisor, folder, limits, journal.contents)
+        # This keeps the worker out of any cycle, where its socket might be finalized before it.
+        weakref.finalize(self._space, worker.close).atexit = False
         if history is not self._history:
             self._lessons = Lessons()
         self._history, self._position, self._libraries = history, 0, frozenset(libraries)

@@ -12,7 +12,7 @@ from legionpy._base.runtime import Runtime, run_async, run_sync
 from legionpy._engine.given_files import FileSources, MountSources, listed, read_files
 from legionpy._engine.hooks import Hook
 from legionpy._engine.inputs import check_context, encode_inputs, untrusted_in
-from legionpy._engine.pool import WorkerPool
+from legionpy._engine.pool import Closer, WorkerPool
 from legionpy._engine.results import Step
 from legionpy._engine.sessions import CLOSED, Key, Session, Sessions, Ticket
 from legionpy._engine.settings import Approver, Settings
@@ -56,7 +56,7 @@ class Sandbox:
         settings = self._settings = Settings.of(locals())
         self._offering = Offering(tools, settings.info())
         pool = WorkerPool(max_workers, idle_seconds)
-        pool.close_after(self)
+        self._closer = Closer(pool)
         self._sessions = Sessions(settings, pool, max_sessions, session_seconds)
         self._shared = Session(settings)
         engine = self._shared.engine

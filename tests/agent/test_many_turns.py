@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import threading
+import weakref
 
 import pytest
 
@@ -166,6 +167,25 @@ def test_what_is_never_closed_leaks_nothing(serve, tmp_path, no_collector):
         serve(tmp_path / "runs.db")
     eventually(lambda: descriptors() <= files + 4)
     assert threading.active_count() <= threads + 4
+
+
+def test_an_agent_whose_tool_leads_back_to_it_is_freed_too():
+    class Handler:
+        def __init__(self):
+            self.agent, self.box = (
+                Agent(writes("final_answer(1)"), tools=[self.look]),
+                Sandbox([self.look]),
+            )
+
+        def look(self) -> None:
+            pass
+
+    handler = Handler()
+    handler.agent.conversation().send("Go.")
+    handler.box.run("1", session="a")
+    left = weakref.ref(handler)
+    del handler
+    eventually(lambda: gc.collect() >= 0 and left() is None)
 
 
 def test_agents_that_tracebacks_keep_do_not_pile_up():
