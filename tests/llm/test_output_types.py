@@ -223,6 +223,28 @@ def test_the_second_try_is_told_what_was_wrong(run):
     assert "$.total: 'five' is not of type 'number'" in second.messages[-1].text
 
 
+@pytest.mark.parametrize(
+    ("kind", "told", "reply", "value"),
+    [
+        ("int", '"answer" (a whole number)', '{"answer": 412}', 412),
+        ("int", '"answer" (a whole number)', "412", 412),
+        ("['a', 'b']", '"answer" ("a" or "b")', '```json\n{"answer": "b"}\n```', "b"),
+        ("list[bool]", "each item is true or false", '{"answer": [true]}', [True]),
+        ("{'answer': str}", 'keys "answer" (text),', '{"answer": "x"}', {"answer": "x"}),
+        ("dict[str, int]", "fits this JSON Schema", '{"answer": 1}', {"answer": 1}),
+        ("{'type': 'integer', 'minimum': 3}", '"minimum": 3', "4", 4),
+    ],
+)
+def test_a_small_model_is_told_a_simple_type_last_and_in_words(kind, told, reply, value):
+    model = ScriptedModel([reply])
+    model.needs_examples = True
+    with Sandbox([LLM(model)]) as box:
+        assert box.run(f"LLM.ask('Go.', {kind})").value == value
+    [request] = model.requests
+    assert request.messages[0].text.startswith("Go.\n\n") and told in request.messages[0].text
+    assert not request.system
+
+
 def test_a_snippets_pydantic_model_is_checked_by_its_own_rules():
     code = """from datetime import date
 from pydantic import BaseModel, Field

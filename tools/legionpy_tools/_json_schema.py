@@ -57,13 +57,13 @@ class JsonSchema:
         schema = _with_classes(bare, definitions)
         if definitions:
             schema["$defs"] = definitions | schema.get("$defs", {})
-        self._schema, self._text = schema, json.dumps(schema, ensure_ascii=False)
+        self.schema, self._text = schema, json.dumps(schema, ensure_ascii=False)
         _require_usable(self._text)
 
     @property
     def instruction(self) -> str:
-        choices = self._schema.get("enum", ())
-        if self._schema.keys() == {"enum"} and all(isinstance(each, str) for each in choices):
+        choices = self.schema.get("enum", ())
+        if self.schema.keys() == {"enum"} and all(isinstance(each, str) for each in choices):
             listed = ", ".join(json.dumps(each, ensure_ascii=False) for each in choices)
             return f"Reply with exactly one of these, and nothing else: {listed}"
         return f"Reply with JSON alone: one value that fits this JSON Schema: {self._text}"
@@ -76,7 +76,7 @@ class JsonSchema:
         types = _STANDARD.TYPE_CHECKER.redefine("integer", _is_whole)
         # With no registry of its own, it would fetch a reference's URL.
         validator = jsonschema.validators.extend(_STANDARD, timed, type_checker=types)(
-            self._schema, registry=Registry()
+            self.schema, registry=Registry()
         )
         reason = ""
         for data in self._readings(text.strip()):
@@ -91,7 +91,7 @@ class JsonSchema:
 
     def _readings(self, text: str) -> Iterator[Any]:
         """Only those that leave no doubt. A number is never picked out of a sentence."""
-        blocks, is_text = _FENCED.findall(text), _takes_any_text(self._schema)
+        blocks, is_text = _FENCED.findall(text), _takes_any_text(self.schema)
         is_fenced = len(blocks) == 1 and (not is_text or text[:3] == text[-3:] == "```")
         body = blocks[0].strip() if is_fenced else text
         try:
@@ -103,7 +103,7 @@ class JsonSchema:
                     # "As [1] says" holds a list, and is none.
                     if body[: start.start()].rstrip().endswith(":") or start[0] == "{":
                         yield _loads(body[start.start() : end])
-        choices = _choices_in(self._schema)
+        choices = _choices_in(self.schema)
         for word in _peeled(body):  # the fullest first, since "A*" and "A" may both be choices
             same = [word] if word in choices else [c for c in choices if _is_alike(c, word)]
             yield from same if len(same) == 1 else ()

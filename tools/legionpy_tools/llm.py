@@ -90,11 +90,16 @@ class LLM(Tool):
 
     def _data(self, prompt: str, output: object) -> Any:
         from legionpy_tools._json_schema import JsonSchema, Misfit
+        from legionpy_tools._plain_schema import PlainSchema
 
-        schema = JsonSchema(output)
+        is_small = getattr(self._model, "needs_examples", False)
+        schema = PlainSchema(output) if is_small else JsonSchema(output)
+        system = "" if is_small else schema.instruction
+        if is_small:  # it heeds only what it has read last
+            prompt = f"{prompt}\n\n{schema.instruction}"
         question, correction = models.Message("user", prompt), list[models.Message]()
         for _ in range(self._retries + 1):
-            text = self._reply(schema.instruction, [question, *correction])
+            text = self._reply(system, [question, *correction])
             try:
                 return schema.read(text)
             except Misfit as misfit:
