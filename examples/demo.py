@@ -3,19 +3,25 @@
 The answer is checked against plain Python, and the exit status is 1 if they differ.
 """
 
+import json
+import os
 import re
 import sys
+from pathlib import Path
 
 import shop
+from _demo_prompt import SHORT_PROMPT
 
-from legionpy import Agent, LegionError, Result, events, tool
-from legionpy.models import Model
+from legionpy import Agent, LegionError, Result, events, models, tool
 
-QUESTION = "How many orders have a total of more than 500?"
+# It joins two tables. JSON tool calls would have to put both in the model's prompt.
+QUESTION = "How many orders were placed by customers from Japan?"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "legionpy-demo")
 
 
 def by_plain_python() -> int:
-    return sum(order["total"] > 500 for order in shop.orders())
+    ids = {customer["id"] for customer in shop.customers() if customer["country"] == "Japan"}
+    return sum(order["customer_id"] in ids for order in shop.orders())
 
 
 def numbers_in(text: str) -> set[str]:
@@ -47,22 +53,29 @@ def ask(agent: Agent, question: str) -> Result:
     return result
 
 
-def main(model: str | Model = "local") -> int:
+def make_agent(model: str | models.Model) -> Agent:
+    # A small model may call any function that it is shown, so it isn't shown `refund`.
+    tools = [tool(shop, only=["customers", "products", "orders"], show="signatures")]
+    if isinstance(model, str) and model.partition(":")[0] == "local":
+        local = models.model(model, prompt_cache=CACHE)
+        return Agent(local, tools=tools, max_steps=5, **SHORT_PROMPT)
+    return Agent(model, tools=tools, max_steps=5)
+
+
+def main(model: str | models.Model = "local") -> int:
     try:
-        # A small model may call any function that it is shown, so it isn't shown `refund`.
-        reading = tool(shop, only=["customers", "products", "orders"])
-        with Agent(model, tools=[reading], max_steps=5) as agent:
+        with make_agent(model) as agent:
             show(f"Model: {agent.model.name}")
-            if str(model).partition(":")[0] == "local":
-                show("On a slow CPU, reading the prompt takes a few minutes.")
-            answer = ask(agent, QUESTION).output
+            result = ask(agent, QUESTION)
     except LegionError as error:
         show(str(error))
         return 1
+    tables = len(json.dumps([shop.customers(), shop.orders()])) // 4
+    show(f"\nThe model read {result.usage.prompt_tokens:,} tokens.", end=" ")
+    show(f"With JSON tool calls, the two tables alone would be about {round(tables, -3):,}.")
     expected = by_plain_python()
-    show(f"\nThe agent's answer: {answer}\nPlain Python gives: {expected}")
-    # A model may answer in a sentence, which may repeat the question's number.
-    return 0 if numbers_in(str(answer)) - numbers_in(QUESTION) == {str(expected)} else 1
+    show(f"The agent's answer: {result.output}\nPlain Python gives: {expected}")
+    return 0 if numbers_in(str(result.output)) == {str(expected)} else 1
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import demo
 import shop
 
-RIGHT = 'final_answer(len([o for o in shop.orders() if o["total"] > 500]))'
+RIGHT = """countries = {c["id"]: c["country"] for c in shop.customers()}
+final_answer([countries[o["customer_id"]] for o in shop.orders()].count("Japan"))"""
 
 
 @pytest.mark.parametrize(("code", "status"), [(RIGHT, 0), ("final_answer(len(shop.orders()))", 1)])
