@@ -9,6 +9,7 @@ from msgspec import DecodeError
 from msgspec.msgpack import Decoder, Encoder
 
 from legionpy_sandbox.wire import WireError, scan
+from legionpy_sandbox.wire._eagerness import Eagerness
 from legionpy_sandbox.wire.protocol import HostMessage, WorkerMessage
 
 _HEADER = 4
@@ -39,6 +40,7 @@ class HostChannel:
         self._socket = sock
         self._max_bytes = max_bytes
         self._buffer = bytearray()
+        self._eagerness = Eagerness(sock.fileno())
         self._poll = None
         if hasattr(select, "poll"):  # select() fails on high descriptors, except on Windows
             self._poll = select.poll()
@@ -97,7 +99,7 @@ class HostChannel:
         """What arrives within the timeout, which may be nothing."""
         if self._poll is None:
             select.select([self._socket], [], [], timeout)
-        else:
+        elif not self._eagerness.finds_data():
             self._poll.poll(timeout * 1000)
         try:
             data = self._socket.recv(_CHUNK)
@@ -142,6 +144,7 @@ class WorkerChannel:
     def __init__(self, read_fd: int, write_fd: int) -> None:
         self._read_fd = read_fd
         self._write_fd = write_fd
+        self._eagerness = Eagerness(read_fd)
         self._unread = b""
         self._missing = 0  # bytes of the current message that are still to be read
         self._head = b""  # of the last message that took several reads
@@ -158,6 +161,8 @@ class WorkerChannel:
     def receive(self) -> HostMessage:
         """Raises EOFError once the host has gone."""
         self._head = b""
+        if not self._unread:
+            self._eagerness.finds_data()
         data = self._unread or self._read()
         while len(data) < _HEADER:
             data += self._read()
