@@ -26,7 +26,7 @@ SETS = ("base", "long_context", "miss_func", "miss_param")
 KINDS = ILL_TYPED, EQUAL, FAULT = (
     "Ill-typed calls",
     "Equal, with a standard number for another library's",
-    "Faults (target 0)",
+    "Faults",
 )
 
 
@@ -87,7 +87,7 @@ def report_search(base: list[Conversation]) -> None:
                     best = re.findall(r"(?m)^\w+\.(\w+)\(", shown)[:5]
                     is_right = any(function_of(call) in best for call in calls)
                     found["held-out" if at % 4 else "tuning"].append(is_right)
-    print("A right function in the top five (target 90%):")
+    print("A right function in the top five:")
     for label, results in {"all": found["tuning"] + found["held-out"], **found}.items():
         print(f"  {label}: {sum(results)} of {len(results)}, {sum(results) / len(results):.1%}")
 

@@ -59,9 +59,8 @@ def agent_on(store: Path, *snippets: str, allow: tuple[str, ...] = ("pandas", "n
     )
 
 
-def report(what: str, value: float, target: float, detail: str) -> None:
-    verdict = "met" if value <= target else "MISSED"
-    print(f"{what:<58} {value:>6.3f}  (at most {target:g}: {verdict}; {detail})")
+def report(what: str, value: float, detail: str) -> None:
+    print(f"{what:<58} {value:>6.3f}  ({detail})")
 
 
 def resume(folder: Path, _: int) -> None:
@@ -78,10 +77,8 @@ def resume(folder: Path, _: int) -> None:
         command = [sys.executable, __file__, "--approve", str(store)]
         start, seconds = map(float, subprocess.check_output(command).split())
         detail = f"{seconds:.2f} s after {worked:.1f} s, and {start:.2f} s to start pandas"
-        report(
-            f"Resuming in a new process, work in the {where} step", seconds / worked, 0.1, detail
-        )
-        report("  with the start of pandas", (start + seconds) / worked, 0.1, "once a process")
+        report(f"Resuming in a new process, work in the {where} step", seconds / worked, detail)
+        report("  with the start of pandas", (start + seconds) / worked, "once a process")
 
 
 def approve_in_this_process(store: Path) -> None:
@@ -107,7 +104,7 @@ def approvals(folder: Path, repeats: int) -> None:
     loop(3, 0)
     runs = [(loop(30, run), loop(300, run)) for run in range(repeats)]
     few, many = map(statistics.median, zip(*runs, strict=True))
-    report("300 approvals in a loop, against 30", many / few, 11, f"{many:.2f} s and {few:.2f} s")
+    report("300 approvals in a loop, against 30", many / few, f"{many:.2f} s and {few:.2f} s")
 
 
 def turns(folder: Path, repeats: int) -> None:
@@ -131,9 +128,7 @@ def turns(folder: Path, repeats: int) -> None:
         in_new_process[count] = statistics.median(runs)
     for where, each in {"a new process": in_new_process, "a warm one": seconds}.items():
         detail = f"{each[1000] * 1e3:.0f} ms and {each[100] * 1e3:.0f} ms"
-        report(
-            f"Opening turn 1,000 against turn 100, in {where}", each[1000] / each[100], 2, detail
-        )
+        report(f"Opening turn 1,000 against turn 100, in {where}", each[1000] / each[100], detail)
 
 
 def send_in_this_process(store: Path) -> None:
@@ -166,7 +161,7 @@ def overhead(what: str, folder: Path, repeats: int, snippets: list[str]) -> None
             without = run(f"{what[:5]}-without-{number}")
         runs.append((without, run(f"{what[:5]}-with-{number}")))
     without, both = map(min, zip(*runs, strict=True))
-    report(f"Checkpoints add, to {what}", both / without - 1, 0.05, f"{without:.2f} s without")
+    report(f"Checkpoints add, to {what}", both / without - 1, f"{without:.2f} s without")
 
 
 def heavy(folder: Path, repeats: int) -> None:

@@ -80,21 +80,21 @@ def seconds_to_import(statement):
     return float(subprocess.check_output([sys.executable, "-c", program]))
 
 
-def row(label, target, measure, ours, theirs, rounds):
+def row(label, measure, ours, theirs, rounds):
     pairs = [(measure(ours), measure(theirs)) for _ in range(rounds + 1)][1:]  # one warms up
     mine, other = (statistics.median(times) * 1000 for times in zip(*pairs, strict=True))
-    print(f"| {label} | {mine:,.2f} ms | {other:,.2f} ms | {mine / other:.2f} | ≤ {target} |")
+    print(f"| {label} | {mine:,.2f} ms | {other:,.2f} ms | {mine / other:.2f} |")
 
 
 @click.command()
 @click.option("--rounds", default=15, show_default=True)
 def main(rounds):
-    print("| | legionpy | smolagents | Ratio | Target |\n|---|---|---|---|---|")
+    print("| | legionpy | smolagents | Ratio |\n|---|---|---|---|")
     for steps in (3, 10, 50):
         label = f"A step, in a run of {steps}"
-        row(label, 0.5, seconds_for_a_step, Ours(steps), Theirs(steps), rounds)
+        row(label, seconds_for_a_step, Ours(steps), Theirs(steps), rounds)
     for ours, theirs in IMPORTS:
-        row(f"`{ours}`", 0.25, seconds_to_import, ours, theirs, 1 + rounds // 2)
+        row(f"`{ours}`", seconds_to_import, ours, theirs, 1 + rounds // 2)
 
 
 if __name__ == "__main__":

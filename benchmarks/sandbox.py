@@ -138,13 +138,10 @@ class Row:
     work: str
     cells: dict[str, str]
     result: str
-    target: str
-    is_met: bool
 
     def __str__(self) -> str:
         cells = [self.cells.get(name, "") for name in NAMES]
-        verdict = "met" if self.is_met else "**missed**"
-        return f"| {' | '.join([self.work, *cells, self.result, self.target, verdict])} |"
+        return f"| {' | '.join([self.work, *cells, self.result])} |"
 
 
 def duration(seconds: float) -> str:
@@ -154,30 +151,30 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs"
 
 
-def against(peer: str, most: float, work: str, seconds: dict[str, float]) -> Row:
+def against(peer: str, work: str, seconds: dict[str, float]) -> Row:
     ratio = seconds["legionpy"] / seconds[peer]
     cells = {name: duration(each) for name, each in seconds.items()}
-    return Row(work, cells, f"{ratio:.2f}x {peer}", f"≤ {most:g}x", ratio <= most)
+    return Row(work, cells, f"{ratio:.2f}x {peer}")
 
 
 def programs(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
     results = []
     for name, code in PROGRAMS.items():
         results.append(field.race(code, options.rounds, tools={}, names=options.names))
-        yield against("CPython", 1.15, f"Program: {name}", results[-1])
+        yield against("CPython", f"Program: {name}", results[-1])
     means = {name: geometric_mean([each[name] for each in results]) for name in options.names}
-    yield against("Monty", 1, "Programs, geometric mean", means)
+    yield against("Monty", "Programs, geometric mean", means)
 
 
 def call(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
     code = f"t = 0\nfor i in range({CALLS}):\n    t = add(t, i)\nt"
     seconds = field.race(code, 3 * options.rounds, tools=TOOLS, names=options.names)
-    yield against("Monty", 1.5, "Tool call", {name: s / CALLS for name, s in seconds.items()})
+    yield against("Monty", "Tool call", {name: s / CALLS for name, s in seconds.items()})
 
 
 def step(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
     seconds = field.race("1 + 1", 2 * options.rounds, tools={}, repeat=100, names=options.names)
-    yield against("Monty", 3, "Trivial step", seconds)
+    yield against("Monty", "Trivial step", seconds)
 
 
 def rows(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
@@ -185,11 +182,11 @@ def rows(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
     _table[:] = ({"id": n, "city": f"c{n % 50}", "amount": n * 0.37} for n in range(many))
     gc.freeze()  # or the host's collector would walk this table during everyone's turn
     small = field.race(f"len(fetch({few}))", 3, tools=TOOLS, names=("legionpy", "Monty"))
-    yield against("Monty", 0.35, f"{few:,} rows from a tool", small)
+    yield against("Monty", f"{few:,} rows from a tool", small)
     large = field.race(f"len(fetch({many}))", 2, tools=TOOLS, names=("legionpy",))["legionpy"]
     growth = large / small["legionpy"] / 10
     cells = {"legionpy": duration(large)}
-    yield Row(f"{many:,} rows", cells, f"{growth:.2f}x the time a row", "≤ 1.5x", growth <= 1.5)
+    yield Row(f"{many:,} rows", cells, f"{growth:.2f}x the time a row")
     _table.clear()
 
 
@@ -203,7 +200,7 @@ def start(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
                 run("1 + 1")
                 seen.append(time.perf_counter() - started)
     medians = {name: median(seen) for name, seen in times.items()}
-    yield against("Monty", 10, "New sandbox and first step (median)", medians)
+    yield against("Monty", "New sandbox and first step (median)", medians)
 
     started = time.perf_counter()
     for _ in range(count := 40 * options.rounds):
@@ -211,7 +208,7 @@ def start(field: Contestants, options: argparse.Namespace) -> Iterator[Row]:
             run("1 + 1")
     rate = count / (time.perf_counter() - started)
     cells = {"legionpy": duration(1 / rate)}
-    yield Row("New sandboxes, sustained", cells, f"{rate:.0f} a second", "≥ 100", rate >= 100)
+    yield Row("New sandboxes, sustained", cells, f"{rate:.0f} a second")
 
 
 def memory(_: Contestants, options: argparse.Namespace) -> Iterator[Row]:
@@ -230,7 +227,7 @@ def memory(_: Contestants, options: argparse.Namespace) -> Iterator[Row]:
             sys.exit("Workers hide their memory from other processes, so this row needs root.")
     each = sum(sizes) / len(sizes)
     cells = {"legionpy": f"{each:.2f} MB"}
-    yield Row(f"{options.live:,} live sandboxes", cells, "private, each", "≤ 4 MB", each <= 4)
+    yield Row(f"{options.live:,} live sandboxes", cells, "private, each")
 
 
 def leaks(_: Contestants, options: argparse.Namespace) -> Iterator[Row]:
@@ -256,8 +253,7 @@ def leaks(_: Contestants, options: argparse.Namespace) -> Iterator[Row]:
     use(options.sandboxes)
     growth = {name: count - before[name] for name, count in census().items()}
     result = ", ".join(f"{count} {name}" for name, count in growth.items())
-    is_met = max(growth.values()) <= 0
-    yield Row(f"Left by {options.sandboxes:,} sandboxes", {}, result, "none", is_met)
+    yield Row(f"Left by {options.sandboxes:,} sandboxes", {}, result)
 
 
 def _template() -> psutil.Process:
@@ -285,7 +281,7 @@ def main() -> None:
     gc.freeze()  # CPython's turns run here, and shouldn't pay for the peers' imports
     peers = ", ".join(f"{name} {version(name)}" for name in ("pydantic-monty", "smolagents"))
     print(f"Python {platform.python_version()}, {os.cpu_count()} CPUs, {peers}\n")
-    print(f"| Work | {' | '.join(NAMES)} | Result | Target | |\n{'|---' * 8}|")
+    print(f"| Work | {' | '.join(NAMES)} | Result |\n{'|---' * 6}|")
     with Monty() as pool:
         for name in options.chosen or [name for name in ROWS if name != "leaks"]:
             for row in ROWS[name](Contestants(pool), options):

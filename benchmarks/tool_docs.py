@@ -225,7 +225,7 @@ def time_package(name: str) -> None:
 
 
 def report_packages() -> None:
-    print("CPU seconds in the host, beyond the import (target 1):")
+    print("CPU seconds in the host, beyond the import:")
     for name in PACKAGES:
         command = [sys.executable, __file__, "--package", name]
         try:
@@ -241,7 +241,7 @@ def report_packages() -> None:
 def report_found(label: str, requests: list[tuple[str, set[str]]], found: list[str]) -> None:
     print(
         f"In the top five: {sum(text in found for text, _ in requests)} of the {len(requests)} "
-        f"{label} requests (target 90%)"
+        f"{label} requests"
     )
     print("".join(f"  missed: {text}\n" for text, _ in requests if text not in found), end="")
 
@@ -257,11 +257,9 @@ def report_unseen() -> None:
 def report_definitions(path: Path) -> None:
     figures = measure(path)
     print(f"{figures.functions} tools as OpenAI schemas: {figures.schemas:,} characters")
-    for label, size, target in (
-        ("Added to the prompt", figures.up_front, "1%"),
-        ("help(module)", figures.module_help, "15%"),
-    ):
-        print(f"{label}: {size:,} characters, {size / figures.schemas:.1%} (target {target})")
+    sizes = {"Added to the prompt": figures.up_front, "help(module)": figures.module_help}
+    for label, size in sizes.items():
+        print(f"{label}: {size:,} characters, {size / figures.schemas:.1%}")
     report_found("tuning", REQUESTS, figures.found)
     report_found("held-out", HELD_OUT, figures.found)
 

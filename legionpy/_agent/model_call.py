@@ -81,9 +81,10 @@ async def complete(setup: Setup, turn: RunningTurn, request: Request, prompt_tok
         request = replace(request, on_delta=splitter.add)
 
     def vet(final: Request) -> None:
-        seen = replace(final, messages=tuple(final.messages), on_delta=None)
-        if reason := refusal_of(turn, "before_request", seen):
-            raise Denied(f"The request was not sent to the model. {reason}")
+        if turn.conversation.settings.hooks:
+            seen = replace(final, messages=tuple(final.messages), on_delta=None)
+            if reason := refusal_of(turn, "before_request", seen):
+                raise Denied(f"The request was not sent to the model. {reason}")
         turn.runtime.stop.check()
         turn.tracing.emit(events.ModelStarted, turn.journal.steps + 1)
 
