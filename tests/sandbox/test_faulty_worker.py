@@ -31,7 +31,7 @@ WORKER = Path(stock.__file__).with_name("faulty_worker.py")
 def step_from(tmp_path):
     def run(*messages, seconds=60, memory_mb=512):
         script = tmp_path / "script"
-        sent = [each if isinstance(each, bytes) else frame(each) for each in messages]
+        sent = [each if isinstance(each, bytes | bytearray) else frame(each) for each in messages]
         script.write_bytes(greeting(Isolation(True, True, True, True, True)) + b"".join(sent))
         command = [sys.executable, "-I", "-S", str(WORKER), str(script)]
         limits = Limits(seconds=seconds, output_chars=100, memory_mb=memory_mb)

@@ -19,14 +19,20 @@ _MOST_OBJECTS = 2**24  # bytes that a message's own objects may take, apart from
 _LONGEST_WAIT = 86_400.0  # poll() takes milliseconds in a C int
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # a host may have restored the default action
 
-_pack = Encoder().encode
+_pack_into = Encoder().encode_into
 _from_worker = Decoder(WorkerMessage).decode
 _from_host = Decoder(HostMessage).decode
 
 
-def frame(message: HostMessage | WorkerMessage) -> bytes:
-    body = _pack(message)
-    return len(body).to_bytes(_HEADER) + body
+def frame(*messages: HostMessage | WorkerMessage) -> bytearray:
+    """Written in place, since each copy of a large message costs time and the worker's memory."""
+    data = bytearray()
+    for message in messages:
+        start = len(data)
+        data += bytes(_HEADER)
+        _pack_into(message, data, -1)
+        data[start : start + _HEADER] = (len(data) - start - _HEADER).to_bytes(_HEADER)
+    return data
 
 
 class HostChannel:
@@ -54,10 +60,9 @@ class HostChannel:
 
     def send(self, *messages: HostMessage, timeout: float) -> None:
         """Raises EOFError or TimeoutError. After either, the stream is of no further use."""
-        data = frame(messages[0]) if len(messages) == 1 else b"".join(map(frame, messages))
-        self.send_raw(data, timeout)
+        self.send_raw(frame(*messages), timeout)
 
-    def send_raw(self, data: bytes | memoryview, timeout: float) -> None:
+    def send_raw(self, data: bytes | bytearray | memoryview, timeout: float) -> None:
         sent = self._write(data)
         if sent == len(data):
             return
@@ -111,7 +116,7 @@ class HostChannel:
             raise EOFError("the worker has gone")
         return data
 
-    def _write(self, data: bytes | memoryview) -> int:
+    def _write(self, data: bytes | bytearray | memoryview) -> int:
         try:
             return self._socket.send(data, _NO_SIGPIPE)
         except BlockingIOError:
@@ -174,9 +179,7 @@ class WorkerChannel:
             whole = bytearray(end)
             whole[: len(data)] = data
             while self._missing:
-                position = end - self._missing
-                data = self._read_rest()
-                whole[position : position + len(data)] = data
+                self._missing -= self._read_into(memoryview(whole)[-self._missing :])
             message: HostMessage = _from_host(memoryview(whole)[_HEADER:])
         else:
             self._unread = data[end:]
@@ -204,7 +207,7 @@ class WorkerChannel:
     def skip_message(self) -> bool:
         """Discards the rest of a message that didn't fit in memory. True if it was an Assign."""
         while self._missing:
-            self._read_rest()
+            self._missing -= len(self._read(min(self._missing, _CHUNK)))
         return b"Assign" in self._head
 
     def _read_into(self, buffer: memoryview) -> int:
@@ -216,11 +219,6 @@ class WorkerChannel:
         if not size:
             raise EOFError("the host has gone")
         return size
-
-    def _read_rest(self) -> bytes:
-        data = self._read(min(self._missing, _CHUNK))
-        self._missing -= len(data)
-        return data
 
     def _read(self, size: int = _CHUNK) -> bytes:
         try:
