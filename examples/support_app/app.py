@@ -1,11 +1,16 @@
 """A support agent inside FastAPI: customers chat, and their refunds wait for approval.
 
 pip install ".[agui]" fastapi sqlalchemy uvicorn
+export OPENAI_API_KEY=...    # or another provider's key
 export SUPPORT_TOKENS='{"token-a": "7", "token-b": "staff"}'    # a customer's id, or staff
 uvicorn --factory --app-dir examples/support_app app:create_app --timeout-graceful-shutdown 5
 
 Point an AG-UI front end at /chat/, with the header "Authorization: Bearer token-a". /messages is
-the same agent without streaming, and staff decide at /approvals.
+the same agent without streaming, and staff decide at /approvals:
+
+curl localhost:8000/messages -H "Authorization: Bearer token-a" --json '{"text": "Refund order 1."}'
+curl localhost:8000/approvals -H "Authorization: Bearer token-b"
+curl localhost:8000/approvals/7/ID -H "Authorization: Bearer token-b" --json '{"approve": true}'
 """
 
 import json
@@ -130,5 +135,6 @@ def create_app(model=None, store="support.db") -> FastAPI:
 
 
 def shown(result: Result) -> dict:
-    answer = result.output if result.status == "done" else None
+    # result.output may be one of our own rows, and FastAPI would send its payment_token too.
+    answer = result.to_dict()["output"]
     return {"text": result.task, "status": result.status, "answer": answer}
