@@ -1,6 +1,7 @@
 """An analyst that takes your files, and gives back a workbook and a chart.
 
     pip install pandas openpyxl matplotlib
+    export OPENAI_API_KEY=...    # or another provider's key
     python examples/csv_analyst/make_data.py
     python examples/csv_analyst/main.py "Compare revenue with the targets." sales.csv targets.xlsx
     python examples/csv_analyst/main.py "Now chart the gap by region."
@@ -23,7 +24,7 @@ def analyse(question: str, files: list[str], model: str | None) -> None:
         model,
         name="analyst",
         instructions=INSTRUCTIONS,
-        allow=["pandas", "openpyxl", "matplotlib"],
+        allow=["pandas", "numpy", "openpyxl", "matplotlib"],
         store="analyst.db",
     ) as agent:
         chat = agent.conversation("analysis")

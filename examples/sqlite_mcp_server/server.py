@@ -1,6 +1,6 @@
 """An MCP server over an SQLite database: the client's model writes Python that queries it.
 
-claude mcp add library -- python /path/to/server.py [DATABASE]
+claude mcp add library -- /path/to/.venv/bin/python /path/to/server.py [DATABASE]
 
 Without a database it serves a small sample. It needs the `mcp` extra, and no API key.
 """

@@ -69,6 +69,13 @@ assert (order.id, order.product.name) == (1, "Kettle") and "payment_token" not i
         assert client.get("/messages", **as_user("ann")).json()[0]["answer"] == "refunded"
 
 
+def test_an_order_as_the_answer_lacks_its_payment_token(support_app):
+    with support_app("final_answer(orders.mine()[0])") as client:
+        reply = client.post("/messages", json={"text": "My order?"}, **as_user("ann"))
+    assert reply.json()["answer"]["product"]["name"] == "Kettle"
+    assert "payment_token" not in reply.text
+
+
 def test_the_analyst_returns_a_workbook_and_a_chart_across_a_restart(tmp_path):
     import pandas as pd
 
@@ -84,7 +91,7 @@ def test_the_analyst_returns_a_workbook_and_a_chart_across_a_restart(tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout, provider.requests
 
-    compare = """import pandas as pd
+    compare = """import numpy as np, pandas as pd
 sales = pd.read_csv('sales.csv', parse_dates=['date'])
 table = pd.read_excel('targets.xlsx', index_col='region')
 table['revenue'] = (sales.units * sales.price).groupby(sales.region).sum()
