@@ -2,20 +2,15 @@
 
 import threading
 from collections import OrderedDict
-from typing import Any
 
 from legionpy._agent.turns import Turns
 from legionpy._agui.values import ANSWER_CHARS, as_markdown
 from legionpy._base.text import clip
+from legionpy._engine.results import answer_to_show
 from legionpy._journal.large import size_of
 from legionpy._journal.records import TurnRecord
 
 _LARGE_BYTES, _MOST_KEPT = 2**16, 64
-
-
-def answer_of(turns: Turns, turn: TurnRecord) -> Any:
-    result = turns.result(turn)
-    return result.output if result.status == "done" else result.guess
 
 
 class Answers:
@@ -30,7 +25,7 @@ class Answers:
         with self._lock:
             text = self._kept.pop(key, None)
         if text is None:
-            text = clip(as_markdown(answer_of(turns, turn)), ANSWER_CHARS)
+            text = clip(as_markdown(answer_to_show(turns.result(turn))), ANSWER_CHARS)
         if size_of(turn.ended, "answer") > _LARGE_BYTES:
             with self._lock:
                 self._kept[key] = text

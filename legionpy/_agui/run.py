@@ -9,7 +9,6 @@ from ag_ui import core
 from legionpy._agent.decisions import Decision
 from legionpy._agent.request import TurnRequest, resumption
 from legionpy._agent.turns import Turns
-from legionpy._agui.answers import answer_of
 from legionpy._agui.background import Work
 from legionpy._agui.errors import FAILED, Refusal, as_invalid, refusal_for, shutting_down
 from legionpy._agui.feed import Feed
@@ -26,6 +25,7 @@ from legionpy._agui.values import as_result
 from legionpy._base.errors import BusyError, ConfigError, NotFoundError
 from legionpy._base.runtime import Runtime
 from legionpy._engine.given_files import find_files
+from legionpy._engine.results import answer_to_show
 from legionpy._journal.entries import FileVersion
 from legionpy._journal.records import TurnRecord
 from legionpy._journal.views import Pending
@@ -222,7 +222,7 @@ class Run:
         if status == "paused":
             interrupts = [await self._interrupt(call, turn) for call in standing.pending]
             return self._finished(core.RunFinishedInterruptOutcome(interrupts=interrupts))
-        result = await asyncio.to_thread(lambda: as_result(answer_of(view.turns, turn)))
+        result = await asyncio.to_thread(lambda: as_result(answer_to_show(view.turns.result(turn))))
         return self._finished(result=result)
 
     async def _interrupt(self, call: Pending, turn: TurnRecord) -> core.Interrupt:

@@ -4,7 +4,7 @@ from typing import Any
 
 from legionpy._base.json import has_labels, jsonable, to_json
 from legionpy._base.terminal import clean
-from legionpy._engine.results import Result, Step
+from legionpy._engine.results import Result, Step, answer_to_show
 
 
 def answer_text(answer: Any) -> str:
@@ -20,8 +20,8 @@ def answer_text(answer: Any) -> str:
 def result_json(result: Result, figures: list[str], saved: dict[str, str]) -> str:
     document = {
         "status": result.status,
-        "output": result.output if result.status == "done" else None,
-        "guess": result.guess,
+        "output": answer_to_show(result) if result.status == "done" else None,
+        "guess": answer_to_show(result) if result.status == "limit" else None,
         "reason": result.reason,
         "conversation_id": result.conversation_id,
         "pending": result.pending,

@@ -25,7 +25,7 @@ from legionpy._cli.options import Invocation
 from legionpy._cli.out_folder import OutFolder
 from legionpy._cli.terminal import note
 from legionpy._engine import events
-from legionpy._engine.results import Result, Step
+from legionpy._engine.results import Result, Step, answer_to_show
 from legionpy._models.specs import default_spec
 
 _EXITS = {"done": Exit.DONE, "limit": Exit.LIMIT, "paused": Exit.PAUSED}
@@ -108,7 +108,7 @@ class Reporter:
         if self.as_json:
             print(result_json(result, self.figures.saved, self.out.saved), file=self.stdout)
         elif result.status == "done":
-            print(answer_text(result.output), file=self.stdout)
+            print(answer_text(answer_to_show(result)), file=self.stdout)
         if result.status == "running":
             note("The decision is stored. It takes effect when the running calls have finished.")
         explain(result, self.setup)
@@ -146,7 +146,7 @@ def explain(
     elif result.status not in ("done", "paused"):
         lines.append(f"No answer. {result.reason}")
     if result.guess is not None:
-        lines.append(f"The model's last guess: {answer_text(result.guess)}")
+        lines.append(f"The model's last guess: {answer_text(answer_to_show(result))}")
     for line in lines:
         click.echo(clean(line), file=file, err=True)
 

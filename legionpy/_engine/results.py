@@ -263,6 +263,15 @@ def _restored(cls: type[Result], state: dict[str, Any]) -> Result:
     return result
 
 
+def answer_to_show(result: Result) -> Any:
+    """Or its guess. A record in it has only the fields that the snippet was given."""
+    answer = result.output if result.status == "done" else result.guess
+    is_table = hasattr(answer, "to_csv") or hasattr(type(answer), "columns")
+    if answer is None or is_table or isinstance(answer, float):
+        return answer
+    return _state_of(result)["_carried"].to_json()
+
+
 def amended(result: Result[Output], **changes: Any) -> Result[Output]:
     return replace(result, **changes)
 

@@ -116,6 +116,24 @@ async def test_an_answer_that_a_hook_refuses_is_never_sent(serve):
     assert b"PIN" not in exchange.body
 
 
+async def test_a_row_in_an_answer_has_the_fields_that_the_model_was_given(serve):
+    from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+    class Base(DeclarativeBase): ...
+
+    class Account(Base):
+        __tablename__ = "accounts"
+        name: Mapped[str] = mapped_column(primary_key=True)
+        api_token: Mapped[str]
+
+    def account() -> Account:
+        return Account(name="Ann", api_token="canary-1234")
+
+    events = await serve([py("final_answer([account()])")], tools=[account]).say("Mine?")
+    assert [each["name"] for each in events[-1]["result"]] == ["Ann"]
+    assert "canary" not in str(events)
+
+
 async def test_a_typed_answer_is_the_result_as_validated(serve):
     class Report(BaseModel):
         id: int
