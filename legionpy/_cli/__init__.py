@@ -22,7 +22,7 @@ COMMANDS = {
     "doctor": "Check the sandbox's walls, keys and extras.",
     "mcp": "Serve the tools as a Python REPL over MCP.",
     "worker": "Serve the configured agents from Temporal.",
-    "ui": "Serve a page to watch and approve conversations.",
+    "ui": "Serve the web UI, to watch and approve conversations.",
 }
 
 

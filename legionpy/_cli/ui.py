@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     "TEMPORAL_ADDRESS. Default: run them here.",
 )
 def command(setup: Invocation, port: int | None, read_only: bool, task_queue: str | None) -> None:
-    """Serve a page to watch and approve conversations, and print its link.
+    """Serve the web UI, to watch and approve conversations, and print its link.
 
     With only a store, it reads. With the settings or options that make an agent, it also
     continues that agent's conversations.
