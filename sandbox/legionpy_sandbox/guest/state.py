@@ -20,6 +20,7 @@ from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType
 from typing import Any
 from uuid import UUID
 
+from legionpy_sandbox.guest.checkpoints.instances import is_slot
 from legionpy_sandbox.guest.language import is_module
 from legionpy_sandbox.guest.language.importer import IMPORTER
 from legionpy_sandbox.guest.language.ownership import (
@@ -205,11 +206,7 @@ def _attributes(value: Any, kind: type) -> list[Any]:
         return []
     for base in mro_of(kind):
         reader = dict_of(base).get("__dict__")
-        if (
-            type(reader) is GetSetDescriptorType
-            and reader.__objclass__ is base
-            and base is not type
-        ):
+        if type(reader) is GetSetDescriptorType and is_slot(base, "__dict__") and base is not type:
             attributes = reader.__get__(value)
             return [dict.get(attributes, "_name_") if issubclass(kind, Enum) else attributes]
     return []

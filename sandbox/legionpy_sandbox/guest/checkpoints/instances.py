@@ -109,32 +109,36 @@ def is_slot(cls: type, name: str) -> bool:
     """Whether that member is what Python made for it. A class can hide one, but not forge it."""
     member: Any = dict_of(cls).get(name)
     is_native = type(member) is MemberDescriptorType or type(member) is GetSetDescriptorType
-    return is_native and member.__objclass__ is cls and member.__name__ == name
+    if not is_native or member.__name__ != name:
+        return False
+    # Since 3.15 classes share the descriptors of these two, which then claim to be `object`'s.
+    is_shared = name in ("__dict__", "__weakref__") and member.__objclass__ is object
+    return is_shared or member.__objclass__ is cls
 
 
-def _descriptors(kind: type) -> list[Any]:
-    """Of its slots, and of its `__dict__`."""
+def _places(kind: type) -> list[tuple[type, str]]:
+    """Where the descriptors of its slots and of its `__dict__` are."""
     found = [
-        member
+        (cls, name)
         for cls in mro_of(kind)
         for name, member in dict_of(cls).items()
         if type(member) is MemberDescriptorType or name == "__dict__"
         if is_slot(cls, name) and name != "__weakref__"
     ]
     has_dict = vars(type)["__dictoffset__"].__get__(kind) != 0
-    if has_dict and not any(member.__name__ == "__dict__" for member in found):
+    if has_dict and not any(name == "__dict__" for _, name in found):
         raise Unsavable
-    return [member for member in found if member is not vars(AttributeError)["obj"]]
+    return [(cls, name) for cls, name in found if not (cls is AttributeError and name == "obj")]
 
 
 def recipe_maker(kind: type, *, is_a_librarys: bool = False) -> Callable[[Any], Recipe]:
-    base, descriptors = native_base(kind), _descriptors(kind)
+    base, found = native_base(kind), _places(kind)
     is_error, is_group = issubclass(base, BaseException), issubclass(base, BaseExceptionGroup)
     if is_error:
-        descriptors = [each for each in descriptors if each.__objclass__ is not BaseExceptionGroup]
-        descriptors += [vars(BaseException)[name] for name in _ERROR_PARTS]
+        found = [(cls, name) for cls, name in found if cls is not BaseExceptionGroup]
+        found += [(BaseException, name) for name in _ERROR_PARTS]
     how, fill = _BASES.get(base, _NOTHING), _fill_or_upgrade if is_a_librarys else _fill
-    places = tuple((each.__objclass__, each.__name__) for each in descriptors)
+    places, descriptors = tuple(found), [dict_of(cls)[name] for cls, name in found]
 
     def recipe(value: Any) -> Recipe:
         attributes = {}
@@ -144,7 +148,7 @@ def recipe_maker(kind: type, *, is_a_librarys: bool = False) -> Callable[[Any], 
             except AttributeError:  # an empty slot
                 continue
             # Setting an OSError's missing file name to None would change its message.
-            if not (is_error and held is None and issubclass(base, descriptor.__objclass__)):
+            if not (is_error and held is None and issubclass(base, places[position][0])):
                 attributes[position] = held
         contents = how.read(value)
         first: tuple[Any, ...] = () if how.fill else (contents,)
