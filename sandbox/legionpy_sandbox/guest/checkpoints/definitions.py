@@ -24,6 +24,7 @@ from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE, SOURCES, 
 
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _NEEDED_AT_CREATION = ("__orig_bases__", "__doc__", "_is_protocol")
+_MADE_BY_PYTHON = ("__dict__", "__weakref__", "_abc_impl")
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
 _FUNCTION_PARTS += ("__type_params__",) * (sys.version_info >= (3, 12))  # type: ignore[assignment]
 _FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
@@ -114,9 +115,13 @@ def package(value: Package) -> Recipe:
 
 def cell(value: CellType) -> Recipe:
     try:
-        return _cell, (), {"cell_contents": value.cell_contents}, None, None, _set_each
+        contents = value.cell_contents
     except ValueError:
         return _cell, ()
+    if type(contents) is dict and "__static_attributes__" in contents:
+        # A class's members, in which its annotations look names up since 3.14.
+        contents = {name: each for name, each in contents.items() if name not in _MADE_BY_PYTHON}
+    return _cell, (), {"cell_contents": contents}, None, None, _set_each
 
 
 def _cell() -> CellType:
