@@ -1,9 +1,10 @@
 """`dataclasses` writes methods as text, which must obey the policy like any other code."""
 
+import contextlib
 import dataclasses
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,12 +16,13 @@ from legionpy_sandbox.guest.language.ownership import GENERATED, MAIN
 from legionpy_sandbox.guest.language.scope import NAMESPACE, calling_snippet
 
 _in_progress: list[type] = []
-_is_type_in_real_module: Any = vars(dataclasses).get("_is_type")  # 3.15 needs no help
+_is_type_in_real_module: Any = vars(dataclasses).get("_is_type")
+_type_named_in_real_module: Any = vars(dataclasses).get("_get_type_from_annotation")  # since 3.15
 
 
 def patch_dataclasses() -> None:
     """For the classes of libraries, the module acts as before."""
-    vars(dataclasses).update(exec=_exec, _is_type=_is_type)
+    vars(dataclasses).update(exec=_exec, _is_type=_is_type, _get_type_from_annotation=_type_named)
 
 
 def is_becoming_a_dataclass(cls: object) -> bool:
@@ -88,13 +90,25 @@ def _is_type(
     annotation: str, cls: type, module: Any, marker: Any, test: Callable[..., bool]
 ) -> Any:
     """Recognises "typing.ClassVar" and the like where `typing` names the stand-in."""
-    frame, modules, main = calling_snippet(), vars(sys)["modules"], sys.modules["__main__"]
-    if frame and HOME in frame.f_globals:  # its classes claim __main__, but have other globals
-        modules["__main__"] = SimpleNamespace(**frame.f_globals[HOME].variables())
-    try:
+    with _loaded_module_as_main():
         return any(
             _is_type_in_real_module(annotation, cls, home, marker, lambda at, _: test(at, module))
             for home in (module, IMPORTER.standard[module.__name__])
         )
+
+
+def _type_named(annotation: str, cls: type) -> Any:
+    with _loaded_module_as_main():
+        return _type_named_in_real_module(annotation, cls)
+
+
+@contextlib.contextmanager
+def _loaded_module_as_main() -> Iterator[None]:
+    """The classes of a loaded module claim __main__, but have other globals."""
+    frame, modules, main = calling_snippet(), vars(sys)["modules"], sys.modules["__main__"]
+    if frame and HOME in frame.f_globals:
+        modules["__main__"] = SimpleNamespace(**frame.f_globals[HOME].variables())
+    try:
+        yield
     finally:
         modules["__main__"] = main

@@ -41,7 +41,7 @@ _CACHE = type(functools.cache(len))
 _IGNORED = words("""
     __annotations__ __annotate__ __annotate_func__ __annotations_cache__ __dict__ __weakref__
     __doc__ __firstlineno__ __slotnames__ __orig_bases__ __parameters__ __type_params__ _abc_impl
-    _value2member_map_ _inverted_ __vectorcalloffset__
+    _value2member_map_ _inverted_ __vectorcalloffset__ __classdictcell__
 """)
 # The native classes whose attributes are all of their state, or which `==` compares in full.
 _OPEN = (property, classmethod, staticmethod, functools.partial, MethodType)
