@@ -34,7 +34,7 @@ def undocumented(name, value):
     if not isinstance(value, type):
         is_ours = inspect.isfunction(value) or inspect.ismodule(value)
         return [name] if is_ours and not value.__doc__ else []
-    own = vars(value).get("__doc__")
+    own = value.__doc__  # a class inherits none
     # @dataclass writes one from the signature, which no editor shows.
     is_made_up = dataclasses.is_dataclass(value) and own.startswith(f"{value.__name__}(")
     missing = [name] if not own or is_made_up else []

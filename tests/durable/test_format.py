@@ -1,6 +1,7 @@
 import datetime
 import json
 import shutil
+import sys
 from decimal import Decimal
 
 import pytest
@@ -54,6 +55,8 @@ def test_a_format_2_store_can_be_read_and_continued(pytestconfig, tmp_path, bank
         first, second = runs.read("paused")
         (decision,) = second.steps[0].tool_calls[0].decisions
         assert (decision.by, second.status) == ("ana", "paused")
+    if sys.version_info[:2] != (3, 11):
+        pytest.skip("its paused step uses a generator, which only Python 3.11 can bring back")
     with format_2.agent(bank, store) as agent:
         chat = agent.conversation("paused", identity="user-7")
         result = chat.approve(chat.pending[0].id)

@@ -16,12 +16,13 @@ from support.processes import NOBODY, as_ordinary_user, linux_only, run_host
 
 pytestmark = linux_only
 SCRIPT = Path(old_kernel.__file__).with_name("unrestricted.py")
+ALLOCATORS = {name: environment()[name] for name in ("MALLOC_ARENA_MAX", "MIMALLOC_ARENA_RESERVE")}
 
 
 @pytest.fixture(autouse=True)
 def allocators_as_in_a_worker(monkeypatch):
-    for name in ("MALLOC_ARENA_MAX", "MIMALLOC_ARENA_RESERVE"):
-        monkeypatch.setenv(name, environment()[name])
+    for name, value in ALLOCATORS.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(params=["this user", "an ordinary user"])
@@ -29,6 +30,8 @@ def attempt(request):
     """Returns the walls that stood, the attempts that succeeded, and those that failed."""
     ordinary = request.param == "an ordinary user"
     python, options = as_ordinary_user() if ordinary else (sys.executable, {})
+    if options:
+        options["env"] |= ALLOCATORS
 
     def run(*arguments, without=()):
         with tempfile.TemporaryDirectory() as folder:
