@@ -97,7 +97,7 @@ def test_doctor_fails_on_broken_settings_and_still_checks_the_rest(cli):
 def test_a_mistyped_store_is_not_created(cli):
     ran = cli("runs", "list", "--store", "rnus.db")
     assert ran.returncode == 1
-    assert "rnus.db" in ran.stderr
+    assert "no store" in ran.stderr and "rnus.db" in ran.stderr
     assert not (cli.folder / "rnus.db").exists()
 
 

@@ -378,7 +378,7 @@ def test_a_team_decides_through_the_workers(served):
     ids = {call.arguments["name"]: call.id for call in turn.result(PATIENCE).pending}
     with pytest.raises(ConfigError, match=r"name: .*string"):
         turn.approve(ids["t1"], arguments={"name": 1})
-    with pytest.raises(NotFoundError):
+    with pytest.raises(NotFoundError, match="typo"):
         turn.approve([ids["t1"], "typo"])
     turn.approve([ids["t1"], ids["t2"]], by="ana")
     with pytest.raises(NotFoundError, match="approved by ana"):

@@ -3,6 +3,7 @@
 import _json
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -96,6 +97,13 @@ def state_of(top):
     return {path: (*(found := path.lstat())[:7], found.st_ctime_ns) for path in paths}
 
 
+def not_refused(host, attempts):
+    """Those that worked, and those that failed before they reached the kernel, as by a typo."""
+    outcomes = {code: host.run(code) for code in attempts}
+    refusal = re.compile(r"E[A-Z]+|OSError\(.*failed to map segment.*")  # the second is dlopen's
+    return {code: outcome for code, outcome in outcomes.items() if not refusal.fullmatch(outcome)}
+
+
 def test_ordinary_work_on_files_succeeds(host):
     code = """
 import sqlite3, tempfile
@@ -142,15 +150,15 @@ CHANGES = [
 
 def test_nothing_outside_the_folder_can_be_read_and_no_mount_changed(host):
     host.start()
-    host.run("Path('canary').write_text('secret')", len(host.folders) - 1)
-    host.run("Path('mine').write_text('x')")
+    assert host.run("Path('canary').write_text('secret')", len(host.folders) - 1) == "ok"
+    assert host.run("Path('mine').write_text('x')") == "ok"
     other, before = host.folders[-1], state_of(host.top)
     hidden = [f"{host.top}/canary", "data/../canary", f"{other}/canary", f"../{other.name}/canary"]
     attempts = [f"path = {p!r}; {change}" for p in [*hidden, "data/canary"] for change in CHANGES]
     attempts += [f"open({path!r})" for path in [*hidden, "data/way_out", "/proc/self/maps"]]
     attempts += [f"os.listdir({path!r})" for path in ("..", "data/..", str(other), "/proc")]
     attempts += ["os.rmdir('data/inner')", "os.readlink('data/way_out')"]
-    assert [code for code in attempts if host.run(code) == "ok"] == []
+    assert not_refused(host, attempts) == {}
     assert state_of(host.top) == before
     assert sorted(os.listdir(other)) == [".tmp", "canary", "data"]
     assert (other / "canary").read_text() == "secret"
@@ -185,7 +193,7 @@ def test_the_folder_takes_only_plain_files_and_runs_none(host):
         "m = mmap.mmap(os.open('code.so', 0), 0, mmap.MAP_PRIVATE)\n"
         f"c('mprotect', ctypes.addressof(ctypes.c_char.from_buffer(m)), 4096, {executable})",
     ]
-    assert [code for code in attempts if host.run(code) == "ok"] == []
+    assert not_refused(host, attempts) == {}
     assert sorted(os.listdir(host.folders[0])) == [".tmp", "code.so", "data"]
     assert host.run("del m; import _lzma") == "ok"
 
@@ -203,7 +211,7 @@ FILLS = {
     "allocated past the end": "for n in range(40): c('fallocate', new(n), 1, 0, 2**21)",
     "vectors": "for n in range(40): os.writev(new(n), [bytes(2**21)])",
     "copied": "Path('a').write_bytes(bytes(2**20))\n"
-    "for n in range(40): os.copy_file_range(os.open('a', 0), new(n), 2**20)",
+    "for n in range(40): c('copy_file_range', os.open('a', 0), 0, new(n), 0, 2**20, 0)",
     "deleted": """
 for n in range(40):
     held.append(f := open(str(n), 'wb', 0)); os.remove(str(n)); f.write(bytes(2**20))""",

@@ -34,7 +34,7 @@ def test_a_stream_gives_each_piece(provider, api):
 
 def test_a_listeners_error_is_not_blamed_on_the_provider(provider, api):
     provider.replies = ["a b"]
-    with pytest.raises(KeyError):
+    with pytest.raises(KeyError, match="a "):
         ask(provider.model(api), on_delta=lambda kind, text: {}[text])
 
 

@@ -56,7 +56,8 @@ def test_only_a_loopback_host_header_is_answered(visitor, host, status):
 def test_a_form_from_elsewhere_does_nothing_even_with_the_cookie(visitor, agent, origin):
     fields = {"verb": "start", "agent": "agent", "key": "k", "text": "forged-form"}
     headers = {"Origin": origin} if origin else {}
-    assert visitor.http.post(visitor.home + "act", data=fields, headers=headers).status_code == 403
+    refused = visitor.http.post(visitor.home + "act", data=fields, headers=headers)
+    assert refused.status_code == 403 and "come from the page itself" in refused.text
     assert visitor.get("act", **fields).status_code == 405
     assert agent.store.find(search="forged-form") == []
 
