@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 
 import pytest
 
@@ -37,7 +38,7 @@ def test_a_refused_preference_is_dropped_for_good(provider, api, field):
 def test_a_preference_is_kept_if_dropping_it_did_not_help(provider):
     provider.replies = [Fail(400, "No tool named temperature")] * 2 + ["ok"]
     model = provider.model()
-    with pytest.raises(ModelError):
+    with pytest.raises(ModelError, match="No tool named temperature"):
         ask(model, temperature=0.2)
     ask(model, temperature=0.2)
     assert provider.requests[-1].body["temperature"] == 0.2
@@ -242,8 +243,9 @@ def test_the_wait_is_what_the_provider_asks_for_or_else_grows(provider, monkeypa
     waits, sleep = [], asyncio.sleep
 
     async def note(seconds):
-        waits.extend([seconds] * bool(seconds))
-        await sleep(0)
+        is_ours = sys._getframe(1).f_globals["__name__"].startswith("legionpy._models")
+        waits.extend([seconds] * is_ours)
+        await sleep(0 if is_ours else seconds)  # another test's server may still be running
 
     monkeypatch.setattr(asyncio, "sleep", note)
     asked = [{"retry-after": "7"}, {"retry-after-ms": "250"}, {"retry-after": "nan"}, {}]
