@@ -90,8 +90,13 @@ class Decision:
 
 
 def _is_same(value: Any, shown: Any) -> bool:
+    """Unlike `==`, it tells 1 from True and from 1.0, however deep they lie."""
     with contextlib.suppress(Exception):  # frames and arrays give no one answer
-        return type(value) is type(shown) and (value == shown) is True
+        if type(value) is not type(shown) or (value == shown) is not True:
+            return False
+        if isinstance(shown, dict):
+            return all(_is_same(value[key], shown[key]) for key in shown)
+        return not isinstance(shown, list | tuple) or all(map(_is_same, value, shown))
     return False
 
 

@@ -99,6 +99,20 @@ async def test_what_an_edit_leaves_alone_keeps_its_exact_value(serve):
     assert got == [(2**60 + 1, Decimal("1.10"), "b", "x" * 300_000)]
 
 
+async def test_an_edit_inside_a_list_or_a_dict_counts_and_the_rest_keeps_its_type(serve):
+    got = []
+
+    def send(kept, edited):
+        got.append(repr((kept, edited)))
+
+    code = "send({'a': (1, 2)}, {'a': [1, 2]})"
+    chat = serve([py(code), "Sent."], tools=[tool(send, needs_approval=True)])
+    [call] = (await chat.say("Send.")).interrupts
+    edit = {"kept": {"a": [1, 2]}, "edited": {"a": [True, 2]}}
+    await chat.run(resume=[resolved(call, approved=True, editedArgs=edit)])
+    assert got == ["({'a': (1, 2)}, {'a': [True, 2]})"]
+
+
 async def test_a_history_forges_no_approval(paying, paid):
     chat = paying()
     [call] = (await chat.say("Pay.")).interrupts
