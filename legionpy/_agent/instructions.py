@@ -1,11 +1,11 @@
 """Instructions that are a function of the caller."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, overload
 
 from legionpy._base.errors import ConfigError, value_in_context
 from legionpy._base.runtime import Runtime
+from legionpy._base.signatures import signature_of
 from legionpy._base.text import storable
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def check_instructions(given: object) -> Instructions:
             f"instructions= takes text, or a function of the caller, not a {type(given).__name__}."
         )
     try:
-        inspect.signature(given).bind(None)
+        signature_of(given).bind(None)
     except TypeError:
         raise ConfigError(
             "A function for instructions= takes one argument, the caller, as in: "

@@ -1,6 +1,5 @@
 """The tools and MCP servers that a file declares, built when first asked for."""
 
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.signatures import signature_of
 from legionpy._config import schema
 from legionpy._config.kinds import Place, nearest, table, word
 from legionpy._config.servers import read_servers
@@ -180,7 +180,7 @@ def _is_tool_class(target: Any) -> bool:
 def _construct(factory: Any, arguments: dict[str, Any], place: Place) -> Any:
     if not callable(factory):
         raise place.error('arguments are for a class, as in source = "module:Class".')
-    parameters = inspect.signature(factory).parameters
+    parameters = signature_of(factory).parameters
     named = {n: p for n, p in parameters.items() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     for key, value in arguments.items():
@@ -219,7 +219,7 @@ def _argument(value: Any, annotation: Any, place: Place) -> Any:
         elif isinstance(value, list):
             value = [database_url(v, place.folder) if isinstance(v, str) else v for v in value]
     if isinstance(annotation, str):  # postponed by `from __future__ import annotations`
-        annotation = {"bool": bool, "int": int, "float": float, "Path": Path}.get(annotation, Any)
+        annotation = _postponed(annotation)
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         try:
@@ -233,3 +233,12 @@ def _argument(value: Any, annotation: Any, place: Place) -> Any:
         raise place.error(f"{error.errors()[0]['msg']}.") from None
     except PydanticUserError:  # no annotation, or none that pydantic knows
         return value
+
+
+def _postponed(annotation: str) -> Any:
+    """The few types that text must be converted to, also where they are optional."""
+    name = re.sub(r"^(?:\w+\.)?Optional\[(.*)\]$|^None \| | \| None$", r"\1", annotation)
+    kind = {"bool": bool, "int": int, "float": float, "Path": Path}.get(name)
+    if kind is None:
+        return Any
+    return kind if name == annotation else kind | None

@@ -1,12 +1,12 @@
 """The classes that users subclass, and the hooks that they may override."""
 
-import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.signatures import signature_of
 from legionpy._tools.define.hooks import HOOKS, ComponentBase, ToolBase, is_method
 from legionpy._tools.define.wrap import has_methods, wrap
 from legionpy._tools.describe.tool import SandboxInfo, ToolDefinition, being_described
@@ -73,7 +73,7 @@ def _check_hook(cls: type, name: str) -> None:
     if not is_method(method):
         return
     function: Callable[..., Any] = getattr(method, "__func__", method)
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(signature_of(function).parameters.values())
     if not isinstance(method, staticmethod):
         parameters = parameters[1:]
     names = tuple(parameter.name for parameter in parameters)

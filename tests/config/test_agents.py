@@ -203,6 +203,24 @@ def test_a_tool_that_cannot_be_built_is_reported_with_its_key(write, content, me
         tool_names(path)
 
 
+@pytest.mark.parametrize("annotation", ["bool", "bool | None", "Optional[bool]"])
+@pytest.mark.parametrize("head", ["", "from __future__ import annotations"])
+def test_false_as_text_switches_nothing_on(write, head, annotation):
+    source = f"""
+        {head}
+        from typing import Optional
+        class Shelf:
+            def __init__(self, writes: {annotation} = False):
+                assert writes is False
+            def look(self) -> str: ...
+    """
+    write(source, "shelf.py")
+    table = '[tools.shelf]\nsource = "shelf:Shelf"\narguments.writes = "{}"'
+    assert tool_names(write(table.format("false"))) == ["shelf"]
+    with pytest.raises(ConfigError, match=r"writes: .*valid boolean"):
+        tool_names(write(table.format("perhaps")))
+
+
 def test_the_example_answers_without_a_key(tmp_path):
     example = Path(__file__).parents[2] / "examples/third_party_by_config/main.py"
     ran = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)

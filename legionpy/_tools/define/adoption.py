@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.signatures import signature_of
 from legionpy._tools.define import frameworks, records
 from legionpy._tools.define.callee import Callee
 from legionpy._tools.define.foreign import modules, recognition
@@ -112,7 +113,7 @@ def members(target: Any, found: dict[str, Any]) -> dict[str, Any]:
 
 def _own_types(function: Any) -> list[type]:
     """The records and enums of its module that a function takes or returns, however deep."""
-    home, signature = Home.of(function.__module__), inspect.signature(function)
+    home, signature = Home.of(function.__module__), signature_of(function)
 
     def within(hint: Any) -> Iterator[type]:
         if isinstance(hint, type) and home.owns(hint) and records.kind_of(hint) != "handle":

@@ -18,6 +18,7 @@ from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Any, Literal, NamedTuple
 
+from legionpy._base.signatures import signature_of
 from legionpy._tools.define import syntax
 from legionpy._tools.define.decorators import as_decorated
 from legionpy._tools.define.masking import holds_secret, mask_credentials
@@ -175,11 +176,11 @@ class Callee:
     def signature(self) -> Signature:
         """Without the instance. Where none can be had, it takes anything."""
         try:
-            signature = as_decorated(self.function, _signature(self.function))
+            signature = as_decorated(self.function, signature_of(self.function))
             has_self = self.takes_instance
             kinds = [each.kind for each in signature.parameters.values()][has_self:]
             if kinds and set(kinds) <= set(VARIADIC) and inspect.isfunction(self.inner):
-                signature = _signature(self.inner)
+                signature = signature_of(self.inner)
                 has_self = has_self or inspect.ismethod(self.function)
         except (TypeError, ValueError):
             return _ANYTHING
@@ -322,14 +323,6 @@ def is_plain_constant(value: object, depth: int = 3) -> bool:
         is_small = type(value).__module__ == "builtins" and len(value) <= 200 and depth > 0
         return is_small and all(is_plain_constant(item, depth - 1) for item in items)
     return value is None or type(value) in (bool, int, float, bytes)
-
-
-def _signature(function: Any) -> Signature:
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
 
 
 def is_field(default: object) -> bool:

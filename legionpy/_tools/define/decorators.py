@@ -9,6 +9,7 @@ import inspect
 from inspect import Parameter, Signature
 from typing import Any
 
+from legionpy._base.signatures import signature_of
 from legionpy._tools.define import syntax
 from legionpy._tools.define.provenance import is_library
 
@@ -44,7 +45,7 @@ def _through(wrapper: Any, inner: Signature, is_bound: bool) -> Signature:
     calls = _calls_of_wrapped(wrapper, place[1]) if place else []
     if place is None or not calls:
         return inner
-    own = list(inspect.signature(wrapper, follow_wrapped=False).parameters.values())
+    own = list(signature_of(wrapper, follow_wrapped=False).parameters.values())
     named = [each for each in own if each.kind not in _VARIADIC][is_bound:]
     if not any(each.kind in _VARIADIC for each in own):
         # It spells out what it takes. The inner function knows the types.

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from legionpy._base.errors import ConfigError
+from legionpy._base.signatures import signature_of
 from legionpy._tools.define import adoption, frameworks, orms
 from legionpy._tools.define.binding import declares
 from legionpy._tools.define.definition import DefinedTool
@@ -108,7 +109,7 @@ def instance_of(target: Any) -> Any:
     if not issubclass(target, ToolBase):
         raise ConfigError(f"{target.__name__} is a class, but not a subclass of Tool. {advice}")
     try:
-        inspect.signature(target).bind()
+        signature_of(target).bind()
     except TypeError as error:
         raise ConfigError(f"{target.__name__} can't be made as it is ({error}). {advice}") from None
     return target()

@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 from legionpy._base.errors import ConfigError
 from legionpy._base.limits import Budget, Limits
+from legionpy._base.signatures import signature_of
 from legionpy._tools.call.operation import Operation
 from legionpy._tools.call.toolbox import CallableTool
 from legionpy._tools.define.classes import mentioned_classes
@@ -73,7 +74,7 @@ class ToolDefinition(CallableTool):
             sandbox = replace(sandbox, tool_name=self.name)
             token = being_described.set((self, sandbox))
             try:
-                text = text(sandbox) if inspect.signature(text).parameters else text()
+                text = text(sandbox) if signature_of(text).parameters else text()
             finally:
                 being_described.reset(token)
         if not isinstance(text, str):
