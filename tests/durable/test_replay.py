@@ -52,6 +52,29 @@ def test_a_difference_names_the_python_that_the_steps_first_ran_on(start, store)
     assert "on Python 3.0.1" in agent.conversation(older).send("Again.").steps[0].error.message
 
 
+@pytest.mark.parametrize(("checkpoints", "left"), [(0, []), (1, ["kept"])])
+def test_steps_with_no_checkpoint_that_replay_differently_lose_only_what_they_reach(
+    start, store, bank, checkpoints, left
+):
+    model = follows(
+        "kept, rows = 'a', [1]\nsame = rows\nfinal_answer(0)",
+        "rows.append(1 + 1)\nreceipt = Bank.pay(5)\nfinal_answer(0)",
+        "print(rows)",
+        "final_answer([[n for n in ('kept', 'rows', 'same', 'receipt') if n in globals()], given])",
+    )
+    chat = start(model, bank).conversation("c")
+    chat.send("One.", inputs={"given": 7})
+    chat.send("Two.")
+    entries = [entry.replace(b"1 + 1", b"1 + 2") for entry in store.read("c")]
+    dropped = [entry for entry in entries if b"Checkpointed" in entry][checkpoints:]
+    with contextlib.closing(store.acquire("copy", agent="agent", identity=None)) as writer:
+        writer.append([entry for entry in entries if entry not in dropped])
+    result = start(model, bank).conversation("copy").send("Three.")
+    assert result.steps[0].error.type == "VariablesLost"
+    assert "step 2 gave other results" in result.steps[0].error.message
+    assert (result.output, bank.paid) == ([left, 7], [5])
+
+
 def test_a_replay_skips_steps_that_were_killed(start):
     model = follows(
         "import time\nx = [1]\nfinal_answer(0)",

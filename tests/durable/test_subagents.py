@@ -331,3 +331,28 @@ def test_a_malformed_job_is_refused_before_any_runs(start, flows):
         with pytest.raises(ConfigError, match=r"\(agent, task\)"):
             flow([(start(model), "A."), ("B.", start(model))])
     assert model.requests == []
+
+
+def test_a_named_conversation_that_waits_for_a_person_takes_no_second_task(team, bank):
+    code = """
+def ask(n):
+    try:
+        return Subagents.run('clerk', 'Pay.', inputs={'n': n}, conversation='a')
+    except RuntimeError as error:
+        return str(error)
+final_answer(sorted(parallel(ask, [1, 2])))"""
+    chat = team([code], [PAY], tool(bank, needs_approval=["pay"])).conversation("c")
+    (held,) = chat.send("Go.").pending
+    refusal, receipt = chat.approve(held.id).output
+    assert "one call at a time" in refusal
+    assert (receipt, bank.paid) == (f"receipt {bank.paid[0]}", [held.arguments["amount"]])
+
+
+def test_a_named_conversation_gives_up_the_turn_that_its_parent_abandoned(team, bank):
+    ask = "final_answer(Subagents.run('clerk', 'Pay.', inputs={{'n': {}}}, conversation='a'))"
+    guarded = tool(bank, needs_approval=["pay"])
+    chat = team([ask.format(1), ask.format(2)], [PAY, PAY], guarded).conversation("c")
+    assert chat.send("One.").status == "paused"
+    chat.cancel()
+    (held,) = chat.send("Two.").pending
+    assert (chat.approve(held.id).output, bank.paid) == ("receipt 2", [2])

@@ -56,6 +56,12 @@ async def test_the_token_the_host_and_the_origin_are_checked(agent, headers, sta
     assert (await ping(app, headers)).status_code == status
 
 
+async def test_a_client_that_looks_for_oauth_finds_none(agent):
+    app = legionpy.mcp.app(agent, auth=TOKENS, require_jail=False)
+    found = await ping(app, {}, "/.well-known/oauth-protected-resource", "GET")
+    assert found.status_code == 404
+
+
 async def test_an_app_without_authentication_still_checks_host_and_origin(agent):
     app = legionpy.mcp.app(agent, require_auth=False, require_jail=False)
     assert (await ping(app, {})).status_code == 200

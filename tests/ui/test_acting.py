@@ -188,3 +188,19 @@ def test_a_decision_is_kept_while_a_call_is_running(visitor, till, monkeypatch):
     )
     till.released.set()
     visitor.sees(id, "Answer ['released', 'paid']")
+
+
+def test_a_form_that_the_page_would_not_send_does_nothing(visitor, agent, till):
+    id = agent.run("do Subagents.run('clerk', 'do Till.pay(9)')").conversation_id
+    (held,) = agent.conversation(id).pending
+    (child,) = agent.conversation(id).results()[0].steps[0].tool_calls[0].children
+    for fields, status, message in [
+        ({"verb": "send", "text": "Hello"}, 400, "has no key"),
+        ({"verb": "accept", "pending": held.id}, 400, "names no action"),
+        ({"verb": "edit", "pending": "other"}, 404, "no longer waits"),
+        ({"verb": "approve", "pending": held.id, "id": child}, 400, "Continue its parent"),
+    ]:
+        headers = {"Origin": visitor.origin}
+        refused = visitor.http.post(visitor.home + "act", data={"id": id} | fields, headers=headers)
+        assert (refused.status_code, message in refused.text) == (status, True), fields
+    assert (agent.conversation(id).pending, till.paid) == ([held], [])

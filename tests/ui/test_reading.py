@@ -177,3 +177,12 @@ def test_with_only_a_store_it_reads_and_refuses_to_act(visitor, agent, till):
         refused = reader.press(visitor.page(id), "approve")
     assert "doesn't have the agent 'agent'" in words(refused.text)
     assert till.paid == []
+
+
+def test_a_waiting_calls_arguments_and_an_answer_can_be_read_in_full(visitor, agent):
+    chat = agent.conversation()
+    chat.send("do final_answer('a' * 9000)")
+    (held,) = chat.send("do Till.pay(1, 'n' * 9000)").pending
+    assert "a" * 9000 in visitor.get("text", id=chat.id, turn=0, part="answer").text
+    assert "n" * 9000 in visitor.get("text", id=chat.id, pending=held.id, part="arguments").text
+    assert visitor.get("text", id=chat.id, pending=held.id, part="other").status_code == 404
