@@ -1,6 +1,5 @@
 """`legionpy memory`."""
 
-from contextlib import closing
 from dataclasses import asdict
 from datetime import datetime
 
@@ -11,8 +10,6 @@ from legionpy._base.json import to_json
 from legionpy._base.terminal import clean, clean_json, reserved_stdout
 from legionpy._cli.options import Invocation, config_options, group, json_option, store_option
 from legionpy._cli.terminal import note, one_line
-from legionpy._store import open_store
-from legionpy._store.protocol import Store
 from legionpy._store.storage import Item, Storage, owners
 
 _whose = group(
@@ -33,7 +30,7 @@ def command() -> None:
 @json_option
 def list_(setup: Invocation, identity: str | None, space: str, as_json: bool) -> None:
     """List the notes and functions: everybody's, unless --identity is given."""
-    with _store(setup) as store, reserved_stdout() as stdout:
+    with setup.existing_store() as store, reserved_stdout() as stdout:
         whose = owners(store, space) if identity is None else [identity]
         found = [(who, item) for who in whose for item in Storage(store, who, space).items()]
         if as_json:
@@ -50,7 +47,7 @@ def list_(setup: Invocation, identity: str | None, space: str, as_json: bool) ->
 @_whose
 def show(setup: Invocation, name: str, identity: str | None, space: str) -> None:
     """Print a note, or a function's source."""
-    with _store(setup) as store, reserved_stdout() as stdout:
+    with setup.existing_store() as store, reserved_stdout() as stdout:
         if (item := Storage(store, identity, space).get(name)) is None:
             raise _missing(name, identity)
         files = item.details.get("files", {})
@@ -68,17 +65,13 @@ def delete(
     """Delete notes and functions."""
     if bool(names) == everything:
         raise click.UsageError("Give either the names to delete, or --all.")
-    with _store(setup) as store:
+    with setup.existing_store() as store:
         storage = Storage(store, identity, space)
         kept = storage.names()
         for name in names:
             if name not in kept:
                 raise _missing(name, identity)
         note(f"Deleted {sum(map(storage.delete, names or kept))}.")
-
-
-def _store(setup: Invocation) -> closing[Store]:
-    return closing(open_store(setup.store_url(), create=False))
 
 
 def _missing(name: str, identity: str | None) -> NotFoundError:

@@ -12,6 +12,7 @@ Each decorator adds a group of them. `config_options` hands them all to the comm
 
 import functools
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ from legionpy._base.errors import ConfigError
 if TYPE_CHECKING:
     from legionpy._agent.agent import Agent
     from legionpy._config import Config
+    from legionpy._store.protocol import Store
 
 Command = Callable[..., Any]
 
@@ -72,6 +74,12 @@ class Invocation:
                 'or put store = "sqlite:///runs.db" in legionpy.toml.'
             )
         return str(url)
+
+    def existing_store(self) -> "closing[Store]":
+        """A mistyped path is an error, not a new and empty store."""
+        from legionpy._store import open_store
+
+        return closing(open_store(self.store_url(), create=False))
 
     def names_a_model(self) -> bool:
         return "model" in self.overrides or self._read().sets(self.agent_name, "model")

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import asdict
 from datetime import datetime
 from functools import partial
@@ -29,7 +28,6 @@ from legionpy._cli.options import (
     store_option,
 )
 from legionpy._cli.terminal import is_interactive, note, one_line
-from legionpy._store import open_store
 from legionpy._store.protocol import ConversationInfo, Status, Store
 
 if TYPE_CHECKING:
@@ -92,7 +90,7 @@ def list_(
     """List conversations, latest first."""
     from legionpy._agent.standing import find_interrupted, standings
 
-    with _store(setup) as store, reserved_stdout() as stdout:
+    with setup.existing_store() as store, reserved_stdout() as stdout:
         find = partial(store.find, agent=setup.agent_name, **filters)
         if status == "interrupted":
             found = find_interrupted(store, find, limit, offset)
@@ -131,7 +129,7 @@ def show(
     from legionpy._cli.turns import Figures, explain
     from legionpy._journal.log import Journal
 
-    with _store(setup) as store, reserved_stdout() as stdout:
+    with setup.existing_store() as store, reserved_stdout() as stdout:
         display, saver = Display(stdout, full=full), Figures(figures)
         folder, files = OutFolder(out), dict[str, File]()
         info = _find(store, conversation_id)
@@ -162,7 +160,7 @@ def export(setup: Invocation, conversation_id: str) -> None:
     """Print a conversation as JSON."""
     from legionpy._agent.runs import Runs
 
-    with _store(setup) as store, reserved_stdout() as stdout:
+    with setup.existing_store() as store, reserved_stdout() as stdout:
         print(clean_json(Runs(store).export(_find(store, conversation_id).id)), file=stdout)
 
 
@@ -173,7 +171,7 @@ def export(setup: Invocation, conversation_id: str) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Don't ask first.")
 def delete(setup: Invocation, conversation_id: str, yes: bool) -> None:
     """Delete a conversation, and its sub-agents', for good."""
-    with _store(setup) as store:
+    with setup.existing_store() as store:
         info = _find(store, conversation_id)
         question = f"Delete {one_line(info.id, 200)} ({one_line(info.title, 60)})?"
         if is_interactive() and not yes and not click.confirm(question, err=True):
@@ -263,7 +261,7 @@ def _continue(
     from legionpy._cli.out_folder import OutFolder
     from legionpy._cli.turns import Figures, Reporter, build_agent, resumed
 
-    with _store(setup) as store:
+    with setup.existing_store() as store:
         info = _find(store, conversation_id)
     if info.parent:
         raise ConfigError(f"{info.id} is a sub-agent's. Continue its parent, {info.parent}.")
@@ -272,11 +270,6 @@ def _continue(
         reporter = Reporter(setup, stdout, Figures(figures), OutFolder(out), quiet, as_json)
         with build_agent(setup, quiet=quiet) as agent:
             sys.exit(reporter.follow(resumed(agent, info.id, info.identity, decision, take_over)))
-
-
-def _store(setup: Invocation) -> closing[Store]:
-    # A mistyped path is an error, not a new and empty store.
-    return closing(open_store(setup.store_url(), create=False))
 
 
 def _find(store: Store, conversation_id: str) -> ConversationInfo:

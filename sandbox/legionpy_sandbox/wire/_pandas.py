@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 from legionpy_sandbox.wire._format import WireError
 from legionpy_sandbox.wire._numpy import library
+from legionpy_sandbox.wire.tables import expect
 
 _NULLABLE = re.compile(r"U?Int(8|16|32|64)|Float(32|64)|boolean")
 _FREQUENCY = re.compile(r"-?\d{0,6}[A-Za-z]{1,5}(-[A-Z0-9]{1,4})?", re.ASCII)
@@ -89,15 +90,8 @@ def build(kind: str, parts: list[Any]) -> object:
     return _BUILDERS[kind](library("pandas"), *parts)
 
 
-def _expect(value: Any, *kinds: type) -> Any:
-    """pandas accepts nearly anything and guesses, at a cost that the sender could choose."""
-    if not isinstance(value, kinds):
-        raise TypeError(f"expected {kinds[0].__name__}")
-    return value
-
-
 def _vector(value: Any, kinds: str) -> Any:
-    if _expect(value, library("numpy").ndarray).ndim != 1 or value.dtype.kind not in kinds:
+    if expect(value, library("numpy").ndarray).ndim != 1 or value.dtype.kind not in kinds:
         raise TypeError("expected an array of one dimension")
     return value
 
@@ -116,15 +110,15 @@ def _frequency(text: str) -> str:
 
 def _frame(pandas: Any, index: Any, names: Any, columns: list[Any]) -> Any:
     # Labels go on last, so that pandas aligns nothing and accepts duplicates.
-    rows = pandas.RangeIndex(len(_expect(index, pandas.Index)))
-    series = [_series(pandas, rows, None, data) for data in _expect(columns, list)]
+    rows = pandas.RangeIndex(len(expect(index, pandas.Index)))
+    series = [_series(pandas, rows, None, data) for data in expect(columns, list)]
     frame = pandas.DataFrame(dict(enumerate(series)), index=rows)
-    frame.index, frame.columns = index, _expect(names, pandas.Index)
+    frame.index, frame.columns = index, expect(names, pandas.Index)
     return frame
 
 
 def _series(pandas: Any, index: Any, name: Any, data: Any) -> Any:
-    if len(_column(pandas, data)) != len(_expect(index, pandas.Index)):
+    if len(_column(pandas, data)) != len(expect(index, pandas.Index)):
         raise ValueError("a column differs in length from its index")
     return pandas.Series(data, index=index, name=name, dtype=data.dtype, copy=False)
 
@@ -134,7 +128,7 @@ def _index(pandas: Any, data: Any, name: Any, frequency: str | None) -> Any:
     # A frequency is checked by generating the dates again, which is only cheap if it is simple.
     if frequency is not None and _FREQUENCY.fullmatch(frequency) and len(index) <= 100_000:
         try:
-            kind = type(_expect(index, pandas.DatetimeIndex, pandas.TimedeltaIndex))
+            kind = type(expect(index, pandas.DatetimeIndex, pandas.TimedeltaIndex))
             return kind(index, freq=frequency)
         except ValueError:  # custom business days: the text leaves out their holidays
             pass
@@ -142,39 +136,39 @@ def _index(pandas: Any, data: Any, name: Any, frequency: str | None) -> Any:
 
 
 def _multi_index(pandas: Any, levels: list[Any], codes: list[Any], names: list[Any]) -> Any:
-    for level, positions in zip(_expect(levels, list), _expect(codes, list), strict=True):
-        size = len(_expect(level, pandas.Index))
+    for level, positions in zip(expect(levels, list), expect(codes, list), strict=True):
+        size = len(expect(level, pandas.Index))
         if len(_vector(positions, "i")) != len(codes[0]):
             raise ValueError("levels differ in length")
         if isinstance(level, pandas.MultiIndex) or ((positions < -1) | (positions >= size)).any():
             raise ValueError("a code is outside its level")
     # pandas's own check would also hash the levels, which the sender can make collide.
-    return pandas.MultiIndex(levels, codes, names=_expect(names, list), verify_integrity=False)
+    return pandas.MultiIndex(levels, codes, names=expect(names, list), verify_integrity=False)
 
 
 def _categories(pandas: Any, categories: Any, codes: Any, ordered: bool) -> Any:
     # pandas hashes categories to see that they are distinct, unless they are sorted.
-    if len(_expect(categories, pandas.Index)) > _MAX_UNSORTED_CATEGORIES and not (
+    if len(expect(categories, pandas.Index)) > _MAX_UNSORTED_CATEGORIES and not (
         categories.inferred_type == "string" or categories.is_monotonic_increasing
     ):
         raise WireError(f"over {_MAX_UNSORTED_CATEGORIES:,} categories must be strings or sorted")
-    return pandas.Categorical.from_codes(_vector(codes, "i"), categories, _expect(ordered, bool))
+    return pandas.Categorical.from_codes(_vector(codes, "i"), categories, expect(ordered, bool))
 
 
 def _timestamps(pandas: Any, utc: Any, zone: Any) -> Any:
     moments = pandas.DatetimeIndex(_vector(utc, "M")).tz_localize(UTC)
-    return moments.tz_convert(_expect(zone, timezone, ZoneInfo)).array
+    return moments.tz_convert(expect(zone, timezone, ZoneInfo)).array
 
 
 def _timestamp(pandas: Any, utc: Any, zone: Any) -> Any:
-    moment = pandas.Timestamp(_expect(utc, library("numpy").datetime64))
+    moment = pandas.Timestamp(expect(utc, library("numpy").datetime64))
     if zone is None:
         return moment
-    return moment.tz_localize(UTC).tz_convert(_expect(zone, timezone, ZoneInfo))
+    return moment.tz_localize(UTC).tz_convert(expect(zone, timezone, ZoneInfo))
 
 
 def _strings(pandas: Any, items: list[Any], dtype: str) -> Any:
-    if not set(map(type, _expect(items, list))) <= {str, type(None)}:
+    if not set(map(type, expect(items, list))) <= {str, type(None)}:
         raise TypeError("expected strings")
     if dtype == "string":
         return pandas.array(items, dtype="string")
@@ -196,8 +190,8 @@ def _periods(pandas: Any, ordinals: Any, frequency: str) -> Any:
 
 
 def _intervals(pandas: Any, left: Any, right: Any, closed: str) -> Any:
-    bounds = _expect(left, pandas.Index), _expect(right, pandas.Index)
-    return pandas.arrays.IntervalArray.from_arrays(*bounds, _expect(closed, str))
+    bounds = expect(left, pandas.Index), expect(right, pandas.Index)
+    return pandas.arrays.IntervalArray.from_arrays(*bounds, expect(closed, str))
 
 
 _BUILDERS: dict[str, Callable[..., object]] = {
@@ -216,7 +210,7 @@ _BUILDERS: dict[str, Callable[..., object]] = {
     "NA": lambda pandas: pandas.NA,
     "NaT": lambda pandas: pandas.NaT,
     "timestamp": _timestamp,
-    "timedelta": lambda pandas, span: pandas.Timedelta(_expect(span, library("numpy").timedelta64)),
+    "timedelta": lambda pandas, span: pandas.Timedelta(expect(span, library("numpy").timedelta64)),
     "period": lambda pandas, ordinal, text: pandas.Period(ordinal=ordinal, freq=_frequency(text)),
     "interval": lambda pandas, left, right, closed: pandas.Interval(left, right, closed),
 }

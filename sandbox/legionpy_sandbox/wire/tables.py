@@ -28,6 +28,7 @@ _SLICE = 300  # what it takes for a moment to build one list
 
 
 def expect(value: Any, *kinds: type) -> Any:
+    """A library accepts nearly anything and guesses, at a cost that the sender could choose."""
     if not isinstance(value, kinds):
         raise TypeError(f"expected {kinds[0].__name__}")
     return value
