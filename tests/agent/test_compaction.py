@@ -116,3 +116,11 @@ def test_it_takes_no_name_and_shows_no_other_conversation():
         assert agent.run("Go.").output == ["mine", "secret", True]
         assert agent.run("Go.").output.startswith("Nothing")
         assert "your own loop" in box.run("help.history('secret')").value
+
+
+def test_a_file_is_still_named_when_the_step_that_made_it_is_out_of_view():
+    making = py("open('led' + 'ger.csv', 'w').write('1')")
+    model = ScriptedModel([making, *FILLER, "Done."], context_window=3000)
+    with Agent(model, max_steps=20) as agent:
+        agent.run("Go.")
+    assert "ledger.csv" in sent(model) and "'led' +" not in sent(model)

@@ -7,7 +7,7 @@ import threading
 import pydantic
 import pytest
 
-from legionpy import ConfigError, tool
+from legionpy import ConfigError, File, tool
 from legionpy_tools import Human
 from support.bank import follows
 
@@ -61,3 +61,29 @@ def test_a_decision_that_is_refused_leaves_the_calls_waiting(start, bank):
             decide()
     assert ([call.id for call in chat.pending], bank.paid) == (ids, [])
     assert chat.approve(ids).output == ["receipt 1", "receipt 2"]
+
+
+@pytest.mark.parametrize("edit", [None, {"to": "bo"}])
+def test_an_approved_call_gets_the_file_as_it_was_when_it_was_held(start, edit):
+    def mail(file: File, to: str) -> list:
+        return [file.name, file.data, to]
+
+    def chat():
+        model = follows("open('a.txt', 'w').write('one')\nfinal_answer(mail('a.txt', 'al'))")
+        return start(model, tool(mail, needs_approval=True)).conversation("c")
+
+    (held,) = chat().send("Go.").pending
+    assert held.arguments["file"].data == b"one"
+    result = chat().approve(held.id, arguments=edit)
+    assert result.output == ["a.txt", b"one", "bo" if edit else "al"]
+
+
+def test_an_edit_reaches_a_call_that_names_a_file_in_a_list(start):
+    def mail(files: list[File], to: str) -> list:
+        return [[file.data for file in files], to]
+
+    model = follows("open('a.txt', 'w').write('one')\nfinal_answer(mail(['a.txt'], 'al'))")
+    chat = start(model, tool(mail, needs_approval=True)).conversation("c")
+    (held,) = chat.send("Go.").pending
+    result = chat.approve(held.id, arguments=held.arguments | {"to": "bo"})
+    assert result.output == [[b"one"], "bo"]

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import platform
 
 import pytest
@@ -261,3 +262,13 @@ def test_a_sandbox_answers_a_killed_steps_calls_from_the_record_once(bank):
         assert box.run("Bank.pay(1)\nbytearray(2**30)").rolled_back
         assert [outcomes(box.run("Bank.pay(1)")) for _ in "12"] == [["reused"], ["returned"]]
     assert bank.paid == [1, 1]
+
+
+def test_calls_that_move_too_much_data_end_the_step_and_the_next_one_runs(start):
+    def page() -> bytes:
+        return os.urandom(400_000)
+
+    model = follows("kept = 1", "for _ in range(9): page()", "final_answer(kept)")
+    result = start(model, page, limits=Limits(journal_mb=1)).run("Go.")
+    assert "moved more than 1 MB" in result.steps[1].error.message
+    assert len(result.steps[1].tool_calls) < 9 and result.output == 1
