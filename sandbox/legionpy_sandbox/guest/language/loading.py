@@ -190,8 +190,9 @@ class Package:
     def with_argparse(self) -> "Package":
         if self.argparse is None:
             spec: Any = importlib.util.find_spec("argparse")
-            sources = {"argparse.py": spec.loader.get_source("argparse"), **_FOR_ARGPARSE}
-            self.argparse = Package(sources, "argparse.py")
+            # The policy has no lazy imports, and since 3.15 argparse has one.
+            source = spec.loader.get_source("argparse").replace("\nlazy ", "\n")
+            self.argparse = Package({"argparse.py": source, **_FOR_ARGPARSE}, "argparse.py")
         return self.argparse
 
     def module_at(self, stem: str, name: str) -> Module:
