@@ -112,6 +112,7 @@ def test_content_that_a_crash_cut_short_is_completed_and_damage_is_noticed(store
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")  # since Python 3.12
 def test_a_forked_child_still_reads_a_file_that_its_parent_has_let_go(tmp_path):
     def made(byte):
         return send(None, f"open('a', 'w').write('{byte}' * 300_000)\nfinal_answer(0)").files["a"]
