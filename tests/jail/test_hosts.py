@@ -1,5 +1,6 @@
 """Hosts that die, fork, or run for a long time."""
 
+import os
 import subprocess
 import sys
 
@@ -83,6 +84,23 @@ def test_a_sandbox_keeps_its_variables_on_both_sides_of_a_fork():
                 print(box.run("x").value)
     """)
     assert output.split() == ["11", "1"]
+
+
+def test_a_template_that_is_still_loading_ends_with_its_host(tmp_path):
+    temp, noted = tmp_path / "temp", tmp_path / "pid"
+    temp.mkdir()
+    source = f"import os, time\nos.symlink(str(os.getpid()), {str(noted)!r})\ntime.sleep(30)"
+    (tmp_path / "slow_library.py").write_text(source)
+    program = """
+        import os, time
+        from legionpy import Agent
+        from legionpy.testing import ScriptedModel
+        Agent(ScriptedModel(["Hello."]), allow=["slow_library"]).run("Hi.")
+        while not os.path.islink("pid"):
+            time.sleep(0.01)
+    """
+    run_host(program, cwd=tmp_path, env=os.environ | {"TMPDIR": str(temp), "PYTHONPATH": tmp_path})
+    assert (psutil.pid_exists(int(os.readlink(noted))), os.listdir(temp)) == (False, [])
 
 
 def test_nothing_leaks():

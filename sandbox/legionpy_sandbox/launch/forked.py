@@ -14,6 +14,7 @@ import subprocess
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import NamedTuple
 
 from legionpy_sandbox.launch import command, folders
@@ -50,7 +51,12 @@ class _TemplateGone(Exception):
 
 
 class _TemplateHandle:
-    def __init__(self, recipe: Recipe, root: folders.Root | None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        root: folders.Root | None,
+        on_loading: Callable[["_TemplateHandle"], None],
+    ) -> None:
         self._root = root
         self.workers: weakref.WeakSet[Worker] = weakref.WeakSet()  # those not yet released
         libraries, plan, load_parts = recipe
@@ -75,6 +81,7 @@ class _TemplateHandle:
             self._control.close()
             raise
         try:
+            on_loading(self)
             self._await_ready()
         except BaseException:
             self.stop()
@@ -146,6 +153,12 @@ class _TemplateHandle:
         if self._root:
             self._root.remove()
 
+    def cut_short(self) -> None:
+        """While it imports, it heeds no order. The thread that waits for it then clears up."""
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+
     def disown(self) -> None:
         if self._root:
             self._root.disown()
@@ -213,24 +226,44 @@ class _TemplateSlot:
         self.template: _TemplateHandle | None = None
         self.used = 0.0
         self._has_begun = threading.Lock()  # never released, so that a failure is not repeated
+        self._starter: threading.Thread | None = None
+        self._loading: _TemplateHandle | None = None
 
     def start_beside(self) -> None:
         """Whoever needs the template tries again if this fails, and is told why."""
 
         def start() -> None:
-            with contextlib.suppress(LaunchError, OSError):
+            # A RuntimeError says that no thread can be started, as when Python is exiting.
+            with contextlib.suppress(LaunchError, OSError, RuntimeError):
                 self.running()
 
         if self.template is None and self._has_begun.acquire(blocking=False):
-            threading.Thread(target=start, name="legionpy-template", daemon=True).start()
+            self._starter = threading.Thread(target=start, name="legionpy-template", daemon=True)
+            with contextlib.suppress(RuntimeError):
+                self._starter.start()
 
     def running(self) -> _TemplateHandle:
         with self._lock:
             self.used = time.monotonic()
             if self.template is None:
-                with folders.root_for(self._recipe.plan) as root:
-                    self.template = _TemplateHandle(self._recipe, root)
+                try:
+                    with folders.root_for(self._recipe.plan) as root:
+                        self.template = _TemplateHandle(self._recipe, root, self._note_loading)
+                finally:
+                    self._loading = None
             return self.template
+
+    def _note_loading(self, template: _TemplateHandle) -> None:
+        self._loading = template
+
+    def stop(self) -> None:
+        """A template that is still loading would otherwise outlast the program, with its folder."""
+        while self._starter and self._starter.is_alive():
+            if loading := self._loading:
+                loading.cut_short()
+            self._starter.join(0.01)
+        if self.template:
+            self.template.stop()
 
     def retire(self, template: _TemplateHandle) -> None:
         with self._lock:
@@ -298,5 +331,4 @@ def start(recipe: Recipe) -> Worker:
 @atexit.register
 def _stop_all() -> None:
     for slot in list(_slots.get().values()):
-        if slot.template:
-            slot.template.stop()
+        slot.stop()
