@@ -97,6 +97,16 @@ def test_running_out_of_memory_rolls_the_step_back(code):
 
 @linux_only
 @pytest.mark.slow
+def test_a_value_with_no_room_to_leave_does_not_crash_the_worker():
+    for megabytes in (12, 14, 16, 20, 28):
+        with Sandbox(limits=Limits(memory_mb=64, message_mb=100)) as box:
+            assert box.run(f"b'x' * ({megabytes} << 20)").error is None
+            error = box.run(f"final_answer('x' * ({megabytes} << 20))").error
+            assert error is None or error.type == "MemoryError"
+
+
+@linux_only
+@pytest.mark.slow
 def test_an_input_that_does_not_fit_in_memory_does_not_spoil_later_steps():
     with Sandbox(limits=Limits(memory_mb=16)) as box:
         box.run("x = 1")

@@ -22,7 +22,7 @@ from legionpy_sandbox.guest.output import Stream
 from legionpy_sandbox.guest.repl import Repl
 from legionpy_sandbox.wire.channel import WorkerChannel, frame
 from legionpy_sandbox.wire.manifest import Manifest
-from legionpy_sandbox.wire.protocol import Assign, Offer, Recall, Run, Start
+from legionpy_sandbox.wire.protocol import Assign, Done, Offer, Recall, Run, Start
 
 _REHEARSALS = 10
 # Loaded on first use by ordinary work, at tens of milliseconds and some megabytes per worker.
@@ -86,7 +86,7 @@ def serve(channel: WorkerChannel, start: Start) -> None:
             continue
         if type(message) is Run:
             done = repl.run(message)
-            channel.send(done)
+            _send_outcome(done, repl, channel)
             if done.fatal:
                 os._exit(0)  # unwinding would run the snippets' finalisers
             saves = done.saves
@@ -97,6 +97,16 @@ def serve(channel: WorkerChannel, start: Start) -> None:
             repl.defer(message)
         else:
             repl.answer(message)
+
+
+def _send_outcome(done: Done, repl: Repl, channel: WorkerChannel) -> None:
+    try:
+        channel.send(done)
+    except MemoryError as error:  # while it was framed, so nothing has been written
+        if done.finished or not done.value:
+            repl.give_up(error, "the step's result")
+        done.value = b""  # the step itself went well
+        _send_outcome(done, repl, channel)
 
 
 def _rehearse() -> None:

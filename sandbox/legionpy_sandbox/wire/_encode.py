@@ -30,7 +30,7 @@ from legionpy_sandbox.wire._format import (
 )
 from legionpy_sandbox.wire.zones import standard_zone
 
-_pack = Encoder().encode
+_pack_into = Encoder().encode_into
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _PLAIN = _SCALARS | {list, dict}
 _TOKENS = {tag: Ext(int(tag), b"") for tag in Tag}
@@ -54,9 +54,16 @@ def encode(value: object, convert: Callable[[Any], object] | None = None) -> byt
         raise WireError(_TOO_DEEP) from None
 
 
+def _pack(value: object, prefix: bytes = b"") -> bytes:
+    """Not by `Encoder.encode`, which crashes the process if memory runs out (msgspec 0.23)."""
+    data = bytearray(prefix)
+    _pack_into(value, data, -1)
+    return bytes(data)
+
+
 def refusal(digest: bytes, reason: str) -> bytes:
     """Bytes that fail to decode, with this reason, which they end in."""
-    return TAGGED + _pack([_TOKENS[Tag.REFUSAL], Ext(int(Tag.BYTES), digest), reason])
+    return _pack([_TOKENS[Tag.REFUSAL], Ext(int(Tag.BYTES), digest), reason], TAGGED)
 
 
 def _is_plain(value: Any, depth: int) -> bool:
@@ -123,7 +130,7 @@ class _Writer:
         try:
             if len(self.tokens) == 1 and type(self.tokens[0]) is not Ext:
                 return _pack(self.tokens[0])
-            return TAGGED + _pack(self.tokens)
+            return _pack(self.tokens, TAGGED)
         except _MISFITS:
             return _Writer(self.second_convert(), careful=True).message(value)
 
