@@ -4,12 +4,13 @@ import contextlib
 import copy
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 from legionpy._base.json import jsonable
 from legionpy._journal.values import plain
 from legionpy._tools.define.orms import is_row_class
+from legionpy._tools.define.records import is_model
 from legionpy_sandbox import wire
 
 Decoder = Callable[[bytes], Any]
@@ -35,6 +36,12 @@ class Carried:
                 return jsonable(self._portable(), _refuse_row)
         # The data lacks the fields of a record that were kept from the snippet.
         return jsonable(self._plain())
+
+    def to_show(self) -> Any:
+        """As `to_json`, with each record laid out as its own class would have it."""
+        data = self.to_json()
+        has_records = self.data[:1] == wire.TAGGED and not self.is_typed
+        return _shaped(data, self.value) if has_records else data
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Carried):
@@ -83,6 +90,30 @@ class Carried:
         if self.value is not None and self.decode is not plain and self.data[:1] == wire.TAGGED:
             wire.decode(self.data, note)
         return [(self.decode(wire.encode(handle)), handle.key) for handle in handles]
+
+
+def _shaped(data: Any, value: Any) -> Any:
+    """Only the shape comes from `value`, which may hold what the snippet was never given."""
+    if not isinstance(data, list | dict) or is_row_class(kind := type(value)):
+        return data
+    if isinstance(value, list | tuple | dict) and len(data) == len(value):
+        items = map(_shaped, _values(data), _values(value))
+        is_mapping = isinstance(value, dict) and isinstance(data, dict)
+        return dict(zip(data, items, strict=True)) if is_mapping else list(items)
+    if not isinstance(data, dict) or not (is_model(kind) or is_dataclass(kind)):
+        return data
+    held = getattr(value, "__dict__", {})
+    data = {name: _shaped(item, held.get(name)) for name, item in data.items()}
+    if not is_model(kind):
+        return data
+    if kind.__pydantic_root_model__:
+        return data.get("root", data)
+    aliases = {name: field.serialization_alias for name, field in kind.model_fields.items()}
+    return {aliases.get(name) or name: item for name, item in data.items()}
+
+
+def _values(items: Any) -> Any:
+    return items.values() if isinstance(items, dict) else items
 
 
 class _HasRow(Exception):

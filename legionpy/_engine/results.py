@@ -269,7 +269,7 @@ def answer_to_show(result: Result) -> Any:
     is_table = hasattr(answer, "to_csv") or hasattr(type(answer), "columns")
     if answer is None or is_table or isinstance(answer, float):
         return answer
-    return _state_of(result)["_carried"].to_json()
+    return _state_of(result)["_carried"].to_show()
 
 
 def amended(result: Result[Output], **changes: Any) -> Result[Output]:

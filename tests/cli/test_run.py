@@ -25,6 +25,32 @@ def test_the_answer_alone_is_on_stdout_and_the_steps_on_stderr(cli):
     assert "2 steps, 200 tokens in, 40 out" in ran.stderr
 
 
+SHAPES = """
+from typing import NamedTuple
+from pydantic import BaseModel, Field, RootModel
+
+class Point(NamedTuple):
+    x: int
+    y: int
+
+class Shop(BaseModel):
+    at: Point = Field(alias="locatedAt")
+    tags: RootModel[list[str]]
+    api_key: str = Field(repr=False)
+
+def shop() -> Shop:
+    return Shop(locatedAt=Point(1, 2), tags=["a"], api_key="canary-1234")
+"""
+
+
+@pytest.mark.slow
+def test_a_record_in_the_answer_keeps_the_shape_of_its_class(cli):
+    cli.write("shapes.py", SHAPES)
+    cli.script("final_answer({'shops': [shapes.shop()]})")
+    ran = cli("run", "Go.", "-t", "shapes.py")
+    assert json.loads(ran.stdout) == {"shops": [{"locatedAt": [1, 2], "tags": ["a"]}]}
+
+
 @pytest.mark.slow
 def test_a_price_and_a_cost_budget_come_from_the_settings(cli):
     price = "price = { input = 0, output = 500 }"
