@@ -5,6 +5,7 @@ The code is what the policy compiled. A class is put together without running an
 
 import abc
 import enum
+import gc
 import marshal
 import sys
 import typing
@@ -19,12 +20,11 @@ from legionpy_sandbox.guest.checkpoints.references import Recipe, Unsavable, rea
 from legionpy_sandbox.guest.language import compiler
 from legionpy_sandbox.guest.language.importer import HOME
 from legionpy_sandbox.guest.language.loading import Module, Package
-from legionpy_sandbox.guest.language.ownership import MAIN, dict_of, name_of
+from legionpy_sandbox.guest.language.ownership import MAIN, dict_of, is_class, name_of
 from legionpy_sandbox.guest.language.scope import BUILTINS, NAMESPACE, SOURCES, remember_source
 
 _METACLASSES = (type, abc.ABCMeta, enum.EnumType, type(typing.Protocol))
 _NEEDED_AT_CREATION = ("__orig_bases__", "__doc__", "_is_protocol")
-_MADE_BY_PYTHON = ("__dict__", "__weakref__", "_abc_impl")
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__")
 _FUNCTION_PARTS += ("__type_params__",) * (sys.version_info >= (3, 12))  # type: ignore[assignment]
 _FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
@@ -120,8 +120,19 @@ def cell(value: CellType) -> Recipe:
         return _cell, ()
     if type(contents) is dict and "__static_attributes__" in contents:
         # A class's members, in which its annotations look names up since 3.14.
-        contents = {name: each for name, each in contents.items() if name not in _MADE_BY_PYTHON}
+        for owner in gc.get_referrers(contents):
+            if is_class(owner) and _members_of(owner) is contents:
+                return _cell, (), (owner,), None, None, _hold_members
     return _cell, (), {"cell_contents": contents}, None, None, _set_each
+
+
+def _members_of(cls: type) -> object:
+    """The dict behind `vars(cls)`."""
+    return gc.get_referents(dict_of(cls))[0]
+
+
+def _hold_members(target: CellType, state: tuple[type]) -> None:
+    target.cell_contents = _members_of(*state)
 
 
 def _cell() -> CellType:
