@@ -23,7 +23,8 @@ def server():
     from legionpy._models.local.engine import Inference
     from legionpy._models.local.weights import gguf_path
 
-    return Inference(gguf_path("HuggingFaceTB/SmolLM2-135M-Instruct"), 1024, 1, None)
+    path = gguf_path("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return Inference(path, context_window=1024, threads=1, chat_template=None, prompt_cache=None)
 
 
 @pytest.fixture
