@@ -13,6 +13,7 @@ from legionpy._engine.endings import end_turn, unknown_outcome
 from legionpy._engine.guard.checks import stored_after
 from legionpy._engine.left_out import left_out_of
 from legionpy._journal import forks
+from legionpy._journal.effects import stored_turns
 from legionpy._journal.entries import Entry, TurnReopened
 from legionpy._journal.log import Journal
 from legionpy._journal.records import TurnRecord
@@ -63,8 +64,7 @@ def _checked(count: int | None, whole: Journal, stored: StoredJournal) -> int:
 def _turns_of(source: Turns, id: str) -> list[TurnRecord]:
     """Of one of its sub-agents, at any depth."""
     if store := source.stored.store:
-        stored = StoredJournal(id, store=store)
-        return forks.view_of(forks.log_of(stored), stored).turns
+        return stored_turns(store, id)
     children: dict[str, Any] = source.children.copy()
     if child := children.get(id):
         return list(child.turns.stored.journal.turns)
@@ -118,8 +118,8 @@ def _copy_child(
     else:
         return
     log = forks.log_of(stored)
-    askers = (turn.started.key or "" for turn in forks.view_of(log, stored).turns)
-    count = len(list(takewhile(lambda key: key.partition("/")[0] in keys, askers)))
+    turns = forks.view_of(log, stored).turns
+    count = len(list(takewhile(lambda turn: turn.parent_call in keys, turns)))
     if store:
         store.delete(new_id)  # a fork with this id may have died half made
     with copy.writing(Stop()):

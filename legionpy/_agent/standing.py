@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from legionpy._engine.tray import name_of
-from legionpy._journal.contents import Contents
-from legionpy._journal.log import Journal
+from legionpy._journal.effects import stored_turns
 from legionpy._store.protocol import ConversationInfo, Status, Store
 from legionpy._store.sql_store import SqlStore
 
@@ -49,6 +48,5 @@ def _is_resubmitted(store: Store, id: str, messages: set[str]) -> bool:
     """A message that only waits behind the turn doesn't make a worker continue that."""
     if not messages:
         return False
-    journal = Journal(Contents(store, id), is_lazy=True)
-    journal.load(store.read(id))
-    return not journal.turns or name_of(journal.turn) in messages
+    turns = stored_turns(store, id)
+    return not turns or name_of(turns[-1]) in messages

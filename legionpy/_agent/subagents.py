@@ -144,7 +144,7 @@ def _make_way(parent: RunningTurn, child: Turns, unfinished: TurnRecord) -> None
     open_keys = {
         c.key for c in list(parent.journal.turn.steps[-1].calls.values()) if not c.finished
     }
-    if (unfinished.started.key or "").partition("/")[0] in open_keys:
+    if unfinished.parent_call in open_keys:
         raise RuntimeError(
             "That conversation is waiting within another call. Continue it one call at a time."
         )

@@ -1,17 +1,16 @@
 """The effects of the turns that a fork leaves out. They stand, and mustn't be doubled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from legionpy._journal.effects import TurnsOf
 from legionpy._journal.entries import CallFinished, CallMade, LeftOut
 from legionpy._journal.large import size_of
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
 
 _LARGEST_RESULT = 2**20
-
-TurnsOf = Callable[[str], list[TurnRecord]]  # by the id of a sub-agent's conversation
 
 
 def left_out_of(journal: Journal, kept: int, turns_of: TurnsOf) -> LeftOut | None:
@@ -42,7 +41,7 @@ def _calls(step: StepRecord, turns_of: TurnsOf) -> Iterator[CallRecord]:
     # The step isn't told of a sub-agent's calls while that runs or if it died, nor was in format 1.
     for call in step.calls.values():
         for turn in (turn for id in dict.fromkeys(call.children) for turn in turns_of(id)):
-            if (turn.started.key or "").partition("/")[0] == call.key:
+            if turn.parent_call == call.key:
                 yield from map(_without_result, _effects(turn, turns_of))
 
 

@@ -103,5 +103,5 @@ def _of_children(call: CallRecord, turns_of: TurnsOf) -> Iterator[Effect]:
         yield Effect("unknown", call.made)
     else:
         for turn in (turn for turns in logs for turn in turns):
-            if (turn.started.key or "").startswith(f"{call.key}/"):
+            if turn.parent_call == call.key:
                 yield from (each for step in turn.steps for each in _of_step(step, turns_of))

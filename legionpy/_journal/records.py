@@ -189,6 +189,12 @@ class TurnRecord:
     history: tuple[entries.Said, ...] = ()  # what was said before it; only a first turn has any
 
     @property
+    def parent_call(self) -> str:
+        """In a sub-agent's conversation, the key of the call that asked for this turn."""
+        call, slash, _ = (self.started.key or "").partition("/")
+        return call if slash else ""
+
+    @property
     def open_step(self) -> StepRecord | None:
         return self.steps[-1] if self.steps and self.steps[-1].is_open else None
 

@@ -78,7 +78,7 @@ class Timeline:
         rows = [
             (position, turn, step)
             for position, turn in enumerate(self._reading.journal.turns)
-            if not call_key or (turn.started.key or "").startswith(f"{call_key}/")
+            if not call_key or turn.parent_call == call_key
             for step in (None, *turn.steps)
         ]
         before = 0 if call_key else len(self._reading.journal.said)
