@@ -1,7 +1,8 @@
 """Tells a turn that is running from one that has lost its process."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
 
 from legionpy._engine.tray import name_of
 from legionpy._journal.effects import stored_turns
@@ -10,6 +11,7 @@ from legionpy._store.sql_store import SqlStore
 
 # Nobody is running either. A Temporal worker will take up one that is queued.
 Standing = Status | Literal["interrupted", "queued"]
+UNHELD = ("interrupted", "queued")
 _MOST_UNFINISHED = 10_000
 
 
@@ -30,14 +32,16 @@ def standings(store: Store, found: Sequence[ConversationInfo]) -> dict[str, Stan
     return known
 
 
-def find_interrupted(
-    store: Store, find: Callable[..., list[ConversationInfo]], limit: int, offset: int
+def find_listed(
+    store: Store, status: Any, limit: int, offset: int, **filters: Any
 ) -> list[ConversationInfo]:
-    """`find` is the store's, with any filters but the status."""
+    """As the store's `find`, but the status may also be "interrupted"."""
+    find = partial(store.find, **filters)
+    if status != "interrupted":
+        return find(status=status, limit=limit, offset=offset)
     found = [
-        info
-        for status in ("running", "paused")
-        for info in find(status=status, limit=_MOST_UNFINISHED)
+        *find(status="running", limit=_MOST_UNFINISHED),
+        *find(status="paused", limit=_MOST_UNFINISHED),
     ]
     known = standings(store, found)
     found = [info for info in found if known[info.id] == "interrupted"]

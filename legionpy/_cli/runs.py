@@ -5,7 +5,6 @@ import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -88,14 +87,10 @@ def list_(
     setup: Invocation, as_json: bool, status: Any, limit: int, offset: int, **filters: Any
 ) -> None:
     """List conversations, latest first."""
-    from legionpy._agent.standing import find_interrupted, standings
+    from legionpy._agent.standing import find_listed, standings
 
     with setup.existing_store() as store, reserved_stdout() as stdout:
-        find = partial(store.find, agent=setup.agent_name, **filters)
-        if status == "interrupted":
-            found = find_interrupted(store, find, limit, offset)
-        else:
-            found = find(status=status, limit=limit, offset=offset)
+        found = find_listed(store, status, limit, offset, agent=setup.agent_name, **filters)
         known = standings(store, found)
         if as_json:
             rows = [
@@ -122,7 +117,7 @@ def show(
 ) -> None:
     """Print a conversation's steps and answers."""
     from legionpy._agent.runs import Runs
-    from legionpy._agent.standing import standings
+    from legionpy._agent.standing import UNHELD, standings
     from legionpy._cli.answers import answer_text
     from legionpy._cli.display import Display
     from legionpy._cli.out_folder import OutFolder
@@ -139,7 +134,7 @@ def show(
         for result in results:
             is_open = result.status in ("running", "paused")
             standing = latest if is_open else result.status
-            is_abandoned = standing in ("interrupted", "queued", "failed") and not result.pending
+            is_abandoned = standing in (*UNHELD, "failed") and not result.pending
             display.turn(result, store, is_abandoned=is_abandoned)
             for step in result.steps:
                 saver.save(step)

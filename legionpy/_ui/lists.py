@@ -1,13 +1,12 @@
 """The routes that read across conversations: all of them, all that waits, and all decisions."""
 
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from legionpy._agent.standing import find_interrupted, standings
+from legionpy._agent.standing import find_listed, standings
 from legionpy._base.errors import StoreError
 from legionpy._store.protocol import ConversationInfo, Status
 from legionpy._store.sql_store import SqlStore
@@ -43,11 +42,7 @@ class Lists:
         search = request.query_params.get("q", "").strip()
         status = request.query_params.get("status") or None
         page = number_in(request, "page") or 1
-        find = partial(self._store.find, search=search)
-        if status == "interrupted":
-            found = find_interrupted(self._store, find, _ROWS + 1, (page - 1) * _ROWS)
-        else:
-            found = find(status=cast(Status, status), limit=_ROWS + 1, offset=(page - 1) * _ROWS)
+        found = find_listed(self._store, status, _ROWS + 1, (page - 1) * _ROWS, search=search)
         known, paused = standings(self._store, found), self._paused()
         ages = [ago(info.updated) for info in found]
         version = version_of(search, status, page, found, known, paused, ages)

@@ -6,7 +6,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from legionpy._agent.standing import standings
+from legionpy._agent.standing import UNHELD, standings
 from legionpy._base.errors import NotFoundError
 from legionpy._base.terminal import clean
 from legionpy._journal.log import Journal
@@ -45,7 +45,7 @@ class Pages:
         end, call_key = number_in(request, "end"), request.query_params.get("call", "")
         with self._shelf.open(info) as reading:
             journal = reading.journal
-            turns, is_unheld = journal.turns, standing in ("interrupted", "queued")
+            turns, is_unheld = journal.turns, standing in UNHELD
             timeline = Timeline(self._shelf, id, reading, is_unheld=is_unheld)
             window = timeline.window(number_in(request, "start"), end, call_key)
             if call_key:
@@ -124,7 +124,7 @@ class Pages:
         return PlainTextResponse(clean("".join(pieces)))
 
     def _timeline(self, info: ConversationInfo, reading: LoadedJournal) -> Timeline:
-        is_unheld = standings(self._shelf.store, [info])[info.id] in ("interrupted", "queued")
+        is_unheld = standings(self._shelf.store, [info])[info.id] in UNHELD
         return Timeline(self._shelf, info.id, reading, is_unheld=is_unheld)
 
     def _info(self, request: Request) -> ConversationInfo:
