@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from legionpy._base.limits import MEGABYTE
+from legionpy._base.request_bodies import pieces_up_to
 from legionpy._base.text import one_line
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -28,14 +29,9 @@ async def read(request: Request, kind: type[Body], most_mb: float) -> Body:
     media_type = request.headers.get("content-type", "").partition(";")[0]
     if media_type.strip().lower() != "application/json":
         raise HTTPException(415, "Send the header Content-Type: application/json.")
-    too_large = HTTPException(413, f"The request is over the limit of {most_mb:g} MB.")
-    length, body = request.headers.get("content-length", ""), bytearray()
-    if length.isdecimal() and float(length) > most_mb * MEGABYTE:
-        raise too_large
-    async for piece in request.stream():
+    body, refusal = bytearray(), f"The request is over the limit of {most_mb:g} MB."
+    async for piece in pieces_up_to(request, most_mb * MEGABYTE, refusal):
         body += piece
-        if len(body) > most_mb * MEGABYTE:
-            raise too_large
     return await asyncio.to_thread(_parse, body, kind)
 
 

@@ -1,7 +1,6 @@
 """Reads a form as it arrives, up to a limit. Its files go to disk, never whole into memory."""
 
 import unicodedata
-from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import parse_qsl
@@ -15,6 +14,7 @@ from starlette.requests import Request
 from legionpy._base.content import PIECE, copy_of
 from legionpy._base.errors import ConfigError
 from legionpy._base.files import File, fault_in, file_of, size_text
+from legionpy._base.request_bodies import pieces_up_to
 
 _LARGEST_TEXT = 2 * 2**20
 _MOST_FILES = 100
@@ -30,13 +30,14 @@ class Form:
 
 async def read_form(request: Request, most_file_bytes: int) -> Form:
     if not request.headers.get("content-type", "").startswith("multipart/form-data"):
-        body = b"".join([chunk async for chunk in _up_to(request, _LARGEST_TEXT, _TOO_MUCH_TEXT)])
+        chunks = pieces_up_to(request, _LARGEST_TEXT, _TOO_MUCH_TEXT)
+        body = b"".join([chunk async for chunk in chunks])
         return _form(request, parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     refusal = (
         f"The files are over {size_text(most_file_bytes)}, the most that the working folder holds. "
         "Send less, or raise Limits(disk_mb=...)."
     )
-    chunks = _up_to(request, most_file_bytes + _LARGEST_TEXT, refusal)
+    chunks = pieces_up_to(request, most_file_bytes + _LARGEST_TEXT, refusal)
     parser = MultiPartParser(
         request.headers, chunks, max_files=_MOST_FILES, max_fields=10, max_part_size=_LARGEST_TEXT
     )
@@ -64,12 +65,3 @@ def _file(upload: UploadFile) -> File:
     if fault := fault_in(name):
         raise ConfigError(f"The file {name[:200]!r} can't be sent: {fault}. Rename it.")
     return file_of(name, copy_of(iter(partial(upload.file.read, PIECE), b"")))
-
-
-async def _up_to(request: Request, most: int, refusal: str) -> AsyncGenerator[bytes, None]:
-    if int(request.headers.get("content-length", 0)) > most:
-        raise HTTPException(413, refusal)
-    async for chunk in request.stream():
-        if (most := most - len(chunk)) < 0:
-            raise HTTPException(413, refusal)
-        yield chunk
