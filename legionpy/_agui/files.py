@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 from starlette.responses import Response, StreamingResponse
 
 from legionpy._agui.threads import Thread
-from legionpy._base.files import File, content_of, file_of
+from legionpy._base.files import File, content_of
 from legionpy._journal.log import Journal
 from legionpy._journal.records import StepRecord
 from legionpy._journal.views import files_of
@@ -66,7 +66,7 @@ def _files_named(journal: Journal, name: str) -> Iterator[File]:
             versions += filter(None, [step.files.get(name)])
             versions += (file for call in list(step.calls.values()) for file in call.made.files)
         for version in (each for each in versions if each.name == name):
-            yield file_of(name, journal.contents.get(version.hash, version.size))
+            yield journal.contents.file(version)
 
 
 def download(file: File) -> Response:

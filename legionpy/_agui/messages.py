@@ -14,7 +14,7 @@ from legionpy._agui.files import Links, figures_of, outputs_of
 from legionpy._agui.prose import remark_in
 from legionpy._agui.tasks import words_of
 from legionpy._agui.values import as_text, literal, shown_arguments
-from legionpy._base.files import file_of, size_text
+from legionpy._base.files import size_text
 from legionpy._base.text import clip, storable
 from legionpy._engine.results import Step
 from legionpy._journal.large import size_of
@@ -55,7 +55,7 @@ class View:
         text, contents = words_of(turn), self.turns.stored.journal.contents
         parts: list[core.ContentPart] = [core.TextPart(text=text)]
         for version in turn.given:
-            file = file_of(version.name, contents.get(version.hash, version.size))
+            file = contents.file(version)
             source = core.UrlSource(value=self.links.url(file), mime_type=file.media_type)
             kind = core.ImagePart if file.media_type.startswith("image/") else core.DocumentPart
             parts.append(kind(source=source, metadata={"filename": file.name}))

@@ -43,7 +43,7 @@ class RecordedFiles(Depot):
 
     def read(self, value: object) -> File:
         if version := self._files().get(_path_in(value)):
-            return file_of(version.name, self._contents.get(version.hash, version.size))
+            return self._contents.file(version)
         raise ValueError(_miss(_path_in(value), self._files()))
 
     def send(self, file: File) -> str:

@@ -6,6 +6,7 @@ from typing import cast
 
 from legionpy._base.content import Content, copy_of
 from legionpy._base.content import MissingContent as MissingContent
+from legionpy._base.files import File, file_of
 from legionpy._journal.entries import ContentAdded, FileVersion
 from legionpy._store.protocol import ContentStore, Store
 
@@ -88,6 +89,9 @@ class Contents:
     def get(self, hash: str, size: int) -> Content:
         """Reading it raises `StoreError` if it is gone."""
         return self._here.get(hash) or self._blobs.get(hash) or Stored(self._store, hash, size)
+
+    def file(self, version: FileVersion) -> File:
+        return file_of(version.name, self.get(version.hash, version.size))
 
     def has(self, hash: str) -> bool:
         return self._store is not None or hash in self._here

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from legionpy._base.data import Data
-from legionpy._base.files import File, file_of
+from legionpy._base.files import File
 from legionpy._journal import entries
 from legionpy._journal.contents import Contents
 from legionpy._journal.records import CallRecord, StepRecord
@@ -166,7 +166,7 @@ def files_of(steps: Iterable[StepRecord]) -> dict[str, File]:
     """What these steps made or changed, as the last of them left it."""
     latest = {name: (v, step.contents) for step in steps for name, v in list(step.files.items())}
     return {
-        name: file_of(name, contents.get(version.hash, version.size))
+        name: contents.file(version)
         for name, (version, contents) in sorted(latest.items())
         if version and contents and not is_litter(name)
     }

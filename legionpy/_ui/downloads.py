@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from legionpy._base.errors import NotFoundError
-from legionpy._base.files import File, content_of, file_of
+from legionpy._base.files import File, content_of
 from legionpy._journal.log import Journal
 from legionpy._journal.values import plain
 from legionpy._journal.views import pending_of
@@ -70,7 +70,7 @@ def _find_file(journal: Journal, name: str, hash: str) -> File | None:
     for turn in journal.turns:
         for version in (*turn.given, *(step.files.get(name) for step in turn.steps)):
             if version and (version.name, version.hash) == (name, hash):
-                return file_of(name, journal.contents.get(hash, version.size))
+                return journal.contents.file(version)
     for hold in journal.turn.holds if journal.turns else ():
         for file in files_in(pending_of(hold, journal.contents).arguments):
             if (file.name, content_of(file).hash) == (name, hash):

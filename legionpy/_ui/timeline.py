@@ -9,11 +9,11 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-from legionpy._base.files import File, file_of
+from legionpy._base.files import File
 from legionpy._base.text import one_line
 from legionpy._engine.results import Step
 from legionpy._journal import effects
-from legionpy._journal.entries import CallMade, FileVersion
+from legionpy._journal.entries import CallMade
 from legionpy._journal.log import Journal
 from legionpy._journal.records import CallRecord, StepRecord, TurnRecord
 from legionpy._journal.values import plain
@@ -153,7 +153,8 @@ class Timeline:
             return excerpt(parts.of_turn(turn, part), _LONG, self._whole(turn=position, part=part))
 
         images = [self.image(image.data) for image in turn.started.images]
-        shown = ShownTurn(position, turn, text("task"), images, list(map(self._file, turn.given)))
+        given = list(map(self._reading.journal.contents.file, turn.given))
+        shown = ShownTurn(position, turn, text("task"), images, given)
         if ended := turn.ended:
             shown.reason = text("reason")
             shown.files = list(files_of(turn.steps).values())
@@ -164,14 +165,11 @@ class Timeline:
             shown.pictures = [each for each in pictures if escape(each) not in (shown.answer or "")]
         return shown
 
-    def _file(self, version: FileVersion) -> File:
-        return file_of(version.name, self._reading.journal.contents.get(version.hash, version.size))
-
     def _answer(self, position: int, turn: TurnRecord, data: bytes) -> Markup:
         def find_file(name: str) -> LocalFile | None:
             if (version := self._reading.journal.files_after(turn).get(name)) is None:
                 return None
-            file = self._file(version)
+            file = self._reading.journal.contents.file(version)
             return LocalFile(file_link(self._id, file), picture_link(self._id, file))
 
         def download(path: str) -> str:
