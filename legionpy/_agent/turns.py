@@ -8,6 +8,7 @@ import contextlib
 import inspect
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -31,7 +32,7 @@ from legionpy._engine.engine import Engine
 from legionpy._engine.given_files import give, read_files
 from legionpy._engine.inputs import check_context, encode_inputs
 from legionpy._engine.parked import end_blocks
-from legionpy._engine.results import Result, Step, amended, result_of
+from legionpy._engine.results import Result, Step, result_of
 from legionpy._engine.state import RunningTurn
 from legionpy._engine.tracing import Tracing
 from legionpy._journal.entries import TurnEnded, TurnReopened, TurnStarted
@@ -158,8 +159,8 @@ class Turns:
         pending = decisions.still_pending(result.pending, self.tray)
         if result.pending and not pending:
             reason = "Its calls are decided. It is still running, or its process died: call resume."
-            return amended(result, status="running", reason=reason, pending=[])
-        return amended(result, pending=pending)
+            return replace(result, status="running", reason=reason, pending=[])
+        return replace(result, pending=pending)
 
     def _has_news(self, turn: TurnRecord, runtime: Runtime) -> bool:
         """Asked once the conversation is free, so whoever decides later can take it themselves."""

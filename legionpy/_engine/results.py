@@ -1,7 +1,7 @@
 """What callers read: results and their steps, as views of the journal."""
 
 import copy
-from dataclasses import InitVar, dataclass, field, fields, replace
+from dataclasses import InitVar, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Generic, Self, cast
 
@@ -270,10 +270,6 @@ def answer_to_show(result: Result) -> Any:
     if answer is None or is_table or isinstance(answer, float):
         return answer
     return _state_of(result)["_carried"].to_show()
-
-
-def amended(result: Result[Output], **changes: Any) -> Result[Output]:
-    return replace(result, **changes)
 
 
 def result_of(
